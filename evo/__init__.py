@@ -1,0 +1,85 @@
+"""Evo runs vision models on streams of frames, over every device in the machine.
+
+Names are imported on first use, so parsing a descriptor loads no runtime.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+# These libraries report home unless told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from evo.config import load_config
+    from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
+    from evo.engine import Engine
+    from evo.errors import (
+        ConfigError,
+        DescriptorError,
+        DeviceError,
+        EngineClosedError,
+        EvoError,
+        EvoWarning,
+        FormatError,
+        FrameError,
+        ModelError,
+        SimulatedDeviceWarning,
+    )
+    from evo.frames.frame import Frame
+    from evo.frames.recipe import Preprocess
+    from evo.result import Result
+    from evo.runtime import Runtime
+    from evo.tasks.classify import Classify
+
+__all__ = [
+    "Classify",
+    "ConfigError",
+    "DescriptorError",
+    "DeviceDescriptor",
+    "DeviceError",
+    "Engine",
+    "EngineClosedError",
+    "EvoError",
+    "EvoWarning",
+    "FormatError",
+    "Frame",
+    "FrameError",
+    "ModelError",
+    "Preprocess",
+    "Result",
+    "RunMode",
+    "Runtime",
+    "SimulatedDeviceWarning",
+    "load_config",
+    "parse_devices",
+    "parse_run_mode",
+]
+
+_HOMES = {
+    "Classify": "tasks.classify",
+    "DeviceDescriptor": "descriptors",
+    "Engine": "engine",
+    "Frame": "frames.frame",
+    "Preprocess": "frames.recipe",
+    "Result": "result",
+    "RunMode": "descriptors",
+    "Runtime": "runtime",
+    "load_config": "config",
+    "parse_devices": "descriptors",
+    "parse_run_mode": "descriptors",
+} | {name: "errors" for name in __all__ if name.endswith(("Error", "Warning"))}
+
+if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'evo' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"evo.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,54 @@
+"""The run mode: MODE[:parameter(value)[,parameter(value)...]]."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from evo.descriptors import grammar
+from evo.errors import DescriptorError
+from evo.text import closest
+
+
+@dataclass(frozen=True)
+class RunMode:
+    """How to use the devices. A parameter of 0 lets Evo choose."""
+
+    mode: str
+    cpu_threads: int = 0
+    streams: int = 0
+
+    def __str__(self) -> str:
+        values = {"cpu_threads": self.cpu_threads, "streams": self.streams}
+        settings = ",".join(f"{name}({value})" for name, value in values.items() if value)
+        return f"{self.mode}:{settings}" if settings else self.mode
+
+
+def parse_run_mode(text: str) -> RunMode:
+    """Parse a string such as 'throughput:cpu_threads(10)'."""
+    return grammar.parse(text, _read, _repair)
+
+
+def _read(text: str) -> RunMode:
+    mode, items = grammar.tokenise(grammar.RUN_MODE, text)
+    values: dict[str, int] = {}
+    for name, value in items:
+        if name.text in values:
+            raise DescriptorError(f"{name.text} is given twice.", text, name.position)
+        if name.text == "streams" and mode.text == "latency":
+            cause = "latency always runs one stream; streams belongs to throughput."
+            raise DescriptorError(cause, text, name.position)
+        values[name.text] = int(value.text)
+    return RunMode(mode.text, **values)
+
+
+def _repair(text: str) -> str:
+    """A guess at what was meant: spelling mended, and settings without a usable value dropped."""
+    plain = unicodedata.normalize("NFKC", text)[: grammar.MAX_LENGTH]
+    words = re.findall(r"([A-Za-z_]+)(?:[\s(=:]*([0-9]+))?", plain)
+    mode = closest(words[0][0], grammar.MODES) if words else None
+    values: dict[str, int] = {}
+    for word, value in words[1:]:
+        name = "cpu_threads" if word == "threads" else closest(word, grammar.PARAMETERS)
+        if name and value and (mode, name) != ("latency", "streams"):
+            values.setdefault(name, int(value))
+    return str(RunMode(mode or "", **values))
