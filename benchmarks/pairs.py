@@ -1,0 +1,43 @@
+"""Interleaved pairs: both sides of a comparison meet the same noise."""
+
+import platform
+import statistics
+import time
+from importlib.metadata import version
+
+import psutil
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def pairs(ours, theirs, count, measure=seconds):
+    """Measure both `count` times, after a warm-up, swapping which goes first."""
+    ours(), theirs()
+    for n in range(count):
+        if n % 2:
+            mine, other = measure(ours), measure(theirs)
+        else:
+            other, mine = measure(theirs), measure(ours)
+        yield mine, other
+
+
+def report(name, values, unit, digits=2):
+    """The median, and the quartiles around it."""
+    values = list(values)
+    low, median, high = (f"{q:.{digits}f}" for q in statistics.quantiles(values, n=4))
+    print(f"{name:<62}{median}{unit}  ({low} to {high}, {len(values)} pairs)", flush=True)
+
+
+def speed_ratio(name, ours, theirs, count, digits=2):
+    report(name, (other / mine for mine, other in pairs(ours, theirs, count)), "x", digits)
+
+
+def print_machine():
+    print(
+        f"{psutil.cpu_count(logical=False)} cores, {platform.machine()}, "
+        f"Python {platform.python_version()}, onnxruntime {version('onnxruntime')}"
+    )

@@ -1,0 +1,55 @@
+"""A frame's outcome, as a line of JSON or a row of a table."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evo.cli.console import printable
+from evo.result import Result
+from evo.tasks.classify import Prediction
+
+
+@dataclass(frozen=True)
+class Record:
+    source: str
+    result: Result | None = None
+    error: BaseException | None = None
+
+    def json(self) -> str:
+        """Every line has the same fields, null where they do not apply."""
+        result = self.result
+        fields = {
+            "source": self.source,
+            "device": result and result.device,
+            "simulated": result and result.simulated,
+            "value": result and result.value and [each._asdict() for each in result.value],
+            "outputs": result and {name: _outline(each) for name, each in result.outputs.items()},
+            "timing": result and dataclasses.asdict(result.timing),
+            "error": self.error and str(self.error),
+        }
+        return json.dumps(fields)
+
+    def cells(self) -> tuple[str, str, str]:
+        if self.result is None:
+            return printable(self.source), "-", "failed"
+        device = f"{self.result.device}{' (simulated)' * self.result.simulated}"
+        return printable(self.source), device, printable(_summary(self.result))
+
+
+def _outline(output: Any) -> dict[str, Any] | None:
+    if not isinstance(output, np.ndarray):  # a sequence or a map
+        return None
+    return {"shape": output.shape, "dtype": output.dtype.name}
+
+
+def _summary(result: Result) -> str:
+    if result.value is None:
+        return ", ".join(f"{name} {np.shape(each)}" for name, each in result.outputs.items())
+    return ", ".join(map(_short, result.value))
+
+
+def _short(each: Prediction) -> str:
+    return f"{each.label.partition(',')[0]} {each.score:.0%}"

@@ -1,0 +1,61 @@
+"""`evo run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evo.cli import options
+from evo.errors import ConfigError
+
+
+def run(
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="MODEL INPUT...",
+            help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders "
+            "and globs.",
+        ),
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write JSON Lines to this file instead.")
+    ] = None,
+    tensors: Annotated[
+        Path | None, Option(help="Save each frame's raw outputs in this folder, as .npz.")
+    ] = None,
+    profiles: options.Profiles = None,
+    devices: options.Devices = None,
+    run_mode: options.RunMode = None,
+    dispatch: options.Dispatch = None,
+    simulate: options.Simulate = None,
+    config: options.Config = None,
+    engine: options.EngineName = None,
+    classify: options.Classify = False,
+    top: options.Top = None,
+    labels: options.Labels = None,
+    width: options.Width = None,
+    height: options.Height = None,
+    fit: options.Fit = None,
+    color: options.Color = None,
+    layout: options.Layout = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    interpolation: options.Interpolation = None,
+    anchor: options.Anchor = None,
+    pad: options.Pad = None,
+    crop_fraction: options.CropFraction = None,
+) -> None:
+    """Run a model on some inputs. A bad one is reported, and the rest go on."""
+    flags = dict(locals())
+    from evo.cli import running
+
+    model, inputs = (None, arguments) if config else (arguments[0], arguments[1:])
+    if not inputs:
+        raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
+    outputs = running.Outputs(as_json, output, tensors)
+    if not running.run(options.engine_arguments(model, flags), inputs, outputs):
+        raise typer.Exit(1)

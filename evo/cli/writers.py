@@ -1,0 +1,89 @@
+"""Where `evo run` puts its records."""
+
+import contextlib
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from evo.cli.records import Record
+
+
+class Table:
+    """Prints each row as it comes, so the columns' widths are fixed beforehand."""
+
+    def __init__(self, sources: Sequence[str], devices: Sequence[str]) -> None:
+        self._widths = max(map(len, ["source", *sources])), max(map(len, ["device", *devices]))
+        self._print(("source", "device", "result"))
+
+    def write(self, record: Record) -> None:
+        self._print(record.cells())
+
+    def _print(self, cells: tuple[str, str, str]) -> None:
+        padded = map(str.ljust, cells, (*self._widths, 0))
+        _write_line(sys.stdout, "  ".join(padded))
+
+
+class JsonLines:
+    def __init__(self, file: TextIO | None) -> None:
+        self._file = file
+
+    def write(self, record: Record) -> None:
+        _write_line(self._file or sys.stdout, record.json())
+
+
+class Names:
+    """Names for output files: like their sources', inside one folder, and never the same twice."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._taken: set[str] = set()
+
+    def new(self, source: str, suffix: str) -> Path:
+        stem = re.sub(r"[^\w.-]+", "_", Path(source).stem)[:60].lstrip(".") or "input"
+        name, copy = stem, 1
+        while name.casefold() in self._taken:
+            copy += 1
+            name = f"{stem}-{copy}"
+        self._taken.add(name.casefold())
+        return self._folder / f"{name}{suffix}"
+
+
+class Tensors:
+    def __init__(self, folder: Path) -> None:
+        self._names = Names(folder)
+
+    def write(self, record: Record) -> None:
+        if record.result is None:
+            return
+        # np.savez takes names as keywords, and so fails on an output called "file".
+        with (
+            replacing(self._names.new(record.source, ".npz")) as path,
+            zipfile.ZipFile(path, "w") as archive,
+        ):
+            for name, output in record.result.outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, output)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, which takes the place of `path` only if it is written to the end."""
+    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write_line(file: TextIO, line: str) -> None:
+    """In one write, so that an interrupt leaves whole lines."""
+    file.write(f"{line}\n")
+    file.flush()

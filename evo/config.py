@@ -1,0 +1,152 @@
+"""Engines from a TOML, YAML or JSON file."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from evo import checks
+from evo.descriptors import parse_run_mode
+from evo.documents import read_document, section, unquoted, within
+from evo.engine import Engine
+from evo.errors import ConfigError, ModelError
+from evo.frames.recipe import Preprocess
+from evo.runtime import Runtime, default_runtime
+from evo.tasks.classify import Classify
+from evo.tasks.task import Task
+from evo.text import unknown
+from evo.zoo import is_file_reference
+
+_ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
+_TASKS: dict[str, type[Task]] = {"classify": Classify}
+
+
+class Engines(Mapping[str, Engine]):
+    """A config's engines by name. Closing it closes them all."""
+
+    def __init__(self, engines: dict[str, Engine], closing: contextlib.ExitStack) -> None:
+        self._engines = engines
+        self._closing = closing
+
+    def __getitem__(self, name: str) -> Engine:
+        if name not in self._engines:
+            raise KeyError(unknown("engine", name, self._engines))
+        return self._engines[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._engines)
+
+    def __len__(self) -> int:
+        return len(self._engines)
+
+    def __repr__(self) -> str:
+        return repr(self._engines)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._closing.__exit__(*details)
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) -> Engines:
+    """Open every engine in the file. If one cannot be opened, none stays open.
+
+    They run on `runtime`, or else on the file's own [runtime], or else on the default one.
+    """
+    path = Path(path)
+    with contextlib.ExitStack() as closing:
+        engines = {}
+        for name, arguments in read_config(path, runtime).items():
+            with within(f"{path}: engine {name!r}"):
+                try:
+                    engines[name] = closing.enter_context(Engine(**arguments))
+                except ModelError as error:
+                    raise ConfigError(f"model: {error}") from error
+        return Engines(engines, closing.pop_all())
+
+
+def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[str, Any]]:
+    """Each engine's arguments, by its name. This opens no model."""
+    document = read_document(path)
+    with within(path):
+        top = section(document or {}, ("engines", "runtime"), required=["engines"])
+        with within("runtime"):
+            runtime = runtime or _runtime(top.get("runtime"), path.parent)
+        with within("engines"):
+            if not section(top["engines"]):
+                raise ConfigError("there are none; add a table such as [engines.main]")
+        engines = {}
+        for name, keys in top["engines"].items():
+            with within(f"engine {name!r}"):
+                engines[str(name)] = _arguments(keys, path.parent, runtime)
+        return engines
+
+
+def _runtime(table: object, folder: Path) -> Runtime:
+    if table is None:
+        return default_runtime()
+    keys = section(table, ("cpu_threads", "profiles"))
+    profiles = keys.get("profiles", [])
+    with within("profiles"):
+        paths = [
+            _path(each, folder) for each in (profiles if isinstance(profiles, list) else [profiles])
+        ]
+    return Runtime(unquoted(keys.get("cpu_threads", 0)), paths)
+
+
+def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
+    readers: dict[str, Callable[[Any], object]] = {
+        "model": lambda value: _model(value, folder),
+        "devices": lambda value: runtime._parse(_trimmed(value)),
+        "run_mode": lambda value: parse_run_mode(_trimmed(value)),
+        "preprocess": _preprocess,
+        "postprocess": lambda value: _postprocess(value, folder),
+    }
+    arguments: dict[str, Any] = {"runtime": runtime}
+    for key, value in section(table, _ENGINE_KEYS, required=["model"]).items():
+        with within(key):
+            arguments[key] = readers[key](value) if key in readers else unquoted(value)
+    return arguments
+
+
+def _trimmed(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _path(value: object, folder: Path) -> Path:
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(f"expected a path, not {value!r:.60}")
+    return folder / os.path.expanduser(value.strip())  # noqa: PTH111  (Path's raises on ~nobody)
+
+
+def _model(value: Any, folder: Path) -> str | Path:
+    name = _trimmed(value)
+    return _path(name, folder) if is_file_reference(name) else str(name)
+
+
+def _preprocess(table: object) -> Preprocess:
+    keys = section(table, [field.name for field in dataclasses.fields(Preprocess)])
+    return Preprocess(**{key: unquoted(value) for key, value in keys.items()})
+
+
+def _postprocess(table: object, folder: Path) -> Task:
+    keys = section({"task": table} if isinstance(table, str) else table, required=["task"])
+    task = _TASKS[checks.choice("task", _trimmed(keys.pop("task")), _TASKS)]
+    parameters = inspect.signature(task).parameters
+    section(
+        keys, parameters, [key for key, each in parameters.items() if each.default is each.empty]
+    )
+    arguments = {key: unquoted(value) for key, value in keys.items()}
+    if isinstance(labels := keys.get("labels"), list):
+        # YAML reads the label 7 as a number, which is harmless, and no as False, which is not.
+        arguments["labels"] = [str(each) if type(each) is int else each for each in labels]
+    elif labels is not None:
+        arguments["labels"] = _path(labels, folder)
+    return task(**arguments)

@@ -1,0 +1,1 @@
+"""Device profiles and their cost model, and the backends that run models."""

@@ -1,0 +1,126 @@
+"""Graphs that onnxruntime has optimised for this CPU, kept in the cache.
+
+Their weights lie in a file that every InferenceSession maps, so all of them share one copy.
+"""
+
+import contextlib
+import ctypes
+import functools
+import json
+import platform
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import onnxruntime as ort
+
+from evo.errors import ModelError
+from evo.models import cache
+from evo.models.model import Model
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Level: TypeAlias = ort.GraphOptimizationLevel
+_FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What to round to FP16. The operators in `spared` keep their outputs in FP32."""
+
+    weights: bool = False
+    activations: bool = False
+    spared: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Optimised:
+    path: Path
+    too_large: tuple[str, ...]  # the weights beyond FP16's range
+
+
+def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
+    key = cache.key_of(model.fingerprint, vars(arithmetic), ort.__version__, _cpu_identity())
+    folder = cache.entry("optimised", key, functools.partial(_build, model, arithmetic))
+    too_large = json.loads((folder / "too_large.json").read_bytes())
+    return Optimised(folder / "model.onnx", tuple(too_large))
+
+
+def session_options(threads: int, level: Level) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = level
+    options.log_severity_level = _FATAL_ONLY
+    # Spin between a frame's layers, which is fastest, but never between frames.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def run_options() -> ort.RunOptions:
+    options = ort.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.InferenceSession:
+    try:
+        return ort.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        reason = str(error).replace(str(path), model.path.name)
+        raise ModelError(f"onnxruntime cannot load {model.path}: {reason}") from None
+
+
+def folded(model: Model) -> "ModelProto":
+    """The graph in standard operators, with constants and batch normalisation folded."""
+    from evo.models import graphs
+
+    with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
+        return graphs.load(_optimise(model.graph(), Path(scratch), Level.ORT_ENABLE_BASIC, model))
+
+
+def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
+    from evo.models import half
+
+    # A device folds first and rounds afterwards; a variance alone may not fit FP16.
+    graph = folded(model) if arithmetic.weights else model.graph()
+    too_large = half.round_weights(graph, arithmetic.activations) if arithmetic.weights else []
+    if arithmetic.activations:
+        half.round_activations(graph, arithmetic.spared)
+    _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
+    (folder / "too_large.json").write_text(json.dumps(too_large))
+    del graph
+    _return_freed_memory()
+
+
+def _optimise(graph: "ModelProto", folder: Path, level: Level, model: Model) -> Path:
+    from evo.models import graphs
+
+    options = session_options(1, level)
+    options.optimized_model_filepath = str(folder / "model.onnx")
+    prefix = "session.optimized_model_external_initializers"
+    options.add_session_config_entry(f"{prefix}_file_name", "weights")
+    options.add_session_config_entry(f"{prefix}_min_size_in_bytes", "1024")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        graphs.save(graph, source := Path(scratch, "source.onnx"))
+        open_session(source, options, model)
+    return folder / "model.onnx"
+
+
+@functools.cache
+def _cpu_identity() -> list[str]:
+    """The optimised layout of weights depends on the instruction set."""
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith(("flags", "Features")):
+                return [platform.machine(), line]
+    return [platform.machine(), platform.processor(), platform.node()]
+
+
+def _return_freed_memory() -> None:
+    """Building leaves several copies of the weights in glibc's free lists."""
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).malloc_trim(0)

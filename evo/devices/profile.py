@@ -1,0 +1,98 @@
+"""A device's facts, read from a TOML file."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evo import checks
+from evo.descriptors import FORMATS
+from evo.documents import read_document, section, unquoted, within
+from evo.errors import ConfigError
+from evo.text import closest
+
+MAX_STREAMS = 1024
+_REQUIRED = ("name", "formats", "clock_mhz", "macs_per_cycle")
+_KEYS = (*_REQUIRED, "streams", "format_speed", "frame_overhead_ms", "unsupported", "faults")
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    formats: tuple[str, ...]
+    streams: int
+    clock_mhz: float
+    macs_per_cycle: Mapping[str, float]  # of the whole device, in its preferred format
+    format_speed: Mapping[str, float]
+    frame_overhead_ms: float
+    unsupported: tuple[str, ...]
+    fail_after: float
+    hang_after: float
+
+
+def load_profile(path: Path) -> Profile:
+    document = read_document(path)
+    with within(path):
+        return _profile(section(document, _KEYS, _REQUIRED))
+
+
+@functools.cache
+def built_in_profiles() -> Mapping[str, Profile]:
+    files = sorted(Path(__file__).with_name("profiles").glob("*.toml"))
+    return {profile.name: profile for profile in map(load_profile, files)}
+
+
+def _profile(keys: dict[str, Any]) -> Profile:
+    name = keys["name"]
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Z][A-Z0-9_]{0,31}", name):
+        raise ConfigError(f"name must be capitals, digits and '_', as in 'STICK2', not {name!r}")
+    formats = tuple(checks.choice("format", each, FORMATS) for each in _names(keys, "formats"))
+    if not formats:
+        raise ConfigError("formats must list at least one format")
+    with within("macs_per_cycle"):
+        rates = _rates(section(keys["macs_per_cycle"], required=["default"]))
+    with within("format_speed"):
+        speeds = dict.fromkeys(formats, 0.5) | {formats[0]: 1.0}
+        speeds |= _rates(section(keys.get("format_speed", {}), formats))
+    with within("faults"):
+        faults = section(keys.get("faults", {}), ("fail_after", "hang_after"))
+        faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
+    unsupported = _names(keys, "unsupported")
+    return Profile(
+        name,
+        formats,
+        checks.whole("streams", unquoted(keys.get("streams", 1)), 1, MAX_STREAMS),
+        checks.positive("clock_mhz", unquoted(keys["clock_mhz"])),
+        rates,
+        speeds,
+        checks.number("frame_overhead_ms", unquoted(keys.get("frame_overhead_ms", 0)), least=0),
+        unsupported,
+        faults.get("fail_after", math.inf),
+        faults.get("hang_after", math.inf),
+    )
+
+
+def check_operators(profile: Profile) -> None:
+    """A misspelt operator would silently run at the default rate."""
+    import onnx.defs
+
+    known = {schema.name for schema in onnx.defs.get_all_schemas()} | {"default"}
+    for name in (*profile.macs_per_cycle, *profile.unsupported):
+        if name not in known:
+            match = closest(name, known)
+            hint = f"did you mean {match!r}?" if match else "use ONNX's names, such as 'Conv'"
+            raise ConfigError(f"unknown operator {name!r}; {hint}")
+
+
+def _names(keys: dict[str, Any], key: str) -> tuple[str, ...]:
+    names = keys.get(key, [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{key} must be a list of strings, not {names!r:.60}")
+    return tuple(dict.fromkeys(names))
+
+
+def _rates(table: dict[str, Any]) -> dict[str, float]:
+    return {key: checks.positive(key, unquoted(value)) for key, value in table.items()}

@@ -1,0 +1,215 @@
+"""The Engine: a cheap handle that runs one model on a runtime's devices."""
+
+import asyncio
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, Self
+
+from evo import checks, process
+from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
+from evo.devices.catalogue import SIMULATE
+from evo.errors import ConfigError, EngineClosedError, FrameError, ModelError
+from evo.flights import Flights, in_callback
+from evo.frames.recipe import Preprocess
+from evo.mapping import Window
+from evo.plan import Plan
+from evo.result import Result
+from evo.runtime import Request, Runtime, default_runtime
+from evo.scheduling.dispatch import POLICIES
+from evo.scheduling.ledger import Ledger
+from evo.scheduling.stats import Stats
+from evo.scheduling.workers import join
+from evo.stages import Input, Stages
+from evo.tasks.task import Postprocess
+from evo.tensors import TensorSpec
+from evo.zoo import ModelReference, find_model
+
+_GRACE = 1.0  # seconds for stopped calls and idle threads to end
+_LONGEST_TIMEOUT = 1e6
+
+
+class Engine:
+    """Runs a model on frames. Every method may be called from any thread.
+
+    model: an .onnx path, a built-in name or hf://owner/repo/file.onnx.
+    devices, run_mode: the two descriptors, such as "FP16:GPU,CPU" and "throughput".
+    preprocess: how to turn images into the model's input; it overrides a built-in recipe by field.
+    postprocess: a callable of (outputs, context), whose value becomes `Result.value`.
+    pixel_format: makes a bare array an image in this format, rather than a tensor.
+    dispatch: round-robin, priority or earliest-finish.
+    simulate: which devices to simulate: missing, never or always.
+    device_timeout: the seconds after which a device counts as hung.
+    max_pending: how many frames `submit`, or one `map`, may have under way.
+    """
+
+    def __init__(
+        self,
+        model: ModelReference,
+        devices: str | DeviceDescriptor = "FP32:CPU",
+        run_mode: str | RunMode = "latency",
+        *,
+        preprocess: Preprocess | None = None,
+        postprocess: Postprocess | None = None,
+        pixel_format: str | None = None,
+        dispatch: str = "round-robin",
+        simulate: str = "missing",
+        device_timeout: float = 30.0,
+        max_pending: int | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
+        if not isinstance(runtime, Runtime | None):
+            raise ConfigError(f"runtime must be an evo.Runtime, not {runtime!r:.60}")
+        self._runtime = runtime = runtime or default_runtime()
+        request = Request(
+            runtime._parse(devices),
+            parse_run_mode(str(run_mode) if isinstance(run_mode, RunMode) else run_mode),
+            checks.choice("dispatch", dispatch, POLICIES),
+            checks.choice("simulate", simulate, SIMULATE),
+            checks.positive("device_timeout", device_timeout, _LONGEST_TIMEOUT),
+            None if max_pending is None else checks.whole("max_pending", max_pending, least=1),
+        )
+        self._plan = runtime._plan(request)
+        self._model, recipe = find_model(model)
+        self._name = os.fspath(model)
+        _check_format(self._name, self._model.quantised, request.devices.format)
+        self._stages = Stages(self._model, recipe, preprocess, postprocess, pixel_format)
+
+        self._lease = lease = runtime._open(self._model, request, self._plan)
+        ending: list[threading.Thread] = []
+        self._ending = ending  # the runtime's threads, if this turns out to be its last engine
+        self._ledger = Ledger(self._plan.max_pending, lambda: ending.extend(runtime._close(lease)))
+        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client)
+        self._windows = weakref.WeakValueDictionary[int, Window]()
+        self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
+        self._pid = os.getpid()
+        # The collector may run on a thread that holds any lock, so it only posts a note.
+        weakref.finalize(self, lease.scheduler.watchdog.post, self._ledger.close).atexit = False
+        process.stop_at_exit(self._ledger, lease)
+
+    def __repr__(self) -> str:
+        request = self._lease.request
+        return f"Engine({self._name!r}, '{request.devices}', '{request.run_mode}')"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
+        self.close(timeout=0 if interrupted else None)
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._model.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._model.outputs
+
+    @property
+    def plan(self) -> Plan:
+        """The plan now in force. It follows the budget as other engines open and close."""
+        lanes = zip(self._plan.devices, self._lease.client.lanes, strict=True)
+        devices = tuple(dataclasses.replace(device, units=lane.widths) for device, lane in lanes)
+        budget = self._plan.cpu_threads if self._ledger.closed else self._runtime.cpu_threads
+        return dataclasses.replace(self._plan, cpu_threads=budget, devices=devices)
+
+    def stats(self) -> Stats:
+        return Stats(*self._ledger.totals(), self._lease.scheduler.stats(self._lease.client))
+
+    def infer(self, x: Input) -> Result:
+        """Run one frame and wait for it."""
+        self._check_process()
+        return self._flights.run(x)
+
+    def submit(self, x: Input) -> Future[Result]:
+        """Start one frame, first waiting while `max_pending` are under way.
+
+        `x` may be overwritten as soon as this returns. A bad frame's error is in its future.
+        """
+        self._check_process()
+        return self._flights.start(x, limited=True)
+
+    def map(
+        self, xs: Iterable[Input], ordered: bool = True, errors: str = "raise"
+    ) -> Iterator[Result]:
+        """Run many frames, reading `xs` on another thread and at most `max_pending` ahead.
+
+        With errors="yield", a failed frame gives a Result with an `error`, and the rest go on.
+        """
+        checks.choice("errors", errors, ("raise", "yield"))
+        if isinstance(xs, str | bytes | Mapping) or not hasattr(xs, "__iter__"):
+            raise FrameError(f"map takes many inputs, not one {type(xs).__name__}; use infer.")
+        self._check_process()
+        self._ledger.check_open()
+        # The lambda keeps this engine alive for as long as its results are being read.
+        window = Window(
+            lambda x, index: self._flights.start(x, index),
+            iter(xs),
+            self._plan.max_pending,
+            ordered,
+        )
+        self._windows[id(window)] = window
+        return window.results(raising=errors == "raise")
+
+    def infer_async(self, x: Input) -> Coroutine[Any, Any, Result]:
+        """`await` one frame without blocking the event loop. `x` is copied at once."""
+        self._check_process()
+        try:
+            return self._awaited(self._stages.copy(x), detached=True)
+        except FrameError:  # raised again, and counted, when it is awaited
+            return self._awaited(x, detached=False)
+
+    async def _awaited(self, x: Input, detached: bool) -> Result:
+        room = asyncio.Semaphore(self._plan.max_pending)
+        async with self._gates.setdefault(asyncio.get_running_loop(), room):
+            future = self._flights.start(x, detached=detached)
+            try:
+                return await asyncio.wrap_future(future)
+            except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if task and task.cancelling():
+                    raise
+                raise EngineClosedError("The engine was closed before this frame ran.") from None
+
+    def close(self, cancel: bool = False, timeout: float | None = None) -> None:
+        """Take no more frames, and wait for those accepted. Closing twice is harmless.
+
+        `cancel` cancels the frames that no device has started. After `timeout` seconds, all that
+        remain are cancelled or fail with EngineClosedError. Called from a postprocess or a
+        done-callback, this does not wait, since the wait would include the caller.
+        """
+        if timeout is not None:
+            checks.number("timeout", timeout, 0, _LONGEST_TIMEOUT)
+        if os.getpid() != self._pid:
+            return
+        scheduler, client = self._lease.scheduler, self._lease.client
+        self._ledger.close()
+        if cancel:
+            scheduler.cancel(client, running=False)
+        if in_callback():
+            return
+        if not self._ledger.drained.wait(timeout):
+            scheduler.cancel(client, running=True)
+            self._ledger.drained.wait(_GRACE)
+        for reference in self._windows.valuerefs():
+            if window := reference():
+                window.wake()
+        join(self._ending, _GRACE)
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise EngineClosedError(
+                "This engine belongs to the parent process, whose threads do not survive a fork. "
+                "Open a new engine in the child."
+            )
+
+
+def _check_format(name: str, quantised: bool, format: str) -> None:
+    if format == "I8" and not quantised:
+        raise ModelError(f"I8 needs a quantised model, and {name} is not one. Use FP32 or FP16.")
+    if format != "I8" and quantised:
+        raise ModelError(f"{name} is quantised to 8 bits, which {format} does not allow. Use I8.")

@@ -1,0 +1,141 @@
+"""A frame's way from acceptance to its one ending: a result, an error or a cancellation."""
+
+import threading
+from concurrent.futures import Future
+from functools import partial
+from time import perf_counter
+
+from evo.errors import EngineClosedError
+from evo.result import Result, Timing
+from evo.scheduling.ledger import Ledger
+from evo.scheduling.scheduler import Scheduler
+from evo.scheduling.state import Client, Job, Promise
+from evo.stages import Input, Prepared, Stages
+
+
+class _Holding(threading.local):
+    frame = False
+
+
+_holding = _Holding()
+
+
+def in_callback() -> bool:
+    """Whether this thread is in a postprocess or a done-callback, and so holds up a frame.
+
+    Such a thread must never wait for room in an engine, or for one to drain.
+    """
+    return _holding.frame
+
+
+class Flights:
+    def __init__(
+        self, stages: Stages, ledger: Ledger, scheduler: Scheduler, client: Client
+    ) -> None:
+        self._stages = stages
+        self._ledger = ledger
+        self._scheduler = scheduler
+        self._client = client
+
+    def run(self, x: Input) -> Result:
+        """Every stage on the caller's thread: no hand-off, and no copy of `x`."""
+        ticket, ending, was_holding = object(), "failed", _holding.frame
+        try:
+            self._ledger.accept(ticket)
+            prepared = self._stages.prepare(x)
+            job = self._scheduler.run(self._client, prepared.feed)
+            if isinstance(job.error, EngineClosedError):
+                ending = "cancelled"
+            _holding.frame = True
+            result = self._result(job, prepared, None)
+            ending = "completed"
+            return result
+        finally:
+            _holding.frame = was_holding
+            self._ledger.settle(ticket, ending)
+
+    def start(
+        self, x: Input, index: int | None = None, limited: bool = False, detached: bool = False
+    ) -> Future[Result]:
+        """Accept a frame. Unless it is `detached` already, return once `x` is no longer needed."""
+        promise: Promise[Result] = Promise()
+        promise.add_done_callback(partial(_sweep_if_cancelled, self._scheduler, self._client))
+        try:
+            self._ledger.accept(promise, limited and not _holding.frame)
+            try:
+                staged = x if detached else self._stages.detach(x)
+            except Exception as error:
+                self._land(promise, error)
+                return promise
+        except BaseException:  # the engine is closed, or Ctrl-C
+            self._ledger.settle(promise)
+            raise
+        if isinstance(staged, Prepared):
+            self._queue(promise, index, staged)
+        else:
+            self._scheduler.decoders.spawn(partial(self._prepare, promise, index, staged))
+        return promise
+
+    def _prepare(self, promise: Promise[Result], index: int | None, x: Input) -> None:
+        """On a decoder, whose few threads must not be lent to done-callbacks."""
+        try:
+            unwanted = promise.cancelled() or self._client.refusing
+            prepared = Prepared({}, None, None, 0) if unwanted else self._stages.prepare(x)
+        except Exception as error:
+            self._scheduler.workers.spawn(partial(self._land, promise, error))
+        else:
+            self._queue(promise, index, prepared)
+
+    def _queue(self, promise: Promise[Result], index: int | None, prepared: Prepared) -> None:
+        then = partial(self._finish, promise, index, prepared)
+        self._scheduler.start(self._client, prepared.feed, promise, then)
+
+    def _finish(
+        self, promise: Promise[Result], index: int | None, prepared: Prepared, job: Job
+    ) -> None:
+        _holding.frame = True  # for good: this is one of the scheduler's workers
+        if isinstance(job.error, EngineClosedError):
+            self._land(promise, job.error, "cancelled")
+            return
+        try:
+            result = self._result(job, prepared, index)
+        except BaseException as error:
+            self._land(promise, error)
+        else:
+            self._land(promise, result, "completed")
+
+    def _result(self, job: Job, prepared: Prepared, index: int | None) -> Result:
+        if job.error:
+            raise job.error
+        assert job.outputs is not None and job.lane is not None
+        started = perf_counter()
+        value = self._stages.value(job.outputs, prepared)
+        seconds = perf_counter() - started
+        timing = Timing(job.waited, prepared.seconds, job.worked, seconds, job.modelled)
+        return Result(job.outputs, value, job.lane.name, job.lane.simulated, index, timing)
+
+    def _land(
+        self, promise: Promise[Result], outcome: Result | BaseException, ending: str = "failed"
+    ) -> None:
+        """Publish, and only then settle: `close` returns when every future is done."""
+        was_holding, _holding.frame = _holding.frame, True
+        try:
+            wanted = ending == "cancelled" or promise.claim()
+            self._ledger.count(promise, ending if wanted else "cancelled")
+            if ending == "cancelled":
+                promise.cancel()
+            if promise.claim():
+                if isinstance(outcome, Result):
+                    promise.set_result(outcome)
+                else:
+                    promise.set_exception(outcome)
+        finally:
+            _holding.frame = was_holding
+            self._ledger.settle(promise)
+
+
+def _sweep_if_cancelled(scheduler: Scheduler, client: Client, future: Future[Result]) -> None:
+    # Through the watchdog, since the garbage collector cancels the futures of an abandoned map,
+    # and may do so on a thread that holds the scheduler's lock.
+    if future.cancelled():
+        scheduler.watchdog.post(partial(scheduler.sweep, client))

@@ -1,0 +1,1 @@
+"""Pixel formats, decoding, sources and preprocessing."""

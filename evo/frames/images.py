@@ -1,0 +1,80 @@
+"""Image files, encoded bytes and PIL images, read into upright Frames."""
+
+import io
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from evo.errors import FrameError
+from evo.frames.frame import Frame
+
+MAX_PIXELS = 2**27  # 134 megapixels
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+
+
+def read_image(path: str | os.PathLike[str]) -> Frame:
+    """Decode a file by its content, whatever its name says."""
+    try:
+        with Path(path).open("rb") as file:
+            # The header comes first, so a huge file of another kind is never read whole.
+            if file.seekable():
+                _header(file, str(path))
+                file.seek(0)
+            data = file.read()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FrameError(f"Cannot read the image {path}: {reason}.") from None
+    return decode_image(data, str(path))
+
+
+def decode_image(data: bytes, name: str = "The encoded image") -> Frame:
+    image = _header(io.BytesIO(data), name)
+    if image.format == "TIFF":  # OpenCV would multiply its colours by their alpha
+        return from_pil(image, name)
+    # Unlike imread, imdecode refuses a truncated file. It applies the EXIF orientation.
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if pixels is None:
+        raise FrameError(f"{name} is a truncated or damaged {image.format} file.")
+    return Frame(pixels, "rgb")
+
+
+def from_pil(image: Image.Image, name: str | None = None) -> Frame:
+    name = name or getattr(image, "filename", None) or "The PIL image"
+    _check_size(image, name)
+    if image.mode in ("I", "F"):
+        raise FrameError(f"{name} has 32-bit pixels of unknown range; scale them to 8 or 16 bits.")
+    try:
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I;16"):  # Pillow's own conversion clips these to white
+            return Frame((np.asarray(image) >> 8).astype(np.uint8), "gray")
+        if image.mode == "P":
+            image = image.convert("RGBA")
+        return Frame(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), "rgb")
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise FrameError(f"{name} is truncated, damaged or closed: {error}.") from error
+
+
+def _header(file: io.BufferedIOBase, name: str) -> Image.Image:
+    try:
+        image = Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
+    except UnidentifiedImageError:
+        file.seek(0)
+        what = "not a JPEG, PNG, WebP, BMP or TIFF image" if file.read(1) else "empty"
+        raise FrameError(f"{name} is {what}.") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise FrameError(f"{name} has too many pixels; the limit is {MAX_PIXELS:,}.") from None
+    except Exception as error:  # Pillow's header readers raise many kinds
+        raise FrameError(f"{name} is truncated or damaged: {error}.") from error
+    _check_size(image, name)
+    return image
+
+
+def _check_size(image: Image.Image, name: str) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise FrameError(
+            f"{name} has {image.width}x{image.height} pixels; the limit is {MAX_PIXELS:,}."
+        )

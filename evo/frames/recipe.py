@@ -1,0 +1,88 @@
+"""The recipe that turns a picture into a model's input."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from evo import checks
+from evo.errors import ConfigError
+
+FITS = ("stretch", "letterbox", "center-crop")
+COLORS = ("rgb", "bgr", "gray", "yuv444")
+LAYOUTS = ("NCHW", "NHWC")
+ANCHORS = ("center", "top-left")
+INTERPOLATIONS = ("nearest", "linear", "cubic", "area", "linear-antialias", "cubic-antialias")
+MAX_SIDE = 16384
+
+PerChannel = float | Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """How to fit a picture to the model; each value becomes `(pixel * scale - mean) / std`.
+
+    A field left as None comes from the model's or decoder's own recipe, or else from its default.
+
+    width, height: the input's size; by default the model's.
+    fit: stretch (default), letterbox or center-crop.
+    color: rgb (default; gray for a model with one channel), bgr, gray or yuv444.
+    layout: NCHW or NHWC; by default whichever fits the model.
+    scale, mean, std: one number, or one a channel in the order of `color`. By default 1/255
+        (1 for a model that takes integers), 0 and 1.
+    interpolation: OpenCV's nearest, linear (default), cubic or area; or Pillow's, which
+        torchvision and timm use: linear-antialias or cubic-antialias.
+    anchor, pad: where letterbox puts the picture, center (default) or top-left, and the pixel
+        value around it (default 0).
+    crop_fraction: the share of the short side that center-crop keeps (default 1).
+    """
+
+    width: int | None = None
+    height: int | None = None
+    fit: str | None = None
+    color: str | None = None
+    layout: str | None = None
+    scale: PerChannel | None = None
+    mean: PerChannel | None = None
+    std: PerChannel | None = None
+    interpolation: str | None = None
+    anchor: str | None = None
+    pad: PerChannel | None = None
+    crop_fraction: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self._stated().items():
+            object.__setattr__(self, name, _CHECKS[name](name, value))
+
+    def __or__(self, other: "Preprocess | None") -> "Preprocess":
+        """This recipe, overridden by the fields that `other` sets."""
+        return dataclasses.replace(self, **other._stated()) if other else self
+
+    def _stated(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def _per_channel(check: Callable[[str, object], float], name: str, value: object) -> PerChannel:
+    if isinstance(value, str | bytes | dict) or not isinstance(value, Iterable):
+        return check(name, value)
+    values = tuple(check(name, each) for each in value)
+    if len(values) not in (1, 3):
+        raise ConfigError(f"{name} takes one number or three, not {len(values)}")
+    return values
+
+
+_CHECKS: dict[str, Callable[[str, object], object]] = {
+    "width": partial(checks.whole, least=1, most=MAX_SIDE),
+    "height": partial(checks.whole, least=1, most=MAX_SIDE),
+    "fit": partial(checks.choice, options=FITS),
+    "color": partial(checks.choice, options=COLORS),
+    "layout": partial(checks.choice, options=LAYOUTS),
+    "scale": partial(_per_channel, checks.positive),
+    "mean": partial(_per_channel, checks.number),
+    "std": partial(_per_channel, checks.positive),
+    "interpolation": partial(checks.choice, options=INTERPOLATIONS),
+    "anchor": partial(checks.choice, options=ANCHORS),
+    "pad": partial(_per_channel, partial(checks.number, least=0, most=255)),
+    "crop_fraction": partial(checks.number, least=0.1, most=1),
+}

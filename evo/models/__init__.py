@@ -1,0 +1,1 @@
+"""Loading, checking, cleaning, counting and caching ONNX graphs."""

@@ -1,0 +1,111 @@
+"""The cache on disk. Everything in it can be rebuilt, so it is always safe to delete.
+
+An entry is a folder with a manifest of checksums. It is built under another name and renamed into
+place, by one process at a time, and it is checked each time it is opened: a reader sees a whole,
+undamaged entry or none.
+"""
+
+import atexit
+import functools
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import platformdirs
+import xxhash
+
+from evo.errors import ModelError, warn
+
+FORMAT_VERSION = 1
+"""Part of every entry's path. Raise it when the same key would be built differently."""
+
+_MANIFEST = "manifest.json"
+
+
+def root() -> Path:
+    folder = os.environ.get("EVO_CACHE_DIR") or platformdirs.user_cache_dir("evo", appauthor=False)
+    return Path(folder).expanduser().absolute()
+
+
+def writable_root() -> Path:
+    """The cache, or a temporary stand-in where that cannot be written to."""
+    try:
+        root().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root()).close()
+    except OSError as error:
+        return _stand_in(root(), error.strerror)
+    return root()
+
+
+def checksum(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def key_of(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
+
+
+def entry(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    """The entry's folder. If it is absent or damaged, `build` first fills an empty one."""
+    relative = Path(f"v{FORMAT_VERSION}", kind, key)
+    if _whole(root() / relative):
+        return root() / relative
+    folder = writable_root() / relative
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not _whole(folder):
+                _build(folder, build)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot write to the cache at {folder.parent}: {error.strerror or error}. "
+            "Make room there, or set EVO_CACHE_DIR to another folder."
+        ) from error
+    return folder
+
+
+def _build(folder: Path, build: Callable[[Path], None]) -> None:
+    partial = Path(f"{folder}.partial")
+    shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+    partial.mkdir()
+    try:
+        build(partial)
+        sums = {file.name: checksum(file) for file in partial.iterdir()}
+        (partial / _MANIFEST).write_text(json.dumps(sums))
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _whole(folder: Path) -> bool:
+    try:
+        expected = json.loads((folder / _MANIFEST).read_bytes())
+        found = {file.name: checksum(file) for file in folder.iterdir() if file.name != _MANIFEST}
+    except (OSError, ValueError):
+        return False
+    return bool(found) and found == expected
+
+
+@functools.cache
+def _stand_in(unusable: Path, reason: str | None) -> Path:
+    warn(
+        f"Cannot write to the cache at {unusable} ({reason}), so models will be prepared anew in "
+        "each run. Set EVO_CACHE_DIR to a writable folder."
+    )
+    folder, owner = Path(tempfile.mkdtemp(prefix="evo-")), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder

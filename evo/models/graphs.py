@@ -1,0 +1,134 @@
+"""Reading, describing and writing ONNX files. Importing onnx is slow, so import this lazily."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper
+
+from evo.errors import ModelError
+
+_QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
+
+
+def read(path: Path) -> ModelProto:
+    """Parse a model, leaving its external data on disk."""
+    data = path.read_bytes()
+    if not data:
+        raise ModelError(f"The model {path} is empty; download or export it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`.")
+    if data.startswith(b"PK\x03\x04"):
+        raise ModelError(f"{path} is a zip archive, such as a PyTorch file; export it to ONNX.")
+    if data.lstrip()[:1] == b"<":
+        raise ModelError(f"{path} is a web page or XML, not ONNX; download the raw file.")
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError:
+        model = ModelProto()
+    # The opsets follow the graph in the file, so they are the first thing that a cut removes.
+    if not (model.graph.output and model.opset_import):
+        raise ModelError(f"{path} is truncated or not an ONNX model; download or export it again.")
+    return model
+
+
+def load(path: Path) -> ModelProto:
+    """A model with all its weights."""
+    model = read(path)
+    if external_files(model, path):
+        try:
+            for tensor in _external(model):
+                _load_tensor(tensor, path.parent)
+        except ValueError as error:
+            raise ModelError(f"The external data of {path} is truncated: {error}") from None
+    return model
+
+
+def save(model: ModelProto, path: Path) -> None:
+    """Write a model of any size, its weights in a file beside it. This empties `model`."""
+    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+
+
+def external_files(model: ModelProto, path: Path) -> list[str]:
+    """The files that hold the model's weights, relative to its folder."""
+    locations = {_storage(tensor).get("location", "") for tensor in _external(model)}
+    for location in locations:
+        if Path(location).anchor or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
+            raise ModelError(f"{path} keeps weights outside its own folder, in {location}.")
+    return sorted(locations)
+
+
+def describe(model: ModelProto, path: Path) -> dict[str, Any]:
+    """What Evo needs to know of a model without loading it, as JSON."""
+    weights = weight_names(model.graph)
+    return {
+        "inputs": [_spec(value) for value in model.graph.input if value.name not in weights],
+        "outputs": [_spec(value) for value in model.graph.output],
+        "metadata": {prop.key: prop.value for prop in model.metadata_props},
+        "quantised": any(node.op_type.startswith(_QUANTISED) for node in nodes(model.graph)),
+        "external": external_files(model, path),
+    }
+
+
+def weight_names(graph: GraphProto) -> set[str]:
+    sparse = (each.values for each in graph.sparse_initializer)
+    return {tensor.name for tensor in (*graph.initializer, *sparse)}
+
+
+def subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph, and the bodies of its Ifs and Loops at any depth."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from subgraphs(attribute.g)
+
+
+def nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    return (node for each in subgraphs(graph) for node in each.node)
+
+
+def replace_nodes(graph: GraphProto, new: Iterable[NodeProto]) -> None:
+    new = list(new)
+    del graph.node[:]
+    graph.node.extend(new)
+
+
+def _external(model: ModelProto) -> list[TensorProto]:
+    tensors = [tensor for graph in subgraphs(model.graph) for tensor in graph.initializer]
+    tensors += [attribute.t for node in nodes(model.graph) for attribute in node.attribute]
+    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+
+
+def _storage(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _load_tensor(tensor: TensorProto, folder: Path) -> None:
+    """onnx's own loader refuses links, and model hubs' caches are made of them."""
+    storage = _storage(tensor)
+    file = folder / storage["location"]
+    offset, size = int(storage.get("offset", 0)), file.stat().st_size
+    length = int(storage.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise ValueError(f"{file.name} ends before the end of {tensor.name!r}.")
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        tensor.raw_data = stream.read(length)
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
+def _spec(value: onnx.ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
+    tensor = value.type.tensor_type
+    if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):  # or a sequence, or a map
+        dtype = "object"
+    else:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = [
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in tensor.shape.dim
+    ]
+    return value.name, shape if tensor.HasField("shape") else None, dtype

@@ -1,0 +1,95 @@
+"""FP16 arithmetic in a float32 graph, for hosts that do not compute in FP16."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from evo.models import graphs
+from evo.models.layers import MOVES
+
+_EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
+"""Operators whose outputs are FP16 values whenever their inputs are."""
+
+SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
+"""From this input on, an operator takes settings, not data. No device rounds those."""
+
+
+def round_weights(model: ModelProto, overflow: bool) -> list[str]:
+    """Round the weights to FP16 values, and return the names of those too large for it.
+
+    With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are.
+    """
+    settings = settings_of(model.graph)
+    too_large = []
+    for graph in graphs.subgraphs(model.graph):
+        for tensor in graph.initializer:
+            if tensor.data_type != TensorProto.FLOAT or tensor.name in settings:
+                continue
+            exact = numpy_helper.to_array(tensor)
+            with np.errstate(over="ignore"):
+                rounded = exact.astype(np.float16)
+            if (np.isinf(rounded) & np.isfinite(exact)).any():
+                too_large.append(tensor.name)
+                if not overflow:
+                    continue
+            tensor.CopyFrom(numpy_helper.from_array(rounded.astype(np.float32), tensor.name))
+    return too_large
+
+
+def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
+    """Pass the inputs, and what the main graph's operators compute, through FP16."""
+    graph = model.graph
+    floats = float_tensors(model) - settings_of(graph)
+    inputs = floats & {value.name for value in graph.input}
+    for node in graphs.nodes(graph):
+        node.input[:] = [f"{name}/rounded" if name in inputs else name for name in node.input]
+    rebuilt = [cast for name in sorted(inputs) for cast in _through_fp16(name, f"{name}/rounded")]
+    for node in graph.node:
+        rebuilt.append(node)
+        for index, name in enumerate(node.output):
+            if name in floats and node.op_type not in _EXACT and node.op_type not in spared:
+                node.output[index] = f"{name}/exact"
+                rebuilt += _through_fp16(f"{name}/exact", name)
+    graphs.replace_nodes(graph, rebuilt)
+
+
+def float_tensors(model: ModelProto) -> set[str]:
+    """The float32 inputs and activations of the main graph."""
+    outline = helper.make_model(
+        helper.make_graph(model.graph.node, "outline", model.graph.input, model.graph.output),
+        opset_imports=model.opset_import,
+        ir_version=model.ir_version,
+    )
+    outline.graph.input.extend(
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+    )
+    inferred = onnx.shape_inference.infer_shapes(outline).graph
+    values = (*model.graph.input, *model.graph.value_info, *inferred.value_info, *inferred.output)
+    return {value.name for value in values if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+
+
+def settings_of(graph: GraphProto) -> set[str]:
+    """The tensors that steer operators, and the arithmetic on shapes that leads to them."""
+    settings = {
+        name
+        for node in graphs.nodes(graph)
+        for name in node.input[SETTINGS_FROM.get(node.op_type, len(node.input)) :]
+    }
+    data = {value.name for value in graph.input}
+    for node in graph.node:
+        has_body = any(attribute.HasField("g") for attribute in node.attribute)
+        if has_body or (node.op_type not in ("Shape", "Size") and data.intersection(node.input)):
+            data.update(node.output)
+        elif node.op_type != "DequantizeLinear":
+            settings.update(node.output)
+    return settings
+
+
+def _through_fp16(source: str, target: str) -> list[NodeProto]:
+    return [
+        helper.make_node("Cast", [source], [f"{source}/fp16"], to=TensorProto.FLOAT16),
+        helper.make_node("Cast", [f"{source}/fp16"], [target], to=TensorProto.FLOAT),
+    ]

@@ -1,0 +1,49 @@
+"""Downloads from Hugging Face."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from evo.errors import ModelError
+from evo.models import cache
+
+_REFERENCE = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?/(.+)")
+
+
+def download(repo: str, revision: str, file: str, folder: Path) -> Path:
+    """Fetch one file into `folder`, atomically and with a progress bar."""
+    import huggingface_hub
+
+    try:
+        return Path(
+            huggingface_hub.hf_hub_download(repo, file, revision=revision, local_dir=folder)
+        )
+    except Exception as error:  # the hub's errors and its HTTP client's share no base
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ModelError(
+            f"Cannot download {file} from {repo} on Hugging Face: {reason}\n"
+            "Check the name and the connection; a private repository needs HF_TOKEN."
+        ) from error
+
+
+def fetch(reference: str) -> Path:
+    """The local copy of hf://owner/repo[@revision]/file.onnx and of its external data.
+
+    A file is fetched once and never checked for updates, so it cannot change under a deployment.
+    """
+    match = _REFERENCE.fullmatch(reference)
+    if not match or ".." in re.split(r"[/\\]", match[3]) or match[3].startswith("/"):
+        raise ModelError(f"{reference} is not of the form hf://owner/repo/file.onnx.")
+    repo, revision, name = match[1], match[2] or "main", match[3]
+    relative = Path("hub", repo, revision)
+    done = f"{name}.complete"
+    if (cache.root() / relative / done).exists() and (cache.root() / relative / name).exists():
+        return cache.root() / relative / name
+
+    from evo.models import graphs
+
+    folder = cache.writable_root() / relative
+    path = download(repo, revision, name, folder)
+    for location in graphs.external_files(graphs.read(path), path):
+        download(repo, revision, str(PurePosixPath(name).parent / location), folder)
+    (folder / done).touch()
+    return path

@@ -1,0 +1,94 @@
+"""A model file, identified by its content."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from evo.errors import ModelError
+from evo.models import cache
+from evo.tensors import TensorSpec
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@dataclass(frozen=True)
+class Model:
+    """Holds no weights. Opening one that the cache has seen does not even parse it."""
+
+    path: Path
+    fingerprint: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    metadata: Mapping[str, str]
+    quantised: bool
+
+    def graph(self) -> "ModelProto":
+        """A fresh, cleaned copy of the graph, with its weights."""
+        from evo.models import clean, graphs
+
+        try:
+            graph = graphs.load(self.path)
+        except OSError as error:
+            raise _unreadable(error, self.path) from None
+        _check_unchanged(self.path, open_model(self.path).fingerprint == self.fingerprint)
+        return clean.clean(graph)
+
+
+def open_model(path: Path) -> Model:
+    path = path.absolute()
+    checksum = _checksum(path, path)
+
+    def describe(folder: Path) -> None:
+        from evo.models import graphs
+
+        facts = graphs.describe(graphs.read(path), path)
+        _check_unchanged(path, _checksum(path, path) == checksum)
+        (folder / "facts.json").write_text(json.dumps(facts))
+
+    facts = json.loads((cache.entry("facts", checksum, describe) / "facts.json").read_bytes())
+    external = [_checksum(path.parent / name, path) for name in facts["external"]]
+    return Model(
+        path,
+        cache.key_of(checksum, *external),
+        _specs(facts["inputs"]),
+        _specs(facts["outputs"]),
+        facts["metadata"],
+        facts["quantised"],
+    )
+
+
+def _specs(rows: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    import ml_dtypes  # noqa: F401  (teaches numpy names such as bfloat16)
+
+    return tuple(
+        TensorSpec(name, None if shape is None else tuple(shape), np.dtype(dtype))
+        for name, shape, dtype in rows
+    )
+
+
+def _checksum(file: Path, model: Path) -> str:
+    try:
+        if not file.is_file() and file.exists():
+            raise ModelError(f"{file} is not a file; name the .onnx file itself.")
+        return cache.checksum(file)
+    except OSError as error:
+        raise _unreadable(error, model) from None
+
+
+def _unreadable(error: OSError, model: Path) -> ModelError:
+    if Path(error.filename or model) == model:
+        return ModelError(f"Cannot read the model {model}: {error.strerror}.")
+    return ModelError(
+        f"Cannot read {error.filename}, the external data of {model.name}: {error.strerror}. "
+        "Keep the two together."
+    )
+
+
+def _check_unchanged(path: Path, unchanged: bool) -> None:
+    if not unchanged:
+        raise ModelError(f"{path} changed while it was in use; open the engine again.")

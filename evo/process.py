@@ -1,0 +1,44 @@
+"""What becomes of open engines when the process exits or forks."""
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+import weakref
+
+from evo.devices import sessions
+from evo.runtime import Lease
+from evo.scheduling.ledger import Ledger
+from evo.scheduling.workers import join
+
+_PATIENCE = 1.0  # seconds
+_engines = weakref.WeakKeyDictionary[Ledger, Lease]()
+
+
+def stop_at_exit(ledger: Ledger, lease: Lease) -> None:
+    _engines[ledger] = lease
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A daemon thread that is still inside onnxruntime when Python exits aborts the process."""
+    engines = list(_engines.items())
+    for ledger, lease in engines:
+        ledger.close()
+        lease.scheduler.cancel(lease.client, running=True)
+    deadline = time.monotonic() + _PATIENCE
+    for ledger, _ in engines:  # a host's own daemon thread may be inside `infer`
+        ledger.drained.wait(max(0, deadline - time.monotonic()))
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith("evo-")]
+    join([thread for thread in threads if thread.name != "evo-map"], timeout=_PATIENCE)
+
+
+def _disown_inherited() -> None:
+    """Destroying an inherited session would wait for ever on threads that the child lacks."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(sessions.forget_all()))
+    _engines.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_inherited)

@@ -1,0 +1,188 @@
+"""The threads, devices and loaded models that engines share.
+
+The runtime's lock guards its leases and is taken before the scheduler's, never after. Models are
+loaded outside it, so that opening one engine holds up no other.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evo import checks
+from evo.descriptors import DeviceDescriptor, RunMode, parse_devices_of, split_unit
+from evo.devices.backend import Backend, Runner
+from evo.devices.catalogue import Catalogue
+from evo.errors import ConfigError, SimulatedDeviceWarning, warn
+from evo.models.model import Model
+from evo.plan import DevicePlan, Plan
+from evo.scheduling import host_pools, planning
+from evo.scheduling.machine import read_machine
+from evo.scheduling.scheduler import Scheduler
+from evo.scheduling.state import Client, Device, Lane
+from evo.text import listing
+
+Unit = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an engine asks of its runtime."""
+
+    devices: DeviceDescriptor
+    run_mode: RunMode
+    dispatch: str = "round-robin"
+    simulate: str = "missing"
+    timeout: float = 30.0
+    max_pending: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lease:
+    """An open engine's hold on its runtime."""
+
+    request: Request
+    scheduler: Scheduler
+    client: Client
+
+
+class Runtime:
+    """A thread budget and a set of devices. Engines that name no runtime share a default one.
+
+    `cpu_threads` caps the budget, as an engine's run mode does. `profiles` are TOML files, each
+    of which adds a simulated device to this runtime's descriptors.
+    """
+
+    def __init__(
+        self, cpu_threads: int = 0, profiles: Iterable[str | os.PathLike[str]] = ()
+    ) -> None:
+        self._stated = checks.whole("cpu_threads", cpu_threads)
+        if isinstance(profiles, str | os.PathLike):
+            raise ConfigError(f"profiles must be a list of paths: [{os.fspath(profiles)!r}]")
+        self._catalogue = Catalogue(profiles or ())
+        self._lock = threading.Lock()
+        self._machine = read_machine()
+        self._leases: set[Lease] = set()
+        self._scheduler: Scheduler | None = None
+        self._devices: dict[Unit, Device] = {}
+        self._backends: dict[Unit, Backend] = {}
+        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str], Runner]()
+
+    @property
+    def cpu_threads(self) -> int:
+        """The budget now in force."""
+        with self._lock:
+            return self._budget()
+
+    def _parse(self, devices: str | DeviceDescriptor) -> DeviceDescriptor:
+        text = str(devices) if isinstance(devices, DeviceDescriptor) else devices
+        return parse_devices_of(self._catalogue.formats, text)
+
+    def _plan(self, request: Request) -> Plan:
+        """The plan that this request would get now. Raises DeviceError if it cannot be met."""
+        with self._lock:
+            if not self._leases:
+                self._machine = read_machine()  # the affinity mask or the quota may have changed
+            budget = self._budget(request.run_mode.cpu_threads)
+        mode, format, devices = request.run_mode, request.devices.format, []
+        for name in request.devices.devices:
+            simulated = self._catalogue.require(name, request.simulate).status == "simulated"
+            units = self._catalogue.units(name)
+            widths = planning.stream_widths(mode.mode, units or budget, _streams(name, mode))
+            devices.append(DevicePlan(name, simulated, widths, _precision(name, format)))
+        pending = request.max_pending or planning.default_max_pending(d.streams for d in devices)
+        return Plan(format, mode.mode, request.dispatch, budget, pending, tuple(devices))
+
+    def _open(self, model: Model, request: Request, plan: Plan) -> Lease:
+        # Warnings come first: the host may have turned them into errors.
+        self._warn(request, plan)
+        runners = [self._load(model, plan.format, device) for device in plan.devices]
+        with self._lock:
+            if self._scheduler is None:
+                self._scheduler = Scheduler(self._machine.threads)
+                self._devices.clear()
+                host_pools.hold(self)
+            mode = request.run_mode
+            lanes = [
+                Lane(
+                    d.name, self._device(d), runner, mode.mode, _streams(d.name, mode), d.simulated
+                )
+                for d, runner in zip(plan.devices, runners, strict=True)
+            ]
+            lease = Lease(request, self._scheduler, Client(lanes, plan.dispatch, request.timeout))
+            self._leases.add(lease)
+            self._apply_budget(lease.scheduler)
+            lease.scheduler.add(lease.client)
+        return lease
+
+    def _close(self, lease: Lease) -> list[threading.Thread]:
+        """Returns the threads that end because this was the last engine."""
+        with self._lock:
+            self._leases.remove(lease)
+            lease.scheduler.remove(lease.client)
+            if self._leases:
+                self._apply_budget(lease.scheduler)
+                return []
+            self._scheduler = None
+            host_pools.release(self)
+            return lease.scheduler.stop()
+
+    def _load(self, model: Model, format: str, device: DevicePlan) -> Runner:
+        unit = split_unit(device.name)
+        key = unit, model.fingerprint, format
+        runner = self._runners.get(key)
+        if runner is None:
+            backend = self._backends.setdefault(unit, self._catalogue.backend(device.name))
+            runner = self._runners.setdefault(key, backend.load(model, format))
+        for width in set(device.units):
+            runner.prepare(width)
+        return runner
+
+    def _device(self, plan: DevicePlan) -> Device:
+        return self._devices.setdefault(split_unit(plan.name), Device(sum(plan.units)))
+
+    def _budget(self, *more: int) -> int:
+        stated = (lease.request.run_mode.cpu_threads for lease in self._leases)
+        return planning.budget(self._machine, [self._stated, *stated, *more])
+
+    def _apply_budget(self, scheduler: Scheduler) -> None:
+        if cpu := self._devices.get(("CPU", 0)):
+            scheduler.resize(cpu, self._budget())
+
+    def _warn(self, request: Request, plan: Plan) -> None:
+        with self._lock:
+            others = [lease.request for lease in self._leases]
+        stated = {other.run_mode.cpu_threads for other in others} - {0}
+        if stated and request.run_mode.cpu_threads not in (0, *stated):
+            numbers = listing(sorted({request.run_mode.cpu_threads, *stated}), "and")
+            warn(
+                f"Open engines state cpu_threads of {numbers}, but they share one budget: "
+                f"{plan.cpu_threads}. State one number, or give them separate Runtimes."
+            )
+        in_use = {split_unit(name) for other in others for name in other.devices.devices}
+        for device in plan.devices:
+            news = request.simulate == "missing" and split_unit(device.name) not in in_use
+            if device.simulated and news:
+                reason = self._catalogue.availability(device.name).reason
+                warn(
+                    f"{device.name} is simulated: {reason}. Its results are computed on the host, "
+                    "and its speed is modelled.",
+                    SimulatedDeviceWarning,
+                )
+
+
+def _streams(device: str, mode: RunMode) -> int:
+    return mode.streams if device == "CPU" else 0
+
+
+def _precision(device: str, format: str) -> str:
+    return "FP16 weights, computed in FP32" if (device, format) == ("CPU", "FP16") else format
+
+
+_default: dict[int, Runtime] = {}
+
+
+def default_runtime() -> Runtime:
+    """One for each process: a forked child must not use its parent's, whose threads it lacks."""
+    return _default.get(os.getpid()) or _default.setdefault(os.getpid(), Runtime())

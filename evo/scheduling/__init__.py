@@ -1,0 +1,1 @@
+"""The thread budget, stream plans, dispatch and workers. Nothing here knows ONNX."""

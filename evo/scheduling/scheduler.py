@@ -1,0 +1,323 @@
+"""Binds frames to devices, and sees each to its end.
+
+One lock guards everything in state.py. Whenever it is free:
+
+- A job that has not ended is in one queue of its client, or has one attempt that is not abandoned.
+- A job ends once, in `_end`.
+- The attempts on a device hold no more units than it has, unless it has just shrunk.
+- No queued job could start: every change is followed by `_advance`.
+
+Neither a model nor a user's code ever runs under the lock.
+"""
+
+import math
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from evo.errors import EngineClosedError, FrameError
+from evo.scheduling import health, placement
+from evo.scheduling.state import Attempt, Client, Device, Job, Lane, Promise
+from evo.scheduling.stats import DeviceStats
+from evo.scheduling.watchdog import Watchdog
+from evo.scheduling.workers import Task, Workers
+from evo.tensors import Tensors
+
+
+class Scheduler:
+    def __init__(self, cores: int) -> None:
+        self._lock = threading.Lock()
+        self._clients: set[Client] = set()
+        self._turns: dict[Client, None] = {}  # those with queued jobs, the longest unserved first
+        self._cursors: placement.Cursors = {}
+        self._ready: list[Task] = []
+        self._abandoned: set[Attempt] = set()
+        self._alarm = math.inf
+        self.workers = Workers("evo-worker")
+        self.decoders = Workers("evo-decoder", limit=cores)  # these never run a user's code
+        self.watchdog = Watchdog(self._tick)
+
+    def add(self, client: Client) -> None:
+        with self._lock:
+            for lane in client.lanes:
+                lane.replan()
+            self._clients.add(client)
+
+    def remove(self, client: Client) -> None:
+        """Forget a client whose frames have all ended, and let go of its models."""
+        with self._lock:
+            self._cancel(client, running=True)  # its probes
+            client.closed = perf_counter()
+            self._clients.remove(client)
+            self._turns.pop(client, None)
+            if all(other.devices != client.devices for other in self._clients):
+                self._cursors.pop(client.devices, None)
+            for lane in client.lanes:
+                del lane.runner
+
+    def stop(self) -> list[threading.Thread]:
+        """After the last client. Returns the threads, which are about to end."""
+        self.watchdog.stop()
+        return [self.watchdog.thread, *self.workers.stop(), *self.decoders.stop()]
+
+    def resize(self, device: Device, units: int) -> None:
+        with self._lock:
+            device.units = units
+            for client in self._clients:
+                for lane in client.lanes:
+                    lane.replan()
+            self._advance()
+
+    def run(self, client: Client, feed: Tensors) -> Job:
+        """See a frame to its end. Where the device allows, it runs on the calling thread."""
+        inbox: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
+        job = Job(client, feed, inbox)
+        try:
+            with self._lock:
+                self._enqueue(job)
+            while attempt := inbox.get():
+                self._execute(attempt)
+        except BaseException as interrupt:  # Ctrl-C, at any point above
+            with self._lock:
+                self._withdraw(job, interrupt)
+            raise
+        return job
+
+    def start(
+        self, client: Client, feed: Tensors, promise: Promise[Any], then: Callable[[Job], None]
+    ) -> None:
+        """Queue a frame. When it has ended and freed its stream, a worker calls `then`."""
+        with self._lock:
+            self._enqueue(Job(client, feed, promise=promise, then=then))
+
+    def sweep(self, client: Client) -> None:
+        """End the queued jobs whose promises have been cancelled."""
+        with self._lock:
+            for job in [job for job in client.fresh if job.promise and job.promise.cancelled()]:
+                client.fresh.remove(job)
+                self._end(job, _cancellation())
+            self._advance()
+
+    def cancel(self, client: Client, running: bool) -> None:
+        """End the client's queued jobs and any that come later; with `running`, the others too."""
+        with self._lock:
+            self._cancel(client, running)
+
+    def stats(self, client: Client) -> dict[str, DeviceStats]:
+        with self._lock:
+            now = client.closed or perf_counter()
+            return {lane.name: lane.stats(now - client.opened, now) for lane in client.lanes}
+
+    def _execute(self, attempt: Attempt) -> Task | None:
+        """Make the call. A worker gets its next task back, so that its stream never stands idle."""
+        job, outputs, error = attempt.job, None, None
+        started = perf_counter()
+        try:
+            outputs = attempt.call.run()
+        except Exception as caught:
+            error = caught
+        now = perf_counter()
+        with self._lock:
+            self._release(attempt, now)
+            if attempt.abandoned:
+                pass
+            elif error and not isinstance(error, FrameError):
+                self._fail(attempt, str(error) or repr(error), now)
+            else:
+                job.outputs, job.worked = outputs, now - started
+                job.waited, job.modelled = started - job.queued, attempt.call.modelled
+                self._answered(job, attempt.lane, error, now)
+            return self._advance(keep_one=not attempt.borrowed)
+
+    def _tick(self) -> float:
+        """Act on every deadline that has passed, and return the next."""
+        with self._lock:
+            now, self._alarm = perf_counter(), -math.inf
+            for client in self._clients:
+                self._time_out(client, now)
+            due = (self._check_lane(c, lane, now) for c in self._clients for lane in c.lanes)
+            self._alarm = min(due, default=math.inf)
+            self._advance()
+            return self._alarm
+
+    # Everything below runs under the lock.
+
+    def _enqueue(self, job: Job) -> None:
+        client = job.client
+        if client.refusing or (job.promise and job.promise.cancelled()):
+            self._end(job, _cancellation())
+        elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
+            self._begin(job, client.lanes[0], width)  # nobody waits, and there is no choice
+        else:
+            client.fresh.append(job)
+            self._turns[client] = None
+            if client.policy == "earliest-finish" and len(client.lanes) > 1:
+                health.refresh_estimates(client, job.feed, job.queued)
+            if self._abandoned:
+                self._wake_by(job.queued)
+        self._advance()
+
+    def _advance(self, keep_one: bool = False) -> Task | None:
+        """Start every job that can start, one a client in turn, and hand out the work."""
+        if not self._turns and not self._ready:
+            return None
+        reserved: set[Device] = set()
+        turns = list(self._turns)
+        for client in turns:
+            taken = placement.take(client, reserved, self._cursors, self._turns)
+            if taken or not (client.fresh or client.urgent):
+                del self._turns[client]
+            if taken:
+                self._begin(*taken)
+                if client.fresh or client.urgent:
+                    self._turns[client] = None
+                    turns.append(client)
+        kept = self._ready.pop() if keep_one and self._ready else None
+        while self._ready:
+            self.workers.spawn(self._ready.pop(0))
+        return kept
+
+    def _begin(self, job: Job, lane: Lane, units: int) -> None:
+        if job.promise and not job.promise.claim():
+            self._end(job, _cancellation())
+            return
+        now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
+        deadline = math.inf if runner.self_timed else now + timeout
+        # After a failure the caller's thread may still be inside the abandoned call.
+        inbox = job.inbox if runner.inline and not job.failures else None
+        call, share = runner.call(job.feed, units, timeout), units / lane.device.units
+        attempt = Attempt(job, lane, call, units, share, now, deadline, inbox is not None)
+        lane.device.running.add(attempt)
+        if inbox:
+            inbox.put(attempt)
+        else:
+            self._ready.append(partial(self._execute, attempt))
+        self._wake_by(deadline)
+
+    def _release(self, attempt: Attempt, now: float) -> None:
+        attempt.lane.device.running.discard(attempt)
+        attempt.lane.busy += attempt.share * (now - attempt.started)
+        self._abandoned.discard(attempt)
+
+    def _answered(self, job: Job, lane: Lane, error: Exception | None, now: float) -> None:
+        """The device worked, even if only to refuse a bad frame."""
+        if job.probe:
+            health.take_back(lane)
+            lane.measure(job.worked, now, probe=True)
+        elif not error:
+            lane.measure(job.worked, now, probe=False)
+            lane.frames += 1
+            lane.waiting.add(job.waited)
+            lane.work.add(job.worked)
+            if job.modelled is not None:
+                lane.modelled.add(job.modelled)
+        job.lane = lane
+        self._end(job, error)
+
+    def _fail(self, attempt: Attempt, reason: str, now: float) -> None:
+        """The device is at fault: send the frame elsewhere."""
+        job, lane, client = attempt.job, attempt.lane, attempt.job.client
+        feed, job.failures[lane] = job.feed, reason
+        if job.probe or client.refusing:
+            self._end(job, health.no_device_left(job))
+        else:
+            client.urgent.append(job)
+            self._turns[client] = None
+        if not (job.probe and lane.set_aside):
+            lane.errors += 1
+        if not health.set_aside(client, lane, reason, feed, now):
+            lane.measure(now - attempt.started, now, probe=True)  # frames must not wait for one
+        self._wake_by(now)
+        self._end_stranded(client)
+
+    def _time_out(self, client: Client, now: float) -> None:
+        for attempt in self._attempts(client):
+            if attempt.deadline <= now and not attempt.abandoned:
+                self._abandon(attempt)
+                self._fail(attempt, f"no answer within device_timeout={client.timeout:g}", now)
+
+    def _check_lane(self, client: Client, lane: Lane, now: float) -> float:
+        """Probe the lane if that is due, and return when it next needs a look."""
+        if lane.probe_at <= now:
+            health.queue_probe(client, lane, client.blank)
+            self._turns[client] = None
+        deadlines = [each.deadline for each in lane.device.running if not each.abandoned]
+        return min(self._check_blocked(client, lane, now), lane.probe_at, *deadlines)
+
+    def _check_blocked(self, client: Client, lane: Lane, now: float) -> float:
+        """Frames must not wait for ever behind a call that could not be stopped."""
+        jobs = [job for job in (*client.urgent, *client.fresh) if not job.probe]
+        if lane.set_aside or not jobs:
+            return math.inf
+        if (limit := health.give_up_at(lane, client.timeout)) > now:
+            return limit
+        reason = "stuck in an earlier call that cannot be stopped"
+        if not health.set_aside(client, lane, reason, jobs[0].feed, now):
+            for job in jobs:
+                job.failures[lane] = reason
+        self._end_stranded(client)
+        return math.inf
+
+    def _abandon(self, attempt: Attempt) -> None:
+        attempt.abandoned = perf_counter()
+        self._abandoned.add(attempt)
+        attempt.call.stop()
+        self._wake_by(attempt.abandoned)
+
+    def _cancel(self, client: Client, running: bool) -> None:
+        client.refusing = True
+        self._end_queued(client, lambda job: _cancellation())
+        for attempt in self._attempts(client):
+            if running and not attempt.abandoned:
+                self._abandon(attempt)
+                self._end(attempt.job, _cancellation())
+        self._advance()
+
+    def _withdraw(self, job: Job, interrupt: BaseException) -> None:
+        """The job's caller has gone, and will make no call that it was given."""
+        for attempt in self._attempts(job.client):
+            if attempt.job is job and attempt.borrowed:
+                self._release(attempt, perf_counter())
+            elif attempt.job is job:
+                self._abandon(attempt)
+        self._end_queued(job.client, lambda each: interrupt if each is job else None)
+        self._advance()
+
+    def _end_stranded(self, client: Client) -> None:
+        def error(job: Job) -> BaseException | None:
+            return None if any(map(job.may_use, client.lanes)) else health.no_device_left(job)
+
+        self._end_queued(client, error)
+
+    def _end_queued(self, client: Client, error_for: Callable[[Job], BaseException | None]) -> None:
+        for jobs in client.urgent, client.fresh:
+            for job in list(jobs):
+                if error := error_for(job):
+                    jobs.remove(job)
+                    self._end(job, error)
+
+    def _end(self, job: Job, error: BaseException | None) -> None:
+        job.error, job.feed = error, {}
+        if job.probe:
+            job.probe.probing = False
+        elif job.inbox:
+            job.inbox.put(None)
+        elif job.then:
+            self._ready.append(partial(job.then, job))
+
+    def _wake_by(self, when: float) -> None:
+        """Deadlines mostly lie beyond the alarm already set, so most frames wake nobody."""
+        if when < self._alarm:
+            self._alarm = when
+            self.watchdog.post()
+
+    @staticmethod
+    def _attempts(client: Client) -> list[Attempt]:
+        return [each for lane in client.lanes for each in lane.device.running if each.lane is lane]
+
+
+def _cancellation() -> EngineClosedError:
+    return EngineClosedError("The engine was closed before this frame was done.")

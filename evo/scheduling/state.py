@@ -1,0 +1,168 @@
+"""What the scheduler keeps track of. All of it is guarded by the scheduler's lock.
+
+A Client is an engine. It reaches each of its Devices by a Lane, and queues Jobs, which are its
+frames. An Attempt is one job running on one lane.
+"""
+
+import math
+import queue
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, TypeVar
+
+from evo.devices.backend import Call, Runner
+from evo.scheduling.dispatch import Outlook
+from evo.scheduling.planning import stream_widths
+from evo.scheduling.stats import DeviceStats, Histogram
+from evo.tensors import Tensors
+
+T = TypeVar("T")
+
+
+class Promise(Future[T]):
+    """A future that can be cancelled until it is first claimed."""
+
+    _claimed = False
+
+    def claim(self) -> bool:
+        """Whether the work should go ahead. Only whoever holds the frame may ask."""
+        if not self._claimed:
+            self._claimed = True
+            self.set_running_or_notify_cancel()
+        return not self.cancelled()
+
+
+@dataclass(eq=False)
+class Device:
+    """Occupancy, shared by all clients."""
+
+    units: int
+    running: set["Attempt"] = field(default_factory=set)
+
+
+class Lane:
+    """One client's streams on a device, and what it has seen of the device's speed and health.
+
+    Health is kept here so that one engine's short timeout takes no device from another.
+    """
+
+    def __init__(
+        self, name: str, device: Device, runner: Runner, mode: str, streams: int, simulated: bool
+    ) -> None:
+        self.name = name
+        self.device = device
+        self.runner = runner
+        self.simulated = simulated
+        self._mode, self._streams = mode, streams
+        self.replan()
+
+        self.set_aside = False
+        self.probe_at = math.inf
+        self.probe_delay = 0.0
+        self.probing = False
+        self.service: float | None = None  # recent seconds a frame
+        self.measured_at = -math.inf
+
+        self.frames = self.errors = 0
+        self.busy = 0.0  # seconds of the whole device
+        self.waiting, self.work, self.modelled = Histogram(), Histogram(), Histogram()
+
+    def replan(self) -> None:
+        self.widths = stream_widths(self._mode, self.device.units, self._streams)
+
+    def vacancy(self) -> int:
+        """The width of a stream that could start now, or else 0."""
+        if not self.device.running:
+            return self.widths[0]
+        spare, idle = self.device.units, list(self.widths)
+        for attempt in self.device.running:
+            spare -= attempt.units
+            if attempt.lane is self and idle:
+                idle.remove(attempt.units if attempt.units in idle else idle[0])
+        return next((width for width in idle if width <= spare), 0)
+
+    def outlook(self, free: bool, now: float, rivals: int) -> Outlook | None:
+        """When a frame would be done here, if `rivals` other clients take their turns too."""
+        if self.set_aside or self.service is None:
+            return None
+        if free:
+            return Outlook(self.service, [0.0])
+        # A call that is overdue is expected to take as long again as it is late.
+        waits = sorted(
+            abs(attempt.started + (attempt.lane.service or self.service) - now) + 1e-9
+            for attempt in self.device.running
+        )
+        return Outlook(self.service * (1 + rivals), waits[: len(self.widths)])
+
+    def measure(self, seconds: float, now: float, probe: bool) -> None:
+        self.service = seconds if probe or not self.service else 0.7 * self.service + 0.3 * seconds
+        self.measured_at = now
+
+    def stats(self, elapsed: float, now: float) -> DeviceStats:
+        running = (each for each in self.device.running if each.lane is self)
+        busy = self.busy + sum(each.share * (now - each.started) for each in running)
+        return DeviceStats(
+            self.simulated,
+            self.set_aside,
+            self.frames,
+            self.errors,
+            min(1.0, busy / elapsed),
+            self.waiting.percentiles(),
+            self.work.percentiles(),
+            self.modelled.percentiles() if self.simulated else None,
+        )
+
+
+class Client:
+    def __init__(self, lanes: Sequence[Lane], policy: str, timeout: float) -> None:
+        self.lanes = lanes
+        self.devices = tuple(lane.device for lane in lanes)
+        self.policy = policy
+        self.timeout = timeout
+        self.fresh = deque["Job"]()
+        self.urgent: list[Job] = []  # probes, and frames that a device has failed
+        self.blank: Tensors = {}  # a dummy frame to probe with
+        self.refusing = False
+        self.opened = perf_counter()
+        self.closed: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """A frame's way through the devices. When it has ended, it has `outputs` or an `error`."""
+
+    client: Client
+    feed: Tensors
+    inbox: "queue.SimpleQueue[Attempt | None] | None" = None  # of a caller that waits
+    promise: Promise[Any] | None = None
+    then: Callable[["Job"], None] | None = None
+    probe: Lane | None = None
+    queued: float = field(default_factory=perf_counter)
+    failures: dict[Lane, str] = field(default_factory=dict)
+    error: BaseException | None = None
+    outputs: Tensors | None = None
+    lane: Lane | None = None
+    waited: float = 0.0
+    worked: float = 0.0
+    modelled: float | None = None
+
+    def may_use(self, lane: Lane) -> bool:
+        if self.probe:
+            return lane is self.probe
+        return not lane.set_aside and lane not in self.failures
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    job: Job
+    lane: Lane
+    call: Call
+    units: int
+    share: float  # of the device
+    started: float
+    deadline: float
+    borrowed: bool  # runs on the thread of the job's caller
+    abandoned: float | None = None  # since when; it holds its units until the call returns

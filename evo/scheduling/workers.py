@@ -1,0 +1,66 @@
+"""Threads that run tasks.
+
+Without a limit, a task never waits for another to end: if no thread is idle, one is started. A
+fixed pool would deadlock as soon as users' callbacks waited on other frames. The threads are
+daemons, so that a hung device cannot keep the process alive.
+"""
+
+import logging
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+Task: TypeAlias = Callable[[], "Task | None"]
+"""A task may return another, which its thread runs next without a hand-off."""
+
+log = logging.getLogger("evo")
+
+
+class Workers:
+    def __init__(self, name: str, limit: float = math.inf) -> None:
+        self._name = name
+        self._limit = limit
+        self._tasks = queue.SimpleQueue[Task | None]()
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+        self._spare = 0  # idle threads, less queued tasks
+
+    def spawn(self, task: Task) -> None:
+        with self._lock:
+            self._tasks.put(task)
+            self._spare -= 1
+            if self._spare < 0 and len(self._threads) < self._limit:
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+                self._spare += 1
+
+    def stop(self) -> list[threading.Thread]:
+        """Let each thread end once the tasks have run out. Spawn nothing afterwards."""
+        with self._lock:
+            for _ in self._threads:
+                self._tasks.put(None)
+            return list(self._threads)
+
+    def _serve(self) -> None:
+        task: Task | None
+        while (task := self._tasks.get()) is not None:
+            try:
+                while task is not None:
+                    task = task()
+            except BaseException:  # the thread is still counted on, so it has to live
+                log.exception("A task failed on one of Evo's threads")
+                task = None
+            with self._lock:
+                self._spare += 1
+
+
+def join(threads: list[threading.Thread], timeout: float) -> None:
+    """Wait for threads that are about to end, but not for ever on one that is stuck."""
+    deadline = time.monotonic() + timeout
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join(max(0, deadline - time.monotonic()))

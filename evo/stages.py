@@ -1,0 +1,131 @@
+"""What happens to a frame before and after its device. Nothing here knows of queues or threads."""
+
+import os
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
+
+import numpy as np
+from PIL import Image
+
+from evo import checks
+from evo.errors import ConfigError, FrameError
+from evo.frames import images
+from evo.frames.frame import Frame
+from evo.frames.geometry import Placement
+from evo.frames.planes import PIXEL_FORMATS
+from evo.frames.preprocessor import Preprocessor
+from evo.frames.recipe import Preprocess
+from evo.models.model import Model
+from evo.tasks.context import Context
+from evo.tasks.task import Postprocess, Task
+from evo.tensors import Array, Tensors, check_feed
+
+Input: TypeAlias = (
+    Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
+)
+
+_NO_RECIPE = (
+    "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
+    "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
+    "model was trained with; evo.Preprocess() alone is RGB from 0 to 1."
+)
+
+
+class Prepared(NamedTuple):
+    feed: Tensors
+    frame: Frame | None
+    placement: Placement | None
+    seconds: float
+
+
+class Stages:
+    def __init__(
+        self,
+        model: Model,
+        recipe: Preprocess | None,
+        preprocess: Preprocess | None,
+        postprocess: Postprocess | None,
+        pixel_format: str | None,
+    ) -> None:
+        """`recipe` is the model's own, if it has one."""
+        if not isinstance(preprocess, Preprocess | None):
+            raise ConfigError(f"preprocess must be an evo.Preprocess, not {preprocess!r:.60}")
+        if isinstance(postprocess, type) or not (postprocess is None or callable(postprocess)):
+            raise ConfigError(
+                "postprocess must be a function of (outputs, context), or an instance such as "
+                f"evo.Classify(), not {postprocess!r:.60}"
+            )
+        self._inputs = model.inputs
+        self._reads_pixels = postprocess is not None
+        if isinstance(postprocess, Task):
+            postprocess = postprocess._bind(model.outputs, model.metadata)
+            recipe, self._reads_pixels = recipe or postprocess._recipe, postprocess._reads_pixels
+        self.postprocess = postprocess
+        recipe = recipe | preprocess if recipe else preprocess
+        self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
+        self._pixel_format = pixel_format
+        if pixel_format is not None:
+            checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
+            if recipe is None:
+                raise ConfigError(_NO_RECIPE)
+
+    def prepare(self, x: Input) -> Prepared:
+        """Turn any input into tensors, which may still be the caller's own arrays."""
+        started = perf_counter()
+        if self._is_tensors(x):
+            feed = check_feed(self._inputs, x)
+            return Prepared(feed, None, None, perf_counter() - started)
+        frame = self._frame(x)
+        if self.preprocessor is None:
+            raise FrameError(_NO_RECIPE)
+        tensor, placement = self.preprocessor(frame)
+        feed = {self.preprocessor.input.name: tensor}
+        return Prepared(feed, frame, placement, perf_counter() - started)
+
+    def detach(self, x: Input) -> Input | Prepared:
+        """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
+        if self._is_tensors(x):
+            return self.prepare(self.copy(x))
+        encoded = isinstance(x, str | os.PathLike | bytes | bytearray | memoryview)
+        if encoded or self._reads_pixels or (self.preprocessor and self.preprocessor.slow):
+            return self.copy(x)
+        return self.prepare(x)  # shrinking a picture costs less than copying it
+
+    def copy(self, x: Input) -> Input:
+        if isinstance(x, str | os.PathLike):
+            return x
+        if isinstance(x, bytes | bytearray | memoryview):
+            return bytes(x)
+        if self._is_tensors(x):
+            feed = check_feed(self._inputs, x)
+            return {name: array.copy() for name, array in feed.items()}
+        return self._frame(x).copy()
+
+    def value(self, outputs: Tensors, prepared: Prepared) -> Any:
+        if self.postprocess is None:
+            return None
+        size = self.preprocessor.size if self.preprocessor else None
+        return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
+
+    def _is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:
+        if isinstance(x, np.ndarray):
+            return self._pixel_format is None
+        return isinstance(x, Mapping)
+
+    def _frame(self, x: object) -> Frame:
+        if isinstance(x, Frame):
+            return x
+        if isinstance(x, np.ndarray | tuple) and self._pixel_format:
+            return Frame(x, self._pixel_format)
+        if isinstance(x, str | os.PathLike):
+            return images.read_image(x)
+        if isinstance(x, bytes | bytearray | memoryview):
+            return images.decode_image(bytes(x))
+        if isinstance(x, Image.Image):
+            return images.from_pil(x)
+        hint = " cv2.imread and VideoCapture.read give None on failure." if x is None else ""
+        raise FrameError(
+            "An input is a numpy array, a dict of them, a Frame, a PIL image, encoded bytes or a "
+            f"path, not {type(x).__name__}.{hint}"
+        )

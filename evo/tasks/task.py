@@ -1,0 +1,25 @@
+"""What Evo's own postprocess callables have in common."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from evo.frames.recipe import Preprocess
+from evo.tasks.context import Context
+from evo.tensors import Tensors, TensorSpec
+
+Postprocess = Callable[[Tensors, Context], Any]
+
+
+class Task(abc.ABC):
+    """A postprocess that can be checked against a model before any frame runs."""
+
+    _recipe: Preprocess | None = None
+    _reads_pixels = False
+
+    @abc.abstractmethod
+    def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Task":
+        """A copy for this model, with its labels. Raises ConfigError if the two do not fit."""
+
+    @abc.abstractmethod
+    def __call__(self, outputs: Tensors, context: Context) -> Any: ...

@@ -1,0 +1,41 @@
+"""Built-in models, and finding any model by its reference."""
+
+import os
+from pathlib import Path
+
+from evo.errors import ModelError
+from evo.frames.recipe import Preprocess
+from evo.models import hub
+from evo.models.model import Model, open_model
+from evo.text import closest, listing
+from evo.zoo.catalogue import BUILT_IN
+
+__all__ = ["BUILT_IN", "ModelReference", "find_model", "is_file_reference"]
+
+ModelReference = str | os.PathLike[str]
+
+
+def is_file_reference(reference: ModelReference) -> bool:
+    return not isinstance(reference, str) or not (
+        reference in BUILT_IN or reference.startswith("hf://")
+    )
+
+
+def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
+    """The model at a path, a built-in name or an hf:// reference, and its recipe if it has one."""
+    if not isinstance(reference, str | os.PathLike):
+        raise ModelError(
+            f"A model is a path, a built-in name or an hf:// reference, not {reference!r:.60}."
+        )
+    name = os.fspath(reference)
+    if not is_file_reference(reference):
+        if name in BUILT_IN:
+            return open_model(BUILT_IN[name].fetch()), BUILT_IN[name].recipe
+        return open_model(hub.fetch(name)), None
+    if not os.path.exists(name):  # noqa: PTH110  (Path.exists raises on some names)
+        if Path(name).suffix:
+            raise ModelError(f"The model {name} does not exist.")
+        match = closest(Path(name).name, BUILT_IN)
+        hint = f"Did you mean {match!r}?" if match else f"Use {listing(BUILT_IN)}, or a path."
+        raise ModelError(f"The model {name} does not exist as a file or a built-in. {hint}")
+    return open_model(Path(name)), None
