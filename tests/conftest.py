@@ -1,0 +1,82 @@
+import os
+import threading
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import evo  # before onnxruntime, to turn its telemetry off
+from evo.models.cache import FORMAT_VERSION
+from evo.scheduling.machine import Machine
+from evo.scheduling.workers import join
+from evo.zoo import find_model
+from tests import nets
+from tests.fakes import Rig
+
+hypothesis.settings.register_profile("evo", derandomize=True, deadline=None, max_examples=300)
+hypothesis.settings.load_profile("evo")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory, pytestconfig):
+    """An empty cache, except that the built-in models are downloaded only once."""
+    root = tmp_path_factory.mktemp("cache")
+    (root / f"v{FORMAT_VERSION}").mkdir()
+    (root / f"v{FORMAT_VERSION}" / "zoo").symlink_to(pytestconfig.cache.mkdir("zoo"))
+    os.environ["EVO_CACHE_DIR"] = str(root)
+    return root
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    ours = [thread for thread in threading.enumerate() if thread.name.startswith("evo-")]
+    join(ours, timeout=10)
+    assert [thread.name for thread in ours if thread.is_alive()] == []
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "EVO_TEST_DATA" not in os.environ:
+        pytest.skip("EVO_TEST_DATA does not name the folder of real models and photos")
+    return Path(os.environ["EVO_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def built_in():
+    """Fetches a built-in model by name, or skips the test where there is no network."""
+
+    def fetch(name):
+        try:
+            find_model(name)
+        except evo.ModelError as error:
+            if "Cannot download" not in str(error):
+                raise
+            pytest.skip(str(error))
+        return name
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def double(tmp_path_factory):
+    """A model that doubles x, which has any length."""
+    return nets.double(tmp_path_factory.mktemp("double") / "double.onnx")
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A model that scores an image's red, green and blue."""
+    return nets.colours(tmp_path_factory.mktemp("colours") / "colours.onnx")
+
+
+@pytest.fixture
+def four_cores(monkeypatch):
+    monkeypatch.setattr("evo.runtime.read_machine", lambda: Machine(cores=4, threads=8))
+
+
+@pytest.fixture
+def rig(double, four_cores):
+    rig = Rig(double)
+    yield rig
+    rig.close()

@@ -1,0 +1,108 @@
+"""Fake devices whose calls wait until the test ends them. A timeout here only catches a hang."""
+
+import contextlib
+import queue
+import time
+
+import evo
+from tests.nets import floats
+
+HANG = 20
+
+
+def until(condition):
+    deadline = time.monotonic() + HANG
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class Call:
+    modelled = None
+
+    def __init__(self, device, feed, units):
+        self.device, self.units, self.x = device, units, feed["x"]
+        self.number = int(self.x[0])  # 0 for a probe
+        self.ended = False
+        self._outcome = queue.SimpleQueue()
+
+    def run(self):
+        if error := self._outcome.get():
+            raise error
+        return {"y": self.x * 2}
+
+    def finish(self, error=None):
+        self.ended = True
+        self._outcome.put(error)
+
+    def fail(self):
+        self.finish(RuntimeError("unplugged"))
+
+    def stop(self):
+        if self.device.stoppable:
+            self.finish(RuntimeError("stopped"))
+
+
+class Device:
+    """A backend and its runner in one."""
+
+    self_timed = False
+
+    def __init__(self, inline):
+        self.inline = self.stoppable = inline
+        self.automatic = False
+        self.calls = []
+        self._taken = 0
+
+    def load(self, model, format):
+        return self
+
+    def prepare(self, units):
+        pass
+
+    def call(self, feed, units, timeout):
+        call = Call(self, feed, units)
+        self.calls.append(call)
+        if self.automatic:
+            call.finish()
+        return call
+
+    def next(self):
+        """The next call to reach this device."""
+        until(lambda: len(self.calls) > self._taken)
+        self._taken += 1
+        return self.calls[self._taken - 1]
+
+    @property
+    def running(self):
+        return [call.number for call in self.calls if not call.ended]
+
+    def flow(self):
+        self.automatic = True
+        for call in list(self.calls):
+            call.finish()
+
+
+class Rig:
+    """A runtime whose CPU and GPU are fakes. The GPU has two units, and cannot be stopped."""
+
+    def __init__(self, model):
+        self.runtime = evo.Runtime()
+        self.cpu = self.runtime._backends["CPU", 0] = Device(inline=True)
+        self.gpu = self.runtime._backends["GPU", 0] = Device(inline=False)
+        self._model = model
+        self._closing = contextlib.ExitStack()
+
+    def engine(self, devices="FP32:CPU", run_mode="latency", **settings):
+        engine = evo.Engine(self._model, devices, run_mode, runtime=self.runtime, **settings)
+        self._closing.callback(engine.close, timeout=HANG)
+        return engine
+
+    def close(self):
+        self.cpu.flow()
+        self.gpu.flow()
+        self._closing.close()
+
+
+def submit(engine, *numbers):
+    return [engine.submit(floats(number)) for number in numbers]

@@ -1,0 +1,102 @@
+import errno
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import huggingface_hub
+import numpy as np
+import onnx
+import pytest
+
+import evo
+from evo.models import cache
+from evo.zoo import BUILT_IN
+from tests import nets
+from tests.programs import python
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A folder that stands for the hub's one repository."""
+
+    def download(repo, file, revision, local_dir):
+        (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(tmp_path / "hub" / file, local_dir / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    (tmp_path / "hub/onnx").mkdir(parents=True)
+    return tmp_path / "hub"
+
+
+def write(text):
+    return lambda folder: (folder / "file").write_text(text)
+
+
+def test_an_entry_is_built_once_and_again_only_if_damaged():
+    file = cache.entry("test", "key", write("first")) / "file"
+    assert (cache.entry("test", "key", write("second")) / "file").read_text() == "first"
+    file.write_text("fIrst")
+    assert (cache.entry("test", "key", write("third")) / "file").read_text() == "third"
+
+
+def test_a_failed_write_leaves_nothing_behind(root):
+    def fill_the_disk(folder):
+        write("half")(folder)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(evo.ModelError, match=r"No space left.*EVO_CACHE_DIR"):
+        cache.entry("test", "key", fill_the_disk)
+    assert list(root.rglob("file")) == []
+
+
+def test_processes_that_race_build_an_entry_once(tmp_path):
+    code = f"""
+        import time
+        from evo.models import cache
+        def build(folder):
+            print("built", file=open({str(tmp_path / "log")!r}, "a"), flush=True)
+            time.sleep(0.5)
+            (folder / "file").write_text("whole")
+        print((cache.entry("test", "key", build) / "file").read_text())
+    """
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(python, [code] * 3)) == ["whole\n"] * 3
+    assert (tmp_path / "log").read_text() == "built\n"
+
+
+def test_an_unwritable_cache_is_only_a_warning(root, tmp_path):
+    root.write_text("a file in the folder's place")
+    with pytest.warns(evo.EvoWarning, match="Cannot write to the cache"):
+        assert (cache.entry("test", "key", write("still")) / "file").read_text() == "still"
+
+
+def test_clearing_the_cache_does_not_harm_an_open_engine(root, tmp_path, four_cores):
+    model, runtime, x = nets.convnet(tmp_path / "m.onnx"), evo.Runtime(), nets.noise(1, 3, 32, 32)
+    with evo.Engine(model, runtime=runtime) as engine:
+        before = engine.infer(x).outputs["y"]
+        shutil.rmtree(root)
+        with evo.Engine(model, run_mode="latency:cpu_threads(2)", runtime=runtime):
+            np.testing.assert_allclose(engine.infer(x).outputs["y"], before, rtol=1e-5)
+
+
+def test_a_hub_model_comes_with_its_external_data_and_then_serves_offline(hub):
+    model = nets.parse("g (float[1] x) => (float[999] y) { y = Mul(x, w) }", w=nets.noise(999))
+    onnx.save(model, hub / "onnx/m.onnx", save_as_external_data=True, location="m.data")
+    for _ in "online", "offline":
+        with evo.Engine("hf://owner/repo/onnx/m.onnx") as engine:
+            assert (engine.infer(nets.floats(1)).outputs["y"] == nets.noise(999)).all()
+        shutil.rmtree(hub, ignore_errors=True)
+    with pytest.raises(evo.ModelError, match=r"Cannot download other\.onnx from owner/repo"):
+        evo.Engine("hf://owner/repo/other.onnx")
+
+
+def test_a_download_with_the_wrong_checksum_is_discarded(hub, root):
+    (hub / "config.json").write_text("{}")
+    with pytest.raises(evo.ModelError, match="wrong checksum"):
+        BUILT_IN["resnet18"].fetch()
+    assert list(root.rglob("config.json")) == []

@@ -1,0 +1,65 @@
+"""Small real ONNX models, written in ONNX's text syntax."""
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+
+def parse(text, opset=17, ir=8, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    return model
+
+
+def save(path, text, metadata=None, **settings):
+    model = parse(text, **settings)
+    onnx.helper.set_model_props(model, metadata or {})
+    onnx.save(model, path)
+    return path
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def noise(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng(seed).normal(size=shape) * scale).astype(np.float32)
+
+
+def double(path):
+    return save(path, "g (float[n] x) => (float[n] y) { y = Add(x, x) }")
+
+
+def identity(path, shape, dtype="float"):
+    kind = f"{dtype}[{','.join(map(str, shape))}]"
+    return save(path, f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}")
+
+
+def colours(path):
+    text = """g (float[1,3,8,8] image) => (float[1,3] scores) {
+        mean = ReduceMean<axes=[2,3], keepdims=0>(image)
+        scores = Mul(mean, gain) }"""
+    return save(path, text, {"names": "{0: 'red', 1: 'green', 2: 'blue'}"}, gain=floats(5))
+
+
+def convnet(path, size=32):
+    text = f"""g (float[1,3,{size},{size}] x) => (float[1,10] y) {{
+        a = Conv<pads=[1,1,1,1]>(x, w1)
+        b = BatchNormalization(a, gamma, beta, beta, gamma)
+        c = Relu(b)
+        d = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)
+        e = Conv<pads=[1,1,1,1]>(d, w2)
+        f = Tanh(e)
+        h = GlobalAveragePool(f)
+        i = Flatten(h)
+        y = Gemm(i, w3) }}"""
+    return save(
+        path,
+        text,
+        w1=noise(16, 3, 3, 3, scale=0.3),
+        gamma=1 + abs(noise(16, seed=1)),
+        beta=noise(16, seed=2),
+        w2=noise(32, 16, 3, 3, seed=3, scale=0.05),
+        w3=noise(32, 10, seed=4),
+    )

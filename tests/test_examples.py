@@ -1,0 +1,48 @@
+"""The samples run, and so does each Python block in the README and the docs."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from samples.photos import CAT, COFFEE
+from tests.programs import output_of, python
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = {
+    "demo.py": r"coffee.png +CPU +\d+% +espresso\nrocket.jpg +MYRIAD \(simulated\)",
+    "instances.py": r"cat, on CPU .*\nespresso, on GPU \(simulated: True\)",
+    "from_config.py": r"quick \['espresso'\]\ncareful \['espresso', ",
+    "concurrent_frames.py": r"\{'espresso': 10\}",
+}
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if "```python" in page.read_text()
+]
+
+
+def test_every_sample_is_listed():
+    assert {path.name for path in ROOT.glob("samples/*.py")} == {*SAMPLES, "photos.py"}
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_sample(sample, built_in, tmp_path):
+    built_in("resnet18"), built_in("resnet50")
+    assert re.search(SAMPLES[sample], output_of(ROOT / "samples" / sample, cwd=tmp_path))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, built_in, tmp_path):
+    """A page's blocks make one program. A TOML block that starts with its name is its file."""
+    built_in("resnet18")
+    shutil.copy(CAT, tmp_path / "cat.png"), shutil.copy(COFFEE, tmp_path / "coffee.png")
+    text = page.read_text(encoding="utf-8")
+    for content, name in re.findall(r"```toml\n(# (\w+\.toml)\n.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    printed = python(code, cwd=tmp_path)
+    assert printed
+    for promised in re.findall(r"print\(.*\)  # (.+)", code):
+        assert promised in printed
