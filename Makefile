@@ -17,6 +17,7 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.pipeline
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py

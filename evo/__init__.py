@@ -30,14 +30,18 @@ if TYPE_CHECKING:
     )
     from evo.frames.frame import Frame
     from evo.frames.recipe import Preprocess
+    from evo.frames.sources import open_source
+    from evo.pipeline import Pipeline
     from evo.result import Result
     from evo.runtime import Runtime
     from evo.tasks.classify import Classify
+    from evo.tasks.detect import Detect
 
 __all__ = [
     "Classify",
     "ConfigError",
     "DescriptorError",
+    "Detect",
     "DeviceDescriptor",
     "DeviceError",
     "Engine",
@@ -48,26 +52,31 @@ __all__ = [
     "Frame",
     "FrameError",
     "ModelError",
+    "Pipeline",
     "Preprocess",
     "Result",
     "RunMode",
     "Runtime",
     "SimulatedDeviceWarning",
     "load_config",
+    "open_source",
     "parse_devices",
     "parse_run_mode",
 ]
 
 _HOMES = {
     "Classify": "tasks.classify",
+    "Detect": "tasks.detect",
     "DeviceDescriptor": "descriptors",
     "Engine": "engine",
     "Frame": "frames.frame",
+    "Pipeline": "pipeline",
     "Preprocess": "frames.recipe",
     "Result": "result",
     "RunMode": "descriptors",
     "Runtime": "runtime",
     "load_config": "config",
+    "open_source": "frames.sources",
     "parse_devices": "descriptors",
     "parse_run_mode": "descriptors",
 } | {name: "errors" for name in __all__ if name.endswith(("Error", "Warning"))}

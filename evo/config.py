@@ -16,12 +16,13 @@ from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess
 from evo.runtime import Runtime, default_runtime
 from evo.tasks.classify import Classify
+from evo.tasks.detect import Detect
 from evo.tasks.task import Task
 from evo.text import unknown
 from evo.zoo import is_file_reference
 
 _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
-_TASKS: dict[str, type[Task]] = {"classify": Classify}
+_TASKS: dict[str, type[Task]] = {"classify": Classify, "detect": Detect}
 
 
 class Engines(Mapping[str, Engine]):

@@ -13,6 +13,7 @@ from evo.scheduling.ledger import Ledger
 from evo.scheduling.workers import join
 
 _PATIENCE = 1.0  # seconds
+_RUNTIME_THREADS = ("evo-worker", "evo-decoder", "evo-watchdog")
 _engines = weakref.WeakKeyDictionary[Ledger, Lease]()
 
 
@@ -30,8 +31,7 @@ def _stop_all() -> None:
     deadline = time.monotonic() + _PATIENCE
     for ledger, _ in engines:  # a host's own daemon thread may be inside `infer`
         ledger.drained.wait(max(0, deadline - time.monotonic()))
-    threads = [thread for thread in threading.enumerate() if thread.name.startswith("evo-")]
-    join([thread for thread in threads if thread.name != "evo-map"], timeout=_PATIENCE)
+    join([each for each in threading.enumerate() if each.name in _RUNTIME_THREADS], _PATIENCE)
 
 
 def _disown_inherited() -> None:

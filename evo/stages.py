@@ -105,7 +105,7 @@ class Stages:
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
         if self.postprocess is None:
             return None
-        size = self.preprocessor.size if self.preprocessor else None
+        size = self.preprocessor.size_of(*prepared.feed.values()) if self.preprocessor else None
         return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
 
     def _is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:

@@ -1,6 +1,7 @@
 """Wording that messages and reports have in common."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Sequence
 
 
@@ -21,7 +22,10 @@ def unknown(kind: str, word: object, options: Collection[str]) -> str:
     """Say that `word` is not among `options`, and what to use instead."""
     if match := closest(str(word), options):
         return f"unknown {kind} {word!r}; did you mean {match!r}?"
-    return f"unknown {kind} {word!r}; use {listing(map(repr, options))}"
+    shown = [*map(repr, options)]
+    if len(shown) > 20:
+        shown[10:] = [f"one of {len(shown) - 10} more"]
+    return f"unknown {kind} {word!r}; use {listing(shown)}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -33,3 +37,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def redacted(text: str) -> str:
+    """Hide the passwords in any URLs. People rarely escape them, so err towards hiding more."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(://[^:/]*:).*@", r"\1***@", text)
+    return re.sub(r"(?i)((?:pass\w*|pas|pwd|token|secret|key|auth|sig\w*)=)[^&\s]+", r"\1***", text)

@@ -5,8 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from skimage import data as photos
 
+import evo
 from samples.photos import CAT, COFFEE
+from tests import clips
 from tests.programs import output_of, python
 
 ROOT = Path(__file__).parents[1]
@@ -14,6 +17,7 @@ SAMPLES = {
     "demo.py": r"coffee.png +CPU +\d+% +espresso\nrocket.jpg +MYRIAD \(simulated\)",
     "instances.py": r"cat, on CPU .*\nespresso, on GPU \(simulated: True\)",
     "from_config.py": r"quick \['espresso'\]\ncareful \['espresso', ",
+    "with_asyncio.py": r"coffee.png espresso",
     "concurrent_frames.py": r"\{'espresso': 10\}",
 }
 PAGES = [
@@ -24,7 +28,11 @@ PAGES = [
 
 
 def test_every_sample_is_listed():
-    assert {path.name for path in ROOT.glob("samples/*.py")} == {*SAMPLES, "photos.py"}
+    assert {path.name for path in ROOT.glob("samples/*.py")} == {
+        *SAMPLES,
+        "photos.py",
+        "two_cameras.py",
+    }
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
@@ -33,11 +41,24 @@ def test_sample(sample, built_in, tmp_path):
     assert re.search(SAMPLES[sample], output_of(ROOT / "samples" / sample, cwd=tmp_path))
 
 
+def test_two_cameras(data, built_in, tmp_path):
+    built_in("resnet18")
+    shutil.copy(ROOT / "samples/cameras.toml", tmp_path)
+    shutil.copy(data / "models/yolox_nano.onnx", tmp_path)
+    with evo.open_source(data / "video/cars.mp4") as frames:
+        clips.write(tmp_path / "a.mp4", [f.to_array("rgb") for f in frames if 219 <= f.index < 223])
+    printed = output_of(
+        ROOT / "samples/two_cameras.py", "cameras.toml", "a.mp4", "a.mp4", cwd=tmp_path
+    )
+    assert len(re.findall(r"(?:north|south) \d: bus at \(\d+, \d+\) looks like \w", printed)) == 8
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, built_in, tmp_path):
     """A page's blocks make one program. A TOML block that starts with its name is its file."""
     built_in("resnet18")
     shutil.copy(CAT, tmp_path / "cat.png"), shutil.copy(COFFEE, tmp_path / "coffee.png")
+    clips.write(tmp_path / "clip.mp4", [photos.coffee()] * 3)
     text = page.read_text(encoding="utf-8")
     for content, name in re.findall(r"```toml\n(# (\w+\.toml)\n.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content, encoding="utf-8")

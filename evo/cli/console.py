@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
+from evo.text import redacted
+
 # Without markup, a file called [red].jpg stays a file's name.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -16,7 +18,7 @@ def printable(text: object) -> str:
 
 
 def complain(kind: str, message: object) -> None:
-    lines = "\n".join(map(printable, str(message).split("\n")))
+    lines = "\n".join(printable(redacted(line)) for line in str(message).split("\n"))
     console.print(Text.assemble((f"{kind}: ", "red" if kind == "error" else "yellow"), lines))
 
 

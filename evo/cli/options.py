@@ -1,6 +1,7 @@
 """Options that several commands share, and the engine arguments that they add up to."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,7 +46,32 @@ CropFraction = Annotated[float | None, _option("Preprocessing", "For center-crop
 
 Classify = Annotated[bool, Option("--classify", help="Rank classes.", rich_help_panel="Task")]
 Top = Annotated[int | None, _option("Task", "How many classes to give. Default: 5.")]
+Detect = Annotated[
+    str | None, _option("Task", "Find boxes: yolox, yolov8, yolov5 or ultraface.", "DECODER")
+]
+Score = Annotated[float | None, _option("Task", "Keep boxes that score above this.")]
+Iou = Annotated[float | None, _option("Task", "Suppress boxes that overlap more than this.")]
+Classes = Annotated[str | None, _option("Task", "Keep only these, such as car,bus or 2,5.")]
 Labels = Annotated[Path | None, _option("Task", "A text file with one label a line.")]
+
+Live = Annotated[
+    bool | None, _option("Sources", "Keep only the newest frame. Default: for cameras alone.")
+]
+Timeout = Annotated[float | None, _option("Sources", "Reconnect after this silence. Default: 5 s.")]
+Limit = Annotated[int | None, _option("Sources", "Stop after this many frames in all.")]
+RawSize = Annotated[str | None, _option("Sources", "Of raw video, unless in its name.", "WxH")]
+RawFormat = Annotated[str | None, _option("Sources", "Of raw video: nv12 or i420.")]
+
+
+def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for `open_source`."""
+    settings = {"live": flags["live"], "timeout": flags["timeout"]}
+    settings["pixel_format"] = flags["raw_format"]
+    if flags["raw_size"] is not None:
+        if not (size := re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])):
+            raise ConfigError(f"--raw-size is like 1920x1080, not {flags['raw_size']!r}.")
+        settings["width"], settings["height"] = map(int, size.groups())
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,11 +125,27 @@ def _numbers(name: str, text: str) -> list[float]:
 
 def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
     from evo.tasks.classify import Classify
+    from evo.tasks.detect import Detect
     from evo.zoo import BUILT_IN
 
-    settings = {name: flags[name] for name in ("top", "labels") if name in flags}
-    if isinstance(configured, Classify):
-        return Classify(**vars(configured) | settings)
-    if settings or flags.get("classify") or (model in BUILT_IN and not configured):
-        return Classify(**settings)
-    return configured
+    given = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
+    if "classes" in given:
+        names = (name.strip() for name in given["classes"].split(","))
+        given["classes"] = [int(name) if name.isdecimal() else name for name in names]
+    classifying = flags.get("classify") or "top" in given
+    if "detect" in flags or (isinstance(configured, Detect) and not classifying):
+        if classifying:
+            raise ConfigError("--classify and --top do not go with --detect.")
+        if "detect" in flags:
+            given["decoder"] = flags["detect"]
+        return Detect(**_settings_of(configured, Detect) | given)
+    if strays := given.keys() - {"top", "labels"}:
+        raise ConfigError(f"--{min(strays)} needs --detect DECODER.")
+    if classifying or given or configured or model in BUILT_IN:
+        return Classify(**_settings_of(configured, Classify) | given)
+    return None
+
+
+def _settings_of(task: Any, kind: type) -> dict[str, Any]:
+    settings = vars(task) if isinstance(task, kind) else {}
+    return {name: value for name, value in settings.items() if not name.startswith("_")}

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from evo.cli.console import printable
+from evo.frames.frame import Frame
 from evo.result import Result
 from evo.tasks.classify import Prediction
+from evo.tasks.detect import Detection
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,22 @@ class Record:
     source: str
     result: Result | None = None
     error: BaseException | None = None
+    frame: Frame | None = None
+    dropped: int = 0
+
+    @property
+    def index(self) -> int | None:
+        """The frame's number in its video. None for an image."""
+        return self.frame.index if self.frame else None
 
     def json(self) -> str:
         """Every line has the same fields, null where they do not apply."""
         result = self.result
         fields = {
             "source": self.source,
+            "frame": self.index,
+            "time": self.frame and self.frame.time,
+            "dropped": self.dropped,
             "device": result and result.device,
             "simulated": result and result.simulated,
             "value": result and result.value and [each._asdict() for each in result.value],
@@ -33,10 +45,11 @@ class Record:
         return json.dumps(fields)
 
     def cells(self) -> tuple[str, str, str]:
+        place = printable(self.source if self.index is None else f"{self.source} #{self.index}")
         if self.result is None:
-            return printable(self.source), "-", "failed"
+            return place, "-", "failed"
         device = f"{self.result.device}{' (simulated)' * self.result.simulated}"
-        return printable(self.source), device, printable(_summary(self.result))
+        return place, device, printable(_summary(self.result))
 
 
 def _outline(output: Any) -> dict[str, Any] | None:
@@ -48,8 +61,8 @@ def _outline(output: Any) -> dict[str, Any] | None:
 def _summary(result: Result) -> str:
     if result.value is None:
         return ", ".join(f"{name} {np.shape(each)}" for name, each in result.outputs.items())
-    return ", ".join(map(_short, result.value))
+    return ", ".join(map(caption, result.value)) or "nothing"
 
 
-def _short(each: Prediction) -> str:
+def caption(each: Prediction | Detection) -> str:
     return f"{each.label.partition(',')[0]} {each.score:.0%}"

@@ -15,8 +15,8 @@ def run(
         list[str],
         Argument(
             metavar="MODEL INPUT...",
-            help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders "
-            "and globs.",
+            help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders, "
+            "globs, videos, URLs and webcam numbers.",
         ),
     ],
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")] = False,
@@ -25,6 +25,10 @@ def run(
     ] = None,
     tensors: Annotated[
         Path | None, Option(help="Save each frame's raw outputs in this folder, as .npz.")
+    ] = None,
+    annotate: Annotated[
+        Path | None,
+        Option(help="Draw the results on copies of the inputs, in this folder or this one file."),
     ] = None,
     profiles: options.Profiles = None,
     devices: options.Devices = None,
@@ -35,7 +39,16 @@ def run(
     engine: options.EngineName = None,
     classify: options.Classify = False,
     top: options.Top = None,
+    detect: options.Detect = None,
+    score: options.Score = None,
+    iou: options.Iou = None,
+    classes: options.Classes = None,
     labels: options.Labels = None,
+    live: options.Live = None,
+    timeout: options.Timeout = None,
+    limit: options.Limit = None,
+    raw_size: options.RawSize = None,
+    raw_format: options.RawFormat = None,
     width: options.Width = None,
     height: options.Height = None,
     fit: options.Fit = None,
@@ -52,10 +65,12 @@ def run(
     """Run a model on some inputs. A bad one is reported, and the rest go on."""
     flags = dict(locals())
     from evo.cli import running
+    from evo.cli.inputs import Inputs
 
     model, inputs = (None, arguments) if config else (arguments[0], arguments[1:])
     if not inputs:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
-    outputs = running.Outputs(as_json, output, tensors)
-    if not running.run(options.engine_arguments(model, flags), inputs, outputs):
+    sources = Inputs(inputs, options.source_arguments(flags))
+    outputs = running.Outputs(as_json, output, tensors, annotate)
+    if not running.run(options.engine_arguments(model, flags), sources, outputs, limit):
         raise typer.Exit(1)

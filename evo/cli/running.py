@@ -1,19 +1,20 @@
-"""The work of `evo run`: inputs through an engine to the writers."""
+"""The work of `evo run`: records to their writers, with progress and a summary."""
 
 import contextlib
-import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evo import checks
 from evo.cli import writers
-from evo.cli.console import complain, console, progress
+from evo.cli.annotate import Annotator
+from evo.cli.console import complain, console, printable, progress
+from evo.cli.inputs import Inputs
 from evo.cli.records import Record
 from evo.engine import Engine
-from evo.errors import ConfigError, FrameError
-from evo.frames.files import expand
+from evo.errors import ConfigError
 from evo.text import counted
 
 
@@ -22,69 +23,90 @@ class Outputs:
     as_json: bool
     file: Path | None
     tensors: Path | None
+    annotate: Path | None
 
 
-def run(arguments: dict[str, Any], inputs: Sequence[str], outputs: Outputs) -> bool:
+@dataclass
+class _Tally:
+    done: int = 0
+    failed: int = 0
+
+
+def run(arguments: dict[str, Any], inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
     """Returns whether every input gave a result."""
-    paths, unmatched = _expand(inputs)
-    if outputs.file and outputs.file.resolve() in map(Path.resolve, paths):
-        raise ConfigError(f"--output {outputs.file} would overwrite an input.")
+    if limit is not None:
+        checks.whole("--limit", limit, least=1)
     with Engine(**arguments) as engine, contextlib.ExitStack() as stack:
         if engine._stages.preprocessor is None:
             raise ConfigError(
                 "This model has no known recipe, and a guessed one would give wrong answers "
-                "silently. Say how it was trained, with --color, --scale, --mean and --std."
+                "silently. Name its family with --detect, or say how it was trained, with "
+                "--color, --scale, --mean and --std."
             )
-        sinks = _writers(outputs, engine, [*map(str, paths), *inputs], stack)
-        started, done, failed = time.perf_counter(), 0, 0
-        with progress() as bar:
-            task = bar.add_task("Running", total=len(paths) + len(unmatched))
-            for record in itertools.chain(unmatched, _records(engine, paths)):
-                for sink in sinks:
-                    sink.write(record)
-                if record.error:
-                    complain("error", _named(record))
-                done, failed = done + (not record.error), failed + bool(record.error)
-                bar.advance(task)
-        seconds = time.perf_counter() - started
-        stats = engine.stats()
-    simulated = any(device.simulated for device in stats.devices.values())
-    console.print(f"\n{stats}")
-    console.print(
-        f"{counted(done, 'frame')} in {seconds:.1f} s, {done / seconds:.1f} a second"
-        f"{' on this host, with simulated devices' * simulated}."
-    )
-    return not failed
-
-
-def _expand(inputs: Sequence[str]) -> tuple[list[Path], list[Record]]:
-    paths, unmatched = [], []
-    for pattern in inputs:
+        sinks = _writers(outputs, engine, inputs, stack)
+        endless = inputs.videos or inputs.cameras
+        total = limit or (None if endless else len(inputs.images) + len(inputs.unmatched))
+        tally, started = _Tally(), time.perf_counter()
         try:
-            paths += expand(pattern)
-        except FrameError as error:
-            unmatched.append(Record(pattern, error=error))
-    return paths, unmatched
+            with contextlib.closing(inputs.records(engine)) as records:
+                _write_all(records, sinks, tally, total, limit)
+        finally:  # Ctrl-C is the usual end of a camera's run
+            _summarise(engine, inputs, tally, time.perf_counter() - started)
+    return not tally.failed
 
 
-def _records(engine: Engine, paths: Sequence[Path]) -> Iterator[Record]:
-    for path, result in zip(paths, engine.map(paths, errors="yield"), strict=True):
-        yield Record(str(path), None if result.error else result, result.error)
+def _write_all(
+    records: Iterable[Record],
+    sinks: Sequence[writers.Writer],
+    tally: _Tally,
+    total: int | None,
+    limit: int | None,
+) -> None:
+    with progress() as bar:
+        task = bar.add_task("Running", total=total)
+        for record in records:
+            for sink in sinks:
+                sink.write(record)
+            if record.error:
+                message = str(record.error)
+                named = record.source in message
+                complain("error", message if named else f"{record.source}: {message}")
+            tally.done += not record.error
+            tally.failed += bool(record.error)
+            bar.advance(task)
+            if tally.done == limit:
+                return
 
 
 def _writers(
-    outputs: Outputs, engine: Engine, sources: Sequence[str], stack: contextlib.ExitStack
-) -> list[Any]:
-    sinks: list[Any] = [writers.Tensors(outputs.tensors)] if outputs.tensors else []
+    outputs: Outputs, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
+) -> list[writers.Writer]:
+    files, moving = [*inputs.images, *inputs.videos.values()], [*inputs.videos, *inputs.cameras]
+    sinks: list[writers.Writer] = [writers.Tensors(outputs.tensors)] if outputs.tensors else []
+    if outputs.annotate:
+        if engine._stages.postprocess is None:
+            raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
+        annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
+        sinks.append(stack.enter_context(annotator))
     if outputs.file:
+        if outputs.file.resolve() in map(Path.resolve, files):
+            raise ConfigError(f"--output {outputs.file} would overwrite an input.")
         file = stack.enter_context(outputs.file.open("w", encoding="utf-8"))
         return [*sinks, writers.JsonLines(file)]
     if outputs.as_json:
         return [*sinks, writers.JsonLines(None)]
+    sources = [*map(str, inputs.images), *(f"{name} #0000" for name in moving)]
     devices = [each.name + " (simulated)" * each.simulated for each in engine.plan.devices]
     return [*sinks, writers.Table(sources, devices)]
 
 
-def _named(record: Record) -> str:
-    message = str(record.error)
-    return message if record.source in message else f"{record.source}: {message}"
+def _summarise(engine: Engine, inputs: Inputs, tally: _Tally, seconds: float) -> None:
+    console.print(f"\n{engine.stats()}")
+    if inputs.stats:
+        console.print("", *map(printable, str(inputs.stats).split("\n")), sep="\n")
+    simulated = any(device.simulated for device in engine.plan.devices)
+    console.print(
+        f"\n{counted(tally.done, 'frame')} and {counted(tally.failed, 'error')} in {seconds:.1f} s:"
+        f" {tally.done / seconds:.1f} frames a second"
+        f"{' on this host, with simulated devices' * simulated}."
+    )

@@ -1,17 +1,23 @@
 """Where `evo run` puts its records."""
 
 import contextlib
+import functools
+import itertools
 import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Protocol, TextIO
 
 import numpy as np
 
 from evo.cli.records import Record
+
+
+class Writer(Protocol):
+    def write(self, record: Record) -> None: ...
 
 
 class Table:
@@ -40,31 +46,39 @@ class JsonLines:
 class Names:
     """Names for output files: like their sources', inside one folder, and never the same twice."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, inputs: Iterable[Path] = ()) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
-        self._taken: set[str] = set()
+        self._taken = {str(path.resolve()).casefold() for path in inputs}
 
     def new(self, source: str, suffix: str) -> Path:
-        stem = re.sub(r"[^\w.-]+", "_", Path(source).stem)[:60].lstrip(".") or "input"
-        name, copy = stem, 1
-        while name.casefold() in self._taken:
-            copy += 1
-            name = f"{stem}-{copy}"
-        self._taken.add(name.casefold())
-        return self._folder / f"{name}{suffix}"
+        # Of a URL, the host and path alone: the rest is for credentials.
+        url = re.fullmatch(r"\w+://(?:.*@)?([^?]*).*", source)
+        stem = re.sub(r"[^\w.-]+", "_", url[1] if url else Path(source).stem)[:60].lstrip(".")
+        for copy in itertools.count(1):
+            path = self._folder / f"{stem or 'input'}{f'-{copy}' * (copy > 1)}{suffix}"
+            if (key := str(path.resolve()).casefold()) not in self._taken:
+                break
+        self._taken.add(key)
+        return path
 
 
 class Tensors:
     def __init__(self, folder: Path) -> None:
         self._names = Names(folder)
+        self._video_folder = functools.cache(lambda source: self._names.new(source, ""))
 
     def write(self, record: Record) -> None:
         if record.result is None:
             return
+        if record.index is None:
+            target = self._names.new(record.source, ".npz")
+        else:
+            target = self._video_folder(record.source) / f"{record.index:06}.npz"
+            target.parent.mkdir(exist_ok=True)
         # np.savez takes names as keywords, and so fails on an output called "file".
         with (
-            replacing(self._names.new(record.source, ".npz")) as path,
+            replacing(target) as path,
             zipfile.ZipFile(path, "w") as archive,
         ):
             for name, output in record.result.outputs.items():

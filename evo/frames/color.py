@@ -8,7 +8,8 @@ import numpy as np
 
 from evo.tensors import Array
 
-LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and of blue
+# Of red and of blue.
+LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = {"limited": (16, 219, 224), "full": (0, 255, 255)}  # black, luma span, chroma span
 
 

@@ -13,8 +13,8 @@ from evo.tensors import Array
 class Frame:
     """Pixels in one of rgb, bgr, gray, yuv444, nv12 and i420, as an array or a tuple of planes.
 
-    A Frame is a view: it copies nothing. `color_space` (bt601, bt709) and `color_range` (limited,
-    full) describe YUV pixels. `index` and `time`, in seconds, place the frame in its source.
+    A Frame is a view: it copies nothing. `color_space` (bt601, bt709, bt2020) and `color_range`
+    (limited, full) describe YUV pixels. `index` and `time` (seconds) place it in its source.
     """
 
     def __init__(

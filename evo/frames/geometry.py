@@ -16,14 +16,15 @@ class Placement(NamedTuple):
     y: int
     width: int
     height: int
+    ratio: float | None = None  # to map coordinates by, in place of the rounded sizes
 
 
 def letterbox(source: Size, target: Size, anchor: str) -> Placement:
-    """Sizes round as in the training code that each anchor comes from: YOLOX's, Ultralytics'."""
+    """Each anchor follows the training code that it comes from: YOLOX's, or Ultralytics'."""
     ratio = min(target[0] / source[0], target[1] / source[1])
     if anchor == "top-left":
         width, height = (max(1, int(side * ratio)) for side in source)
-        return Placement(0, 0, width, height)
+        return Placement(0, 0, width, height, ratio)
     width, height = (max(1, round(side * ratio)) for side in source)
     return Placement((target[0] - width) // 2, (target[1] - height) // 2, width, height)
 

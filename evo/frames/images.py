@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evo.errors import FrameError
 from evo.frames.frame import Frame
+from evo.text import redacted
 
 MAX_PIXELS = 2**27  # 134 megapixels
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
@@ -18,6 +19,8 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", "
 
 def read_image(path: str | os.PathLike[str]) -> Frame:
     """Decode a file by its content, whatever its name says."""
+    if isinstance(path, str) and "://" in path:
+        raise FrameError(f"{redacted(path)} is a URL; read its frames with evo.open_source.")
     try:
         with Path(path).open("rb") as file:
             # The header comes first, so a huge file of another kind is never read whole.
@@ -29,6 +32,14 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
         reason = getattr(error, "strerror", None) or error
         raise FrameError(f"Cannot read the image {path}: {reason}.") from None
     return decode_image(data, str(path))
+
+
+def is_image(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.seekable() and bool(_header(file, str(path)))
+    except (OSError, ValueError, FrameError):
+        return False
 
 
 def decode_image(data: bytes, name: str = "The encoded image") -> Frame:

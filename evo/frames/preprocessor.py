@@ -68,6 +68,11 @@ class Preprocessor:
         tensor = self._normalise(pixels, max(at.x, 0), max(at.y, 0))
         return tensor[None] if self._batched else tensor, at
 
+    def size_of(self, tensor: Array) -> Size:
+        """The width and height of any tensor for this input, whose size may be dynamic."""
+        height, width = tensor.shape[-2:] if self._layout == "NCHW" else tensor.shape[-3:-1]
+        return width, height
+
     def _place(self, source: Size) -> Placement:
         if self._fit == "letterbox":
             return geometry.letterbox(source, self.size, self._anchor)

@@ -28,7 +28,7 @@ class Context:
         if self.frame and (at := self._placement):
             pairs = mapped.reshape(-1, 2)
             pairs -= at.x, at.y
-            pairs *= self.frame.width / at.width, self.frame.height / at.height
+            pairs /= at.ratio or (at.width / self.frame.width, at.height / self.frame.height)
         return mapped
 
     def map_boxes(self, boxes: ArrayLike) -> Array:

@@ -92,6 +92,11 @@ def test_every_kind_of_image_gives_the_same_tensor(tmp_path):
             assert (result.outputs["y"][0] == cv2.resize(CAT, (48, 32))).all()
 
 
+def test_a_field_that_the_fit_ignores_is_warned_of(colours):
+    with pytest.warns(evo.EvoWarning, match="pad has no effect without fit='letterbox'"):
+        evo.Engine(colours, preprocess=evo.Preprocess(pad=114)).close()
+
+
 def test_set_fields_alone_override_a_recipe():
     merged = evo.Preprocess(fit="letterbox", pad=114, scale=1) | evo.Preprocess(pad=0)
     assert merged == evo.Preprocess(fit="letterbox", pad=0, scale=1)

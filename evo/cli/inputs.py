@@ -1,0 +1,96 @@
+"""The command line's inputs, through an engine, as records."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from evo.cli.records import Record
+from evo.engine import Engine
+from evo.errors import EvoError, FrameError
+from evo.frames.files import expand
+from evo.frames.frame import Frame
+from evo.frames.images import read_image
+from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.pipeline import Pipeline
+from evo.pipeline.items import Item, PipelineStats
+from evo.result import Result
+from evo.text import redacted
+
+_FILES_AT_ONCE = 8
+_IMAGES = ""  # the name of the one source that all still images make up
+
+
+class Inputs:
+    def __init__(self, patterns: Sequence[str], settings: dict[str, Any]) -> None:
+        """`settings` are for `open_source`."""
+        self._settings = settings
+        self.images: list[Path] = []
+        self.videos: dict[str, Path] = {}
+        self.cameras: dict[str, str | int] = {}
+        self.unmatched: list[Record] = []
+        self.stats = PipelineStats()
+        for pattern in patterns:
+            if is_camera(pattern):
+                self.cameras[self._new_name(redacted(pattern))] = pattern
+            elif pattern.isdecimal() and not os.path.exists(pattern):  # noqa: PTH110
+                self.cameras[self._new_name(f"webcam {pattern}")] = int(pattern)
+            else:
+                self._add_files(pattern)
+
+    def records(self, engine: Engine) -> Generator[Record, None, None]:
+        yield from self.unmatched
+        videos = list(self.videos.items())
+        groups: list[dict[str, Any]] = [
+            dict(videos[n : n + _FILES_AT_ONCE]) for n in range(0, len(videos) or 1, _FILES_AT_ONCE)
+        ]
+        groups[-1] |= self.cameras  # they never end, so nothing can come after them
+        for group in groups:
+            yield from self._run(engine, group, self.images if group is groups[0] else [])
+
+    def _run(self, engine: Engine, group: dict[str, Any], images: list[Path]) -> Iterator[Record]:
+        def step(x: Frame | Path) -> tuple[Frame, Result]:
+            frame = read_image(x) if isinstance(x, Path) else x
+            return frame, engine.infer(frame)
+
+        with contextlib.ExitStack() as stack:
+            sources: dict[str, Any] = {_IMAGES: images}
+            for name, origin in group.items():
+                try:
+                    sources[name] = stack.enter_context(open_source(origin, **self._settings))
+                except EvoError as error:
+                    yield Record(name, error=error)
+            # Files keep a frame ready for each stream. For a camera, that would only add lag.
+            live = any(getattr(source, "live", False) for source in sources.values())
+            in_flight = sum(device.streams for device in engine.plan.devices) * (1 if live else 2)
+            with Pipeline(sources, step, min(in_flight, 1024), errors="yield") as items:
+                try:
+                    yield from map(_record, items)
+                finally:
+                    self.stats |= {n: each for n, each in items.stats().items() if n != _IMAGES}
+
+    def _add_files(self, pattern: str) -> None:
+        try:
+            paths = expand(pattern)
+        except FrameError as error:
+            self.unmatched.append(Record(pattern, error=error))
+            return
+        for path in paths:
+            if is_video(path):
+                self.videos[self._new_name(str(path))] = path
+            else:
+                self.images.append(path)
+
+    def _new_name(self, wanted: str) -> str:
+        name, copy = wanted, 1
+        while name in self.videos or name in self.cameras:
+            copy += 1
+            name = f"{wanted} ({copy})"
+        return name
+
+
+def _record(item: Item) -> Record:
+    source = str(item.frame) if item.source == _IMAGES else item.source
+    frame, result = item.value or (item.frame if isinstance(item.frame, Frame) else None, None)
+    return Record(source, result, item.error, frame, item.dropped)

@@ -1,0 +1,78 @@
+"""A decoded PyAV picture as a Frame, without a copy where Evo knows its pixel format."""
+
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.sidedata.sidedata import Type
+
+from evo.frames.frame import Frame
+from evo.tensors import Array
+
+_NATIVE = {
+    "yuv420p": "i420",
+    "yuvj420p": "i420",
+    "nv12": "nv12",
+    "yuv444p": "yuv444",
+    "yuvj444p": "yuv444",
+    "gray": "gray",
+    "rgb24": "rgb",
+    "bgr24": "bgr",
+}
+_SPACES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}  # by FFmpeg's numbers
+_FULL_RANGE = 2
+
+
+class Orientation(NamedTuple):
+    transposed: bool = False
+    x_step: int = 1
+    y_step: int = 1
+
+    def apply(self, plane: Array) -> Array:
+        if self == _UPRIGHT:
+            return plane
+        turned = plane.swapaxes(0, 1) if self.transposed else plane
+        return np.ascontiguousarray(turned[:: self.y_step, :: self.x_step])
+
+
+_UPRIGHT = Orientation()
+
+
+def orientation_of(picture: av.VideoFrame) -> Orientation:
+    """From the display matrix, which says more than the angle: a front camera also mirrors."""
+    matrix = picture.side_data.get(Type.DISPLAYMATRIX)
+    if matrix is None:
+        return _UPRIGHT
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    transposed = abs(b) > abs(a)
+    x, y = (c, b) if transposed else (a, d)
+    return Orientation(transposed, -1 if x < 0 else 1, -1 if y < 0 else 1)
+
+
+def to_frame(
+    picture: av.VideoFrame, orientation: Orientation, space: str | None, range: str | None
+) -> Frame:
+    """`space` and `range` override the tags. Untagged video is BT.601, as FFmpeg takes it."""
+    full = picture.color_range == _FULL_RANGE or picture.format.name.startswith("yuvj")
+    space = space or _SPACES.get(picture.colorspace, "bt601")
+    if picture.format.name not in _NATIVE:
+        picture = picture.reformat(format=_nearest_native(picture.format))
+    pixel_format = _NATIVE[picture.format.name]
+    planes = []
+    for number, plane in enumerate(picture.planes):
+        depth = (
+            3 if pixel_format in ("rgb", "bgr") else 2 if pixel_format == "nv12" and number else 1
+        )
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+        pixels = rows[:, : plane.width * depth]
+        pixels = pixels.reshape(plane.height, plane.width, depth) if depth > 1 else pixels
+        planes.append(orientation.apply(pixels))
+    return Frame(planes, pixel_format, space, range or ("full" if full else "limited"))
+
+
+def _nearest_native(format: av.VideoFormat) -> str:
+    """Deep or 4:2:2 video stays YUV, so that its matrix and range are untouched."""
+    if format.is_rgb or format.has_palette or len(format.components) < 3:
+        return "rgb24"
+    family = "yuvj" if format.name.startswith("yuvj") else "yuv"
+    return f"{family}420p" if "420" in format.name else f"{family}444p"

@@ -1,0 +1,71 @@
+"""Readers that need no video decoder: image files, and raw 4:2:0 video."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evo import checks
+from evo.errors import ConfigError, FrameError
+from evo.frames import planes
+from evo.frames.frame import Frame
+from evo.frames.images import read_image
+from evo.frames.recipe import MAX_SIDE
+from evo.frames.sources.source import Readings
+
+RAW_SUFFIXES = {".nv12": "nv12", ".i420": "i420", ".yuv": None}
+
+
+def read_images(paths: Sequence[Path]) -> Readings:
+    for index, path in enumerate(paths):
+        try:
+            frame = read_image(path)
+        except FrameError as error:
+            yield error
+        else:
+            frame.index = index
+            yield frame
+
+
+def raw_layout(
+    path: Path, pixel_format: str | None, width: int | None, height: int | None
+) -> tuple[str, int, int]:
+    """A raw file has no header, so what is not stated must be in its name: a_1920x1080.nv12."""
+    pixel_format = pixel_format or RAW_SUFFIXES.get(path.suffix.lower())
+    sizes = re.findall(r"([0-9]+)x([0-9]+)", path.stem)
+    if width is None and height is None and len(sizes) == 1:
+        width, height = map(int, sizes[0])
+    if pixel_format is None or width is None or height is None:
+        raise ConfigError(
+            f"{path} is raw video, so state its pixel format (nv12 or i420), width and height, "
+            "or name it like clip_1920x1080.nv12."
+        )
+    return (
+        checks.choice("raw pixel format", pixel_format, planes.SUBSAMPLED),
+        checks.whole("width", width, 1, MAX_SIDE),
+        checks.whole("height", height, 1, MAX_SIDE),
+    )
+
+
+def read_raw(
+    path: Path, pixel_format: str, width: int, height: int, fps: float, space: str, range: str
+) -> Readings:
+    size = planes.packed_bytes(width, height)
+    try:
+        with path.open("rb") as file:
+            for index in itertools.count():
+                data = file.read(size)
+                if len(data) < size:
+                    break
+                pixels = planes.unpack(np.frombuffer(data, np.uint8), pixel_format, width, height)
+                yield Frame(pixels, pixel_format, space, range, index=index, time=index / fps)
+    except OSError as error:
+        yield FrameError(f"Cannot read {path}: {error.strerror}.")
+        return
+    if data or not index:
+        yield FrameError(
+            f"{path} ends {len(data):,} bytes into a frame of {size:,}: it is truncated, or its "
+            f"size is not {width}x{height}."
+        )

@@ -1,0 +1,126 @@
+"""Video files, network streams and webcams, through PyAV.
+
+FFmpeg's errors quote the URL, password and all. So each is turned into a FrameError that holds
+only its reason, and that is raised outside the handler, where it has no link to the original.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter
+
+from evo.errors import ConfigError, FrameError
+from evo.frames.sources.source import Readings
+from evo.text import redacted
+
+try:
+    import av
+except ImportError:
+    raise ConfigError(
+        "Video needs PyAV: install Evo's `video` extra, or `pip install av`."
+    ) from None
+
+from evo.frames.sources import pictures
+
+_WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
+_STATE_THEIR_LENGTH = ("mov", "matroska", "avi")
+_SHORTFALL = 0.5  # seconds by which a whole file may end before its stated length
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float
+    fps: float  # for a stream without timestamps
+    color_space: str | None
+    color_range: str | None
+
+
+class Video:
+    """One open file or connection."""
+
+    def __init__(self, address: str, settings: Settings, webcam: bool = False) -> None:
+        self._name = redacted(address)
+        self._settings = settings
+        options = {"rtsp_transport": "tcp"} if address.lower().startswith("rtsp") else {}
+        driver = _WEBCAM_DRIVERS.get(sys.platform) if webcam else None
+        # Without its prefix, a file with a colon in its name would be taken for a protocol.
+        remote = webcam or "://" in address
+        started = perf_counter()
+        try:
+            self._container = av.open(
+                address if remote else f"file:{address}",
+                format=driver,
+                container_options=options,
+                timeout=settings.timeout if remote else None,
+                metadata_errors="ignore",
+            )
+        except (av.FFmpegError, OSError, ValueError) as error:
+            # RTSP reports a timeout as bad data.
+            problem = self._reason(error, remote and perf_counter() - started >= settings.timeout)
+        else:
+            if self._container.streams.video:
+                return
+            self._container.close()
+            problem = "it holds no video"
+        raise FrameError(f"Cannot open {self._name}: {problem}.")
+
+    @property
+    def finite(self) -> bool:
+        return bool(self._container.duration)
+
+    def read(self) -> Readings:
+        """Damage to one frame is yielded, and reading goes on. A broken stream raises."""
+        stream = self._container.streams.best("video")
+        assert isinstance(stream, av.VideoStream)
+        settings, orientation, index, origin = self._settings, None, 0, None
+        fps = float(stream.guessed_rate or settings.fps)
+        try:
+            for picture in self._pictures(stream):
+                if picture is None or picture.is_corrupt:
+                    yield FrameError(f"{self._name} is damaged at frame {index}.")
+                else:
+                    orientation = orientation or pictures.orientation_of(picture)
+                    frame = pictures.to_frame(
+                        picture, orientation, settings.color_space, settings.color_range
+                    )
+                    time = index / fps if picture.time is None else picture.time
+                    origin = time if origin is None else origin
+                    frame.index, frame.time = index, time - origin
+                    yield frame
+                index += 1
+        except (av.FFmpegError, OSError) as error:
+            problem = f"Cannot read {self._name} after frame {index}: {self._reason(error)}."
+        else:
+            if index:
+                return
+            problem = f"{self._name} holds no frame."
+        finally:
+            self._container.close()
+        raise FrameError(problem)
+
+    def _pictures(self, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
+        """None stands for a packet that cannot be decoded."""
+        if stream.codec_context is None:
+            raise FrameError(f"There is no decoder for the video in {self._name}.")
+        stream.codec_context.thread_count = 1  # frames are already spread over the cores
+        reached = 0.0
+        for packet in self._container.demux():
+            if packet.pts is not None and packet.time_base:
+                end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                reached = max(reached, float(end))
+            if packet.stream is stream:
+                try:
+                    yield from stream.decode(packet)
+                except av.InvalidDataError:
+                    yield None
+        stated = (self._container.duration or 0) / av.time_base
+        reliable = self._container.format.name.startswith(_STATE_THEIR_LENGTH)
+        if reliable and reached + _SHORTFALL < stated:
+            raise FrameError(f"{self._name} is truncated at {reached:.1f} s of {stated:.1f}.")
+
+    def _reason(self, error: Exception, late: bool = False) -> str:
+        if late or isinstance(error, av.ExitError):
+            return f"no answer for {self._settings.timeout:g} s"
+        if isinstance(error, av.InvalidDataError):
+            return "it is truncated, damaged or not a video"
+        return getattr(error, "strerror", None) or type(error).__name__

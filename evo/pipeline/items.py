@@ -1,0 +1,44 @@
+"""What a pipeline gives back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from evo.scheduling.stats import Percentiles
+from evo.text import table
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One frame's outcome. For a source's own error, `index` and `frame` are None.
+
+    `dropped` counts the frames that a live source skipped since its last item.
+    """
+
+    source: str
+    index: int | None
+    frame: Any
+    value: Any
+    error: BaseException | None
+    dropped: int
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    """Each frame produced is delivered, dropped or still under way."""
+
+    produced: int
+    delivered: int
+    dropped: int
+    errors: int
+    rate: float  # frames delivered a second
+    lag: Percentiles  # from a frame's arrival until its item is taken
+
+
+class PipelineStats(dict[str, SourceStats]):
+    def __str__(self) -> str:
+        header = "source", "produced", "delivered", "dropped", "errors", "a second", "lag"
+        rows = [
+            (name, s.produced, s.delivered, s.dropped, s.errors, f"{s.rate:.1f}", s.lag)
+            for name, s in self.items()
+        ]
+        return f"{table(header, rows)}\nLag is p50/p95/p99 in ms."

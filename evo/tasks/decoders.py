@@ -1,0 +1,184 @@
+"""Each detector family's recipe, and how to read its outputs.
+
+A decoder thresholds first and decodes only the few rows that remain. It also checks what it can:
+the wrong decoder for a model has to be an error, not an empty list.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from evo.errors import FrameError
+from evo.frames.geometry import Size
+from evo.frames.recipe import Preprocess
+from evo.tasks.coco import COCO
+from evo.tensors import Array
+
+Shapes = Sequence[Sequence[int | str | None]]
+
+
+class Candidates(NamedTuple):
+    boxes: Array  # x1, y1, x2, y2 in the input's pixels
+    scores: Array
+    class_ids: Array
+    final: bool = False  # the model has suppressed overlaps itself
+
+
+@dataclass(frozen=True)
+class Decoder:
+    decode: Callable[[Sequence[Array], Size, float], Candidates]
+    classes: Callable[[Shapes], int | None]  # None if the shapes do not say; 0 if they do not fit
+    outputs: str  # what it expects, in words
+    recipe: Preprocess
+    score: float
+    iou: float
+    by_class: bool  # whether a box suppresses only its own class
+    labels: tuple[str, ...] = COCO  # where the number of classes matches
+
+
+def _yolox(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    rows = outputs[0][0]
+    grid = _grid(size, (8, 16, 32))
+    if len(rows) != len(grid):
+        grid = _grid(size, (8, 16, 32, 64))
+    if len(rows) != len(grid):
+        raise _misread("yolox", f"{len(rows):,} rows are not its grids for {size[0]}x{size[1]}")
+    kept, scores, class_ids = _with_objectness(rows, threshold)
+    offsets, cells, strides = rows[kept, :4].astype(np.float64), grid[kept, :2], grid[kept, 2:]
+    if offsets[:, 2:].max(initial=0) > 10:
+        raise _misread("yolox", "its boxes are decoded already; export without decode_in_inference")
+    boxes = _corners((offsets[:, :2] + cells) * strides, np.exp(offsets[:, 2:]) * strides)
+    return Candidates(boxes, scores, class_ids)
+
+
+def _yolov5(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    rows = outputs[0][0]
+    if rows[:, 2:4].min(initial=0) < 0:
+        raise _misread("yolov5", "some sizes are negative, as in YOLOX's raw output")
+    kept, scores, class_ids = _with_objectness(rows, threshold)
+    return Candidates(_corners(rows[kept, :2], rows[kept, 2:4]), scores, class_ids)
+
+
+def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    table = outputs[0][0]
+    if _end_to_end(table.shape):
+        rows = table[_probabilities(table[:, 4]) > threshold]
+        if (rows[:, 5] % 1).any():
+            raise _misread("yolov8", "the last column is not a class number, so try 'yolov5'")
+        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), final=True)
+    scores = _probabilities(table[4:].max(axis=0))
+    rows = table[:, scores > threshold].T
+    boxes = _corners(rows[:, :2], rows[:, 2:4])
+    return Candidates(boxes, scores[scores > threshold], rows[:, 4:].argmax(axis=1))
+
+
+def _ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    scores, boxes = sorted((output[0] for output in outputs), key=lambda each: each.shape[1])
+    kept = np.flatnonzero(_probabilities(scores[:, 1]) > threshold)
+    if (boxes[kept, 2:] < boxes[kept, :2]).any():
+        raise _misread("ultraface", "the boxes are raw offsets; export it with its postprocessing")
+    return Candidates(boxes[kept] * (size * 2), scores[kept, 1], np.ones(len(kept), int))
+
+
+def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
+    """The indices, scores and classes of the rows whose objectness times best class passes."""
+    likely = np.flatnonzero(_probabilities(rows[:, 4]) > threshold)
+    classes = _probabilities(rows[likely, 5:]).astype(np.float32)
+    scores = rows[likely, 4] * classes.max(axis=1)
+    passed = scores > threshold
+    return likely[passed], scores[passed], classes.argmax(axis=1)[passed]
+
+
+def _probabilities(scores: Array) -> Array:
+    highest = scores.max(initial=0)
+    if not np.isfinite(highest):
+        raise FrameError("The model's scores hold NaN or infinity, so they locate nothing.")
+    if highest > 1.05:
+        raise FrameError(f"A score of {highest:.3g} is no probability: is the decoder right?")
+    return scores
+
+
+def _corners(centres: Array, sizes: Array) -> Array:
+    halves = sizes.astype(np.float64) / 2
+    return np.hstack([centres - halves, centres + halves])
+
+
+@functools.lru_cache(maxsize=32)
+def _grid(size: Size, strides: tuple[int, ...]) -> Array:
+    """Rows of cell x, cell y and stride, with x fastest."""
+    width, height = size
+    return np.array(
+        [(x, y, s) for s in strides for y in range(height // s) for x in range(width // s)]
+    )
+
+
+def _misread(name: str, why: str) -> FrameError:
+    return FrameError(f"The {name} decoder does not fit this model: {why}.")
+
+
+def _end_to_end(shape: Sequence[int | str | None]) -> bool:
+    return shape[-1] == 6
+
+
+def _classes_on(axis: int, others: int, shapes: Shapes) -> int | None:
+    if len(shapes) != 1 or len(shapes[0]) != 3:
+        return 0
+    size = shapes[0][axis]
+    return max(size - others, 0) if isinstance(size, int) else None
+
+
+def _yolov8_classes(shapes: Shapes) -> int | None:
+    if len(shapes) == 1 and len(shapes[0]) == 3 and _end_to_end(shapes[0]):
+        return None
+    return _classes_on(1, 4, shapes)
+
+
+def _ultraface_classes(shapes: Shapes) -> int:
+    columns = {shape[2] for shape in shapes if len(shape) == 3}
+    return 2 if len(shapes) == 2 and columns == {2, 4} else 0
+
+
+_ULTRALYTICS = Preprocess(fit="letterbox", anchor="center", pad=114, color="rgb", scale=1 / 255)
+
+DECODERS = {
+    "yolox": Decoder(
+        _yolox,
+        functools.partial(_classes_on, 2, 5),
+        "one output of shape (1, boxes, 5 + classes)",
+        Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1),
+        score=0.3,
+        iou=0.45,
+        by_class=False,
+    ),
+    "yolov8": Decoder(
+        _yolov8,
+        _yolov8_classes,
+        "one output of shape (1, 4 + classes, boxes) or (1, boxes, 6)",
+        _ULTRALYTICS,
+        score=0.25,
+        iou=0.7,
+        by_class=True,
+    ),
+    "yolov5": Decoder(
+        _yolov5,
+        functools.partial(_classes_on, 2, 5),
+        "one output of shape (1, boxes, 5 + classes)",
+        _ULTRALYTICS,
+        score=0.25,
+        iou=0.45,
+        by_class=True,
+    ),
+    "ultraface": Decoder(
+        _ultraface,
+        _ultraface_classes,
+        "scores of shape (1, boxes, 2) and boxes of shape (1, boxes, 4)",
+        Preprocess(fit="stretch", color="rgb", scale=1, mean=127, std=128),
+        score=0.7,
+        iou=0.3,
+        by_class=False,
+        labels=("background", "face"),
+    ),
+}

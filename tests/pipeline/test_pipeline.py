@@ -1,0 +1,107 @@
+import itertools
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import evo
+from tests import clips
+from tests.fakes import HANG, until
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return clips.write(tmp_path / "clip.mp4", [clips.flat(level) for level in range(20)])
+
+
+def test_files_lose_nothing_and_each_source_keeps_its_order(clip):
+    with evo.Pipeline({"a": clip, "b": str(clip), "c": range(20)}, id, in_flight=4) as pipeline:
+        items = list(pipeline)
+    for name, stats in pipeline.stats().items():
+        assert [item.index for item in items if item.source == name] == list(range(20))
+        assert (stats.produced, stats.delivered, stats.dropped, stats.errors) == (20, 20, 0, 0)
+        assert stats.rate > 0 < stats.lag.p50
+    assert all(item.value == id(item.frame) and item.dropped == 0 for item in items)
+
+
+def test_a_later_frame_that_finishes_first_waits_its_turn():
+    second_done = threading.Event()
+
+    def step(number):
+        return second_done.set() if number else second_done.wait(HANG)
+
+    assert [item.value for item in evo.Pipeline({"a": [0, 1]}, step)] == [True, None]
+
+
+def test_one_in_flight_runs_steps_one_after_another_and_reads_little_ahead():
+    log, numbers = [], itertools.count()
+    with evo.Pipeline({"a": numbers}, lambda n: log.extend([n, n]), in_flight=1) as pipeline:
+        assert [item.index for item in itertools.islice(pipeline, 3)] == [0, 1, 2]
+        until(lambda: pipeline.stats()["a"].produced == 5)
+    assert (log, next(numbers)) == ([0, 0, 1, 1, 2, 2, 3, 3], 5)
+
+
+def test_sources_are_served_fairly():
+    sources, served = {name: itertools.count() for name in "abc"}, Counter()
+    with evo.Pipeline(sources, str) as pipeline:
+        for _ in range(60):
+            until(lambda: pipeline._done.qsize() == 6)
+            served[next(pipeline).source] += 1
+    assert served == {"a": 20, "b": 20, "c": 20}
+
+
+def test_a_stalled_source_blocks_no_other():
+    resume = threading.Event()
+    with evo.Pipeline({"stalled": map(resume.wait, [HANG]), "fine": range(9)}, str) as pipeline:
+        assert [item.source for item in itertools.islice(pipeline, 9)] == ["fine"] * 9
+        resume.set()
+        assert [item.source for item in pipeline] == ["stalled"]
+
+
+def test_a_live_source_accounts_for_every_frame(clip):
+    source = evo.open_source(clip, live=True)
+    step = lambda frame: until(lambda: source.produced == 20)  # noqa: E731
+    with evo.Pipeline({"camera": source}, step, in_flight=1) as pipeline:
+        first, last = pipeline
+    assert (last.index, last.dropped) == (19, 18 - first.index)
+    stats = pipeline.stats()["camera"]
+    assert (stats.produced, stats.delivered, stats.dropped) == (20, 2, 18)
+
+
+def test_a_source_may_reuse_its_buffer():
+    def camera(buffer):
+        for level in range(30):
+            buffer[:] = level
+            yield buffer
+
+    items = list(evo.Pipeline({"a": camera(np.zeros(4))}, np.sum, in_flight=4))
+    assert [(item.value, item.frame[0]) for item in items] == [(4 * n, n) for n in range(30)]
+
+
+def test_errors_can_be_yielded(tmp_path):
+    sources = {"step": [1, 0, 2], "source": (1 // n for n in (1, 0)), "gone": tmp_path / "gone.mp4"}
+    items = list(evo.Pipeline(sources, lambda n: 2 // n, errors="yield"))
+    found = {
+        name: [(i.index, i.value or type(i.error)) for i in items if i.source == name]
+        for name in sources
+    }
+    assert found == {
+        "step": [(0, 2), (1, ZeroDivisionError), (2, 1)],
+        "source": [(0, 2), (None, ZeroDivisionError)],
+        "gone": [(None, evo.FrameError)],
+    }
+
+
+def test_by_default_an_error_ends_the_pipeline_after_the_earlier_items():
+    values = []
+    with pytest.raises(ZeroDivisionError) as caught:
+        values.extend(i.value for i in evo.Pipeline({"a": itertools.count(-2)}, lambda n: 2 // n))
+    assert (values, caught.value.__notes__) == ([-1, -2], ["In the pipeline's source 'a'."])
+
+
+def test_an_abandoned_pipeline_stops(clip):
+    pipeline = evo.Pipeline({"a": itertools.count(), "b": evo.open_source(clip, live=True)}, str)
+    next(pipeline)
+    del pipeline
+    until(lambda: not any(each.name.startswith("evo-") for each in threading.enumerate()))
