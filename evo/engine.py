@@ -19,11 +19,12 @@ from evo.mapping import Window
 from evo.plan import Plan
 from evo.result import Result
 from evo.runtime import Request, Runtime, default_runtime
+from evo.scheduling import host_pools
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.ledger import Ledger
 from evo.scheduling.stats import Stats
-from evo.scheduling.workers import join
-from evo.stages import Input, Stages
+from evo.scheduling.workers import Workers, join
+from evo.stages import Input, Prepared, Stages
 from evo.tasks.task import Postprocess
 from evo.tensors import TensorSpec
 from evo.zoo import ModelReference, find_model
@@ -80,9 +81,12 @@ class Engine:
 
         self._lease = lease = runtime._open(self._model, request, self._plan)
         ending: list[threading.Thread] = []
-        self._ending = ending  # the runtime's threads, if this turns out to be its last engine
-        self._ledger = Ledger(self._plan.max_pending, lambda: ending.extend(runtime._close(lease)))
-        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client)
+        self._ending = ending  # the threads that end when this engine has drained
+        decoders = Workers("evo-decoder", limit=runtime._machine.threads)
+        self._ledger = Ledger(
+            self._plan.max_pending, lambda: ending.extend(decoders.stop() + runtime._close(lease))
+        )
+        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client, decoders)
         self._windows = weakref.WeakValueDictionary[int, Window]()
         self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
         self._pid = os.getpid()
@@ -158,15 +162,12 @@ class Engine:
     def infer_async(self, x: Input) -> Coroutine[Any, Any, Result]:
         """`await` one frame without blocking the event loop. `x` is copied at once."""
         self._check_process()
-        try:
-            return self._awaited(self._stages.copy(x), detached=True)
-        except FrameError:  # raised again, and counted, when it is awaited
-            return self._awaited(x, detached=False)
+        return self._awaited(self._stages.snapshot(x))
 
-    async def _awaited(self, x: Input, detached: bool) -> Result:
+    async def _awaited(self, x: Input | Prepared | FrameError) -> Result:
         room = asyncio.Semaphore(self._plan.max_pending)
         async with self._gates.setdefault(asyncio.get_running_loop(), room):
-            future = self._flights.start(x, detached=detached)
+            future = self._flights.start_detached(x)
             try:
                 return await asyncio.wrap_future(future)
             except asyncio.CancelledError:
@@ -199,6 +200,7 @@ class Engine:
             if window := reference():
                 window.wake()
         join(self._ending, _GRACE)
+        host_pools.restore_this_thread()
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:

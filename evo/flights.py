@@ -1,15 +1,18 @@
 """A frame's way from acceptance to its one ending: a result, an error or a cancellation."""
 
+import asyncio
 import threading
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from time import perf_counter
 
-from evo.errors import EngineClosedError
+from evo.errors import EngineClosedError, FrameError
 from evo.result import Result, Timing
 from evo.scheduling.ledger import Ledger
 from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.state import Client, Job, Promise
+from evo.scheduling.workers import Workers
 from evo.stages import Input, Prepared, Stages
 
 
@@ -30,8 +33,14 @@ def in_callback() -> bool:
 
 class Flights:
     def __init__(
-        self, stages: Stages, ledger: Ledger, scheduler: Scheduler, client: Client
+        self,
+        stages: Stages,
+        ledger: Ledger,
+        scheduler: Scheduler,
+        client: Client,
+        decoders: Workers,
     ) -> None:
+        self._decoders = decoders  # the engine's own, so that its backlog delays no other
         self._stages = stages
         self._ledger = ledger
         self._scheduler = scheduler
@@ -48,33 +57,44 @@ class Flights:
                 ending = "cancelled"
             _holding.frame = True
             result = self._result(job, prepared, None)
-            ending = "completed"
+            _holding.frame = was_holding
+            self._ledger.settle(ticket, "completed")
             return result
-        finally:
+        except BaseException:  # not `finally`, which Ctrl-C could cut short
             _holding.frame = was_holding
             self._ledger.settle(ticket, ending)
+            raise
 
-    def start(
-        self, x: Input, index: int | None = None, limited: bool = False, detached: bool = False
+    def start(self, x: Input, index: int | None = None, limited: bool = False) -> Future[Result]:
+        """Accept a frame, and return once `x` is no longer needed."""
+        return self._start(lambda: self._stages.detach(x), index, limited)
+
+    def start_detached(self, x: Input | Prepared | FrameError) -> Future[Result]:
+        """Accept what `Stages.snapshot` made of a frame."""
+        return self._start(lambda: x, None, limited=False)
+
+    def _start(
+        self, stage: Callable[[], Input | Prepared | Exception], index: int | None, limited: bool
     ) -> Future[Result]:
-        """Accept a frame. Unless it is `detached` already, return once `x` is no longer needed."""
         promise: Promise[Result] = Promise()
         promise.add_done_callback(partial(_sweep_if_cancelled, self._scheduler, self._client))
         try:
             self._ledger.accept(promise, limited and not _holding.frame)
             try:
-                staged = x if detached else self._stages.detach(x)
+                staged = stage()
             except Exception as error:
-                self._land(promise, error)
-                return promise
+                staged = error
+            if isinstance(staged, Exception):
+                self._land(promise, staged)
+            elif isinstance(staged, Prepared):
+                self._queue(promise, index, staged)
+            else:
+                self._decoders.spawn(partial(self._prepare, promise, index, staged))
+            return promise
         except BaseException:  # the engine is closed, or Ctrl-C
             self._ledger.settle(promise)
+            promise.cancel()
             raise
-        if isinstance(staged, Prepared):
-            self._queue(promise, index, staged)
-        else:
-            self._scheduler.decoders.spawn(partial(self._prepare, promise, index, staged))
-        return promise
 
     def _prepare(self, promise: Promise[Result], index: int | None, x: Input) -> None:
         """On a decoder, whose few threads must not be lent to done-callbacks."""
@@ -99,6 +119,11 @@ class Flights:
             return
         try:
             result = self._result(job, prepared, index)
+        except (StopIteration, CancelledError, asyncio.CancelledError) as error:
+            # A future cannot carry these: its reader would hang, or take it for cancelled.
+            failure = RuntimeError(f"postprocess raised {type(error).__name__}")
+            failure.__cause__ = error
+            self._land(promise, failure)
         except BaseException as error:
             self._land(promise, error)
         else:

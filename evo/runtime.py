@@ -61,6 +61,7 @@ class Runtime:
         if isinstance(profiles, str | os.PathLike):
             raise ConfigError(f"profiles must be a list of paths: [{os.fspath(profiles)!r}]")
         self._catalogue = Catalogue(profiles or ())
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._machine = read_machine()
         self._leases: set[Lease] = set()
@@ -81,6 +82,8 @@ class Runtime:
 
     def _plan(self, request: Request) -> Plan:
         """The plan that this request would get now. Raises DeviceError if it cannot be met."""
+        if os.getpid() != self._pid:
+            raise ConfigError("This Runtime belongs to the parent process; make one in the child.")
         with self._lock:
             if not self._leases:
                 self._machine = read_machine()  # the affinity mask or the quota may have changed
@@ -100,7 +103,7 @@ class Runtime:
         runners = [self._load(model, plan.format, device) for device in plan.devices]
         with self._lock:
             if self._scheduler is None:
-                self._scheduler = Scheduler(self._machine.threads)
+                self._scheduler = Scheduler()
                 self._devices.clear()
                 host_pools.hold(self)
             mode = request.run_mode

@@ -6,10 +6,10 @@ from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from evo import checks
-from evo.errors import ConfigError, FrameError
+from evo.errors import ConfigError, FrameError, warn
 from evo.frames import images
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement
@@ -25,6 +25,7 @@ Input: TypeAlias = (
     Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
 )
 
+_NEEDS_FIT = {"anchor": "letterbox", "pad": "letterbox", "crop_fraction": "center-crop"}
 _NO_RECIPE = (
     "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
     "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
@@ -63,6 +64,9 @@ class Stages:
             recipe, self._reads_pixels = recipe or postprocess._recipe, postprocess._reads_pixels
         self.postprocess = postprocess
         recipe = recipe | preprocess if recipe else preprocess
+        for name, fit in _NEEDS_FIT.items():
+            if recipe and getattr(preprocess, name, None) is not None and recipe.fit != fit:
+                warn(f"{name} has no effect without fit={fit!r}.")
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
         self._pixel_format = pixel_format
         if pixel_format is not None:
@@ -86,13 +90,22 @@ class Stages:
     def detach(self, x: Input) -> Input | Prepared:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
         if self._is_tensors(x):
-            return self.prepare(self.copy(x))
+            return self.prepare(self._copy(x))
         encoded = isinstance(x, str | os.PathLike | bytes | bytearray | memoryview)
         if encoded or self._reads_pixels or (self.preprocessor and self.preprocessor.slow):
-            return self.copy(x)
+            return self._copy(x)
         return self.prepare(x)  # shrinking a picture costs less than copying it
 
-    def copy(self, x: Input) -> Input:
+    def snapshot(self, x: Input) -> Input | Prepared | FrameError:
+        """Like `detach`, for an event loop: it may copy, but it never resizes or decodes."""
+        if isinstance(x, ImageFile.ImageFile) and x.tile:  # not decoded yet, so nothing to copy
+            return x
+        try:
+            return self.detach(x) if self._is_tensors(x) else self._copy(x)
+        except FrameError as error:
+            return error
+
+    def _copy(self, x: Input) -> Input:
         if isinstance(x, str | os.PathLike):
             return x
         if isinstance(x, bytes | bytearray | memoryview):

@@ -4,12 +4,16 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from evo.documents import within
 from evo.errors import ConfigError
 from evo.text import listing, unknown
+
+if TYPE_CHECKING:
+    from evo.engine import Engine
 
 
 def _option(kind: str, help: str, metavar: str | None = None) -> Any:
@@ -72,6 +76,18 @@ def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
             raise ConfigError(f"--raw-size is like 1920x1080, not {flags['raw_size']!r}.")
         settings["width"], settings["height"] = map(int, size.groups())
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def open_engine(model: str | None, flags: Mapping[str, Any]) -> "Engine":
+    from evo.engine import Engine
+
+    arguments = engine_arguments(model, flags)
+    if flags["config"] is None:
+        return Engine(**arguments)
+    with within(
+        f"{flags['config']}: engine {flags['engine']!r}" if flags["engine"] else flags["config"]
+    ):
+        return Engine(**arguments)
 
 
 def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,9 @@ def _outline(output: Any) -> dict[str, Any] | None:
 
 def _summary(result: Result) -> str:
     if result.value is None:
-        return ", ".join(f"{name} {np.shape(each)}" for name, each in result.outputs.items())
+        return ", ".join(
+            f"{name} {getattr(each, 'shape', '')}" for name, each in result.outputs.items()
+        )
     return ", ".join(map(caption, result.value)) or "nothing"
 
 

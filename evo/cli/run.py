@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from evo import checks
 from evo.cli import options
 from evo.errors import ConfigError
 
@@ -71,6 +72,9 @@ def run(
     if not inputs:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, options.source_arguments(flags))
-    outputs = running.Outputs(as_json, output, tensors, annotate)
-    if not running.run(options.engine_arguments(model, flags), sources, outputs, limit):
+    if limit is not None:
+        checks.whole("--limit", limit, least=1)
+    spared = [path for path in (config, labels, *(profiles or ())) if path]
+    outputs = running.Outputs(as_json, output, tensors, annotate, spared)
+    if not running.run(options.open_engine(model, flags), sources, outputs, limit):
         raise typer.Exit(1)

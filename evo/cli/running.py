@@ -5,9 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from evo import checks
 from evo.cli import writers
 from evo.cli.annotate import Annotator
 from evo.cli.console import complain, console, printable, progress
@@ -24,6 +22,7 @@ class Outputs:
     file: Path | None
     tensors: Path | None
     annotate: Path | None
+    spared: Sequence[Path]  # files other than the inputs that must not be overwritten
 
 
 @dataclass
@@ -32,11 +31,9 @@ class _Tally:
     failed: int = 0
 
 
-def run(arguments: dict[str, Any], inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
+def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
     """Returns whether every input gave a result."""
-    if limit is not None:
-        checks.whole("--limit", limit, least=1)
-    with Engine(**arguments) as engine, contextlib.ExitStack() as stack:
+    with engine, contextlib.ExitStack() as stack:
         if engine._stages.preprocessor is None:
             raise ConfigError(
                 "This model has no known recipe, and a guessed one would give wrong answers "
@@ -89,7 +86,9 @@ def _writers(
         annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
         sinks.append(stack.enter_context(annotator))
     if outputs.file:
-        if outputs.file.resolve() in map(Path.resolve, files):
+        if outputs.file.resolve() in map(
+            Path.resolve, [*files, engine._model.path, *outputs.spared]
+        ):
             raise ConfigError(f"--output {outputs.file} would overwrite an input.")
         file = stack.enter_context(outputs.file.open("w", encoding="utf-8"))
         return [*sinks, writers.JsonLines(file)]

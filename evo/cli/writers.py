@@ -14,6 +14,7 @@ from typing import Protocol, TextIO
 import numpy as np
 
 from evo.cli.records import Record
+from evo.errors import ConfigError
 
 
 class Writer(Protocol):
@@ -82,6 +83,8 @@ class Tensors:
             zipfile.ZipFile(path, "w") as archive,
         ):
             for name, output in record.result.outputs.items():
+                if not isinstance(output, np.ndarray):
+                    raise ConfigError(f"--tensors cannot save {name!r}, which is not one tensor.")
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, output)
 

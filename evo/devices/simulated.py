@@ -13,7 +13,7 @@ from evo.devices.cpu import CpuCall
 from evo.devices.optimised import Arithmetic
 from evo.devices.profile import Profile
 from evo.devices.sessions import sessions_for
-from evo.errors import DeviceError, warn
+from evo.errors import DeviceError, FrameError, warn
 from evo.models.layers import LayerCounter, Shape
 from evo.models.model import Model
 from evo.tensors import Tensors
@@ -57,7 +57,11 @@ class SimulatedRunner:
 
     def watch_for_overflow(self, feed: Tensors, outputs: Tensors) -> None:
         if self._watching and (names := _not_finite(outputs)) and not _not_finite(feed):
-            self._warn_of_overflow(f"the output {listing(map(repr, names), 'and')}")
+            try:
+                self._warn_of_overflow(f"the output {listing(map(repr, names), 'and')}")
+            except Warning as warning:  # the host makes errors of warnings; the device is sound
+                self._watching = True
+                raise FrameError(str(warning)) from None
 
     def _warn_of_overflow(self, where: str) -> None:
         self._watching = False

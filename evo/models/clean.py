@@ -25,12 +25,14 @@ def opset_of(model: ModelProto) -> int:
 
 def upgrade(model: ModelProto, opset: int) -> ModelProto:
     try:
-        return version_converter.convert_version(model, opset)
+        upgraded = version_converter.convert_version(model, opset)
     except Exception as error:  # RuntimeError, ConvertError or InferenceError
         raise ModelError(
             f"Cannot upgrade the model from opset {opset_of(model)} to {opset}; export it with a "
             f"newer opset. ({error})"
         ) from error
+    del upgraded.graph.value_info[:]  # the converter leaves some without a type
+    return upgraded
 
 
 def _standard_opsets(model: ModelProto) -> list[onnx.OperatorSetIdProto]:

@@ -123,7 +123,8 @@ def _load_tensor(tensor: TensorProto, folder: Path) -> None:
 
 
 def _spec(value: onnx.ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
-    tensor = value.type.tensor_type
+    optional = value.type.HasField("optional_type")
+    tensor = (value.type.optional_type.elem_type if optional else value.type).tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):  # or a sequence, or a map
         dtype = "object"
     else:

@@ -12,6 +12,8 @@ from evo.models.layers import MOVES
 _EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
 """Operators whose outputs are FP16 values whenever their inputs are."""
 
+_MEASURES = ("Shape", "Size")
+
 SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
 """From this input on, an operator takes settings, not data. No device rounds those."""
 
@@ -19,7 +21,8 @@ SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2,
 def round_weights(model: ModelProto, overflow: bool) -> list[str]:
     """Round the weights to FP16 values, and return the names of those too large for it.
 
-    With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are.
+    With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are,
+    and so do those that are too small, such as the epsilon that guards a division.
     """
     settings = settings_of(model.graph)
     too_large = []
@@ -32,8 +35,9 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
                 rounded = exact.astype(np.float16)
             if (np.isinf(rounded) & np.isfinite(exact)).any():
                 too_large.append(tensor.name)
-                if not overflow:
-                    continue
+            vanishes = np.abs(exact).max(initial=0) < np.finfo(np.float16).smallest_normal
+            if not overflow and (vanishes or tensor.name in too_large):
+                continue
             tensor.CopyFrom(numpy_helper.from_array(rounded.astype(np.float32), tensor.name))
     return too_large
 
@@ -81,10 +85,10 @@ def settings_of(graph: GraphProto) -> set[str]:
     data = {value.name for value in graph.input}
     for node in graph.node:
         has_body = any(attribute.HasField("g") for attribute in node.attribute)
-        if has_body or (node.op_type not in ("Shape", "Size") and data.intersection(node.input)):
+        if has_body or (node.op_type not in _MEASURES and data.intersection(node.input)):
             data.update(node.output)
         elif node.op_type != "DequantizeLinear":
-            settings.update(node.output)
+            settings.update(node.output, node.input if node.op_type not in _MEASURES else ())
     return settings
 
 

@@ -41,7 +41,8 @@ class Ledger:
     def count(self, ticket: object, ending: str) -> None:
         """Record an ending before it is published, so that stats never lag behind a result."""
         with self._lock:
-            self._pending[ticket] = ending
+            if ticket in self._pending:
+                self._pending[ticket] = ending
 
     def settle(self, ticket: object, ending: str = "cancelled") -> None:
         with self._lock:

@@ -26,9 +26,13 @@ from evo.scheduling.watchdog import Watchdog
 from evo.scheduling.workers import Task, Workers
 from evo.tensors import Tensors
 
+# A call stops only between layers. A caller with a short timeout wants it kept to the second, so
+# its thread stays free to return while a worker sits out the layer.
+_PUNCTUAL_BELOW = 10.0
+
 
 class Scheduler:
-    def __init__(self, cores: int) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clients: set[Client] = set()
         self._turns: dict[Client, None] = {}  # those with queued jobs, the longest unserved first
@@ -37,7 +41,6 @@ class Scheduler:
         self._abandoned: set[Attempt] = set()
         self._alarm = math.inf
         self.workers = Workers("evo-worker")
-        self.decoders = Workers("evo-decoder", limit=cores)  # these never run a user's code
         self.watchdog = Watchdog(self._tick)
 
     def add(self, client: Client) -> None:
@@ -61,7 +64,7 @@ class Scheduler:
     def stop(self) -> list[threading.Thread]:
         """After the last client. Returns the threads, which are about to end."""
         self.watchdog.stop()
-        return [self.watchdog.thread, *self.workers.stop(), *self.decoders.stop()]
+        return [self.watchdog.thread, *self.workers.stop()]
 
     def resize(self, device: Device, units: int) -> None:
         with self._lock:
@@ -90,8 +93,14 @@ class Scheduler:
         self, client: Client, feed: Tensors, promise: Promise[Any], then: Callable[[Job], None]
     ) -> None:
         """Queue a frame. When it has ended and freed its stream, a worker calls `then`."""
-        with self._lock:
-            self._enqueue(Job(client, feed, promise=promise, then=then))
+        job = Job(client, feed, promise=promise, then=then)
+        try:
+            with self._lock:
+                self._enqueue(job)
+        except BaseException:  # Ctrl-C
+            with self._lock:
+                self._repair()
+            raise
 
     def sweep(self, client: Client) -> None:
         """End the queued jobs whose promises have been cancelled."""
@@ -113,7 +122,9 @@ class Scheduler:
 
     def _execute(self, attempt: Attempt) -> Task | None:
         """Make the call. A worker gets its next task back, so that its stream never stands idle."""
-        job, outputs, error = attempt.job, None, None
+        if attempt.begun:  # handed out twice, around an interrupt
+            return None
+        job, outputs, error, attempt.begun = attempt.job, None, None, True
         started = perf_counter()
         try:
             outputs = attempt.call.run()
@@ -147,6 +158,7 @@ class Scheduler:
 
     def _enqueue(self, job: Job) -> None:
         client = job.client
+        client.live[job] = None
         if client.refusing or (job.promise and job.promise.cancelled()):
             self._end(job, _cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
@@ -177,7 +189,8 @@ class Scheduler:
                     turns.append(client)
         kept = self._ready.pop() if keep_one and self._ready else None
         while self._ready:
-            self.workers.spawn(self._ready.pop(0))
+            self.workers.spawn(self._ready[0])
+            del self._ready[0]
         return kept
 
     def _begin(self, job: Job, lane: Lane, units: int) -> None:
@@ -187,7 +200,8 @@ class Scheduler:
         now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
         deadline = math.inf if runner.self_timed else now + timeout
         # After a failure the caller's thread may still be inside the abandoned call.
-        inbox = job.inbox if runner.inline and not job.failures else None
+        lend = runner.inline and not job.failures and timeout >= _PUNCTUAL_BELOW
+        inbox = job.inbox if lend else None
         call, share = runner.call(job.feed, units, timeout), units / lane.device.units
         attempt = Attempt(job, lane, call, units, share, now, deadline, inbox is not None)
         lane.device.running.add(attempt)
@@ -284,6 +298,21 @@ class Scheduler:
             elif attempt.job is job:
                 self._abandon(attempt)
         self._end_queued(job.client, lambda each: interrupt if each is job else None)
+        job.client.live.pop(job, None)
+        self._repair()
+
+    def _repair(self) -> None:
+        """Ctrl-C may strike a thread as it moves anyone's job. Queue again what it dropped."""
+        for client in self._clients:
+            placed = {*client.fresh, *client.urgent}
+            for attempt in self._attempts(client):
+                if not attempt.begun and not attempt.job.probe:  # perhaps never handed out
+                    self._abandon(attempt)
+                    self._release(attempt, attempt.started)
+                elif not attempt.abandoned:
+                    placed.add(attempt.job)
+            client.urgent += [job for job in client.live if job not in placed]
+            self._turns[client] = None
         self._advance()
 
     def _end_stranded(self, client: Client) -> None:
@@ -306,7 +335,8 @@ class Scheduler:
         elif job.inbox:
             job.inbox.put(None)
         elif job.then:
-            self._ready.append(partial(job.then, job))
+            self._ready.append(job.report)
+        job.client.live.pop(job, None)
 
     def _wake_by(self, when: float) -> None:
         """Deadlines mostly lie beyond the alarm already set, so most frames wake nobody."""

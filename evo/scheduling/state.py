@@ -122,6 +122,7 @@ class Client:
         self.devices = tuple(lane.device for lane in lanes)
         self.policy = policy
         self.timeout = timeout
+        self.live: dict[Job, None] = {}  # every frame that has not ended, wherever it is
         self.fresh = deque["Job"]()
         self.urgent: list[Job] = []  # probes, and frames that a device has failed
         self.blank: Tensors = {}  # a dummy frame to probe with
@@ -149,6 +150,12 @@ class Job:
     worked: float = 0.0
     modelled: float | None = None
 
+    def report(self) -> None:
+        """Call `then`, once however often this is asked."""
+        then, self.then = self.then, None
+        if then:
+            then(self)
+
     def may_use(self, lane: Lane) -> bool:
         if self.probe:
             return lane is self.probe
@@ -165,4 +172,5 @@ class Attempt:
     started: float
     deadline: float
     borrowed: bool  # runs on the thread of the job's caller
+    begun: bool = False
     abandoned: float | None = None  # since when; it holds its units until the call returns

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
+from evo.scheduling import host_pools
+
 Task: TypeAlias = Callable[[], "Task | None"]
 """A task may return another, which its thread runs next without a hand-off."""
 
@@ -46,6 +48,7 @@ class Workers:
             return list(self._threads)
 
     def _serve(self) -> None:
+        host_pools.limit_this_thread()
         task: Task | None
         while (task := self._tasks.get()) is not None:
             try:

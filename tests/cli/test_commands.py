@@ -76,6 +76,7 @@ def test_flags_override_a_config_and_tensors_never_overwrite_each_other(folder):
         ("run m.onnx in --engine a", "add --config"),
         ("run m.onnx in --scale 1 -o no/such/out", "No such file"),
         ("run m.onnx in --scale 1 -o in/2.png", "would overwrite an input"),
+        ("run m.onnx in --scale 1 -o m.onnx", "would overwrite an input"),
         ("check FP32:GPU,MYRIAD", "Did you mean 'FP16:GPU,MYRIAD'?"),
         ("check FP32:CPU Latency", "Did you mean 'latency'?"),
     ],

@@ -122,3 +122,21 @@ def test_a_profile_belongs_to_its_own_runtime(double, runtime_with):
 def test_bad_profiles(runtime_with, old, new, message):
     with pytest.raises(evo.ConfigError, match=rf"stick\.toml: .*{message}"):
         runtime_with(STICK.replace(old, new))
+
+
+def test_fp16_on_the_cpu_keeps_an_epsilon(tmp_path):
+    text = "g (float[n] x) => (float[n] y) { d = Add(x, epsilon)  y = Div(x, d) }"
+    assert output(nets.save(tmp_path / "m.onnx", text, epsilon=floats(1e-12)), "FP16:CPU", 0) == 0
+
+
+@pytest.mark.parametrize("devices", ["FP16:CPU", "FP16:GPU"])
+def test_arithmetic_on_shapes_is_never_rounded(tmp_path, devices):
+    text = """g (float[n] x) => (float[m] y) {
+        size = Shape(x)
+        real = Cast<to=1>(size)
+        part = Mul(real, share)
+        end = Cast<to=7>(part)
+        y = Slice(x, start, end) }"""
+    model = nets.save(tmp_path / "m.onnx", text, share=floats(0.7), start=np.array([0]))
+    with evo.Engine(model, devices) as engine:
+        assert len(engine.infer(np.ones(10_000, np.float32)).outputs["y"]) == 7000

@@ -216,3 +216,9 @@ def test_an_exception_in_postprocess_fails_that_frame_alone(double):
 def test_bad_arguments(double, settings, message):
     with pytest.raises(evo.ConfigError, match=message):
         evo.Engine(double, **settings)
+
+
+def test_stop_iteration_in_postprocess_does_not_hang_its_awaiter(double):
+    engine = evo.Engine(double, postprocess=lambda *_: next(iter([])))
+    with engine, pytest.raises(RuntimeError, match="postprocess raised StopIteration"):
+        asyncio.run(engine.infer_async(floats(1)))

@@ -1,5 +1,6 @@
 """Closing, dropping, exiting, and what the host program is left with."""
 
+import ctypes.util
 import gc
 import os
 import pickle
@@ -155,3 +156,37 @@ def test_every_public_name_resolves_and_every_error_pickles():
     for kind in errors:
         copy = pickle.loads(pickle.dumps(kind("why")))
         assert (type(copy), str(copy), isinstance(copy, evo.EvoError)) == (kind, "why", True)
+
+
+def test_an_interrupt_while_starting_anothers_frame_does_not_lose_it(rig, monkeypatch):
+    def interrupt_once(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    def finish_with_another_waiting():
+        call = rig.cpu.next()
+        [future] = submit(other, 2)
+        monkeypatch.setattr(rig.cpu, "call", interrupt_once)
+        rig.cpu.automatic = True
+        call.finish()
+        return future.result(HANG)
+
+    mine, other = rig.engine(), rig.engine()
+    with ThreadPoolExecutor() as pool:
+        theirs = pool.submit(finish_with_another_waiting)
+        with pytest.raises(KeyboardInterrupt):
+            mine.infer(floats(1))
+    assert (theirs.result().outputs["y"], mine.stats().pending) == (4, 0)
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_openmp_is_limited_on_workers_and_restored_on_the_hosts_thread(double):
+    def threads(*_):
+        until(lambda: engine._ledger.closed)  # so that a worker is the one to end the engine
+        return openmp.omp_get_max_threads()
+
+    openmp = ctypes.CDLL(ctypes.util.find_library("gomp"))
+    openmp.omp_set_num_threads(5)
+    with evo.Engine(double, postprocess=threads) as engine:
+        [future] = submit(engine, 1)
+    assert (future.result().value, openmp.omp_get_max_threads()) == (1, 5)

@@ -136,3 +136,9 @@ def test_layers_are_counted_through_computed_shapes():
         ("Reshape", (1, 5270), 0),
         ("Sigmoid", (1, 5270), 5_270),
     ]
+
+
+def test_opset_6_broadcasting(tmp_path):
+    text = "g (float[2,2] x, float[2] w) => (float[2,2] y) { y = Add<broadcast=1, axis=0>(x, w) }"
+    model = nets.save(tmp_path / "m.onnx", text, opset=6, ir=4, w=floats(1, 2))
+    assert run(model, floats([0, 0], [0, 0]))["y"].tolist() == [[1, 1], [2, 2]]
