@@ -32,7 +32,7 @@ _DIRECT = {
 
 
 def convert(pixels: Array, source: Encoding, target: Encoding) -> Array:
-    """Re-encode interleaved uint8 pixels. Returns `pixels` itself if there is nothing to do."""
+    """Re-encode interleaved pixels. Returns `pixels` itself if there is nothing to do."""
     if source == target:
         return pixels
     if (source.color, target.color) in _DIRECT:
@@ -42,6 +42,11 @@ def convert(pixels: Array, source: Encoding, target: Encoding) -> Array:
         return convert(convert(pixels, source, rgb), rgb, target)
     # OpenCV's own YUV conversions are BT.601 only.
     return cv2.transform(pixels, _matrix(source, target))
+
+
+def rounded(pixels: Array) -> Array:
+    """Floats from about 0 to 255, as uint8."""
+    return cv2.convertScaleAbs(cv2.threshold(pixels, 0, 0, cv2.THRESH_TOZERO)[1])
 
 
 @functools.cache

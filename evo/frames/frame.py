@@ -80,12 +80,16 @@ class Frame:
             return planes.pack(pixels, pixel_format)
         return pixels.copy() if pixels is self._planes[0] else pixels
 
-    def _resampled(self, resize: Callable[[Array], Array], target: Encoding) -> Array:
+    def _resampled(self, resize: Callable[[Array], Array], target: Encoding, round_once: bool) -> Array:
         """Resize each plane, and only then convert colour, on far fewer pixels."""
         # The last chroma sample of an odd side covers one pixel, not two, and would skew the rest.
         sources = self._full_planes() if self.width % 2 or self.height % 2 else self._planes
+        encoding = self._encoding(self.pixel_format)
+        if round_once and encoding.color == "yuv444":
+            sources = tuple(plane.astype("float32") for plane in sources)
         pixels = planes.interleave([resize(plane) for plane in sources])
-        return color.convert(pixels, self._encoding(self.pixel_format), target)
+        pixels = color.convert(pixels, encoding, target)
+        return pixels if pixels.dtype == "uint8" else color.rounded(pixels)
 
     def _full_planes(self) -> planes.Planes:
         if self.pixel_format not in planes.SUBSAMPLED:

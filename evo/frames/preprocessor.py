@@ -62,12 +62,13 @@ class Preprocessor:
             return tensor, Placement(at.x - x, at.y - y, at.width + 2 * x, at.height + 2 * y)
 
         at = self._place((frame.width, frame.height))
-        interpolation = self._interpolation
-        if interpolation == "linear" and frame.pixel_format not in ("rgb", "bgr", "gray"):
-            # OpenCV's fast linear rounds slightly down, which in chroma is a colour cast.
-            interpolation = "linear-exact"
+        # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
+        # So only up to there can YUV be resized in floats, and rounded once, at little cost.
+        dense = frame.width <= 2 * at.width and frame.height <= 2 * at.height
         pixels = frame._resampled(
-            lambda plane: resize.resize(plane, at, self.size, interpolation), self._encoding
+            lambda plane: resize.resize(plane, at, self.size, self._interpolation),
+            self._encoding,
+            round_once=dense and self._interpolation == "linear",
         )
         tensor = self._normalise(pixels, max(at.x, 0), max(at.y, 0))
         return tensor[None] if self._batched else tensor, at

@@ -10,7 +10,6 @@ from evo.tensors import Array
 _OPENCV = {
     "nearest": cv2.INTER_NEAREST,
     "linear": cv2.INTER_LINEAR,
-    "linear-exact": cv2.INTER_LINEAR_EXACT,
     "cubic": cv2.INTER_CUBIC,
     "area": cv2.INTER_AREA,
 }
