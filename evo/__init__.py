@@ -13,6 +13,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from evo.analysis.compare import compare
     from evo.config import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
     from evo.engine import Engine
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from evo.frames.recipe import Preprocess
     from evo.frames.sources import open_source
     from evo.pipeline import Pipeline
+    from evo.precision.convert import convert
     from evo.result import Result
     from evo.runtime import Runtime
     from evo.tasks.classify import Classify
@@ -58,6 +60,8 @@ __all__ = [
     "RunMode",
     "Runtime",
     "SimulatedDeviceWarning",
+    "compare",
+    "convert",
     "load_config",
     "open_source",
     "parse_devices",
@@ -75,6 +79,8 @@ _HOMES = {
     "Result": "result",
     "RunMode": "descriptors",
     "Runtime": "runtime",
+    "compare": "analysis.compare",
+    "convert": "precision.convert",
     "load_config": "config",
     "open_source": "frames.sources",
     "parse_devices": "descriptors",

@@ -107,6 +107,7 @@ def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
         "model": lambda value: _model(value, folder),
         "devices": lambda value: runtime._parse(_trimmed(value)),
         "run_mode": lambda value: parse_run_mode(_trimmed(value)),
+        "calibration": lambda value: _path(value, folder),
         "preprocess": _preprocess,
         "postprocess": lambda value: _postprocess(value, folder),
     }

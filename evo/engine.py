@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from evo import checks, process
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
@@ -29,6 +29,9 @@ from evo.tasks.task import Postprocess
 from evo.tensors import TensorSpec
 from evo.zoo import ModelReference, find_model
 
+if TYPE_CHECKING:
+    from evo.precision.samples import Frames
+
 _GRACE = 1.0  # seconds for stopped calls and idle threads to end
 _LONGEST_TIMEOUT = 1e6
 
@@ -41,6 +44,7 @@ class Engine:
     preprocess: how to turn images into the model's input; it overrides a built-in recipe by field.
     postprocess: a callable of (outputs, context), whose value becomes `Result.value`.
     pixel_format: makes a bare array an image in this format, rather than a tensor.
+    calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
     dispatch: round-robin, priority or earliest-finish.
     simulate: which devices to simulate: missing, never or always.
     device_timeout: the seconds after which a device counts as hung.
@@ -56,6 +60,7 @@ class Engine:
         preprocess: Preprocess | None = None,
         postprocess: Postprocess | None = None,
         pixel_format: str | None = None,
+        calibration: "Frames | None" = None,
         dispatch: str = "round-robin",
         simulate: str = "missing",
         device_timeout: float = 30.0,
@@ -76,8 +81,13 @@ class Engine:
         self._plan = runtime._plan(request)
         self._model, recipe = find_model(model)
         self._name = os.fspath(model)
-        _check_format(self._name, self._model.quantised, request.devices.format)
         self._stages = Stages(self._model, recipe, preprocess, postprocess, pixel_format)
+        if self._plan.format == "I8" and not self._model.quantised and calibration is not None:
+            from evo.precision.convert import quantised
+
+            threads = self._plan.cpu_threads
+            self._model = quantised(model, self._model, self._stages, calibration, threads)
+        _check_format(self._name, self._model.quantised, self._plan.format)
 
         self._lease = lease = runtime._open(self._model, request, self._plan)
         ending: list[threading.Thread] = []
@@ -212,6 +222,9 @@ class Engine:
 
 def _check_format(name: str, quantised: bool, format: str) -> None:
     if format == "I8" and not quantised:
-        raise ModelError(f"I8 needs a quantised model, and {name} is not one. Use FP32 or FP16.")
+        raise ModelError(
+            f"I8 needs a quantised model, and {name} is not one. Give calibration= a folder or a "
+            "video of around 100 typical frames, or make one with `evo convert`."
+        )
     if format != "I8" and quantised:
         raise ModelError(f"{name} is quantised to 8 bits, which {format} does not allow. Use I8.")

@@ -46,7 +46,7 @@ class Flights:
         self._scheduler = scheduler
         self._client = client
 
-    def run(self, x: Input) -> Result:
+    def run(self, x: Input, postprocess: bool = True) -> Result:
         """Every stage on the caller's thread: no hand-off, and no copy of `x`."""
         ticket, ending, was_holding = object(), "failed", _holding.frame
         try:
@@ -56,7 +56,7 @@ class Flights:
             if isinstance(job.error, EngineClosedError):
                 ending = "cancelled"
             _holding.frame = True
-            result = self._result(job, prepared, None)
+            result = self._result(job, prepared, None, postprocess)
             _holding.frame = was_holding
             self._ledger.settle(ticket, "completed")
             return result
@@ -129,12 +129,14 @@ class Flights:
         else:
             self._land(promise, result, "completed")
 
-    def _result(self, job: Job, prepared: Prepared, index: int | None) -> Result:
+    def _result(
+        self, job: Job, prepared: Prepared, index: int | None, postprocess: bool = True
+    ) -> Result:
         if job.error:
             raise job.error
         assert job.outputs is not None and job.lane is not None
         started = perf_counter()
-        value = self._stages.value(job.outputs, prepared)
+        value = self._stages.value(job.outputs, prepared) if postprocess else None
         seconds = perf_counter() - started
         timing = Timing(job.waited, prepared.seconds, job.worked, seconds, job.modelled)
         return Result(job.outputs, value, job.lane.name, job.lane.simulated, index, timing)

@@ -67,8 +67,9 @@ class Stages:
         for name, fit in _NEEDS_FIT.items():
             if recipe and getattr(preprocess, name, None) is not None and recipe.fit != fit:
                 warn(f"{name} has no effect without fit={fit!r}.")
+        self.recipe = recipe
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
-        self._pixel_format = pixel_format
+        self.pixel_format = pixel_format
         if pixel_format is not None:
             checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
             if recipe is None:
@@ -123,14 +124,14 @@ class Stages:
 
     def _is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:
         if isinstance(x, np.ndarray):
-            return self._pixel_format is None
+            return self.pixel_format is None
         return isinstance(x, Mapping)
 
     def _frame(self, x: object) -> Frame:
         if isinstance(x, Frame):
             return x
-        if isinstance(x, np.ndarray | tuple) and self._pixel_format:
-            return Frame(x, self._pixel_format)
+        if isinstance(x, np.ndarray | tuple) and self.pixel_format:
+            return Frame(x, self.pixel_format)
         if isinstance(x, str | os.PathLike):
             return images.read_image(x)
         if isinstance(x, bytes | bytearray | memoryview):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from evo.cli import check, devices, run
+from evo.cli import check, compare, convert, devices, run
 from evo.cli.console import complain
 from evo.errors import EvoError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in run.run, devices.devices, check.check:
+for command in run.run, devices.devices, check.check, convert.convert, compare.compare:
     app.command()(command)
 
 

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import cv2
 
+from evo.atomic import replacing
 from evo.cli.records import Record, caption
-from evo.cli.writers import Names, replacing
+from evo.cli.writers import Names
 from evo.errors import ConfigError
 from evo.frames.images import SUFFIXES
 from evo.tasks.detect import Detection

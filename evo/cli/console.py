@@ -1,15 +1,9 @@
-"""Standard error: messages, progress and summaries. Results alone go to standard output."""
+"""Text for the terminal. Results alone go to standard output."""
 
-import sys
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
+from evo.progress import console
 from evo.text import redacted
-
-# Without markup, a file called [red].jpg stays a file's name.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: object) -> str:
@@ -17,17 +11,18 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
+def print_text(text: object) -> None:
+    print(_lines(text))
+
+
+def remark(text: object) -> None:
+    console.print(_lines(text))
+
+
 def complain(kind: str, message: object) -> None:
-    lines = "\n".join(printable(redacted(line)) for line in str(message).split("\n"))
-    console.print(Text.assemble((f"{kind}: ", "red" if kind == "error" else "yellow"), lines))
+    colour = "red" if kind == "error" else "yellow"
+    console.print(Text.assemble((f"{kind}: ", colour), _lines(message)))
 
 
-def progress() -> Progress:
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    )
+def _lines(text: object) -> str:
+    return "\n".join(printable(redacted(line)) for line in str(text).split("\n"))

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from evo.cli import writers
 from evo.cli.annotate import Annotator
-from evo.cli.console import complain, console, printable, progress
+from evo.cli.console import complain, remark
 from evo.cli.inputs import Inputs
 from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import ConfigError
+from evo.progress import tracked
 from evo.text import counted
 
 
@@ -46,7 +47,7 @@ def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> 
         tally, started = _Tally(), time.perf_counter()
         try:
             with contextlib.closing(inputs.records(engine)) as records:
-                _write_all(records, sinks, tally, total, limit)
+                _write_all(tracked(records, "Running", total), sinks, tally, limit)
         finally:  # Ctrl-C is the usual end of a camera's run
             _summarise(engine, inputs, tally, time.perf_counter() - started)
     return not tally.failed
@@ -56,23 +57,20 @@ def _write_all(
     records: Iterable[Record],
     sinks: Sequence[writers.Writer],
     tally: _Tally,
-    total: int | None,
     limit: int | None,
 ) -> None:
-    with progress() as bar:
-        task = bar.add_task("Running", total=total)
-        for record in records:
-            for sink in sinks:
-                sink.write(record)
-            if record.error:
-                message = str(record.error)
-                named = record.source in message
-                complain("error", message if named else f"{record.source}: {message}")
-            tally.done += not record.error
-            tally.failed += bool(record.error)
-            bar.advance(task)
-            if tally.done == limit:
-                return
+    for record in records:
+        for sink in sinks:
+            sink.write(record)
+        if record.error:
+            message = str(record.error)
+            complain(
+                "error", message if record.source in message else f"{record.source}: {message}"
+            )
+        tally.done += not record.error
+        tally.failed += bool(record.error)
+        if tally.done == limit:
+            return
 
 
 def _writers(
@@ -100,11 +98,11 @@ def _writers(
 
 
 def _summarise(engine: Engine, inputs: Inputs, tally: _Tally, seconds: float) -> None:
-    console.print(f"\n{engine.stats()}")
+    remark(f"\n{engine.stats()}")
     if inputs.stats:
-        console.print("", *map(printable, str(inputs.stats).split("\n")), sep="\n")
+        remark(f"\n{inputs.stats}")
     simulated = any(device.simulated for device in engine.plan.devices)
-    console.print(
+    remark(
         f"\n{counted(tally.done, 'frame')} and {counted(tally.failed, 'error')} in {seconds:.1f} s:"
         f" {tally.done / seconds:.1f} frames a second"
         f"{' on this host, with simulated devices' * simulated}."

@@ -1,18 +1,17 @@
 """Where `evo run` puts its records."""
 
-import contextlib
 import functools
 import itertools
-import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol, TextIO
 
 import numpy as np
 
+from evo.atomic import replacing
 from evo.cli.records import Record
 from evo.errors import ConfigError
 
@@ -87,17 +86,6 @@ class Tensors:
                     raise ConfigError(f"--tensors cannot save {name!r}, which is not one tensor.")
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, output)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` only if it is written to the end."""
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _write_line(file: TextIO, line: str) -> None:

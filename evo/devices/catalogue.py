@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
+from evo.devices.arithmetic import Arithmetic, arithmetic_of
 from evo.devices.backend import Backend
 from evo.devices.profile import built_in_profiles, check_operators, load_profile
 from evo.documents import within
@@ -72,6 +73,9 @@ class Catalogue:
         from evo.devices.simulated import SimulatedBackend
 
         return SimulatedBackend(self._profiles[kind])
+
+    def arithmetic(self, device: str, format: str) -> Arithmetic:
+        return arithmetic_of(format, self._profiles.get(split_unit(device)[0]))
 
     def units(self, device: str) -> int | None:
         """A device's execution units, found without loading its backend. None for the CPU."""

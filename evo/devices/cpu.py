@@ -1,6 +1,7 @@
 """The CPU, through onnxruntime."""
 
-from evo.devices.optimised import Arithmetic, run_options
+from evo.devices.arithmetic import arithmetic_of
+from evo.devices.optimised import run_options
 from evo.devices.sessions import Sessions, sessions_for
 from evo.models.model import Model
 from evo.tensors import Tensors
@@ -16,7 +17,7 @@ class CpuRunner:
     self_timed = False
 
     def __init__(self, model: Model, format: str) -> None:
-        self._sessions = sessions_for(model, Arithmetic(weights=format == "FP16"))
+        self._sessions = sessions_for(model, arithmetic_of(format))
 
     def prepare(self, units: int) -> None:
         self._sessions.prepare(units)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import onnxruntime as ort
 
+from evo.devices.arithmetic import Arithmetic
 from evo.errors import ModelError
 from evo.models import cache
 from evo.models.model import Model
@@ -25,15 +26,6 @@ if TYPE_CHECKING:
 
 Level: TypeAlias = ort.GraphOptimizationLevel
 _FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """What to round to FP16. The operators in `spared` keep their outputs in FP32."""
-
-    weights: bool = False
-    activations: bool = False
-    spared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +48,8 @@ def session_options(threads: int, level: Level) -> ort.SessionOptions:
     options.log_severity_level = _FATAL_ONLY
     # Spin between a frame's layers, which is fastest, but never between frames.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, full-range 8-bit weights would saturate; this runs them on a safe kernel.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 
@@ -73,22 +67,43 @@ def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.I
         raise ModelError(f"onnxruntime cannot load {model.path}: {reason}") from None
 
 
-def folded(model: Model) -> "ModelProto":
+def folded(model: Model, least_opset: int = 0) -> "ModelProto":
     """The graph in standard operators, with constants and batch normalisation folded."""
-    from evo.models import graphs
+    from evo.models import clean, graphs
 
+    graph = model.graph()
+    if clean.opset_of(graph) < least_opset:
+        graph = clean.upgrade(graph, least_opset)
     with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
-        return graphs.load(_optimise(model.graph(), Path(scratch), Level.ORT_ENABLE_BASIC, model))
+        graph = graphs.load(_optimise(graph, Path(scratch), Level.ORT_ENABLE_BASIC, model))
+    # onnxruntime declares every domain that it knows, which other tools would refuse.
+    used = {"", "ai.onnx", *(node.domain for node in graphs.nodes(graph.graph))}
+    for unused in [each for each in graph.opset_import if each.domain not in used]:
+        graph.opset_import.remove(unused)
+    return graph
+
+
+def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[str]]:
+    """The graph that computes as `arithmetic` says, and the weights beyond FP16's range."""
+    from evo.models import half
+
+    graph = model.graph()
+    if not arithmetic.weights:
+        return graph, []
+    if half.computes_in_fp16(graph):  # so what it leaves in FP32, it leaves there on purpose
+        if arithmetic.activations:
+            half.make_rounding_explicit(graph)
+        return graph, []
+    # A device folds first and rounds afterwards; a variance alone may not fit FP16.
+    graph = folded(model)
+    too_large = half.round_weights(graph, arithmetic.activations)
+    if arithmetic.activations:
+        half.round_activations(graph, arithmetic.spared)
+    return graph, too_large
 
 
 def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
-    from evo.models import half
-
-    # A device folds first and rounds afterwards; a variance alone may not fit FP16.
-    graph = folded(model) if arithmetic.weights else model.graph()
-    too_large = half.round_weights(graph, arithmetic.activations) if arithmetic.weights else []
-    if arithmetic.activations:
-        half.round_activations(graph, arithmetic.spared)
+    graph, too_large = prepared(model, arithmetic)
     _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
     (folder / "too_large.json").write_text(json.dumps(too_large))
     del graph

@@ -10,7 +10,8 @@ from collections import defaultdict
 
 import onnxruntime as ort
 
-from evo.devices.optimised import Arithmetic, Level, open_session, optimised, session_options
+from evo.devices.arithmetic import Arithmetic
+from evo.devices.optimised import Level, open_session, optimised, session_options
 from evo.errors import FrameError
 from evo.models.model import Model
 from evo.tensors import Tensors

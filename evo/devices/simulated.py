@@ -9,8 +9,8 @@ import time
 import numpy as np
 
 from evo.devices import cost
+from evo.devices.arithmetic import arithmetic_of
 from evo.devices.cpu import CpuCall
-from evo.devices.optimised import Arithmetic
 from evo.devices.profile import Profile
 from evo.devices.sessions import sessions_for
 from evo.errors import DeviceError, FrameError, warn
@@ -36,8 +36,7 @@ class SimulatedRunner:
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
         self.profile = profile = backend.profile
         self._frames = backend.frames
-        half = Arithmetic(weights=True, activations=True, spared=profile.unsupported)
-        self.sessions = sessions_for(model, half if format == "FP16" else Arithmetic())
+        self.sessions = sessions_for(model, arithmetic_of(format, profile))
         self._watching = format == "FP16"
         if names := self.sessions.too_large:
             self._warn_of_overflow(f"the weights {listing(map(repr, names[:3]), 'and')}")

@@ -80,7 +80,9 @@ class Frame:
             return planes.pack(pixels, pixel_format)
         return pixels.copy() if pixels is self._planes[0] else pixels
 
-    def _resampled(self, resize: Callable[[Array], Array], target: Encoding, round_once: bool) -> Array:
+    def _resampled(
+        self, resize: Callable[[Array], Array], target: Encoding, round_once: bool
+    ) -> Array:
         """Resize each plane, and only then convert colour, on far fewer pixels."""
         # The last chroma sample of an odd side covers one pixel, not two, and would skew the rest.
         sources = self._full_planes() if self.width % 2 or self.height % 2 else self._planes

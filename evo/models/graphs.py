@@ -1,15 +1,18 @@
 """Reading, describing and writing ONNX files. Importing onnx is slow, so import this lazily."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper
 
 from evo.errors import ModelError
+
+Message = TypeVar("Message", ModelProto, NodeProto)
 
 _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
 
@@ -95,6 +98,45 @@ def replace_nodes(graph: GraphProto, new: Iterable[NodeProto]) -> None:
     new = list(new)
     del graph.node[:]
     graph.node.extend(new)
+
+
+def copy(message: Message) -> Message:
+    twin = type(message)()
+    twin.CopyFrom(message)
+    return twin
+
+
+def rebuilt(
+    model: ModelProto, new_nodes: Iterable[NodeProto], constants: Iterable[TensorProto]
+) -> ModelProto:
+    """A model with the same interface, these nodes, and those weights, old or new, that they use."""
+    old = model.graph
+    graph = onnx.helper.make_graph(list(new_nodes), old.name, old.input, old.output)
+    twin = ModelProto(
+        graph=graph,
+        ir_version=model.ir_version,
+        opset_import=model.opset_import,
+        metadata_props=model.metadata_props,
+        functions=model.functions,
+    )
+    used = {name for node in nodes(graph) for name in node.input} | {v.name for v in old.output}
+    twin.graph.initializer.extend(t for t in (*old.initializer, *constants) if t.name in used)
+    twin.graph.sparse_initializer.extend(old.sparse_initializer)
+    return twin
+
+
+def name_nodes(graph: GraphProto) -> None:
+    """Give each node a name of its own, by which a user can pick it."""
+    taken: set[str] = set()
+    for node in nodes(graph):
+        while not node.name or node.name in taken:
+            node.name = f"{node.name}_" if node.name else next(filter(None, node.output))
+        taken.add(node.name)
+
+
+def weight_bytes(model: ModelProto) -> int:
+    """At most; protobuf cannot even measure a message that is too large."""
+    return sum(4 * math.prod(tensor.dims) for tensor in model.graph.initializer)
 
 
 def _external(model: ModelProto) -> list[TensorProto]:

@@ -45,7 +45,7 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
 def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
     """Pass the inputs, and what the main graph's operators compute, through FP16."""
     graph = model.graph
-    floats = float_tensors(model) - settings_of(graph)
+    floats = tensors_of_type(model, TensorProto.FLOAT) - settings_of(graph)
     inputs = floats & {value.name for value in graph.input}
     for node in graphs.nodes(graph):
         node.input[:] = [f"{name}/rounded" if name in inputs else name for name in node.input]
@@ -59,8 +59,41 @@ def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
     graphs.replace_nodes(graph, rebuilt)
 
 
-def float_tensors(model: ModelProto) -> set[str]:
-    """The float32 inputs and activations of the main graph."""
+def computes_in_fp16(model: ModelProto) -> bool:
+    """Whether the file itself chooses which of its operators are FP16."""
+    halves = _halves(model)
+    return any(
+        node.op_type != "Cast" and halves.intersection(node.input) for node in model.graph.node
+    )
+
+
+def make_rounding_explicit(model: ModelProto) -> None:
+    """Make each FP16 operator round its result, which onnxruntime's CPU would not do."""
+    halves, rebuilt = _halves(model), []
+    for node in model.graph.node:
+        after = []
+        if node.op_type not in MOVES and not any(each.HasField("g") for each in node.attribute):
+            for index, name in enumerate(node.input):
+                if name in halves:
+                    node.input[index] = wide = f"{name}/for/{node.output[0]}/{index}"
+                    rebuilt.append(helper.make_node("Cast", [name], [wide], to=TensorProto.FLOAT))
+                    after = [n for n, output in enumerate(node.output) if output in halves]
+        rebuilt.append(node)
+        for index in after:
+            name = node.output[index]
+            node.output[index] = exact = f"{name}/exact"
+            rebuilt.append(helper.make_node("Cast", [exact], [name], to=TensorProto.FLOAT16))
+    graphs.replace_nodes(model.graph, rebuilt)
+
+
+def _halves(model: ModelProto) -> set[str]:
+    kind = TensorProto.FLOAT16
+    weights = {tensor.name for tensor in model.graph.initializer if tensor.data_type == kind}
+    return weights | tensors_of_type(model, kind)
+
+
+def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
+    """Among the inputs and activations of the main graph."""
     outline = helper.make_model(
         helper.make_graph(model.graph.node, "outline", model.graph.input, model.graph.output),
         opset_imports=model.opset_import,
@@ -72,7 +105,7 @@ def float_tensors(model: ModelProto) -> set[str]:
     )
     inferred = onnx.shape_inference.infer_shapes(outline).graph
     values = (*model.graph.input, *model.graph.value_info, *inferred.value_info, *inferred.output)
-    return {value.name for value in values if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    return {value.name for value in values if value.type.tensor_type.elem_type == kind}
 
 
 def settings_of(graph: GraphProto) -> set[str]:

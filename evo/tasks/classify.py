@@ -49,6 +49,9 @@ class Classify(Task):
         best = np.argsort(-scores, kind="stable")[: self.top].tolist()
         return [Prediction(n, label_of(n, self.labels), float(scores[n])) for n in best]
 
+    def _identity(self) -> object:
+        return "classify"
+
     def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Classify":
         sizes = [size for size in (outputs[0].shape or ())[1:] if isinstance(size, int)]
         if len(outputs) != 1 or math.prod(sizes) != max(sizes, default=1):

@@ -91,6 +91,10 @@ class Detect(Task):
             if x1 < x2 and y1 < y2  # or else it lies wholly in the padding
         ]
 
+    def _identity(self) -> object:
+        name = getattr(self.decoder, "__qualname__", None) or str(self.decoder)
+        return [name, self.score, self.iou, self._wanted]
+
     def _candidates(self, outputs: Tensors, context: Context) -> Candidates:
         if callable(self.decoder):
             return _own_candidates(self.decoder(outputs, context), self.score)

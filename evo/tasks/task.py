@@ -22,4 +22,8 @@ class Task(abc.ABC):
         """A copy for this model, with its labels. Raises ConfigError if the two do not fit."""
 
     @abc.abstractmethod
+    def _identity(self) -> object:
+        """As JSON, whatever decides whether two models' answers agree."""
+
+    @abc.abstractmethod
     def __call__(self, outputs: Tensors, context: Context) -> Any: ...

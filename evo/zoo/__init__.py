@@ -8,9 +8,10 @@ from evo.frames.recipe import Preprocess
 from evo.models import hub
 from evo.models.model import Model, open_model
 from evo.text import closest, listing
+from evo.zoo import stored_recipe
 from evo.zoo.catalogue import BUILT_IN
 
-__all__ = ["BUILT_IN", "ModelReference", "find_model", "is_file_reference"]
+__all__ = ["BUILT_IN", "ModelReference", "find_model", "is_file_reference", "stored_recipe"]
 
 ModelReference = str | os.PathLike[str]
 
@@ -31,11 +32,12 @@ def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
     if not is_file_reference(reference):
         if name in BUILT_IN:
             return open_model(BUILT_IN[name].fetch()), BUILT_IN[name].recipe
-        return open_model(hub.fetch(name)), None
+        name = str(hub.fetch(name))
     if not os.path.exists(name):  # noqa: PTH110  (Path.exists raises on some names)
         if Path(name).suffix:
             raise ModelError(f"The model {name} does not exist.")
         match = closest(Path(name).name, BUILT_IN)
         hint = f"Did you mean {match!r}?" if match else f"Use {listing(BUILT_IN)}, or a path."
         raise ModelError(f"The model {name} does not exist as a file or a built-in. {hint}")
-    return open_model(Path(name)), None
+    model = open_model(Path(name))
+    return model, stored_recipe.read(model)

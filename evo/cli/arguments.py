@@ -1,0 +1,110 @@
+"""From the flags that were given to the library's arguments."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from evo.cli.options import given
+from evo.config import read_config
+from evo.documents import within
+from evo.engine import Engine
+from evo.errors import ConfigError
+from evo.frames.recipe import Preprocess
+from evo.runtime import Runtime
+from evo.tasks.classify import Classify
+from evo.tasks.detect import Detect
+from evo.text import listing, unknown
+from evo.zoo import BUILT_IN
+
+
+def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for `open_source`."""
+    live, timeout, pixel_format = map(flags.get, ("live", "timeout", "raw_format"))
+    settings = given(live=live, timeout=timeout, pixel_format=pixel_format)
+    if "raw_size" in flags:
+        if not (size := re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])):
+            raise ConfigError(f"--raw-size is like 1920x1080, not {flags['raw_size']!r}.")
+        settings["width"], settings["height"] = map(int, size.groups())
+    return settings
+
+
+def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
+    arguments = engine_arguments(model, flags)
+    if "config" not in flags:
+        return Engine(**arguments)
+    with within(
+        f"{flags['config']}" + (f": engine {flags['engine']!r}" if "engine" in flags else "")
+    ):
+        return Engine(**arguments)
+
+
+def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Engine's arguments from a model or a config, overridden by the flags that were given."""
+
+    runtime = Runtime(profiles=flags["profiles"]) if "profiles" in flags else None
+    if "config" in flags:
+        arguments = _configured(flags["config"], flags.get("engine"), runtime)
+    elif "engine" in flags:
+        raise ConfigError("--engine names an engine in a config; add --config FILE.")
+    else:
+        arguments = {"model": model, "run_mode": "throughput", "runtime": runtime}
+    for name in flags.keys() & {"devices", "run_mode", "dispatch", "simulate", "calibration"}:
+        arguments[name] = flags[name]
+    arguments["preprocess"] = _preprocess(arguments.get("preprocess"), flags)
+    arguments["postprocess"] = _postprocess(arguments["model"], arguments.get("postprocess"), flags)
+    return arguments
+
+
+def _configured(path: Path, name: str | None, runtime: Any) -> dict[str, Any]:
+
+    engines = read_config(path, runtime)
+    if name is None and len(engines) > 1:
+        raise ConfigError(f"{path} has several engines; choose --engine {listing(engines)}.")
+    if name is not None and name not in engines:
+        raise ConfigError(f"{path}: {unknown('engine', name, engines)}")
+    return engines[name or next(iter(engines))]
+
+
+def _preprocess(configured: Any, flags: Mapping[str, Any]) -> Any:
+
+    names = [field.name for field in dataclasses.fields(Preprocess) if field.name in flags]
+    per_channel = ("scale", "mean", "std", "pad")
+    fields: dict[str, Any] = {
+        n: _numbers(n, flags[n]) if n in per_channel else flags[n] for n in names
+    }
+    return (configured or Preprocess()) | Preprocess(**fields) if fields else configured
+
+
+def _numbers(name: str, text: str) -> list[float]:
+    try:
+        fractions = (part.partition("/") for part in text.split(","))
+        return [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]
+    except (ValueError, ZeroDivisionError):
+        raise ConfigError(f"--{name} takes numbers, as in 0.5,0.5,0.5, not {text!r}.") from None
+
+
+def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
+
+    stated = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
+    if "classes" in stated:
+        names = (name.strip() for name in stated["classes"].split(","))
+        stated["classes"] = [int(name) if name.isdecimal() else name for name in names]
+    classifying = flags.get("classify") or "top" in stated
+    if "detect" in flags or (isinstance(configured, Detect) and not classifying):
+        if classifying:
+            raise ConfigError("--classify and --top do not go with --detect.")
+        if "detect" in flags:
+            stated["decoder"] = flags["detect"]
+        return Detect(**_settings_of(configured, Detect) | stated)
+    if strays := stated.keys() - {"top", "labels"}:
+        raise ConfigError(f"--{min(strays)} needs --detect DECODER.")
+    if classifying or stated or configured or (model in BUILT_IN and flags.get("classify", True)):
+        return Classify(**_settings_of(configured, Classify) | stated)
+    return None
+
+
+def _settings_of(task: Any, kind: type) -> dict[str, Any]:
+    settings = vars(task) if isinstance(task, kind) else {}
+    return {name: value for name, value in settings.items() if not name.startswith("_")}

@@ -1,0 +1,42 @@
+"""`evo convert`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from evo.cli import options
+from evo.cli.console import print_text
+
+
+@options.sharing(options.TASK, options.PREPROCESSING)
+def convert(
+    flags: dict[str, Any],
+    model: Annotated[str, Argument(metavar="MODEL")],
+    format: Annotated[str, Argument(metavar="FORMAT", help="FP16 or I8.")],
+    output: Annotated[Path, Argument(metavar="OUTPUT", help="The .onnx file to write.")],
+    calibration: options.Calibration = None,
+    method: Annotated[str | None, Option(help="minmax, percentile (the default) or kl.")] = None,
+    tolerance: Annotated[
+        float | None, Option(help="The share of answers that may change. Default: 0.05.")
+    ] = None,
+    keep_float: Annotated[
+        list[str] | None, Option(help="A layer to leave in float, by name or glob.")
+    ] = None,
+    max_frames: Annotated[int | None, Option(help="How many to sample. Default: 128.")] = None,
+    force: Annotated[bool, Option("--force", help="Write it even if it fails the check.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Convert a model to FP16 or I8, and check it against the original."""
+    from evo.cli.arguments import engine_arguments
+    from evo.precision.convert import convert
+
+    arguments = engine_arguments(model, flags)
+    stages = arguments["preprocess"], arguments["postprocess"]
+    settings = options.given(
+        method=method, tolerance=tolerance, keep_float=keep_float, max_frames=max_frames
+    )
+    report = convert(model, format, output, calibration, *stages, force=force, **settings)
+    print_text(json.dumps(dataclasses.asdict(report), default=str) if as_json else report)

@@ -1,0 +1,1 @@
+"""FP16 and I8 conversion, and the metrics that check it."""

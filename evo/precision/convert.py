@@ -1,0 +1,145 @@
+"""Converting a model: into a user's file, or into the cache for an engine."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from evo.atomic import replacing
+from evo.errors import ConfigError, ModelError, warn
+from evo.frames.recipe import Preprocess
+from evo.models import cache
+from evo.models.model import Model, open_model
+from evo.precision.report import Conversion
+from evo.precision.samples import Frames, Samples, sampled
+from evo.precision.settings import Settings
+from evo.scheduling.machine import read_machine
+from evo.stages import Stages
+from evo.tasks.classify import Classify
+from evo.tasks.task import Postprocess, Task
+from evo.zoo import BUILT_IN, ModelReference, find_model, stored_recipe
+
+
+def convert(
+    model: ModelReference,
+    format: str,
+    path: str | os.PathLike[str],
+    calibration: Frames | None = None,
+    preprocess: Preprocess | None = None,
+    postprocess: Postprocess | None = None,
+    *,
+    pixel_format: str | None = None,
+    method: str = Settings.method,
+    tolerance: float = Settings.tolerance,
+    keep_float: Iterable[str] = (),
+    max_frames: int = Settings.max_frames,
+    force: bool = False,
+) -> Conversion:
+    """Write `model` in FP16 or I8 to `path`, checked against the original, and report on it.
+
+    calibration: typical frames, as a folder, a glob, a video or an iterable. I8 needs them.
+    preprocess, postprocess, pixel_format: as for Engine. With Classify or Detect, the check is on
+        the answers themselves.
+    method: how I8 chooses each tensor's range: minmax, percentile or kl.
+    tolerance: the share of answers that may change. Sensitive layers stay in float to meet it.
+    keep_float: more layers to leave in float, by name or by glob.
+    max_frames: how many frames to sample, across the whole source.
+    force: write the model even if it fails the check, which otherwise raises ModelError.
+    """
+    names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float or ())
+    settings, path = Settings(format, method, tolerance, names, max_frames), Path(path)
+    if format == "I8" and calibration is None:
+        raise ConfigError("I8 needs calibration: a folder or a video of around 100 typical frames.")
+    source, recipe = find_model(model)
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise ConfigError(f"Cannot write {path}; name a file in a folder that can be written to.")
+    if path.resolve() == source.path.resolve():
+        raise ConfigError(f"Writing {path} would overwrite the original model.")
+    stages = Stages(source, recipe, preprocess, _task(model, postprocess), pixel_format)
+    with _sampled(calibration, source, stages, settings) as samples:
+        report = _write(source, stages, samples, settings, read_machine().cores, path, force)
+    for message in report.warnings:
+        warn(message)
+    return report
+
+
+def quantised(
+    reference: ModelReference, source: Model, stages: Stages, calibration: Frames, threads: int
+) -> Model:
+    """An engine's I8 model, cached by the original, the sampled tensors and the task.
+
+    The tensors stand for both the data and the recipe.
+    """
+    settings = Settings("I8")
+    if (task := _task(reference, stages.postprocess)) is not stages.postprocess:
+        stages = Stages(source, None, stages.recipe, task, stages.pixel_format)
+    with _sampled(calibration, source, stages, settings) as samples:
+
+        def build(folder: Path) -> None:
+            report = _write(source, stages, samples, settings, threads, folder / "model.onnx")
+            (folder / "warnings.json").write_text(json.dumps(report.warnings))
+
+        assert samples
+        judged_by = task._identity() if isinstance(task, Task) else None
+        key = cache.key_of(source.fingerprint, samples.fingerprint(), judged_by, vars(settings))
+        folder = cache.entry("quantised", key, build)
+    for message in json.loads((folder / "warnings.json").read_bytes()):
+        warn(message)
+    return open_model(folder / "model.onnx")
+
+
+def _task(reference: ModelReference, postprocess: Postprocess | None) -> Postprocess | None:
+    built_in = isinstance(reference, str) and reference in BUILT_IN
+    return Classify() if built_in and not isinstance(postprocess, Task) else postprocess
+
+
+def _sampled(
+    frames: Frames | None, source: Model, stages: Stages, settings: Settings
+) -> contextlib.AbstractContextManager[Samples | None]:
+    if frames is None:
+        return contextlib.nullcontext()
+    return sampled(frames, stages, [spec.name for spec in source.inputs], settings.max_frames)
+
+
+def _write(
+    source: Model,
+    stages: Stages,
+    samples: Samples | None,
+    settings: Settings,
+    threads: int,
+    path: Path,
+    force: bool = False,
+) -> Conversion:
+    from onnx import helper
+
+    from evo.precision.converter import Converter
+
+    graph, report = Converter(source, stages, samples, settings, threads).run(path)
+    if not report.passed:
+        if not force:
+            raise ModelError(
+                f"{_failure(report)} Nothing was written. Use more typical frames, check the recipe,"
+                " or use evo.convert with a larger tolerance, or with force=True."
+            )
+        warn(f"{_failure(report)} It was written only because that was forced.")
+    helper.set_model_props(graph, {**source.metadata, **stored_recipe.entry(stages.recipe)})
+    try:
+        with replacing(path) as partial:
+            partial.write_bytes(graph.SerializeToString())
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error.strerror}.") from None
+    return report
+
+
+def _failure(report: Conversion) -> str:
+    if report.agreement is None:
+        return (
+            f"The original model detects nothing in the {report.held_out} held-out frames, so "
+            f"there is nothing to judge the {report.format} model by."
+        )
+    return (
+        f"The {report.format} model misses the tolerance of {report.tolerance:.1%}, even with "
+        f"{len(report.float_layers)} of {report.layers} layers in float; on the held-out frames "
+        f"it reaches {report.agreement:.1%} ({report.measure})."
+    )

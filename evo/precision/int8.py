@@ -1,0 +1,199 @@
+"""Rewriting a float graph with QuantizeLinear and DequantizeLinear around its layers.
+
+onnxruntime fuses each such group into an integer kernel. The search for sensitive layers builds
+hundreds of variants, so ranges and integer weights are worked out once and each build is cheap.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from evo.models import graphs, half
+from evo.precision import weights
+from evo.precision.ranges import Observer, Range
+from evo.tensors import Array
+
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+_SELECTING = ("MaxPool", "Resize", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+_COMPUTING = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
+_CLAMPING = ("Relu", "Clip")
+_SATURATED = 8.0  # beyond this a sigmoid is within 0.0004 of 0 or 1
+
+
+class Quantiser:
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._floats = half.tensors_of_type(model, TensorProto.FLOAT)
+        self._floats -= half.settings_of(model.graph)
+        self._outputs = {value.name for value in model.graph.output}
+        self._readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
+        for node in graphs.nodes(model.graph):
+            for name in node.input:
+                self._readers[name].append(node)
+        self.layers = {node.name: node for node in model.graph.node if self._is_layer(node)}
+        # After the last layer come heads that mix boxes with scores, which share no range.
+        self._inner: set[str] = set()
+        for node in reversed(model.graph.node):
+            if node.name in self.layers or self._inner.intersection(node.output):
+                self._inner.update(node.input)
+        self._observers: Mapping[str, Observer] = {}
+        self._ranges: dict[str, Range] = {}
+        self._integers: dict[str, list[tuple[Array, Array, int]]] = {}
+
+    @property
+    def activations(self) -> set[str]:
+        """The tensors whose ranges are needed."""
+        inputs = {node.input[0] for node in self.layers.values()}
+        return inputs | set(self._integer_tensors(self.layers)[1])
+
+    def calibrate(self, observers: Mapping[str, Observer], method: str) -> None:
+        self._observers = observers
+        self.layers = {
+            name: node
+            for name, node in self.layers.items()
+            if observers[node.input[0]].finite
+            if self._result(node) not in observers or observers[self._result(node)].finite
+        }
+        for name, observer in observers.items():
+            # An output's rare extremes are the detections, so those are never clipped.
+            low, high = observer.range(method if name in self._inner else "minmax")
+            floor, ceiling = self._useful_range(name)
+            self._ranges[name] = max(low, floor), min(high, ceiling)
+
+    def build(self, layers: Collection[str]) -> ModelProto:
+        """The model with these layers in integers, and whatever lies between them."""
+        integer_nodes, like = self._integer_tensors(layers)
+        graph = _Graph()
+        for node in self._model.graph.node:
+            copy = graphs.copy(node)
+            if node.name in layers:
+                source = node.input[0]
+                scale, zero = self._step(like.get(source, source))
+                if source not in like:
+                    copy.input[0] = graph.round_trip(source, f"{source}/rounded", scale, zero)
+                for index, each in enumerate(self._weights(node, scale), 1):
+                    name = graph.dequantise(f"{node.name}/{index}", *each)
+                    copy.input[index : index + 1] = [name]
+            graph.nodes.append(copy)
+            if (name := node.output[0]) in like and node.name in integer_nodes:
+                copy.output[0] = f"{name}/exact"
+                graph.round_trip(copy.output[0], name, *self._step(like[name]))
+        return graphs.rebuilt(self._model, graph.nodes, graph.constants)
+
+    def _integer_tensors(self, layers: Collection[str]) -> tuple[set[str], dict[str, str]]:
+        """The nodes whose output is 8-bit; and for each such tensor, whose range it uses."""
+        nodes: set[str] = set()
+        like: dict[str, str] = {}
+        for node in self._model.graph.node:
+            output, result = node.output[0], self._result(node)
+            data = node.input[:1] if node.op_type in (*_SELECTING, *_CLAMPING) else node.input
+            follows = output in self._inner and output in self._floats and like.keys() >= set(data)
+            if node.name in layers:
+                if node.op_type != "Conv" and result not in self._inner:
+                    continue  # a last matrix product can give floats, so that scores do not tie
+            elif not follows or len(node.output) > 1:
+                continue
+            elif node.op_type in _SELECTING:
+                nodes.add(node.name)
+                like[output] = like[data[0]]
+                continue
+            elif node.op_type not in _COMPUTING:
+                continue
+            nodes.add(node.name if result == output else self._readers[output][0].name)
+            like[result] = result
+        return nodes, like
+
+    def _result(self, node: NodeProto) -> str:
+        """A node's output, or that of the ReLU after it, which rounding then does for free."""
+        output = node.output[0]
+        readers = self._readers[output]
+        alone = len(readers) == 1 and output not in self._outputs
+        fused = alone and readers[0].op_type in _CLAMPING and readers[0].output[0] in self._floats
+        return readers[0].output[0] if fused else output
+
+    def _useful_range(self, name: str) -> Range:
+        """Steps are wasted where a sigmoid, or x * sigmoid(x), has gone flat."""
+        readers = [] if name in self._outputs else self._readers[name]
+        gates = {node.output[0] for node in readers if node.op_type == "Sigmoid"}
+        others = [node for node in readers if node.op_type != "Sigmoid"]
+        if gates and all(n.op_type == "Mul" and gates.intersection(n.input) for n in others):
+            return -_SATURATED, np.inf if others else _SATURATED
+        return -np.inf, np.inf
+
+    def _step(self, name: str) -> tuple[float, int]:
+        low, high = self._ranges[name]
+        scale = max(high - low, 1e-8) / 255
+        return scale, round(-low / scale)
+
+    def _is_layer(self, node: NodeProto) -> bool:
+        if node.op_type not in _WEIGHTED or node.input[0] not in self._floats:
+            return False
+        if not all(name in self._constants for name in node.input[1:] if name):
+            return False
+        kernel, settings = self._constants[node.input[1]], _attributes(node)
+        plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 > settings.get("transA", 0)
+        row = all(len(self._constants[name].dims) == 1 for name in node.input[2:] if name)
+        return node.op_type == "Conv" or (len(kernel.dims) == 2 and plain and row)
+
+    def _weights(self, node: NodeProto, input_scale: float) -> list[tuple[Array, Array, int]]:
+        """The integers, scales and channel axis of a layer's kernel and of its corrected bias."""
+        key = f"{node.name} {input_scale}"
+        if key not in self._integers:
+            kernel, settings = (
+                numpy_helper.to_array(self._constants[node.input[1]]),
+                _attributes(node),
+            )
+            axis = 0 if node.op_type == "Conv" or settings.get("transB") else 1
+            by_channel = np.moveaxis(kernel, axis, 0)
+            rows = by_channel.reshape(*by_channel.shape[:2], -1)
+            bias = np.zeros(len(rows))
+            if node.input[2:] and node.input[2]:
+                bias += numpy_helper.to_array(self._constants[node.input[2]])
+            # A channel with tiny weights needs coarser steps, for its bias to fit 32 bits.
+            steps, scales = weights.quantise_rows(rows, np.abs(bias) / input_scale / 2**30 + 1e-20)
+            found = [(np.moveaxis(steps.reshape(by_channel.shape), 0, axis), scales, axis)]
+            if node.op_type != "MatMul":
+                if (means := self._observers[node.input[0]].channel_means) is not None:
+                    bias -= weights.mean_error(rows, steps, scales, means, settings.get("group", 1))
+                bias_scales = scales * np.float32(input_scale)
+                found.append(((bias / bias_scales).round().astype(np.int32), bias_scales, 0))
+            self._integers[key] = found
+        return self._integers[key]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._made: set[str] = set()
+
+    def round_trip(self, source: str, target: str, scale: float, zero: int) -> str:
+        if target not in self._made:
+            self._made.add(target)
+            step = self._step(target, np.array(scale, np.float32), np.array(zero, np.uint8))
+            self.nodes += [
+                helper.make_node("QuantizeLinear", [source, *step], [f"{target}/u8"]),
+                helper.make_node("DequantizeLinear", [f"{target}/u8", *step], [target]),
+            ]
+        return target
+
+    def dequantise(self, name: str, steps: Array, scales: Array, axis: int) -> str:
+        step = self._step(name, scales, np.zeros(len(scales), steps.dtype))
+        inputs = [self._constant(f"{name}/steps", steps), *step]
+        self.nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
+        return name
+
+    def _step(self, name: str, scale: Array, zero: Array) -> list[str]:
+        return [self._constant(f"{name}/scale", scale), self._constant(f"{name}/zero", zero)]
+
+    def _constant(self, name: str, value: Array) -> str:
+        self.constants.append(numpy_helper.from_array(value, name))
+        return name
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}

@@ -1,0 +1,47 @@
+"""Running a graph that is in memory, with any of its inner tensors exposed."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnxruntime as ort
+from onnx import ModelProto, helper
+
+from evo.devices.optimised import Level, run_options, session_options
+from evo.errors import FrameError, ModelError
+from evo.models import graphs
+from evo.tensors import Tensors
+
+_LARGEST_MESSAGE = 2**30  # protobuf's limit is twice this
+
+
+class Probe:
+    def __init__(self, model: ModelProto, threads: int, expose: Iterable[str] = ()) -> None:
+        outputs = model.graph.output
+        count, declared = len(outputs), {value.name for value in outputs}
+        outputs.extend(map(helper.make_empty_tensor_value_info, sorted({*expose} - declared)))
+        self._names = [value.name for value in outputs]
+        try:
+            self._session = _open(model, session_options(threads, Level.ORT_ENABLE_ALL))
+        except Exception as error:  # onnxruntime's errors derive from Exception alone
+            raise ModelError(f"onnxruntime cannot load the rewritten model: {error}") from None
+        finally:
+            del outputs[count:]
+
+    def __call__(self, feed: Tensors) -> Tensors:
+        try:
+            values = self._session.run(self._names, feed, run_options())
+        except Exception as error:
+            raise FrameError(f"The model cannot run on one of the frames: {error}") from None
+        return dict(zip(self._names, values, strict=True))
+
+
+def _open(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+    providers = ["CPUExecutionProvider"]
+    if graphs.weight_bytes(model) < _LARGEST_MESSAGE:
+        return ort.InferenceSession(
+            model.SerializeToString(), options, providers, enable_fallback=0
+        )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        graphs.save(graphs.copy(model), path := Path(scratch, "model.onnx"))
+        return ort.InferenceSession(path, options, providers, enable_fallback=0)

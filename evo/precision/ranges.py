@@ -1,0 +1,102 @@
+"""What values each tensor takes, gathered frame by frame in constant memory."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import cv2
+import numpy as np
+
+from evo.tensors import Array
+
+Range = tuple[float, float]
+_BINS = 2048
+_PERCENTILE = 0.99999
+
+
+class Observer:
+    """Takes two passes: `see` finds the extremes, and `count` then fills a histogram up to them."""
+
+    def __init__(self) -> None:
+        self.low = self.high = 0.0  # zero has to be exact, for padding, so it is always in range
+        self.finite = True
+        self._counts = np.zeros(_BINS)
+        self._means: Array | None = None
+        self._frames = 0
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def channel_means(self) -> Array | None:
+        """Along axis 1. None if that axis changes size."""
+        return None if self._means is None else self._means / self._frames
+
+    def see(self, tensor: Array) -> None:
+        if not tensor.size:
+            return
+        low, high = float(tensor.min()), float(tensor.max())
+        if not math.isfinite(low + high):
+            self.finite = False
+            return
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        if tensor.ndim > 1:
+            means = tensor.reshape(*tensor.shape[:2], -1).mean(axis=2).mean(axis=0, dtype=float)
+            if not self._frames:
+                self._means = means
+            elif self._means is not None:
+                self._means = self._means + means if means.shape == self._means.shape else None
+        self._frames += 1
+
+    def count(self, tensor: Array) -> None:
+        if self.peak and tensor.size:
+            # Zeros are always exact, and after a ReLU there are enough to drown out the rest.
+            span = [self.peak * 1e-9, self.peak * (1 + 1e-6)]
+            values = np.abs(tensor).reshape(1, -1)
+            self._counts += cv2.calcHist([values], [0], None, [_BINS], span).ravel()
+
+    def range(self, method: str) -> Range:
+        if method == "minmax" or not self._counts.any():
+            return self.low, self.high
+        sides = (self.high - self.low) / self.peak
+        limit = self.peak * _CLIPPERS[method](self._counts, round(255 / sides)) / _BINS
+        return max(self.low, -limit), min(self.high, limit)
+
+
+def _percentile(counts: Array, levels: int) -> int:
+    return int(np.searchsorted(counts.cumsum(), _PERCENTILE * counts.sum())) + 1
+
+
+def _least_divergence(counts: Array, levels: int) -> int:
+    """The number of bins to keep so that squeezing them into `levels` loses least information."""
+
+    def divergence(bins: int) -> float:
+        clipped = counts[:bins].copy()
+        clipped[-1] += counts[bins:].sum()
+        level, used = np.arange(bins) * levels // bins, clipped > 0
+        squeezed = np.bincount(level, counts[:bins]) / np.bincount(level, used).clip(1)
+        p, q = clipped[used], squeezed[level[used]].clip(1e-3)
+        return float(np.sum(p / p.sum() * np.log(p / p.sum() / (q / q.sum()))))
+
+    # Clipping to one occupied bin would have no divergence at all, so the bulk always stays.
+    bulk = int(np.searchsorted(counts.cumsum(), 0.999 * counts.sum())) + 1
+    return min(range(_BINS, max(levels, bulk) - 1, -16), key=divergence)
+
+
+_CLIPPERS: dict[str, Callable[[Array, int], int]] = {
+    "percentile": _percentile,
+    "kl": _least_divergence,
+}
+METHODS = ("minmax", *_CLIPPERS)
+
+
+def observe(
+    names: Iterable[str], passes: Callable[[], Iterable[dict[str, Array]]], histograms: bool
+) -> dict[str, Observer]:
+    """`passes` runs all the frames, each time that it is called."""
+    observers = {name: Observer() for name in names}
+    for step in (Observer.see, Observer.count)[: 1 + histograms]:
+        for tensors in passes():
+            for name, observer in observers.items():
+                step(observer, tensors[name])
+    return observers

@@ -1,0 +1,24 @@
+"""The choices that steer a conversion."""
+
+from dataclasses import dataclass
+
+from evo import checks
+from evo.errors import ConfigError
+from evo.precision.ranges import METHODS
+
+
+@dataclass(frozen=True)
+class Settings:
+    format: str
+    method: str = "percentile"
+    tolerance: float = 0.05
+    keep_float: tuple[str, ...] = ()
+    max_frames: int = 128
+
+    def __post_init__(self) -> None:
+        checks.choice("format", self.format, ("FP16", "I8"))
+        checks.choice("method", self.method, METHODS)
+        checks.number("tolerance", self.tolerance, 0, 1)
+        checks.whole("max_frames", self.max_frames, least=2)
+        if not all(isinstance(name, str) for name in self.keep_float):
+            raise ConfigError("keep_float must be a list of layers' names")

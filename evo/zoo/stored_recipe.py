@@ -1,0 +1,28 @@
+"""The recipe that a converted model carries in its metadata.
+
+Users keep these files, so every version of the entry has to stay readable.
+"""
+
+import json
+
+from evo.errors import ConfigError, ModelError
+from evo.frames.recipe import Preprocess
+from evo.models.model import Model
+
+KEY, VERSION = "evo.preprocess", 1
+
+
+def entry(recipe: Preprocess | None) -> dict[str, str]:
+    return {KEY: json.dumps({"version": VERSION, "fields": recipe._stated()})} if recipe else {}
+
+
+def read(model: Model) -> Preprocess | None:
+    if KEY not in model.metadata:
+        return None
+    try:
+        stored = json.loads(model.metadata[KEY])
+        if stored["version"] > VERSION:
+            raise ModelError(f"{model.path} was converted by a later Evo; upgrade to open it.")
+        return Preprocess(**stored["fields"])
+    except (ValueError, KeyError, TypeError, ConfigError) as error:
+        raise ModelError(f"The {KEY} entry in {model.path} is damaged: {error}") from None
