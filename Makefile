@@ -18,6 +18,7 @@ lint: .venv/dev
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks.precision
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py

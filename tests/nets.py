@@ -63,3 +63,30 @@ def convnet(path, size=32):
         w2=noise(32, 16, 3, 3, seed=3, scale=0.05),
         w3=noise(32, 10, seed=4),
     )
+
+
+def overflowing(path):
+    """Its squares pass FP16's 65,504, though its input and output are modest."""
+    text = """g (float[1,64] x) => (float[1,64] y) {
+        grown = MatMul(x, gain)
+        square = Mul(grown, grown)
+        root = Sqrt(square)
+        y = Div(root, thousand) }"""
+    return save(path, text, gain=1000 * np.eye(64, dtype=np.float32), thousand=floats(1000))
+
+
+def fragile(path):
+    """Four layers. The second makes one channel so large that 8 bits drown the others."""
+    text = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
+        first = Conv(x, same)
+        second = Conv(first, stretch)
+        back = Mul(second, shrink)
+        third = Conv(back, same)
+        y = Conv(third, same) }"""
+    gains = floats(5000, 1, 1, 1).reshape(4, 1, 1)
+    same = np.eye(4, dtype=np.float32)[..., None, None]
+    return save(path, text, same=same, stretch=same * gains, shrink=1 / gains)
+
+
+def feeds(count, *shape, first=0):
+    return [noise(*shape, seed=seed) for seed in range(first, first + count)]

@@ -49,7 +49,7 @@ class Layers:
 
 
 def first_suspect(layers: Sequence[LayerComparison]) -> str | None:
-    """The first to overflow; or else the first with a noticeable error, twice that of any before."""
+    """The first to overflow, or else the first with a noticeable error twice any before it."""
     if overflowing := [layer.name for layer in layers if layer.mismatched]:
         return overflowing[0]
     worst = 0.0

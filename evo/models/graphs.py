@@ -109,7 +109,7 @@ def copy(message: Message) -> Message:
 def rebuilt(
     model: ModelProto, new_nodes: Iterable[NodeProto], constants: Iterable[TensorProto]
 ) -> ModelProto:
-    """A model with the same interface, these nodes, and those weights, old or new, that they use."""
+    """A model with the same interface, these nodes, and the old or new weights that they use."""
     old = model.graph
     graph = onnx.helper.make_graph(list(new_nodes), old.name, old.input, old.output)
     twin = ModelProto(

@@ -119,8 +119,8 @@ def _write(
     if not report.passed:
         if not force:
             raise ModelError(
-                f"{_failure(report)} Nothing was written. Use more typical frames, check the recipe,"
-                " or use evo.convert with a larger tolerance, or with force=True."
+                f"{_failure(report)} Nothing was written. Use more typical frames, check the "
+                "recipe, or use evo.convert with a larger tolerance, or with force=True."
             )
         warn(f"{_failure(report)} It was written only because that was forced.")
     helper.set_model_props(graph, {**source.metadata, **stored_recipe.entry(stages.recipe)})

@@ -33,8 +33,9 @@ class Conversion:
         lines = [f"{self.path}: {converted} of {counted(self.layers, 'layer')} in {self.format}."]
         if self.agreement is not None:
             lines.append(
-                f"{'Passed' if self.passed else 'FAILED'}: {self.agreement:.1%} ({self.measure}) on "
-                f"{self.held_out} held out of {self.frames} frames; tolerance {self.tolerance:.1%}."
+                f"{'Passed' if self.passed else 'FAILED'}: {self.agreement:.1%} ({self.measure}) "
+                f"on {self.held_out} held-out frames of {self.frames}; the tolerance is "
+                f"{self.tolerance:.1%}."
             )
         if self.speedup:
             lines.append(f"Measured at {self.speedup:.2f}x FP32's speed on one thread of this CPU.")

@@ -9,7 +9,7 @@ from evo.zoo import find_model
 from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
-TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2}
+TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "I8": 5e-2}
 BACKENDS = ["FP32:CPU", "FP16:CPU", "FP32:GPU", "FP16:GPU", "FP16:MYRIAD"]
 # Each model's input is noise with this shape and scale.
 MODELS = {
@@ -50,3 +50,13 @@ def test_outputs_match_the_reference(case, devices):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
             error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
             assert error <= TOLERANCE[engine.plan.format], name
+
+
+@pytest.mark.filterwarnings("ignore::evo.EvoWarning")
+@pytest.mark.parametrize("devices", ["I8:CPU", "I8:GPU", "I8:EVE"])
+def test_i8_outputs_match_the_reference(tmp_path, devices):
+    path, [x, *calibration] = nets.convnet(tmp_path / "net.onnx"), nets.feeds(21, 1, 3, 32, 32)
+    [expected] = ort.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"x": x})
+    with evo.Engine(path, devices, calibration=calibration) as engine:
+        found = engine.infer(x).outputs["y"]
+    assert 0 < np.linalg.norm(found - expected) / np.linalg.norm(expected) <= TOLERANCE["I8"]
