@@ -80,7 +80,8 @@ def fragile(path):
     text = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
         first = Conv(x, same)
         second = Conv(first, stretch)
-        back = Mul(second, shrink)
+        negated = Neg(second)
+        back = Mul(negated, shrink)
         third = Conv(back, same)
         y = Conv(third, same) }"""
     gains = floats(5000, 1, 1, 1).reshape(4, 1, 1)

@@ -12,6 +12,9 @@ from evo.models.layers import MOVES
 _EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
 """Operators whose outputs are FP16 values whenever their inputs are."""
 
+FORMAT_KEY = "evo.format"
+"""The metadata entry in which a converted file names its format."""
+
 _MEASURES = ("Shape", "Size")
 
 SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
@@ -61,6 +64,8 @@ def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
 
 def computes_in_fp16(model: ModelProto) -> bool:
     """Whether the file itself chooses which of its operators are FP16."""
+    if any((each.key, each.value) == (FORMAT_KEY, "FP16") for each in model.metadata_props):
+        return True
     halves = _halves(model)
     return any(
         node.op_type != "Cast" and halves.intersection(node.input) for node in model.graph.node
@@ -105,7 +110,9 @@ def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
     )
     inferred = onnx.shape_inference.infer_shapes(outline).graph
     values = (*model.graph.input, *model.graph.value_info, *inferred.value_info, *inferred.output)
-    return {value.name for value in values if value.type.tensor_type.elem_type == kind}
+    # Folding leaves notes on tensors that no longer exist.
+    real = {value.name for value in model.graph.input}.union(*(n.output for n in model.graph.node))
+    return real & {value.name for value in values if value.type.tensor_type.elem_type == kind}
 
 
 def settings_of(graph: GraphProto) -> set[str]:

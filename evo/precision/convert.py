@@ -113,6 +113,7 @@ def _write(
 ) -> Conversion:
     from onnx import helper
 
+    from evo.models.half import FORMAT_KEY
     from evo.precision.converter import Converter
 
     graph, report = Converter(source, stages, samples, settings, threads).run(path)
@@ -123,7 +124,8 @@ def _write(
                 "recipe, or use evo.convert with a larger tolerance, or with force=True."
             )
         warn(f"{_failure(report)} It was written only because that was forced.")
-    helper.set_model_props(graph, {**source.metadata, **stored_recipe.entry(stages.recipe)})
+    ours = {FORMAT_KEY: settings.format, **stored_recipe.entry(stages.recipe)}
+    helper.set_model_props(graph, {**source.metadata, **ours})
     try:
         with replacing(path) as partial:
             partial.write_bytes(graph.SerializeToString())

@@ -39,7 +39,7 @@ def unsafe_nodes(model: ModelProto, observed: Mapping[str, Observer]) -> dict[st
     return {
         node.name: reasons[name]
         for node in model.graph.node
-        for name in (*node.input, *node.output)
+        for name in (*node.output, *node.input)
         if name in reasons and name not in settings
     }
 

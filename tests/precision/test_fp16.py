@@ -63,5 +63,5 @@ def test_exported_models_convert(data, tmp_path, name, shape):
     report = evo.convert(
         data / f"models/{name}.onnx", "FP16", tmp_path / "h.onnx", nets.feeds(4, *shape)
     )
-    assert report.agreement > 0.98
+    assert (report.passed, report.float_layers) == (True, {})
     onnx.checker.check_model(report.path, full_check=True)

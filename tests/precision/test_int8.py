@@ -152,7 +152,7 @@ def test_memory_does_not_grow_with_the_frames(tmp_path):
 
     model = nets.convnet(tmp_path / "m.onnx", size=96)
     _, few, many = peak(20), peak(20), peak(400)
-    assert many < 1.2 * few
+    assert many - few < 5 * 3 * 96 * 96 * 4  # five frames
 
 
 def test_clipping_methods_ignore_a_rare_outlier():
