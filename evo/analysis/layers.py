@@ -49,14 +49,18 @@ class Layers:
 
 
 def first_suspect(layers: Sequence[LayerComparison]) -> str | None:
-    """The first to overflow, or else the first with a noticeable error twice any before it."""
+    """The first to overflow, or else the first with a noticeable error twice any before it.
+
+    A sigmoid's input is judged by its output, since clipping where it is flat does no harm.
+    """
     if overflowing := [layer.name for layer in layers if layer.mismatched]:
         return overflowing[0]
     worst = 0.0
-    for layer in layers:
-        if layer.distance > max(2 * worst, _NOTICEABLE):
+    for layer, following in zip(layers, [*layers[1:], None], strict=False):
+        lasting = following.distance if following and following.op == "Sigmoid" else layer.distance
+        if lasting > max(2 * worst, _NOTICEABLE):
             return layer.name
-        worst = max(worst, layer.distance)
+        worst = max(worst, lasting)
     return None
 
 

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 import evo
+from evo.analysis.comparison import LayerComparison
+from evo.analysis.layers import first_suspect
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference
 from evo.tasks.detect import Detection
@@ -150,3 +152,9 @@ def test_the_commands_convert_from_a_video_and_compare_by_layer(tmp_path):
     assert (done.returncode, "(top-1 agreement) over 30 frames" in done.stdout) == (0, True)
     with Image.open(tmp_path / "layers.png") as chart:
         assert chart.size == (1000, 450)
+
+
+def test_harmless_clipping_before_a_sigmoid_is_no_suspect():
+    rows = [("clipped", "Conv", 0.3), ("gate", "Sigmoid", 0.002), ("broken", "Conv", 0.2)]
+    layers = [LayerComparison(n, op, {"RelativeEuclideanDistance": d}, 0) for n, op, d in rows]
+    assert first_suspect(layers) == "broken"
