@@ -22,6 +22,7 @@ from evo.runtime import Request, Runtime, default_runtime
 from evo.scheduling import host_pools
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.ledger import Ledger
+from evo.scheduling.state import Lane
 from evo.scheduling.stats import Stats
 from evo.scheduling.workers import Workers, join
 from evo.stages import Input, Prepared, Stages
@@ -211,6 +212,10 @@ class Engine:
                 window.wake()
         join(self._ending, _GRACE)
         host_pools.restore_this_thread()
+
+    def _least_precise(self) -> Lane:
+        """The CPU computes FP16 in FP32, so any other device shows more of the format's error."""
+        return min(self._lease.client.lanes, key=lambda lane: lane.name == "CPU")
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:

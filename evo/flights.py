@@ -11,7 +11,7 @@ from evo.errors import EngineClosedError, FrameError
 from evo.result import Result, Timing
 from evo.scheduling.ledger import Ledger
 from evo.scheduling.scheduler import Scheduler
-from evo.scheduling.state import Client, Job, Promise
+from evo.scheduling.state import Client, Job, Lane, Promise
 from evo.scheduling.workers import Workers
 from evo.stages import Input, Prepared, Stages
 
@@ -46,17 +46,20 @@ class Flights:
         self._scheduler = scheduler
         self._client = client
 
-    def run(self, x: Input, postprocess: bool = True) -> Result:
-        """Every stage on the caller's thread: no hand-off, and no copy of `x`."""
+    def run(self, x: Input, raw_on: Lane | None = None) -> Result:
+        """Every stage on the caller's thread: no hand-off, and no copy of `x`.
+
+        `raw_on` picks the device, and leaves out postprocess.
+        """
         ticket, ending, was_holding = object(), "failed", _holding.frame
         try:
             self._ledger.accept(ticket)
             prepared = self._stages.prepare(x)
-            job = self._scheduler.run(self._client, prepared.feed)
+            job = self._scheduler.run(self._client, prepared.feed, raw_on)
             if isinstance(job.error, EngineClosedError):
                 ending = "cancelled"
             _holding.frame = True
-            result = self._result(job, prepared, None, postprocess)
+            result = self._result(job, prepared, None, postprocess=raw_on is None)
             _holding.frame = was_holding
             self._ledger.settle(ticket, "completed")
             return result

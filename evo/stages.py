@@ -61,7 +61,8 @@ class Stages:
         self._reads_pixels = postprocess is not None
         if isinstance(postprocess, Task):
             postprocess = postprocess._bind(model.outputs, model.metadata)
-            recipe, self._reads_pixels = recipe or postprocess._recipe, postprocess._reads_pixels
+            recipe = postprocess._recipe | recipe if postprocess._recipe else recipe
+            self._reads_pixels = postprocess._reads_pixels
         self.postprocess = postprocess
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():

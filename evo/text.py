@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+_SECRET_KEYS = r"pass\w*|pas|pwd|token|secret|key|auth|sig\w*"
+
 
 def closest(word: str, options: Collection[str]) -> str | None:
     """The option that `word` is most likely a misspelling of, whatever its case."""
@@ -41,7 +43,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def redacted(text: str) -> str:
     """Hide the passwords in any URLs. People rarely escape them, so err towards hiding more."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"(://[^:/]*:).*@", r"\1***@", text)
-    return re.sub(r"(?i)((?:pass\w*|pas|pwd|token|secret|key|auth|sig\w*)=)[^&\s]+", r"\1***", text)
+    if re.search(r"\w\w:/", text):
+        text = re.sub(rf"(?i)((?:{_SECRET_KEYS})=)[^&\s]+", r"\1***", text)
+    if "://" in text:
+        return re.sub(r"(://[^:/]*:).*@", r"\1***@", text)
+    # The scheme may have been forgotten, or lost a slash on its way through Path.
+    return re.sub(r"((?:^|[\s/'])[^\s:/]+:)(?![/\\])\S+@", r"\1***@", text)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from evo import checks
 from evo.analysis.comparison import Comparison
 from evo.engine import Engine
 from evo.errors import ConfigError, FrameError
+from evo.models.model import FORMAT_KEY
 from evo.precision.agreement import Agreement, measure_of
 from evo.precision.metrics import Difference
 from evo.precision.samples import Frames, inputs_of
@@ -42,10 +43,13 @@ def compare(
         return _engines(tested, reference, frames, layers, difference, required)
     if isinstance(tested, Engine) or isinstance(reference, Engine) or frames is not None or layers:
         raise ConfigError("compare takes two Engines and their frames, or two arrays alone.")
-    difference.add(np.asarray(tested), np.asarray(reference))
+    try:
+        difference.add(np.asarray(tested), np.asarray(reference))
+    except ValueError as error:
+        raise FrameError(f"compare takes arrays of numbers: {error}") from None
     if not difference.elements:
         raise FrameError("The arrays are empty, so there is nothing to compare.")
-    passed = difference.within >= required and not difference.mismatched
+    passed = difference.within >= required and difference.sound
     return Comparison(
         passed,
         difference.measure,
@@ -88,6 +92,9 @@ def _engines(
     if not count:
         raise ConfigError("There are no frames to compare the engines on.")
 
+    notes = [*_caveats(tested, overall)]
+    if measure and not answers.total:
+        notes.append("Neither engine gave an answer, so their raw outputs were judged.")
     if measure and answers.total:
         agreement = answers.matched / answers.total
     else:  # with no task, or no box on either side, the worst output decides
@@ -95,7 +102,7 @@ def _engines(
     results = inner.results() if inner else ()
     mismatched = overall.mismatched or sum(layer.mismatched for layer in results)
     return Comparison(
-        agreement >= required and not mismatched,
+        agreement >= required and overall.sound and not mismatched,
         measure,
         agreement,
         required,
@@ -106,14 +113,23 @@ def _engines(
         simulated,
         results,
         first_suspect(results),
+        tuple(notes),
     )
+
+
+def _caveats(tested: Engine, overall: Difference) -> Iterator[str]:
+    in_fp16 = "FP16" in (tested.plan.format, tested._model.metadata.get(FORMAT_KEY))
+    if in_fp16 and tested._least_precise().name == "CPU":
+        yield "The CPU computes FP16 in FP32, so no overflow could show; try FP16:GPU as well."
+    if not overall.sound and not overall.mismatched:
+        yield "No output is finite on either side."
 
 
 def _raw(engine: Engine, x: Input) -> Result:
     """A result whose task is skipped if its outputs are not finite: that is a finding here."""
     stages = engine._stages
     prepared = stages.prepare(x)
-    result = engine._flights.run(prepared.feed, postprocess=False)
+    result = engine._flights.run(prepared.feed, raw_on=engine._least_precise())
     if measure_of(stages.postprocess) and all(
         np.isfinite(v).all() for v in result.outputs.values()
     ):

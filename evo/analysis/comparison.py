@@ -44,6 +44,7 @@ class Comparison:
     simulated: bool = False
     layers: tuple[LayerComparison, ...] = ()
     suspect: str | None = None
+    notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, which has no infinity: such a metric becomes None."""
@@ -84,7 +85,7 @@ class Comparison:
         if self.suspect:
             what = "first overflow is" if self.mismatched else "error first grows"
             lines.append(f"The {what} at {self.suspect}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
 
 def _cell(value: Any) -> str:

@@ -69,7 +69,7 @@ class _Side:
 
     def __init__(self, engine: Engine) -> None:
         plan = engine.plan
-        device = max(plan.devices, key=lambda each: each.simulated)
+        device = engine._least_precise()
         arithmetic = engine._runtime._catalogue.arithmetic(device.name, plan.format)
         self._graph, _ = prepared(engine._model, arithmetic)
         self._threads = plan.cpu_threads

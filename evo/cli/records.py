@@ -12,6 +12,7 @@ from evo.frames.frame import Frame
 from evo.result import Result
 from evo.tasks.classify import Prediction
 from evo.tasks.detect import Detection
+from evo.text import redacted
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Record:
         """Every line has the same fields, null where they do not apply."""
         result = self.result
         fields = {
-            "source": self.source,
+            "source": redacted(self.source),
             "frame": self.index,
             "time": self.frame and self.frame.time,
             "dropped": self.dropped,
@@ -45,7 +46,7 @@ class Record:
         return json.dumps(fields)
 
     def cells(self) -> tuple[str, str, str]:
-        place = printable(self.source if self.index is None else f"{self.source} #{self.index}")
+        place = printable(redacted(self.source) + f" #{self.index}" * (self.index is not None))
         if self.result is None:
             return place, "-", "failed"
         device = f"{self.result.device}{' (simulated)' * self.result.simulated}"

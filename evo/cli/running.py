@@ -14,7 +14,7 @@ from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import ConfigError
 from evo.progress import tracked
-from evo.text import counted
+from evo.text import counted, redacted
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def _write_all(
         if record.error:
             message = str(record.error)
             complain(
-                "error", message if record.source in message else f"{record.source}: {message}"
+                "error",
+                message if redacted(record.source) in message else f"{record.source}: {message}",
             )
         tally.done += not record.error
         tally.failed += bool(record.error)

@@ -6,6 +6,13 @@ from pathlib import Path
 
 from evo.errors import FrameError
 from evo.frames.images import SUFFIXES
+from evo.text import redacted
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".mpg", ".mpeg", ".flv"),
+    *(".wmv", ".3gp", ".gif", ".h264", ".h265", ".264", ".265", ".hevc", ".mjpeg", ".y4m"),
+    *(".nv12", ".i420", ".yuv"),
+}
 
 
 def natural_key(path: Path) -> list[list[int | str]]:
@@ -14,17 +21,15 @@ def natural_key(path: Path) -> list[list[int | str]]:
     return [[int(run) if n % 2 else run for n, run in enumerate(runs)] for runs in parts]
 
 
-def images_in(folder: Path) -> list[Path]:
-    """The images in a folder and its subfolders, in natural order, leaving out hidden ones."""
+def _inside(folder: Path, suffixes: set[str]) -> list[Path]:
+    """Such files in a folder and its subfolders, in natural order, leaving out hidden ones."""
     found = [
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
+        if path.suffix.lower() in suffixes
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     ]
-    if not found:
-        raise FrameError(f"The folder {folder} holds no JPEG, PNG, WebP, BMP or TIFF file.")
     return sorted(sorted(found), key=natural_key)
 
 
@@ -32,10 +37,12 @@ def expand(pattern: str) -> list[Path]:
     """The files that a path, a folder or a glob stands for."""
     path = Path(pattern)
     if path.is_dir():
-        return images_in(path)
+        if found := _inside(path, SUFFIXES) or _inside(path, VIDEO_SUFFIXES):
+            return found
+        raise FrameError(f"The folder {path} holds no JPEG, PNG, WebP, BMP, TIFF or video file.")
     if path.exists() or not re.search(r"[*?[]", pattern):
         return [path]
     matches = [Path(match) for match in sorted(glob.glob(pattern, recursive=True))]  # noqa: PTH207
     if files := [match for match in matches if not match.is_dir()]:
         return sorted(files, key=natural_key)
-    raise FrameError(f"No file matches {pattern}.")
+    raise FrameError(f"No file matches {redacted(pattern)}.")

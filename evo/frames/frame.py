@@ -59,7 +59,7 @@ class Frame:
             x2, y2 = math.ceil(min(right, self.width)), math.ceil(min(bottom, self.height))
         except (TypeError, ValueError, OverflowError):
             raise FrameError(f"A box is four numbers, x1, y1, x2, y2; got {box!r}.") from None
-        if x1 >= x2 or y1 >= y2:
+        if x1 >= x2 or y1 >= y2 or left > right or top > bottom:
             raise FrameError(
                 f"The box {left, top, right, bottom} (x1, y1, x2, y2) holds no pixel of this "
                 f"{self.width}x{self.height} frame."

@@ -30,7 +30,7 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
             data = file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise FrameError(f"Cannot read the image {path}: {reason}.") from None
+        raise FrameError(f"Cannot read the image {redacted(str(path))}: {reason}.") from None
     return decode_image(data, str(path))
 
 

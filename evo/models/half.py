@@ -8,12 +8,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from evo.models import graphs
 from evo.models.layers import MOVES
+from evo.models.model import FORMAT_KEY
 
 _EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
 """Operators whose outputs are FP16 values whenever their inputs are."""
-
-FORMAT_KEY = "evo.format"
-"""The metadata entry in which a converted file names its format."""
 
 _MEASURES = ("Shape", "Size")
 

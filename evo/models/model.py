@@ -15,6 +15,9 @@ from evo.tensors import TensorSpec
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+FORMAT_KEY = "evo.format"
+"""The metadata entry in which a converted file names its format."""
+
 
 @dataclass(frozen=True)
 class Model:

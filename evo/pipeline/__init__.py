@@ -28,6 +28,9 @@ class Pipeline(Iterator[Item]):
     ) -> None:
         if not isinstance(sources, Mapping):
             raise ConfigError("sources must map names to sources, as in {'door': 'clip.mp4'}")
+        shared = [id(each) for each in sources.values() if isinstance(each, Iterator)]
+        if len(set(shared)) < len(shared):
+            raise ConfigError("Two names have the same iterator; open a source for each.")
         if not callable(step):
             raise ConfigError(f"step must be a function of one frame, not {type(step).__name__}")
         checks.whole("in_flight", in_flight, 1, 1024)

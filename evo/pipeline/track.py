@@ -10,7 +10,7 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -135,6 +135,9 @@ class Track:
     def _run(self, place: Place) -> None:
         try:
             place.value = self._step(place.arrival.content)
+        except StopIteration as error:  # raised again, it would pass for the pipeline's end
+            place.error = RuntimeError("step raised StopIteration")
+            place.error.__cause__ = error
         except BaseException as error:
             place.error = error
         with self._lock:
@@ -149,10 +152,13 @@ class Track:
 def _opened(origin: Origin) -> Source:
     if isinstance(origin, str | os.PathLike | int):
         return open_source(origin)
-    return Recording(type(origin).__name__, _detached(origin))
+    return Recording(type(origin).__name__, (_copied(frame) for frame in origin))
 
 
-def _detached(frames: Iterable[Any]) -> Generator[Any, None, None]:
+def _copied(frame: Any) -> Any:
     """Camera libraries reuse their buffer for the next frame, while a step still reads this one."""
-    for frame in frames:
-        yield frame.copy() if isinstance(frame, np.ndarray | Frame) else frame
+    if type(frame) is dict:
+        return {name: _copied(each) for name, each in frame.items()}
+    if type(frame) in (tuple, list):
+        return type(frame)(map(_copied, frame))
+    return frame.copy() if isinstance(frame, np.ndarray | Frame) else frame

@@ -10,7 +10,7 @@ from evo.atomic import replacing
 from evo.errors import ConfigError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.models import cache
-from evo.models.model import Model, open_model
+from evo.models.model import FORMAT_KEY, Model, open_model
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sampled
 from evo.precision.settings import Settings
@@ -82,7 +82,7 @@ def quantised(
 
         assert samples
         judged_by = task._identity() if isinstance(task, Task) else None
-        key = cache.key_of(source.fingerprint, samples.fingerprint(), judged_by, vars(settings))
+        key = cache.key_of(source.fingerprint, samples.checksums(), judged_by, vars(settings))
         folder = cache.entry("quantised", key, build)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
@@ -113,17 +113,20 @@ def _write(
 ) -> Conversion:
     from onnx import helper
 
-    from evo.models.half import FORMAT_KEY
     from evo.precision.converter import Converter
 
     graph, report = Converter(source, stages, samples, settings, threads).run(path)
-    if not report.passed:
+    if report.failure:
+        failure = (
+            f"The {report.format} model fails its check, with {len(report.float_layers)} of "
+            f"{report.layers} layers in float: {report.failure}."
+        )
         if not force:
             raise ModelError(
-                f"{_failure(report)} Nothing was written. Use more typical frames, check the "
+                f"{failure} Nothing was written. Use more typical frames, check the "
                 "recipe, or use evo.convert with a larger tolerance, or with force=True."
             )
-        warn(f"{_failure(report)} It was written only because that was forced.")
+        warn(f"{failure} It was written only because that was forced.")
     ours = {FORMAT_KEY: settings.format, **stored_recipe.entry(stages.recipe)}
     helper.set_model_props(graph, {**source.metadata, **ours})
     try:
@@ -132,16 +135,3 @@ def _write(
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}.") from None
     return report
-
-
-def _failure(report: Conversion) -> str:
-    if report.agreement is None:
-        return (
-            f"The original model detects nothing in the {report.held_out} held-out frames, so "
-            f"there is nothing to judge the {report.format} model by."
-        )
-    return (
-        f"The {report.format} model misses the tolerance of {report.tolerance:.1%}, even with "
-        f"{len(report.float_layers)} of {report.layers} layers in float; on the held-out frames "
-        f"it reaches {report.agreement:.1%} ({report.measure})."
-    )

@@ -69,6 +69,7 @@ class Converter:
             path,
             self._settings.format,
             verdict is None or verdict.passed,
+            verdict.failure if verdict else None,
             self._judge.measure if self._judge else None,
             verdict.agreement if verdict else None,
             self._settings.tolerance,
@@ -138,7 +139,9 @@ class Converter:
             yield "Without sample frames, the FP16 model was not checked for overflow or accuracy."
         elif len(self._samples) < _ENOUGH_FRAMES:
             yield f"{len(self._samples)} frames make a weak check; around 100 work well."
-        if self._judge and self._judge.measure == BY_DISTANCE and self._settings.format == "I8":
+        if self._judge and self._judge.one_class:
+            yield "Only raw outputs were checked, as all the frames show one class. Vary them."
+        elif self._judge and self._judge.measure == BY_DISTANCE and self._settings.format == "I8":
             yield "Only raw outputs were checked. With Classify or Detect, the answers would be."
         if outcome.speedup and outcome.speedup < 1:
             yield f"I8 is slower than FP32 for this model on this CPU: {outcome.speedup:.2f}x."

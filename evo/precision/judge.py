@@ -1,20 +1,20 @@
 """Holding a converted graph to the original's answers on the sample frames."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evo.errors import FrameError
+from evo.errors import ConfigError, FrameError
 from evo.precision.agreement import Agreement, matches, measure_of
 from evo.precision.metrics import Difference, comparable
 from evo.precision.probe import Probe
 from evo.precision.samples import Samples, spread
 from evo.progress import tracked
 from evo.stages import Prepared, Stages
+from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tensors import Tensors
 
@@ -25,7 +25,11 @@ BY_DISTANCE = "1 - relative distance"
 @dataclass(frozen=True)
 class Verdict:
     agreement: float | None  # on the held-out frames; None if there is nothing to judge by
-    passed: bool
+    failure: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
 
 
 class Judge:
@@ -40,29 +44,53 @@ class Judge:
             for part in self._used, self._held:
                 feeds = tracked(part, "Running the original")
                 self._answers[part] = [self._answer(original, feed) for feed in feeds]
+        # A model that always gave that one class would agree perfectly.
+        answers = (answer for part in self._answers.values() for answer in part)
+        self.one_class = (
+            isinstance(stages.postprocess, Classify)
+            and len({answer[0].class_id for answer in answers}) == 1
+        )
+        if self.one_class:
+            self.measure = BY_DISTANCE
+        self._blind = None
+        if len(set(samples.checksums())) == 1:
+            self._blind = "all the frames are the same"
+        elif self.measure != BY_DISTANCE and not any(self._answers[self._held]):
+            self._blind = f"the original detects nothing in the {len(self._held)} held-out frames"
 
     def verdict(self, tested: Probe) -> Verdict:
         """The tolerance must hold over all frames, and on the held-out ones alone.
 
         Those are few, so there the number of misses allowed is rounded up.
         """
+        if self._blind:
+            return Verdict(None, f"there is nothing to judge by, as {self._blind}")
         if self.measure == BY_DISTANCE:
-            held = self._distance(tested, self._held)
-            passed = held <= self._tolerance >= self._distance(tested, self._used)
-            return Verdict(max(0, 1 - held), passed)
-        if not any(self._answers[self._held]):
-            return Verdict(None, False)
+            held = max(0, 1 - self._distance(tested, self._held))
+            if 1 - held > self._tolerance:
+                return self._missed(held, held, "the held-out frames")
+            rest = max(0, 1 - self._distance(tested, self._used))
+            failed = 1 - rest > self._tolerance
+            return self._missed(held, rest, "the other frames") if failed else Verdict(held)
         count = Agreement()
         try:
             self._count(count, tested, self._held)
-            agreement = count.matched / count.total
+            held = count.matched / count.total
             if count.total - count.matched > math.ceil(self._tolerance * count.total):
-                return Verdict(agreement, False)
+                return self._missed(held, held, "the held-out frames")
             self._count(count, tested, self._used)
-        except FrameError:  # its outputs are NaN, or no longer fit the task
-            return Verdict(0.0, False)
-        misses = count.total - count.matched
-        return Verdict(agreement, misses <= self._tolerance * count.total + 1e-9)
+        except FrameError:
+            return Verdict(0.0, "its outputs are not finite, or no longer fit the task")
+        if count.total - count.matched > self._tolerance * count.total + 1e-9:
+            return self._missed(held, count.matched / count.total, "all the frames")
+        return Verdict(held)
+
+    def _missed(self, held: float, reached: float, where: str) -> Verdict:
+        return Verdict(
+            held,
+            f"it misses the tolerance of {self._tolerance:.1%}, reaching {reached:.1%} "
+            f"({self.measure}) on {where}",
+        )
 
     def harm(self, tested: Probe) -> float:
         """A smooth measure of damage on a few calibration frames, for ranking layers."""
@@ -80,7 +108,14 @@ class Judge:
         return harm
 
     def _answer(self, model: Probe, feed: Tensors) -> Any:
-        return self._stages.value(model(feed), Prepared(feed, None, None, 0))
+        outputs = model(feed)
+        try:
+            return self._stages.value(outputs, Prepared(feed, None, None, 0))
+        except AttributeError as error:
+            raise ConfigError(
+                f"The decoder failed: {error}. A conversion keeps tensors, not pictures, so "
+                "context.frame is None there; use context.input_size."
+            ) from error
 
     def _count(self, count: Agreement, tested: Probe, part: Samples) -> None:
         for feed, expected in zip(tracked(part, "Checking"), self._answers[part], strict=True):
@@ -88,13 +123,20 @@ class Judge:
 
     def _distance(self, tested: Probe, feeds: Sequence[Tensors]) -> float:
         """That of the worst output."""
-        differences = defaultdict[str, Difference](Difference)
+        differences: dict[str, Difference] = {}
+        whole_numbers = set()
         for feed in feeds:
             found = tested(feed)
             for name, expected in self._original(feed).items():
                 if isinstance(expected, np.ndarray) and expected.dtype.kind in "biuf":
                     if not comparable(found[name], expected):
                         return math.inf
-                    differences[name].add(found[name], expected)
-        each = (math.inf if d.mismatched else d.distance for d in differences.values())
-        return max(each, default=math.inf)
+                    differences.setdefault(name, Difference()).add(found[name], expected)
+                    whole_numbers.update([name] * (expected.dtype.kind != "f"))
+        judged = {name: each for name, each in differences.items() if each.elements}
+        if not judged or not all(each.sound for each in judged.values()):
+            return math.inf
+        # An index or a count is right or wrong, never nearly right.
+        return max(
+            1 - d.within if name in whole_numbers else d.distance for name, d in judged.items()
+        )

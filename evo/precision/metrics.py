@@ -65,6 +65,11 @@ class Difference:
             moments.add(values)
 
     @property
+    def sound(self) -> bool:
+        """Whether there was something finite to compare, and no mismatch."""
+        return bool(self._moments[0].count) and not self.mismatched
+
+    @property
     def within(self) -> float:
         """The share of elements whose difference is within the threshold."""
         return self._sums["within"] / self.elements if self.elements else 1.0
@@ -104,7 +109,7 @@ class _Moments:
 
     def add(self, values: Array) -> None:
         shift, total = float(values.mean()) - self.mean, self.count + values.size
-        self.squares += (float(values.var()) + shift**2 * self.count / total) * values.size
+        self.squares += (float(values.var()) + shift * shift * self.count / total) * values.size
         self.mean += shift * values.size / total
         self.count = total
 

@@ -38,6 +38,7 @@ class Observer:
         low, high = float(tensor.min()), float(tensor.max())
         if not math.isfinite(low + high):
             self.finite = False
+            self.see(tensor[np.isfinite(tensor)])
             return
         self.low, self.high = min(self.low, low), max(self.high, high)
         if tensor.ndim > 1:

@@ -18,6 +18,7 @@ class Conversion:
     path: Path
     format: str
     passed: bool
+    failure: str | None
     measure: str | None
     agreement: float | None
     tolerance: float

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
-import xxhash
 
 from evo.errors import ConfigError
 from evo.frames.files import expand
@@ -62,8 +61,8 @@ class Samples(Sequence[Tensors]):
         rest = [file for file in self._files if file not in held]
         return Samples(self._names, rest), Samples(self._names, held)
 
-    def fingerprint(self) -> str:
-        return xxhash.xxh3_128_hexdigest("".join(map(cache.checksum, self._files)).encode())
+    def checksums(self) -> list[str]:
+        return [cache.checksum(file) for file in self._files]
 
 
 @contextlib.contextmanager

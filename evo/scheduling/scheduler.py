@@ -74,10 +74,10 @@ class Scheduler:
                     lane.replan()
             self._advance()
 
-    def run(self, client: Client, feed: Tensors) -> Job:
+    def run(self, client: Client, feed: Tensors, only: Lane | None = None) -> Job:
         """See a frame to its end. Where the device allows, it runs on the calling thread."""
         inbox: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
-        job = Job(client, feed, inbox)
+        job = Job(client, feed, inbox, only=only)
         try:
             with self._lock:
                 self._enqueue(job)
@@ -163,6 +163,10 @@ class Scheduler:
             self._end(job, _cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
             self._begin(job, client.lanes[0], width)  # nobody waits, and there is no choice
+        elif job.only:
+            client.urgent.append(job)
+            self._turns[client] = None
+            self._end_stranded(client)
         else:
             client.fresh.append(job)
             self._turns[client] = None

@@ -124,7 +124,7 @@ class Client:
         self.timeout = timeout
         self.live: dict[Job, None] = {}  # every frame that has not ended, wherever it is
         self.fresh = deque["Job"]()
-        self.urgent: list[Job] = []  # probes, and frames that a device has failed
+        self.urgent: list[Job] = []  # jobs that not every lane may run
         self.blank: Tensors = {}  # a dummy frame to probe with
         self.refusing = False
         self.opened = perf_counter()
@@ -141,6 +141,7 @@ class Job:
     promise: Promise[Any] | None = None
     then: Callable[["Job"], None] | None = None
     probe: Lane | None = None
+    only: Lane | None = None  # the one lane that may run it
     queued: float = field(default_factory=perf_counter)
     failures: dict[Lane, str] = field(default_factory=dict)
     error: BaseException | None = None
@@ -159,7 +160,7 @@ class Job:
     def may_use(self, lane: Lane) -> bool:
         if self.probe:
             return lane is self.probe
-        return not lane.set_aside and lane not in self.failures
+        return self.only in (None, lane) and not lane.set_aside and lane not in self.failures
 
 
 @dataclass(eq=False, slots=True)

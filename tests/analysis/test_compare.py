@@ -53,6 +53,7 @@ def test_the_metrics_by_hand():
         ([0] * 99 + [NAN], [0] * 100, {"required": 0}, False),
         ([0] * 100, [0] * 99 + [INF], {}, False),
         ([INF], [-INF], {}, False),
+        ([NAN], [NAN], {}, False),
         ([NAN, INF, 0], [NAN, INF, 0], {}, True),
         (np.uint8([0]), np.uint8([1]), {"threshold": 1}, True),
     ],
@@ -158,3 +159,14 @@ def test_harmless_clipping_before_a_sigmoid_is_no_suspect():
     rows = [("clipped", "Conv", 0.3), ("gate", "Sigmoid", 0.002), ("broken", "Conv", 0.2)]
     layers = [LayerComparison(n, op, {"RelativeEuclideanDistance": d}, 0) for n, op, d in rows]
     assert first_suspect(layers) == "broken"
+
+
+@pytest.mark.filterwarnings("ignore:FP16 overflow")
+def test_dispatch_cannot_hide_an_overflow(tmp_path):
+    model, frames = nets.overflowing(tmp_path / "m.onnx"), nets.feeds(1, 1, 64)
+    with (
+        evo.Engine(model, "FP16:CPU,MYRIAD", dispatch="priority") as both,
+        evo.Engine(model, "FP16:CPU") as cpu,
+    ):
+        assert not evo.compare(both, cpu, frames).passed
+        assert "no overflow could show" in str(evo.compare(cpu, cpu, frames))

@@ -89,7 +89,9 @@ def test_crop_clips_and_rounds_outward(pixel_format, box, rows, columns):
     assert_close(part.to_array("rgb"), frame.to_array("rgb")[rows, columns], mean=0.05, most=1)
 
 
-@pytest.mark.parametrize("box", [(700, 0, 800, 9), (9, 9, 5, 20), (0, 0, np.nan, 5), (1, 2), None])
+@pytest.mark.parametrize(
+    "box", [(700, 0, 800, 9), (3.8, 9, 3.2, 20), (0, 0, np.nan, 5), (1, 2), None]
+)
 def test_a_box_without_pixels_is_an_error(box):
     with pytest.raises(evo.FrameError, match="box"):
         evo.Frame(PICTURE, "rgb").crop(box)

@@ -1,6 +1,8 @@
 import functools
 import http.server
+import shutil
 import socket
+import subprocess
 import threading
 import traceback
 
@@ -148,7 +150,12 @@ def test_a_silent_camera_times_out_and_its_password_never_shows(scheme):
         ("rtsp://a:p@ss/w:rd@cam:554/1", "rtsp://a:***@cam:554/1"),
         ("rtsp://a@b.org:secret@cam/1", "rtsp://a@b.org:***@cam/1"),
         ("http://cam/video?user=a&pwd=secret&x=1", "http://cam/video?user=a&pwd=***&x=1"),
+        ("rtsp://cam:554/1?password=a@b", "rtsp://cam:554/1?password=***"),
+        ("rtsp:/admin:secret@cam/1", "rtsp:/admin:***@cam/1"),
+        ("admin:secret@cam/1", "admin:***@cam/1"),
         ("rtsp://cam:554/1", "rtsp://cam:554/1"),
+        ("frames/key=7/a.jpg", "frames/key=7/a.jpg"),
+        (r"C:\photos\icon@2x.png", r"C:\photos\icon@2x.png"),
     ],
 )
 def test_passwords_are_hidden_wherever_cameras_put_them(url, shown):
@@ -158,3 +165,40 @@ def test_passwords_are_hidden_wherever_cameras_put_them(url, shown):
 def test_a_missing_webcam_is_an_error():
     with evo.open_source(99) as source, pytest.raises(evo.FrameError, match=r"Cannot open .*99"):
         next(source)
+
+
+def test_time_goes_on_where_two_recordings_were_joined(tmp_path):
+    part = clips.write(tmp_path / "a.ts", NOISE[:3]).read_bytes()
+    (tmp_path / "both.ts").write_bytes(part * 2)
+    times = [frame.time for frame in evo.open_source(tmp_path / "both.ts")]
+    assert times == pytest.approx(np.arange(6) / 25)
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+def test_avi_files(tmp_path):
+    def avi(options):
+        command = [
+            "ffmpeg",
+            "-v",
+            "error",
+            "-y",
+            "-i",
+            source,
+            *options.split(),
+            tmp_path / "a.avi",
+        ]
+        subprocess.run(command, check=True)
+        return tmp_path / "a.avi"
+
+    picture = flat(0)
+    picture[:16] = 255
+    source = clips.write(tmp_path / "a.mp4", [picture] * 50)
+    times = [frame.time for frame in evo.open_source(avi("-c:v libx264 -bf 3"))]
+    assert times == pytest.approx(np.arange(50) / 25)
+
+    bottom_up = avi("-vf vflip -c:v rawvideo -pix_fmt bgr24 -flipped_raw_rgb 1")
+    np.testing.assert_allclose(next(evo.open_source(bottom_up)).to_array("rgb"), picture, atol=3)
+
+    bottom_up.write_bytes(bottom_up.read_bytes()[: bottom_up.stat().st_size // 2])
+    errors = [str(item.error) for item in evo.Pipeline({"a": bottom_up}, id, errors="yield")]
+    assert "is truncated" in errors[-1]

@@ -79,6 +79,17 @@ def test_a_source_may_reuse_its_buffer():
     assert [(item.value, item.frame[0]) for item in items] == [(4 * n, n) for n in range(30)]
 
 
+def test_a_reused_buffer_may_be_inside_a_dict():
+    buffer = np.zeros(1)
+    feeds = (buffer.fill(n) or {"x": buffer} for n in range(9))
+    assert [item.frame["x"] for item in list(evo.Pipeline({"a": feeds}, id))] == list(range(9))
+
+
+def test_stop_iteration_in_a_step_does_not_pass_for_the_end():
+    with pytest.raises(RuntimeError, match="step raised StopIteration"):
+        list(evo.Pipeline({"a": [iter([])]}, next))
+
+
 def test_errors_can_be_yielded(tmp_path):
     sources = {"step": [1, 0, 2], "source": (1 // n for n in (1, 0)), "gone": tmp_path / "gone.mp4"}
     items = list(evo.Pipeline(sources, lambda n: 2 // n, errors="yield"))

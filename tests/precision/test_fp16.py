@@ -65,3 +65,23 @@ def test_exported_models_convert(data, tmp_path, name, shape):
     )
     assert (report.passed, report.float_layers) == (True, {})
     onnx.checker.check_model(report.path, full_check=True)
+
+
+def test_a_tensor_that_is_sometimes_infinite_is_still_searched_for_overflow(tmp_path):
+    text = "g (float[2] x) => (float[2] y) { e = Exp(x)  l = Log(e)  y = Min(l, cap) }"
+    model = nets.save(tmp_path / "m.onnx", text, cap=floats(20))
+    report = evo.convert(model, "FP16", tmp_path / "h.onnx", [floats(n, 100) for n in range(20)])
+    assert list(report.float_layers) == ["e", "l"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[1] x) => (int64[1] y) { a = Add(x, x)  y = Cast<to=7>(a) }",
+        "g (float[1] x) => (float[1] y) { a = Neg(x)  y = Sqrt(a) }",
+    ],
+)
+def test_wrong_integers_and_all_nan_outputs_do_not_pass(tmp_path, text):
+    frames = [floats(10_001 + 2 * n) for n in range(20)]
+    with pytest.raises(evo.ModelError, match="misses the tolerance"):
+        evo.convert(nets.save(tmp_path / "m.onnx", text), "FP16", tmp_path / "h.onnx", frames)

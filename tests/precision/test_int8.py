@@ -215,3 +215,13 @@ def test_resnet18_keeps_its_answers_on_unseen_photos(data, built_in):
         evo.Engine("resnet18", postprocess=task) as theirs,
     ):
         assert evo.compare(ours, theirs, photos[1::2]).passed
+
+
+def test_frames_that_do_not_vary_prove_nothing(tmp_path):
+    model, out = nets.convnet(tmp_path / "m.onnx"), tmp_path / "i8.onnx"
+    still = nets.noise(*IMAGE)
+    with pytest.raises(evo.ModelError, match="all the frames are the same"):
+        evo.convert(model, "I8", out, [still] * 24, postprocess=evo.Classify())
+    flickering = [still + each / 100 for each in nets.feeds(24, *IMAGE)]
+    with pytest.warns(evo.EvoWarning, match="all the frames show one class"):
+        evo.convert(model, "I8", out, flickering, postprocess=evo.Classify())

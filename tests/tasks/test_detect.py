@@ -137,3 +137,9 @@ def test_a_users_decoder_gets_thresholds_suppression_and_mapping(tmp_path):
 def test_mistakes(tmp_path, table, metadata, settings, message):
     with pytest.raises(evo.EvoError, match=message):
         detections(fixed(tmp_path, table, metadata), evo.Detect("yolov8", **settings))
+
+
+def test_a_stored_recipe_overrides_only_its_own_fields_of_the_decoders(tmp_path):
+    stored = {"evo.preprocess": '{"version": 1, "fields": {"color": "bgr"}}'}
+    found = detections(fixed(tmp_path, ROWS.T, NAMES | stored), evo.Detect("yolov8"))
+    assert found[0].box == (240, 120, 400, 200)  # letterboxed, not stretched

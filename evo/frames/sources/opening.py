@@ -18,12 +18,6 @@ from evo.text import redacted
 if TYPE_CHECKING:
     from evo.frames.sources.video import Settings
 
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".mpg", ".mpeg", ".flv"),
-    *(".wmv", ".3gp", ".gif", ".h264", ".h265", ".264", ".265", ".hevc", ".mjpeg", ".y4m"),
-    *stills.RAW_SUFFIXES,
-}
-
 
 def open_source(
     path_or_url: str | os.PathLike[str] | int,
@@ -67,7 +61,7 @@ def open_source(
     if not os.path.exists(paths[0]):  # noqa: PTH110  (Path.exists raises on some names)
         raise FrameError(f"The source {name} does not exist.")
     suffix = path.suffix.lower()
-    raw = pixel_format and suffix not in VIDEO_SUFFIXES | images.SUFFIXES
+    raw = pixel_format and suffix not in files.VIDEO_SUFFIXES | images.SUFFIXES
     if paths == [path] and (raw or suffix in stills.RAW_SUFFIXES):
         layout = stills.raw_layout(path, pixel_format, width, height)
         tags = color_space or "bt601", color_range or "limited"
@@ -77,6 +71,8 @@ def open_source(
         from evo.frames.sources.video import Video
 
         readings = _to_the_end(Video(address, settings).read())
+    elif any(each.suffix.lower() in files.VIDEO_SUFFIXES for each in paths):
+        raise ConfigError(f"{name} holds videos; open each, or give them all to a Pipeline.")
     else:
         readings = stills.read_images(paths)
     return Live(name, partial(paced, readings, fps)) if live else Recording(name, readings)
@@ -110,7 +106,10 @@ def _open_camera(address: str, live: bool | None, settings: "Settings") -> Sourc
         try:
             opened.append(connect())
         except FrameError:
-            if live is False or Path(address.partition("?")[0]).suffix.lower() in VIDEO_SUFFIXES:
+            if (
+                live is False
+                or Path(address.partition("?")[0]).suffix.lower() in files.VIDEO_SUFFIXES
+            ):
                 raise
     if opened and (live is False or opened[0].finite):
         readings = _to_the_end(opened[0].read())

@@ -64,7 +64,7 @@ def to_frame(
             3 if pixel_format in ("rgb", "bgr") else 2 if pixel_format == "nv12" and number else 1
         )
         rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
-        pixels = rows[:, : plane.width * depth]
+        pixels = rows[:: -1 if plane.line_size < 0 else 1, : plane.width * depth]
         pixels = pixels.reshape(plane.height, plane.width, depth) if depth > 1 else pixels
         planes.append(orientation.apply(pixels))
     return Frame(planes, pixel_format, space, range or ("full" if full else "limited"))

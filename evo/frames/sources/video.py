@@ -35,6 +35,23 @@ class Settings:
     color_range: str | None
 
 
+class _Clock:
+    """Seconds from the first frame, which go forward even where the timestamps do not."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._last = -interval
+        self._origin: float | None = None
+
+    def next(self, stamp: float | None) -> float:
+        if stamp is not None and self._origin is not None and stamp - self._origin > self._last:
+            self._last = stamp - self._origin
+        else:
+            self._last += self._interval
+            self._origin = self._origin if stamp is None else stamp - self._last
+        return self._last
+
+
 class Video:
     """One open file or connection."""
 
@@ -72,8 +89,9 @@ class Video:
         """Damage to one frame is yielded, and reading goes on. A broken stream raises."""
         stream = self._container.streams.best("video")
         assert isinstance(stream, av.VideoStream)
-        settings, orientation, index, origin = self._settings, None, 0, None
-        fps = float(stream.guessed_rate or settings.fps)
+        settings, orientation, index = self._settings, None, 0
+        clock = _Clock(1 / float(stream.guessed_rate or settings.fps))
+        avi = self._container.format.name == "avi"  # which stamps frames in decoding order alone
         try:
             for picture in self._pictures(stream):
                 if picture is None or picture.is_corrupt:
@@ -83,9 +101,9 @@ class Video:
                     frame = pictures.to_frame(
                         picture, orientation, settings.color_space, settings.color_range
                     )
-                    time = index / fps if picture.time is None else picture.time
-                    origin = time if origin is None else origin
-                    frame.index, frame.time = index, time - origin
+                    stamp = picture.dts if avi else picture.pts
+                    time = None if stamp is None else float(stamp * (stream.time_base or 0))
+                    frame.index, frame.time = index, clock.next(time)
                     yield frame
                 index += 1
         except (av.FFmpegError, OSError) as error:
@@ -111,9 +129,11 @@ class Video:
             if packet.stream is stream:
                 try:
                     yield from stream.decode(packet)
-                except av.InvalidDataError:
+                except av.FFmpegError:
                     yield None
         stated = (self._container.duration or 0) / av.time_base
+        if self._container.format.name == "avi":  # FFmpeg scales its duration to the file's size
+            stated = float(stream.frames * (stream.time_base or 0))
         reliable = self._container.format.name.startswith(_STATE_THEIR_LENGTH)
         if reliable and reached + _SHORTFALL < stated:
             raise FrameError(f"{self._name} is truncated at {reached:.1f} s of {stated:.1f}.")
