@@ -42,7 +42,7 @@ def throughput(name, model, out):
         evo.Engine(out, "I8:CPU", "throughput") as quantised,
         evo.Engine(model, "FP32:CPU", "throughput") as original,
     ):
-        feeds = [np.random.default_rng(0).random(original.inputs[0].shape, np.float32)] * 16
+        feeds = [np.random.default_rng(0).random(original.inputs[0].shape, np.float32)] * 48
         ours, theirs = (lambda e=e: list(e.map(feeds)) for e in (quantised, original))
         speed_ratio(f"  {name} throughput, I8 / FP32", ours, theirs, 15)
 
