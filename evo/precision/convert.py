@@ -124,7 +124,7 @@ def _write(
         if not force:
             raise ModelError(
                 f"{failure} Nothing was written. Use more typical frames, check the "
-                "recipe, or use evo.convert with a larger tolerance, or with force=True."
+                "recipe, or convert with a larger tolerance or with force."
             )
         warn(f"{failure} It was written only because that was forced.")
     ours = {FORMAT_KEY: settings.format, **stored_recipe.entry(stages.recipe)}

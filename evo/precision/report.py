@@ -33,10 +33,11 @@ class Conversion:
         converted = self.layers - len(self.float_layers)
         lines = [f"{self.path}: {converted} of {counted(self.layers, 'layer')} in {self.format}."]
         if self.agreement is not None:
+            rounded = self.passed and 1 - self.agreement > self.tolerance + 1e-9
             lines.append(
                 f"{'Passed' if self.passed else 'FAILED'}: {self.agreement:.1%} ({self.measure}) "
                 f"on {self.held_out} held-out frames of {self.frames}; the tolerance is "
-                f"{self.tolerance:.1%}."
+                f"{self.tolerance:.1%}{', rounded up to whole answers' * rounded}."
             )
         if self.speedup:
             lines.append(f"Measured at {self.speedup:.2f}x FP32's speed on one thread of this CPU.")
