@@ -22,6 +22,7 @@ from evo.runtime import Request, Runtime, default_runtime
 from evo.scheduling import host_pools
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.ledger import Ledger
+from evo.scheduling.scheduler import cancellation
 from evo.scheduling.state import Lane
 from evo.scheduling.stats import Stats
 from evo.scheduling.workers import Workers, join
@@ -185,7 +186,7 @@ class Engine:
                 task = asyncio.current_task()
                 if task and task.cancelling():
                     raise
-                raise EngineClosedError("The engine was closed before this frame ran.") from None
+                raise cancellation() from None
 
     def close(self, cancel: bool = False, timeout: float | None = None) -> None:
         """Take no more frames, and wait for those accepted. Closing twice is harmless.

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
-from evo.errors import EngineClosedError
 from evo.result import Result, Timing
+from evo.scheduling.scheduler import cancellation
 from evo.scheduling.workers import join
 from evo.stages import Input
 
@@ -101,5 +101,5 @@ def _result_of(future: Future[Result], index: int) -> Result:
     try:
         error = future.exception()
     except CancelledError:
-        error = EngineClosedError("The engine was closed before this frame was done.")
+        error = cancellation()
     return Result({}, None, None, False, index, Timing(), error) if error else future.result()

@@ -34,6 +34,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def labelled(device: str | None, simulated: bool) -> str:
+    return f"{device} (simulated)" if simulated else str(device)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Left-aligned columns of plain text."""
     cells = [[str(cell) for cell in row] for row in (header, *rows)]

@@ -17,7 +17,7 @@ from evo.precision.metrics import Difference
 from evo.precision.samples import Frames, inputs_of
 from evo.progress import tracked
 from evo.result import Result
-from evo.stages import Input
+from evo.stages import Prepared
 from evo.text import listing
 
 
@@ -78,7 +78,8 @@ def _engines(
     outputs, answers = defaultdict[str, Difference](overall.fresh), Agreement()
     count, simulated = 0, False
     for x in tracked(inputs_of(frames), "Comparing"):
-        found, expected = _raw(tested, x), _raw(reference, x)
+        ours, theirs = tested._stages.prepare(x), reference._stages.prepare(x)
+        found, expected = _raw(tested, ours), _raw(reference, theirs)
         count, simulated = count + 1, simulated or found.simulated or expected.simulated
         for name in names:
             outputs[name].add(found.outputs[name], expected.outputs[name])
@@ -88,7 +89,7 @@ def _engines(
         if measure:
             answers.add(found.value or [], expected.value or [])
         if inner:
-            inner.add(tested._stages.prepare(x).feed, reference._stages.prepare(x).feed)
+            inner.add(ours.feed, theirs.feed)
     if not count:
         raise ConfigError("There are no frames to compare the engines on.")
 
@@ -125,10 +126,9 @@ def _caveats(tested: Engine, overall: Difference) -> Iterator[str]:
         yield "No output is finite on either side."
 
 
-def _raw(engine: Engine, x: Input) -> Result:
+def _raw(engine: Engine, prepared: Prepared) -> Result:
     """A result whose task is skipped if its outputs are not finite: that is a finding here."""
     stages = engine._stages
-    prepared = stages.prepare(x)
     result = engine._flights.run(prepared.feed, raw_on=engine._least_precise())
     if measure_of(stages.postprocess) and all(
         np.isfinite(v).all() for v in result.outputs.values()

@@ -76,9 +76,8 @@ class _Side:
         settings = settings_of(self._graph.graph)
         made = {name: node.op_type for node in self._graph.graph.node for name in node.output}
         self.spelling = {name: name for name in made if name and name not in settings}
-        for name in list(
-            self.spelling
-        ):  # in a converted file, the FP16 version may be the only one
+        # In a converted file, the FP16 version may be the only one.
+        for name in list(self.spelling):
             self.spelling.setdefault(name.removesuffix(fp16.SUFFIX), name)
         self.ops = {name: made[spelt] for name, spelt in self.spelling.items()}
 

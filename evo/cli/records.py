@@ -12,7 +12,7 @@ from evo.frames.frame import Frame
 from evo.result import Result
 from evo.tasks.classify import Prediction
 from evo.tasks.detect import Detection
-from evo.text import redacted
+from evo.text import labelled, redacted
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Record:
         place = printable(redacted(self.source) + f" #{self.index}" * (self.index is not None))
         if self.result is None:
             return place, "-", "failed"
-        device = f"{self.result.device}{' (simulated)' * self.result.simulated}"
+        device = labelled(self.result.device, self.result.simulated)
         return place, device, printable(_summary(self.result))
 
 

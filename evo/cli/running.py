@@ -14,7 +14,7 @@ from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import ConfigError
 from evo.progress import tracked
-from evo.text import counted, redacted
+from evo.text import counted, labelled, redacted
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _writers(
     if outputs.as_json:
         return [*sinks, writers.JsonLines(None)]
     sources = [*map(str, inputs.images), *(f"{name} #0000" for name in moving)]
-    devices = [each.name + " (simulated)" * each.simulated for each in engine.plan.devices]
+    devices = [labelled(each.name, each.simulated) for each in engine.plan.devices]
     return [*sinks, writers.Table(sources, devices)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from evo.errors import DeviceError
 from evo.scheduling.state import Client, Job, Lane
 from evo.tensors import Tensors
+from evo.text import labelled
 
 FIRST_PROBE_DELAY, LONGEST_PROBE_DELAY = 1.0, 30.0
 TIME_TO_STOP = 0.5  # onnxruntime stops between layers, so a stopped call may linger
@@ -71,7 +72,7 @@ def no_device_left(job: Job) -> DeviceError:
 
 
 def describe(lane: Lane) -> str:
-    return f"{lane.name} (simulated)" if lane.simulated else lane.name
+    return labelled(lane.name, lane.simulated)
 
 
 def blank_like(feed: Tensors) -> Tensors:

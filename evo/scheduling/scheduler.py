@@ -107,7 +107,7 @@ class Scheduler:
         with self._lock:
             for job in [job for job in client.fresh if job.promise and job.promise.cancelled()]:
                 client.fresh.remove(job)
-                self._end(job, _cancellation())
+                self._end(job, cancellation())
             self._advance()
 
     def cancel(self, client: Client, running: bool) -> None:
@@ -160,7 +160,7 @@ class Scheduler:
         client = job.client
         client.live[job] = None
         if client.refusing or (job.promise and job.promise.cancelled()):
-            self._end(job, _cancellation())
+            self._end(job, cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
             self._begin(job, client.lanes[0], width)  # nobody waits, and there is no choice
         elif job.only:
@@ -199,7 +199,7 @@ class Scheduler:
 
     def _begin(self, job: Job, lane: Lane, units: int) -> None:
         if job.promise and not job.promise.claim():
-            self._end(job, _cancellation())
+            self._end(job, cancellation())
             return
         now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
         deadline = math.inf if runner.self_timed else now + timeout
@@ -287,11 +287,11 @@ class Scheduler:
 
     def _cancel(self, client: Client, running: bool) -> None:
         client.refusing = True
-        self._end_queued(client, lambda job: _cancellation())
+        self._end_queued(client, lambda job: cancellation())
         for attempt in self._attempts(client):
             if running and not attempt.abandoned:
                 self._abandon(attempt)
-                self._end(attempt.job, _cancellation())
+                self._end(attempt.job, cancellation())
         self._advance()
 
     def _withdraw(self, job: Job, interrupt: BaseException) -> None:
@@ -353,5 +353,5 @@ class Scheduler:
         return [each for lane in client.lanes for each in lane.device.running if each.lane is lane]
 
 
-def _cancellation() -> EngineClosedError:
+def cancellation() -> EngineClosedError:
     return EngineClosedError("The engine was closed before this frame was done.")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from evo.text import table
+from evo.text import labelled, table
 
 _STEP = math.log(1.02)
 _SHORTEST = 1e-7
@@ -75,7 +75,7 @@ class Stats:
         header = "device", "frames", "errors", "busy", "waiting", "work", "modelled"
         rows = [
             (
-                name + " (simulated)" * each.simulated + " (set aside)" * each.set_aside,
+                labelled(name, each.simulated) + " (set aside)" * each.set_aside,
                 each.frames,
                 each.errors,
                 f"{each.utilisation:.0%}",

@@ -44,7 +44,8 @@ def open_source(
         raise ConfigError(
             f"A source is a path, a URL or a number, not {type(path_or_url).__name__}"
         )
-    checks.positive("timeout", timeout), checks.positive("fps", fps)
+    checks.positive("timeout", timeout)
+    checks.positive("fps", fps)
     checks.choice("color_space", color_space or "bt601", color.LUMA_WEIGHTS)
     checks.choice("color_range", color_range or "limited", color.RANGES)
     address = _webcam(path_or_url) if isinstance(path_or_url, int) else os.fspath(path_or_url)
