@@ -19,6 +19,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.precision
+	$(BIN)/python -m benchmarks.predictions
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import onnxruntime as ort
 import psutil
 
-from benchmarks.pairs import pairs, print_machine, report, seconds, speed_ratio
+from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from evo.zoo import find_model
 
 RESNET18 = find_model("resnet18")[0].path
@@ -94,7 +93,4 @@ def footprint():
 
 
 if __name__ == "__main__":
-    print_machine()
-    for benchmark in footprint, infer_resnet18, overhead_on_mnist, four_instances:
-        if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
-            benchmark()
+    main(footprint, infer_resnet18, overhead_on_mnist, four_instances)

@@ -2,6 +2,7 @@
 
 import platform
 import statistics
+import sys
 import time
 from importlib.metadata import version
 
@@ -41,3 +42,11 @@ def print_machine():
         f"{psutil.cpu_count(logical=False)} cores, {platform.machine()}, "
         f"Python {platform.python_version()}, onnxruntime {version('onnxruntime')}"
     )
+
+
+def main(*benchmarks):
+    """Run those named on the command line, or else all."""
+    print_machine()
+    for benchmark in benchmarks:
+        if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
+            benchmark()

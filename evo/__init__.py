@@ -14,6 +14,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from evo.analysis.compare import compare
+    from evo.analysis.estimate import estimate
     from evo.config import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
     from evo.engine import Engine
@@ -62,6 +63,7 @@ __all__ = [
     "SimulatedDeviceWarning",
     "compare",
     "convert",
+    "estimate",
     "load_config",
     "open_source",
     "parse_devices",
@@ -81,6 +83,7 @@ _HOMES = {
     "Runtime": "runtime",
     "compare": "analysis.compare",
     "convert": "precision.convert",
+    "estimate": "analysis.estimate",
     "load_config": "config",
     "open_source": "frames.sources",
     "parse_devices": "descriptors",

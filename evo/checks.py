@@ -3,10 +3,10 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from evo.errors import ConfigError, EvoError
-from evo.text import unknown
+from evo.text import counted, unknown
 
 
 def choice(
@@ -37,6 +37,19 @@ def positive(name: str, value: object, most: float = math.inf) -> float:
     if (real := number(name, value, most=most)) <= 0:
         raise ConfigError(f"{name} must be above 0, not {value!r}")
     return real
+
+
+def cuts(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
+    """The tensors of `split_at`, of which there must be one between each two devices."""
+    names = [split_at] if isinstance(split_at, str) else [] if split_at is None else split_at
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise ConfigError(f"split_at must be a list of tensors' names, not {split_at!r:.60}")
+    if names and len(names) != len(devices) - 1:
+        raise ConfigError(
+            f"split_at makes {len(names) + 1} groups of layers, but the descriptor lists "
+            f"{counted(len(devices), 'device')}; give one device for each group."
+        )
+    return tuple(names)
 
 
 def _span(least: float, most: float) -> str:

@@ -108,6 +108,7 @@ def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
         "devices": lambda value: runtime._parse(_trimmed(value)),
         "run_mode": lambda value: parse_run_mode(_trimmed(value)),
         "calibration": lambda value: _path(value, folder),
+        "split_at": _tensors,
         "preprocess": _preprocess,
         "postprocess": lambda value: _postprocess(value, folder),
     }
@@ -120,6 +121,12 @@ def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
 
 def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
+
+
+def _tensors(value: Any) -> list[Any]:
+    """Exporters often number tensors, and a config may give such a name without quotes."""
+    names = value if isinstance(value, list) else [value]
+    return [str(name) if type(name) is int else _trimmed(name) for name in names]
 
 
 def _path(value: object, folder: Path) -> Path:

@@ -1,24 +1,24 @@
 """The Engine: a cheap handle that runs one model on a runtime's devices."""
 
 import asyncio
-import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from evo import checks, process
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
-from evo.devices.catalogue import SIMULATE
-from evo.errors import ConfigError, EngineClosedError, FrameError, ModelError
+from evo.devices.catalogue import BACKENDS, SIMULATE
+from evo.errors import EngineClosedError, FrameError, ModelError
 from evo.flights import Flights, in_callback
 from evo.frames.recipe import Preprocess
 from evo.mapping import Window
 from evo.plan import Plan
 from evo.result import Result
-from evo.runtime import Request, Runtime, default_runtime
+from evo.runtime import Request, Runtime, chosen_runtime
 from evo.scheduling import host_pools
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.ledger import Ledger
@@ -49,6 +49,8 @@ class Engine:
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
     dispatch: round-robin, priority or earliest-finish.
     simulate: which devices to simulate: missing, never or always.
+    backend: what runs the CPU device: onnxruntime, the default, or openvino.
+    split_at: tensors that cut the model into one group of layers for each device, in order.
     device_timeout: the seconds after which a device counts as hung.
     max_pending: how many frames `submit`, or one `map`, may have under way.
     """
@@ -65,20 +67,23 @@ class Engine:
         calibration: "Frames | None" = None,
         dispatch: str = "round-robin",
         simulate: str = "missing",
+        backend: str | None = None,
+        split_at: Sequence[str] | None = None,
         device_timeout: float = 30.0,
         max_pending: int | None = None,
         runtime: Runtime | None = None,
     ) -> None:
-        if not isinstance(runtime, Runtime | None):
-            raise ConfigError(f"runtime must be an evo.Runtime, not {runtime!r:.60}")
-        self._runtime = runtime = runtime or default_runtime()
+        self._runtime = runtime = chosen_runtime(runtime)
+        descriptor = runtime._parse(devices)
         request = Request(
-            runtime._parse(devices),
+            descriptor,
             parse_run_mode(str(run_mode) if isinstance(run_mode, RunMode) else run_mode),
             checks.choice("dispatch", dispatch, POLICIES),
             checks.choice("simulate", simulate, SIMULATE),
             checks.positive("device_timeout", device_timeout, _LONGEST_TIMEOUT),
             None if max_pending is None else checks.whole("max_pending", max_pending, least=1),
+            None if backend is None else checks.choice("backend", backend, BACKENDS),
+            checks.cuts(split_at, descriptor.devices),
         )
         self._plan = runtime._plan(request)
         self._model, recipe = find_model(model)
@@ -92,6 +97,9 @@ class Engine:
         _check_format(self._name, self._model.quantised, self._plan.format)
 
         self._lease = lease = runtime._open(self._model, request, self._plan)
+        loaded = zip(self._plan.devices, (lane.runner for lane in lease.client.lanes), strict=True)
+        facts = (replace(d, precision=r.precision, fallbacks=r.fallbacks) for d, r in loaded)
+        self._plan = replace(self._plan, devices=tuple(facts))
         ending: list[threading.Thread] = []
         self._ending = ending  # the threads that end when this engine has drained
         decoders = Workers("evo-decoder", limit=runtime._machine.threads)
@@ -129,9 +137,9 @@ class Engine:
     def plan(self) -> Plan:
         """The plan now in force. It follows the budget as other engines open and close."""
         lanes = zip(self._plan.devices, self._lease.client.lanes, strict=True)
-        devices = tuple(dataclasses.replace(device, units=lane.widths) for device, lane in lanes)
+        devices = tuple(replace(device, units=lane.widths) for device, lane in lanes)
         budget = self._plan.cpu_threads if self._ledger.closed else self._runtime.cpu_threads
-        return dataclasses.replace(self._plan, cpu_threads=budget, devices=devices)
+        return replace(self._plan, cpu_threads=budget, devices=devices)
 
     def stats(self) -> Stats:
         return Stats(*self._ledger.totals(), self._lease.scheduler.stats(self._lease.client))

@@ -45,6 +45,8 @@ class Flights:
         self._ledger = ledger
         self._scheduler = scheduler
         self._client = client
+        names, lanes = ",".join(lane.name for lane in client.lanes), client.lanes
+        self._chain = (names, any(lane.simulated for lane in lanes)) if client.chained else None
 
     def run(self, x: Input, raw_on: Lane | None = None) -> Result:
         """Every stage on the caller's thread: no hand-off, and no copy of `x`.
@@ -142,7 +144,8 @@ class Flights:
         value = self._stages.value(job.outputs, prepared) if postprocess else None
         seconds = perf_counter() - started
         timing = Timing(job.waited, prepared.seconds, job.worked, seconds, job.modelled)
-        return Result(job.outputs, value, job.lane.name, job.lane.simulated, index, timing)
+        device, simulated = self._chain or (job.lane.name, job.lane.simulated)
+        return Result(job.outputs, value, device, simulated, index, timing)
 
     def _land(
         self, promise: Promise[Result], outcome: Result | BaseException, ending: str = "failed"

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 
-from evo.text import counted, table
+from evo.text import counted, listing, table
 
 
 @dataclass(frozen=True)
 class DevicePlan:
-    """`units` has one entry a stream: its threads on the CPU, its share of units elsewhere."""
+    """`units` has one entry a stream: its threads on the CPU, its share of units elsewhere.
+
+    `fallbacks` are the nodes that the device leaves to the CPU.
+    """
 
     name: str
     simulated: bool
     units: tuple[int, ...]
     precision: str
+    backend: str
+    fallbacks: tuple[str, ...] = ()
 
     @property
     def streams(self) -> int:
@@ -21,7 +26,10 @@ class DevicePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """`cpu_threads` is the budget in force, which all of the runtime's engines share."""
+    """`cpu_threads` is the budget in force, which all of the runtime's engines share.
+
+    With `split_at`, each frame passes through all the devices in order.
+    """
 
     format: str
     mode: str
@@ -29,17 +37,29 @@ class Plan:
     cpu_threads: int
     max_pending: int
     devices: tuple[DevicePlan, ...]
+    split_at: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         rows = [
-            (each.name, "simulated" if each.simulated else "real", _streams(each), each.precision)
-            for each in self.devices
+            (x.name, "simulated" if x.simulated else f"on {x.backend}", _streams(x), x.precision)
+            for x in self.devices
         ]
+        route = (
+            f"split at {listing(self.split_at, 'and')}"
+            if self.split_at
+            else f"{self.dispatch} dispatch"
+        )
         return (
             f"{table(('device', 'runs', 'streams', 'arithmetic'), rows)}\n"
-            f"{self.mode} mode, {self.dispatch} dispatch, at most {self.max_pending} frames "
+            f"{self.mode} mode, {route}, at most {self.max_pending} frames "
             f"pending, a shared budget of {counted(self.cpu_threads, 'CPU thread')}."
+            + "".join(f"\n{left_to_cpu(x.name, x.fallbacks)}" for x in self.devices if x.fallbacks)
         )
+
+
+def left_to_cpu(device: str, nodes: tuple[str, ...]) -> str:
+    shown = [*nodes[:5], f"{len(nodes) - 5} more"] if len(nodes) > 6 else nodes
+    return f"{device} leaves {counted(len(nodes), 'node')} to the CPU: {listing(shown, 'and')}."
 
 
 def _streams(device: DevicePlan) -> str:

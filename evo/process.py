@@ -36,7 +36,8 @@ def _stop_all() -> None:
 
 def _disown_inherited() -> None:
     """Destroying an inherited session would wait for ever on threads that the child lacks."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(sessions.forget_all()))
+    runners = [vars(lane).get("runner") for each in _engines.values() for lane in each.client.lanes]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([runners, sessions.forget_all()]))
     _engines.clear()
 
 

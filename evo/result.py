@@ -23,7 +23,7 @@ class Result:
 
     outputs: the model's tensors by name.
     value: what postprocess made of them, else None.
-    device: as spelt in the descriptor; None for a failed frame.
+    device: as spelt in the descriptor, or all of them for a split model; None for a failed frame.
     index: the position within its map call, else None.
     error: None, unless this is a failed frame from `map(..., errors="yield")`.
     """

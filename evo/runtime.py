@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 from evo import checks
 from evo.descriptors import DeviceDescriptor, RunMode, parse_devices_of, split_unit
+from evo.devices.arithmetic import precision_on_cpu
 from evo.devices.backend import Backend, Runner
-from evo.devices.catalogue import Catalogue
+from evo.devices.catalogue import Catalogue, Choice
+from evo.devices.relay import relays
 from evo.errors import ConfigError, SimulatedDeviceWarning, warn
 from evo.models.model import Model
 from evo.plan import DevicePlan, Plan
@@ -23,7 +25,8 @@ from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.state import Client, Device, Lane
 from evo.text import listing
 
-Unit = tuple[str, int]
+Unit = tuple[str, int, bool]
+"""A device's kind and number, and whether it is simulated."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Request:
     simulate: str = "missing"
     timeout: float = 30.0
     max_pending: int | None = None
+    backend: str | None = None
+    split_at: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +72,8 @@ class Runtime:
         self._leases: set[Lease] = set()
         self._scheduler: Scheduler | None = None
         self._devices: dict[Unit, Device] = {}
-        self._backends: dict[Unit, Backend] = {}
-        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str], Runner]()
+        self._backends: dict[tuple[Unit, str], Backend] = {}
+        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str], Runner]()
 
     @property
     def cpu_threads(self) -> int:
@@ -89,18 +94,24 @@ class Runtime:
                 self._machine = read_machine()  # the affinity mask or the quota may have changed
             budget = self._budget(request.run_mode.cpu_threads)
         mode, format, devices = request.run_mode, request.devices.format, []
-        for name in request.devices.devices:
-            simulated = self._catalogue.require(name, request.simulate).status == "simulated"
-            units = self._catalogue.units(name)
-            widths = planning.stream_widths(mode.mode, units or budget, _streams(name, mode))
-            devices.append(DevicePlan(name, simulated, widths, _precision(name, format)))
+        for choice in self._choices(request):
+            name = choice.name
+            widths = planning.stream_widths(mode.mode, choice.units or budget, _streams(name, mode))
+            precision = precision_on_cpu(format) if name == "CPU" else format
+            devices.append(DevicePlan(name, choice.simulated, widths, precision, choice.backend))
         pending = request.max_pending or planning.default_max_pending(d.streams for d in devices)
-        return Plan(format, mode.mode, request.dispatch, budget, pending, tuple(devices))
+        return Plan(
+            format, mode.mode, request.dispatch, budget, pending, tuple(devices), request.split_at
+        )
+
+    def _choices(self, request: Request) -> list[Choice]:
+        names = request.devices.devices
+        return [self._catalogue.choose(name, request.simulate, request.backend) for name in names]
 
     def _open(self, model: Model, request: Request, plan: Plan) -> Lease:
         # Warnings come first: the host may have turned them into errors.
         self._warn(request, plan)
-        runners = [self._load(model, plan.format, device) for device in plan.devices]
+        runners = self._load_all(model, request, plan)
         with self._lock:
             if self._scheduler is None:
                 self._scheduler = Scheduler()
@@ -113,7 +124,8 @@ class Runtime:
                 )
                 for d, runner in zip(plan.devices, runners, strict=True)
             ]
-            lease = Lease(request, self._scheduler, Client(lanes, plan.dispatch, request.timeout))
+            client = Client(lanes, plan.dispatch, request.timeout, chained=bool(plan.split_at))
+            lease = Lease(request, self._scheduler, client)
             self._leases.add(lease)
             self._apply_budget(lease.scheduler)
             lease.scheduler.add(lease.client)
@@ -131,26 +143,36 @@ class Runtime:
             host_pools.release(self)
             return lease.scheduler.stop()
 
-    def _load(self, model: Model, format: str, device: DevicePlan) -> Runner:
-        unit = split_unit(device.name)
-        key = unit, model.fingerprint, format
+    def _load_all(self, model: Model, request: Request, plan: Plan) -> list[Runner]:
+        groups = [model] * len(plan.devices)
+        if plan.split_at:
+            from evo.models import split
+
+            groups = split.stored(model, split.at(model.graph().graph, plan.split_at))
+        each = zip(groups, self._choices(request), plan.devices, strict=True)
+        runners = [self._load(group, plan.format, choice, device) for group, choice, device in each]
+        return relays(model, groups, runners) if plan.split_at else runners
+
+    def _load(self, model: Model, format: str, choice: Choice, device: DevicePlan) -> Runner:
+        place = _unit(device), device.backend
+        key = *place, model.fingerprint, format
         runner = self._runners.get(key)
         if runner is None:
-            backend = self._backends.setdefault(unit, self._catalogue.backend(device.name))
+            backend = self._backends.setdefault(place, self._catalogue.backend(choice))
             runner = self._runners.setdefault(key, backend.load(model, format))
         for width in set(device.units):
-            runner.prepare(width)
+            runner.prepare(width, device.units.count(width))
         return runner
 
     def _device(self, plan: DevicePlan) -> Device:
-        return self._devices.setdefault(split_unit(plan.name), Device(sum(plan.units)))
+        return self._devices.setdefault(_unit(plan), Device(sum(plan.units)))
 
     def _budget(self, *more: int) -> int:
         stated = (lease.request.run_mode.cpu_threads for lease in self._leases)
         return planning.budget(self._machine, [self._stated, *stated, *more])
 
     def _apply_budget(self, scheduler: Scheduler) -> None:
-        if cpu := self._devices.get(("CPU", 0)):
+        if cpu := self._devices.get(("CPU", 0, False)):
             scheduler.resize(cpu, self._budget())
 
     def _warn(self, request: Request, plan: Plan) -> None:
@@ -164,13 +186,12 @@ class Runtime:
                 f"{plan.cpu_threads}. State one number, or give them separate Runtimes."
             )
         in_use = {split_unit(name) for other in others for name in other.devices.devices}
-        for device in plan.devices:
+        for device in self._choices(request):
             news = request.simulate == "missing" and split_unit(device.name) not in in_use
             if device.simulated and news:
-                reason = self._catalogue.availability(device.name).reason
                 warn(
-                    f"{device.name} is simulated: {reason}. Its results are computed on the host, "
-                    "and its speed is modelled.",
+                    f"{device.name} is simulated: {device.why}. Its results are computed on the "
+                    "host, and its speed is modelled.",
                     SimulatedDeviceWarning,
                 )
 
@@ -179,8 +200,8 @@ def _streams(device: str, mode: RunMode) -> int:
     return mode.streams if device == "CPU" else 0
 
 
-def _precision(device: str, format: str) -> str:
-    return "FP16 weights, computed in FP32" if (device, format) == ("CPU", "FP16") else format
+def _unit(device: DevicePlan) -> Unit:
+    return *split_unit(device.name), device.simulated
 
 
 _default: dict[int, Runtime] = {}
@@ -189,3 +210,9 @@ _default: dict[int, Runtime] = {}
 def default_runtime() -> Runtime:
     """One for each process: a forked child must not use its parent's, whose threads it lacks."""
     return _default.get(os.getpid()) or _default.setdefault(os.getpid(), Runtime())
+
+
+def chosen_runtime(runtime: Runtime | None) -> Runtime:
+    if not isinstance(runtime, Runtime | None):
+        raise ConfigError(f"runtime must be an evo.Runtime, not {runtime!r:.60}")
+    return runtime or default_runtime()

@@ -55,6 +55,12 @@ def check_feed(specs: Sequence[TensorSpec], x: Array | Mapping[str, Any]) -> Ten
     return feed
 
 
+def refusal(feed: Tensors, error: Exception) -> FrameError:
+    """For tensors that fit the model's inputs, and yet fail inside it."""
+    shapes = ", ".join(f"{name} {np.shape(array)}" for name, array in feed.items())
+    return FrameError(f"The model cannot run on {shapes}: {error}")
+
+
 def _wrong_names(specs: Sequence[TensorSpec], feed: Tensors) -> str:
     names = [spec.name for spec in specs]
     if strays := [name for name in feed if name not in names]:

@@ -1,8 +1,11 @@
 """Wording that messages and reports have in common."""
 
+import dataclasses
 import difflib
+import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 _SECRET_KEYS = r"pass\w*|pas|pwd|token|secret|key|auth|sig\w*"
 
@@ -34,6 +37,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    """To three figures, in a unit that suits it."""
+    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "us")
+    return (
+        f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
+    )
+
+
+def dimensions(shape: Sequence[int] | None) -> str:
+    return "?" if shape is None else "x".join(map(str, shape)) or "scalar"
+
+
 def labelled(device: str | None, simulated: bool) -> str:
     return f"{device} (simulated)" if simulated else str(device)
 
@@ -43,6 +58,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses as dicts, ready for JSON. That has no infinity or NaN, which become None."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def redacted(text: str) -> str:

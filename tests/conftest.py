@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 
 import evo  # before onnxruntime, to turn its telemetry off
+from evo.devices import hardware
 from evo.models.cache import FORMAT_VERSION
 from evo.scheduling.machine import Machine
 from evo.scheduling.workers import join
@@ -13,6 +14,7 @@ from evo.zoo import find_model
 from tests import nets
 from tests.fakes import Rig
 
+os.environ[hardware.VISIBLE] = ""  # only the tests that ask for a real GPU meet one
 hypothesis.settings.register_profile("evo", derandomize=True, deadline=None, max_examples=300)
 hypothesis.settings.load_profile("evo")
 
@@ -68,6 +70,20 @@ def double(tmp_path_factory):
 def colours(tmp_path_factory):
     """A model that scores an image's red, green and blue."""
     return nets.colours(tmp_path_factory.mktemp("colours") / "colours.onnx")
+
+
+@pytest.fixture
+def real_gpu(monkeypatch):
+    monkeypatch.delenv(hardware.VISIBLE)
+    if not hardware.units_of("GPU"):
+        pytest.skip("no backend lists a GPU; docs/devices.md says how to use a software one")
+    return hardware.units_of("GPU")[0]
+
+
+@pytest.fixture
+def openvino():
+    """Makes its backend, from OpenVINO's name for a device."""
+    return pytest.importorskip("evo.devices.openvino", exc_type=ImportError).OpenVinoBackend
 
 
 @pytest.fixture

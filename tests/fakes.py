@@ -21,7 +21,7 @@ class Call:
     modelled = None
 
     def __init__(self, device, feed, units):
-        self.device, self.units, self.x = device, units, feed["x"]
+        self.device, self.units, self.x = device, units, feed[device.names[0]]
         self.number = int(self.x[0])  # 0 for a probe
         self.ended = False
         self._outcome = queue.SimpleQueue()
@@ -29,7 +29,7 @@ class Call:
     def run(self):
         if error := self._outcome.get():
             raise error
-        return {"y": self.x * 2}
+        return {self.device.names[1]: self.x * 2}
 
     def finish(self, error=None):
         self.ended = True
@@ -47,6 +47,8 @@ class Device:
     """A backend and its runner in one."""
 
     self_timed = False
+    names = "x", "y"  # of its input and output
+    precision, fallbacks = "FP32", ()
 
     def __init__(self, inline):
         self.inline = self.stoppable = inline
@@ -57,7 +59,7 @@ class Device:
     def load(self, model, format):
         return self
 
-    def prepare(self, units):
+    def prepare(self, units, streams):
         pass
 
     def call(self, feed, units, timeout):
@@ -88,13 +90,13 @@ class Rig:
 
     def __init__(self, model):
         self.runtime = evo.Runtime()
-        self.cpu = self.runtime._backends["CPU", 0] = Device(inline=True)
-        self.gpu = self.runtime._backends["GPU", 0] = Device(inline=False)
-        self._model = model
+        self.cpu = self.runtime._backends[("CPU", 0, False), "onnxruntime"] = Device(inline=True)
+        self.gpu = self.runtime._backends[("GPU", 0, True), "simulation"] = Device(inline=False)
+        self.model = model
         self._closing = contextlib.ExitStack()
 
     def engine(self, devices="FP32:CPU", run_mode="latency", **settings):
-        engine = evo.Engine(self._model, devices, run_mode, runtime=self.runtime, **settings)
+        engine = evo.Engine(self.model, devices, run_mode, runtime=self.runtime, **settings)
         self._closing.callback(engine.close, timeout=HANG)
         return engine
 

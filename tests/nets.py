@@ -91,3 +91,32 @@ def fragile(path):
 
 def feeds(count, *shape, first=0):
     return [noise(*shape, seed=seed) for seed in range(first, first + count)]
+
+
+def mobilenet_v2(path):
+    """The architecture of Sandler et al. (2018), untrained: its weights are inputs."""
+    lines, weights = [], []
+
+    def conv(x, before, after, size=1, stride=1, groups=1, clipped=True):
+        n, pads = len(weights), [size // 2] * 4
+        weights.append(f"float[{after},{before // groups},{size},{size}] w{n}")
+        settings = f"strides=[{stride},{stride}], pads={pads}, group={groups}"
+        lines.append(f"c{n} = Conv<{settings}>({x}, w{n})" + f" r{n} = Clip(c{n})" * clipped)
+        return f"r{n}" if clipped else f"c{n}"
+
+    x, width = conv("x", 3, 32, 3, 2), 32
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1)
+    for expansion, after, blocks, stride in (*stages, (6, 160, 3, 2), (6, 320, 1, 1)):
+        for block in range(blocks):
+            wide = width * expansion
+            y = conv(x, width, wide) if expansion > 1 else x
+            y = conv(y, wide, wide, 3, 1 if block else stride, groups=wide)
+            y = conv(y, wide, after, clipped=False)
+            if block:
+                lines.append(f"{y}_sum = Add({x}, {y})")
+            x, width = y + "_sum" * bool(block), after
+    lines.append(f"pooled = GlobalAveragePool({conv(x, width, 1280)}) flat = Flatten(pooled)")
+    inputs = ", ".join(["float[1,3,224,224] x", "float[1280,1000] fc", *weights])
+    return save(
+        path, f"g ({inputs}) => (float[1,1000] y) {{ {' '.join(lines)} y = Gemm(flat, fc) }}"
+    )

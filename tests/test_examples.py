@@ -18,6 +18,7 @@ SAMPLES = {
     "instances.py": r"cat, on CPU .*\nespresso, on GPU \(simulated: True\)",
     "from_config.py": r"quick \['espresso'\]\ncareful \['espresso', ",
     "with_asyncio.py": r"coffee.png espresso",
+    "split_model.py": r"ACME leaves 1 node to the CPU(.|\n)*espresso on ACME,EVE \(simulated",
     "concurrent_frames.py": r"\{'espresso': 10\}",
 }
 PAGES = [

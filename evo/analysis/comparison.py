@@ -1,14 +1,12 @@
 """What a comparison found."""
 
-import dataclasses
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evo.text import counted, table
+from evo.text import counted, plain, table
 
 Metrics = Mapping[str, Any]
 
@@ -48,7 +46,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, which has no infinity: such a metric becomes None."""
-        return {name: _plain(value) for name, value in dataclasses.asdict(self).items()}
+        return dict(plain(self))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw error by layer in an image file. Needs the `plot` extra."""
@@ -94,11 +92,3 @@ def _cell(value: Any) -> str:
             f"{side['mean']:.4g} +- {side['std']:.4g}" for side in value.values()
         )
     return f"{value:.6g}"
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, tuple | list):
-        return [_plain(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -8,8 +8,8 @@ from evo.analysis.comparison import LayerComparison
 from evo.devices.optimised import prepared
 from evo.engine import Engine
 from evo.errors import ConfigError
+from evo.models import fp16
 from evo.models.half import settings_of
-from evo.precision import fp16
 from evo.precision.metrics import Difference, comparable
 from evo.precision.probe import Probe
 from evo.tensors import Tensors

@@ -4,11 +4,22 @@ import signal
 import sys
 import warnings
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from evo.cli import check, compare, convert, devices, run
+from evo.cli import (
+    calibrate,
+    check,
+    compare,
+    convert,
+    devices,
+    estimate,
+    inspect,
+    plan,
+    profile,
+    run,
+)
 from evo.cli.console import complain
 from evo.errors import EvoError
 
@@ -18,8 +29,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in run.run, devices.devices, check.check, convert.convert, compare.compare:
-    app.command()(command)
+_PANELS: dict[str, list[Any]] = {
+    "Run": [run.run, devices.devices, check.check],
+    "Models": [inspect.inspect, convert.convert, compare.compare],
+    "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
+    "Measure speed": [profile.profile],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _print_version(asked: bool) -> None:

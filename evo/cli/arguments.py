@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evo.cli.options import given
+from evo.cli.options import ENGINE, given
 from evo.config import read_config
 from evo.documents import within
 from evo.engine import Engine
@@ -30,6 +30,24 @@ def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def model_and_inputs(words: list[str], flags: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """A config names the model, and then every word is an input."""
+    if "config" not in flags and not words:
+        raise ConfigError("Give a model, or --config FILE.")
+    return (None, words) if "config" in flags else (words[0], words[1:])
+
+
+def shapes_of(texts: list[str] | None) -> Any:
+    """`estimate`'s argument from the --shape flags."""
+    shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[0-9]{1,10}([x,][0-9]{1,10})*", sizes):
+            raise ConfigError(f"--shape is like 1x3x480x640 or input=1x3x480x640, not {text!r}.")
+        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
+    return shapes[""] if list(shapes) == [""] else shapes
+
+
 def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
     arguments = engine_arguments(model, flags)
     if "config" not in flags:
@@ -38,6 +56,15 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
         f"{flags['config']}" + (f": engine {flags['engine']!r}" if "engine" in flags else "")
     ):
         return Engine(**arguments)
+
+
+def require_recipe(engine: Engine) -> None:
+    if engine._stages.preprocessor is None:
+        raise ConfigError(
+            "This model has no known recipe, and a guessed one would give wrong answers silently. "
+            "Name its family with --detect, or say how it was trained, with --color, --scale, "
+            "--mean and --std."
+        )
 
 
 def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,7 +77,7 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
         raise ConfigError("--engine names an engine in a config; add --config FILE.")
     else:
         arguments = {"model": model, "run_mode": "throughput", "runtime": runtime}
-    for name in flags.keys() & {"devices", "run_mode", "dispatch", "simulate", "calibration"}:
+    for name in flags.keys() & ENGINE[1].keys() - {"config", "engine"}:
         arguments[name] = flags[name]
     arguments["preprocess"] = _preprocess(arguments.get("preprocess"), flags)
     arguments["postprocess"] = _postprocess(arguments["model"], arguments.get("postprocess"), flags)

@@ -1,7 +1,6 @@
 """`evo compare`."""
 
 import itertools
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from evo.cli import options
-from evo.cli.console import print_text
+from evo.cli.console import print_report
 from evo.errors import ConfigError, FrameError
 
 
@@ -52,7 +51,7 @@ def compare(
             _engine(reference, reference_devices, flags) as theirs,
         ):
             report = compare(ours, theirs, frames, wanted, **limits)
-    print_text(json.dumps(report.to_dict()) if as_json else report)
+    print_report(report, as_json)
     if plot:
         report.plot(plot)
     raise typer.Exit(0 if report.passed else 1)

@@ -1,9 +1,11 @@
 """Text for the terminal. Results alone go to standard output."""
 
+import json
+
 from rich.text import Text
 
 from evo.progress import console
-from evo.text import redacted
+from evo.text import plain, redacted
 
 
 def printable(text: object) -> str:
@@ -13,6 +15,14 @@ def printable(text: object) -> str:
 
 def print_text(text: object) -> None:
     print(_lines(text))
+
+
+def print_report(report: object, as_json: bool) -> None:
+    """A dataclass, as its own table or as JSON."""
+    if as_json:
+        print(json.dumps(plain(report), default=str))
+    else:
+        print_text(report)
 
 
 def remark(text: object) -> None:

@@ -1,20 +1,18 @@
 """`evo convert`."""
 
-import dataclasses
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from evo.cli import options
-from evo.cli.console import print_text
+from evo.cli.console import print_report
 
 
 @options.sharing(options.TASK, options.PREPROCESSING)
 def convert(
     flags: dict[str, Any],
-    model: Annotated[str, Argument(metavar="MODEL")],
+    model: options.Model,
     format: Annotated[str, Argument(metavar="FORMAT", help="FP16 or I8.")],
     output: Annotated[Path, Argument(metavar="OUTPUT", help="The .onnx file to write.")],
     calibration: options.Calibration = None,
@@ -39,4 +37,4 @@ def convert(
         method=method, tolerance=tolerance, keep_float=keep_float, max_frames=max_frames
     )
     report = convert(model, format, output, calibration, *stages, force=force, **settings)
-    print_text(json.dumps(dataclasses.asdict(report), default=str) if as_json else report)
+    print_report(report, as_json)

@@ -3,19 +3,16 @@
 import json
 
 from evo.cli import options
+from evo.cli.console import print_text
 from evo.text import table
 
 
 def devices(profiles: options.Profiles = None, as_json: options.Json = False) -> None:
-    """List the devices: their formats (the preferred one first), and whether they are real."""
+    """List the devices and their formats (the preferred one first), and try each real one."""
     from evo.devices.catalogue import Catalogue
+    from evo.devices.survey import survey
 
-    catalogue = Catalogue(profiles or ())
-    found = [
-        (name, formats, catalogue.availability(name)) for name, formats in catalogue.formats.items()
-    ]
-    if as_json:
-        print(json.dumps([{"name": n, "formats": formats, **vars(a)} for n, formats, a in found]))
-    else:
-        rows = [(name, ", ".join(formats), a.status, a.reason) for name, formats, a in found]
-        print(table(("device", "formats", "status", "why"), rows))
+    found = list(survey(Catalogue(profiles or ())))
+    rows = [(x.name, ", ".join(x.formats), x.status, x.backend or "-", x.reason) for x in found]
+    header = "device", "formats", "status", "backend", "why"
+    print_text(json.dumps([vars(each) for each in found]) if as_json else table(header, rows))

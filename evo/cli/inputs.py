@@ -1,11 +1,14 @@
 """The command line's inputs, through an engine, as records."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
+from evo.analysis.trace import Trace
 from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import EvoError, FrameError
@@ -39,7 +42,7 @@ class Inputs:
             else:
                 self._add_files(pattern)
 
-    def records(self, engine: Engine) -> Generator[Record, None, None]:
+    def records(self, engine: Engine, trace: Trace | None) -> Generator[Record, None, None]:
         yield from self.unmatched
         videos = list(self.videos.items())
         groups: list[dict[str, Any]] = [
@@ -47,12 +50,36 @@ class Inputs:
         ]
         groups[-1] |= self.cameras  # they never end, so nothing can come after them
         for group in groups:
-            yield from self._run(engine, group, self.images if group is groups[0] else [])
+            yield from self._run(engine, trace, group, self.images if group is groups[0] else [])
 
-    def _run(self, engine: Engine, group: dict[str, Any], images: list[Path]) -> Iterator[Record]:
+    def sample(self, most: int) -> tuple[list[Frame], float]:
+        """The first frames, taken from the sources in turn, and the mean seconds to read one."""
+        for record in self.unmatched:
+            raise FrameError(str(record.error))
+        with contextlib.ExitStack() as stack:
+            origins = (*self.videos.values(), *self.cameras.values())
+            sources: list[Iterator[Frame]] = [map(read_image, self.images)]
+            sources += [
+                stack.enter_context(open_source(x, **self._settings)) for x in origins[:most]
+            ]
+            turns = (x for row in itertools.zip_longest(*sources) for x in row if x is not None)
+            began = perf_counter()
+            frames = list(itertools.islice(turns, most))
+            # A camera's frames come at its own pace, which says nothing of their cost.
+            return frames, 0 if self.cameras else (perf_counter() - began) / max(len(frames), 1)
+
+    def _run(
+        self, engine: Engine, trace: Trace | None, group: dict[str, Any], images: list[Path]
+    ) -> Iterator[Record]:
         def step(x: Frame | Path) -> tuple[Frame, Result]:
+            began = perf_counter()
             frame = read_image(x) if isinstance(x, Path) else x
-            return frame, engine.infer(frame)
+            decoded = began if frame is x else perf_counter()
+            result = engine.infer(frame)
+            if trace:
+                name = x.name if isinstance(x, Path) else f"frame {x.index}"
+                trace.frame(name, began, decoded, result.timing)
+            return frame, result
 
         with contextlib.ExitStack() as stack:
             sources: dict[str, Any] = {_IMAGES: images}

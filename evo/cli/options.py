@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Argument, Option
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Profiles = Annotated[
@@ -14,6 +14,28 @@ Profiles = Annotated[
 Calibration = Annotated[
     str | None, Option(metavar="FRAMES", help="Typical frames for I8: a folder, a glob or a video.")
 ]
+
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="An .onnx file, resnet18, resnet50 or hf://...")
+]
+ModelAndInputs = Annotated[
+    list[str],
+    Argument(
+        metavar="MODEL INPUT...",
+        help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders, "
+        "globs, videos, URLs and webcam numbers.",
+    ),
+]
+Devices = Annotated[str, Option(metavar="DDD", help="Format and devices, such as FP16:GPU,CPU.")]
+SplitAt = Annotated[
+    list[str] | None,
+    Option(metavar="TENSOR", help="Cut the model here, for the next device. May be repeated."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="[NAME=]1x3xHxW", help="Of an input whose size is free."),
+]
+Seconds = Annotated[float, Option(help="About how long to measure for.")]
 
 
 class Flag(NamedTuple):
@@ -31,6 +53,11 @@ ENGINE: Group = (
         "run_mode": Flag(str, "How to use them. Default: throughput.", "DRM"),
         "dispatch": Flag(str, "round-robin, priority or earliest-finish."),
         "simulate": Flag(str, "missing, never or always."),
+        "backend": Flag(str, "For the CPU: onnxruntime (the default) or openvino."),
+        "split_at": Flag(
+            list[str], "Cut the model here, for the next device. May be repeated.", "TENSOR"
+        ),
+        "calibration": Flag(str, "Typical frames for I8: a folder, a glob or a video.", "FRAMES"),
         "config": Flag(Path, "Take the engine from this file; give no MODEL."),
         "engine": Flag(str, "Which of the config's engines.", "NAME"),
     },

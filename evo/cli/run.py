@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from evo.cli import options
 from evo.errors import ConfigError
@@ -13,14 +13,7 @@ from evo.errors import ConfigError
 @options.sharing(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
 def run(
     flags: dict[str, Any],
-    arguments: Annotated[
-        list[str],
-        Argument(
-            metavar="MODEL INPUT...",
-            help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders, "
-            "globs, videos, URLs and webcam numbers.",
-        ),
-    ],
+    arguments: options.ModelAndInputs,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")] = False,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write JSON Lines to this file instead.")
@@ -33,20 +26,22 @@ def run(
         Option(help="Draw the results on copies of the inputs, in this folder or this one file."),
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Stop after this many frames in all.")] = None,
-    calibration: options.Calibration = None,
+    trace: Annotated[
+        Path | None, Option(help="Write a Chrome trace to this file, for ui.perfetto.dev.")
+    ] = None,
     profiles: options.Profiles = None,
 ) -> None:
     """Run a model on some inputs. A bad one is reported, and the rest go on."""
     from evo.cli import running
-    from evo.cli.arguments import open_engine, source_arguments
+    from evo.cli.arguments import model_and_inputs, open_engine, source_arguments
     from evo.cli.inputs import Inputs
 
-    model, inputs = (None, arguments) if "config" in flags else (arguments[0], arguments[1:])
+    model, inputs = model_and_inputs(arguments, flags)
     if not inputs:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, source_arguments(flags))
     spared = [path for path in (*flags.values(), *(profiles or ())) if isinstance(path, Path)]
-    outputs = running.Outputs(as_json, output, tensors, annotate, spared)
-    engine = open_engine(model, flags | options.given(calibration=calibration, profiles=profiles))
+    outputs = running.Outputs(as_json, output, tensors, annotate, trace, spared)
+    engine = open_engine(model, flags | options.given(profiles=profiles))
     if not running.run(engine, sources, outputs, limit):
         raise typer.Exit(1)

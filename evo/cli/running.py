@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from evo.analysis.trace import tracing
 from evo.cli import writers
 from evo.cli.annotate import Annotator
+from evo.cli.arguments import require_recipe
 from evo.cli.console import complain, remark
 from evo.cli.inputs import Inputs
 from evo.cli.records import Record
@@ -23,6 +25,7 @@ class Outputs:
     file: Path | None
     tensors: Path | None
     annotate: Path | None
+    trace: Path | None
     spared: Sequence[Path]  # files other than the inputs that must not be overwritten
 
 
@@ -35,22 +38,28 @@ class _Tally:
 def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
     """Returns whether every input gave a result."""
     with engine, contextlib.ExitStack() as stack:
-        if engine._stages.preprocessor is None:
-            raise ConfigError(
-                "This model has no known recipe, and a guessed one would give wrong answers "
-                "silently. Name its family with --detect, or say how it was trained, with "
-                "--color, --scale, --mean and --std."
-            )
+        require_recipe(engine)
+        _spare_inputs(outputs, engine, inputs)
+        trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
         sinks = _writers(outputs, engine, inputs, stack)
         endless = inputs.videos or inputs.cameras
         total = limit or (None if endless else len(inputs.images) + len(inputs.unmatched))
         tally, started = _Tally(), time.perf_counter()
         try:
-            with contextlib.closing(inputs.records(engine)) as records:
+            with contextlib.closing(inputs.records(engine, trace)) as records:
                 _write_all(tracked(records, "Running", total), sinks, tally, limit)
         finally:  # Ctrl-C is the usual end of a camera's run
             _summarise(engine, inputs, tally, time.perf_counter() - started)
     return not tally.failed
+
+
+def _spare_inputs(outputs: Outputs, engine: Engine, inputs: Inputs) -> None:
+    files = *inputs.images, *inputs.videos.values(), engine._model.path, *outputs.spared
+    taken = set(map(Path.resolve, files))
+    for flag, path in ("--output", outputs.file), ("--trace", outputs.trace):
+        if path and path.resolve() in taken:
+            raise ConfigError(f"{flag} {path} would overwrite an input or another output.")
+        taken.update([path.resolve()] if path else [])
 
 
 def _write_all(
@@ -85,10 +94,6 @@ def _writers(
         annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
         sinks.append(stack.enter_context(annotator))
     if outputs.file:
-        if outputs.file.resolve() in map(
-            Path.resolve, [*files, engine._model.path, *outputs.spared]
-        ):
-            raise ConfigError(f"--output {outputs.file} would overwrite an input.")
         file = stack.enter_context(outputs.file.open("w", encoding="utf-8"))
         return [*sinks, writers.JsonLines(file)]
     if outputs.as_json:

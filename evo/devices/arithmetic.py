@@ -7,11 +7,15 @@ from evo.devices.profile import Profile
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What to round to FP16. The operators in `spared` keep their outputs in FP32."""
+    """What to round to FP16. The operators in `spared` keep their outputs in FP32.
+
+    `native` is for hardware that does the rounding itself, given a graph of FP16 operators.
+    """
 
     weights: bool = False
     activations: bool = False
     spared: tuple[str, ...] = ()
+    native: bool = False
 
 
 def arithmetic_of(format: str, profile: Profile | None = None) -> Arithmetic:
@@ -19,3 +23,12 @@ def arithmetic_of(format: str, profile: Profile | None = None) -> Arithmetic:
     if format != "FP16":
         return Arithmetic()
     return Arithmetic(True, True, profile.unsupported) if profile else Arithmetic(weights=True)
+
+
+def precision_on_cpu(format: str) -> str:
+    return "FP16 weights, computed in FP32" if format == "FP16" else format
+
+
+def native_arithmetic(format: str) -> Arithmetic:
+    """That of a real accelerator."""
+    return Arithmetic(weights=True, native=True) if format == "FP16" else Arithmetic()

@@ -32,8 +32,14 @@ class Runner(Protocol):
     self_timed: bool
     """Whether a call enforces its own timeout, so that the wall clock must not."""
 
-    def prepare(self, units: int) -> None:
-        """Do now the slow work that the first call would otherwise do."""
+    precision: str
+    """The arithmetic that it really uses, in words."""
+
+    fallbacks: tuple[str, ...]
+    """The nodes that the device leaves to the CPU."""
+
+    def prepare(self, units: int, streams: int) -> None:
+        """Do now the slow work for `streams` calls at once, each on `units`."""
 
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         """Set up a call without running it. The scheduler's lock is held, so be quick."""

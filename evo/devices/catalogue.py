@@ -6,31 +6,47 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
+from evo.devices import hardware
 from evo.devices.arithmetic import Arithmetic, arithmetic_of
 from evo.devices.backend import Backend
-from evo.devices.profile import built_in_profiles, check_operators, load_profile
+from evo.devices.hardware import Hardware
+from evo.devices.profile import Profile, built_in_profiles, check_operators, load_profile
 from evo.documents import within
 from evo.errors import ConfigError, DeviceError
+from evo.text import counted
 
 SIMULATE = ("missing", "never", "always")
+BACKENDS = ("onnxruntime", "openvino")
 
-_WHY_MISSING = {
-    "GPU": "this version of Evo has no backend for a real GPU, so there is nothing to install",
-    "NPU": "it runs only on real hardware, through OpenVINO, which this version cannot use",
+TO_INSTALL = {
+    "GPU": "A real one needs its driver, and onnxruntime-gpu (NVIDIA), onnxruntime-directml "
+    "(Windows), or Evo's extra `openvino` (Intel) or `webgpu` (any card; on Linux, with Vulkan)",
+    "NPU": "It runs only on real hardware, with Intel's NPU driver and Evo's extra `openvino`",
+}
+_NO_DRIVER = {
     "MYRIAD": "its last driver is OpenVINO 2022.3, which Evo cannot use",
     "EVE": "no driver exists for a host computer",
 }
 
 
 @dataclass(frozen=True)
-class Availability:
-    status: str  # real, simulated or unavailable
-    reason: str
+class Choice:
+    """What serves one device of an engine. `why` says why it is simulated."""
+
+    name: str
+    backend: str  # onnxruntime, openvino, simulation, or the hardware's backend
+    units: int | None  # None for the CPU, which has the budget's
+    hardware: Hardware | None = None
+    why: str = ""
+
+    @property
+    def simulated(self) -> bool:
+        return self.backend == "simulation"
 
 
 class Catalogue:
     def __init__(self, profiles: Iterable[str | os.PathLike[str]] = ()) -> None:
-        """A profile named like a built-in device replaces that device's simulation."""
+        """A profile named like a built-in device replaces that device's."""
         self._profiles = dict(built_in_profiles())
         self._files: dict[str, Path] = {}
         formats = dict(DEVICE_FORMATS)
@@ -40,44 +56,78 @@ class Catalogue:
                 check_operators(profile)
                 if profile.name in self._files:
                     raise ConfigError(f"{self._files[profile.name]} already names {profile.name}")
-                if profile.name in DEVICE_FORMATS.keys() - built_in_profiles().keys():
-                    raise ConfigError(f"{profile.name} is never simulated; choose another name")
+                if profile.name == "CPU" and profile.unsupported:
+                    raise ConfigError("the CPU runs every operator; take `unsupported` out")
             self._profiles[profile.name], self._files[profile.name] = profile, path
-            formats[profile.name] = profile.formats
+            formats.setdefault(profile.name, profile.formats)
+            if profile.name not in ("CPU", "NPU"):  # theirs serve estimates alone
+                formats[profile.name] = profile.formats
         self.formats: FormatTable = formats
 
-    def availability(self, device: str) -> Availability:
+    def profile(self, device: str) -> Profile:
         kind, _ = split_unit(device)
-        if kind == "CPU":
-            return Availability("real", "runs on onnxruntime")
-        reason = _WHY_MISSING.get(kind) or f"it exists only as the profile {self._files[kind]}"
-        return Availability("simulated" if kind in self._profiles else "unavailable", reason)
-
-    def require(self, device: str, simulate: str) -> Availability:
-        found = self.availability(device)
-        if found.status == "unavailable":
-            raise DeviceError(f"{device} is missing: {found.reason}. Take it out of the list.")
-        if found.status == "simulated" and simulate == "never":
-            raise DeviceError(
-                f"{device} is missing: {found.reason}. Take it out of the list, or allow "
-                "simulation with simulate='missing'."
+        if kind not in self._profiles:
+            raise ConfigError(
+                f"{kind} has no profile. Write one with `evo calibrate` on a machine that has the "
+                "device, and give it with --profile or Runtime(profiles=[...])."
             )
-        return found
+        return self._profiles[kind]
 
-    def backend(self, device: str) -> Backend:
-        kind, _ = split_unit(device)
+    def has_own_profile(self, device: str) -> bool:
+        return split_unit(device)[0] in self._files
+
+    def choose(self, device: str, simulate: str = "missing", backend: str | None = None) -> Choice:
+        """Raises DeviceError if the device is missing and may not be simulated."""
+        kind, number = split_unit(device)
         if kind == "CPU":
-            from evo.devices.cpu import CpuBackend
+            if backend and not hardware.installed(backend):
+                raise DeviceError(f"backend={backend!r} needs Evo's extra `{backend}`; install it.")
+            return Choice(device, backend or BACKENDS[0], None)
+        why = "simulate='always' asks for that"
+        if simulate != "always" or kind == "NPU":
+            if number < len(found := hardware.units_of(kind)):
+                return Choice(device, found[number].backend, found[number].streams, found[number])
+            why = self._why_missing(kind, len(found))
+        if kind == "NPU":
+            raise DeviceError(f"{device} is missing: {why}. Take it out of the list.")
+        if simulate == "never":
+            raise DeviceError(
+                f"{device} is missing: {why}. Take it out of the list, or allow simulation with "
+                "simulate='missing'."
+            )
+        return Choice(device, "simulation", self._profiles[kind].streams, why=why)
 
-            return CpuBackend()
-        from evo.devices.simulated import SimulatedBackend
+    def backend(self, choice: Choice) -> Backend:
+        if choice.hardware:
+            from evo.devices.accelerator import Accelerator
 
-        return SimulatedBackend(self._profiles[kind])
+            formats = DEVICE_FORMATS[split_unit(choice.name)[0]]
+            return Accelerator(
+                f"{choice.name} ({choice.hardware})", choice.hardware.open(), formats
+            )
+        if choice.simulated:
+            from evo.devices.simulated import SimulatedBackend
+
+            return SimulatedBackend(self.profile(choice.name), self.profile("CPU"))
+        if choice.backend == "openvino":
+            from evo.devices.openvino import OpenVinoBackend
+
+            return OpenVinoBackend("CPU")
+        from evo.devices.cpu import CpuBackend
+
+        return CpuBackend()
 
     def arithmetic(self, device: str, format: str) -> Arithmetic:
-        return arithmetic_of(format, self._profiles.get(split_unit(device)[0]))
+        """How to imitate the device's rounding on the host."""
+        if device == "CPU":
+            return arithmetic_of(format)
+        return arithmetic_of(format, self._profiles.get(split_unit(device)[0], self.profile("GPU")))
 
-    def units(self, device: str) -> int | None:
-        """A device's execution units, found without loading its backend. None for the CPU."""
-        profile = self._profiles.get(split_unit(device)[0])
-        return profile.streams if profile else None
+    def _why_missing(self, kind: str, found: int) -> str:
+        if found:
+            return f"this machine has only {counted(found, kind)}, numbered from 0"
+        if kind == "GPU" and hardware.VISIBLE in os.environ:
+            return f"{hardware.VISIBLE} shows none"
+        if kind in TO_INSTALL:
+            return f"no installed backend lists one. {TO_INSTALL[kind]}"
+        return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._files[kind]}"

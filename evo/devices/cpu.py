@@ -1,6 +1,6 @@
 """The CPU, through onnxruntime."""
 
-from evo.devices.arithmetic import arithmetic_of
+from evo.devices.arithmetic import arithmetic_of, precision_on_cpu
 from evo.devices.optimised import run_options
 from evo.devices.sessions import Sessions, sessions_for
 from evo.models.model import Model
@@ -15,11 +15,13 @@ class CpuBackend:
 class CpuRunner:
     inline = True
     self_timed = False
+    fallbacks: tuple[str, ...] = ()
 
     def __init__(self, model: Model, format: str) -> None:
         self._sessions = sessions_for(model, arithmetic_of(format))
+        self.precision = precision_on_cpu(format)
 
-    def prepare(self, units: int) -> None:
+    def prepare(self, units: int, streams: int) -> None:
         self._sessions.prepare(units)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "CpuCall":

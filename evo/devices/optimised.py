@@ -41,6 +41,26 @@ def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
     return Optimised(folder / "model.onnx", tuple(too_large))
 
 
+def portable(model: Model, arithmetic: Arithmetic) -> Path:
+    """The prepared graph in standard operators, for a backend that optimises it by itself."""
+
+    def build(folder: Path) -> None:
+        from evo.models import graphs
+
+        graph, _ = prepared(model, arithmetic)
+        graphs.name_nodes(graph.graph)
+        graphs.save(graph, folder / "model.onnx")
+
+    key = cache.key_of(model.fingerprint, vars(arithmetic), ort.__version__)
+    return cache.entry("portable", key, build) / "model.onnx"
+
+
+def saturates() -> bool:
+    """Whether this CPU adds 8-bit products in 16 bits, which full-range weights overflow."""
+    machine, flags, *_ = _cpu_identity()
+    return machine.lower() in ("x86_64", "amd64") and "vnni" not in flags
+
+
 def session_options(threads: int, level: Level) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -85,7 +105,7 @@ def folded(model: Model, least_opset: int = 0) -> "ModelProto":
 
 def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[str]]:
     """The graph that computes as `arithmetic` says, and the weights beyond FP16's range."""
-    from evo.models import half
+    from evo.models import fp16, graphs, half
 
     graph = model.graph()
     if not arithmetic.weights:
@@ -96,6 +116,10 @@ def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[s
         return graph, []
     # A device folds first and rounds afterwards; a variance alone may not fit FP16.
     graph = folded(model)
+    if arithmetic.native:
+        graphs.name_nodes(graph.graph)
+        safe = fp16.convertible_nodes(graph).keys() - fp16.unsafe_nodes(graph, {}).keys()
+        return fp16.build(graph, safe), []
     too_large = half.round_weights(graph, arithmetic.activations)
     if arithmetic.activations:
         half.round_activations(graph, arithmetic.spared)

@@ -15,8 +15,12 @@ from evo.errors import ConfigError
 from evo.text import closest
 
 MAX_STREAMS = 1024
+_SMALLEST, _LARGEST = 1e-9, 10**12  # so that no product of rates overflows or vanishes
 _REQUIRED = ("name", "formats", "clock_mhz", "macs_per_cycle")
-_KEYS = (*_REQUIRED, "streams", "format_speed", "frame_overhead_ms", "unsupported", "faults")
+_KEYS = (
+    *(*_REQUIRED, "streams", "format_speed", "memory_gb_per_s", "link_gb_per_s", "parallel_share"),
+    *("layer_overhead_us", "frame_overhead_ms", "fused", "unsupported", "faults"),
+)
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,22 @@ class Profile:
     clock_mhz: float
     macs_per_cycle: Mapping[str, float]  # of the whole device, in its preferred format
     format_speed: Mapping[str, float]
+    memory_gb_per_s: float
+    link_gb_per_s: float
+    parallel_share: float
+    layer_overhead_us: float
     frame_overhead_ms: float
+    fused: tuple[str, ...]
     unsupported: tuple[str, ...]
     fail_after: float
     hang_after: float
+
+    def rate(self, op: str, variant: str) -> float:
+        rates = self.macs_per_cycle
+        return rates.get(variant) or rates.get(op) or rates["default"]
+
+    def lacks(self, op: str, variant: str) -> bool:
+        return op in self.unsupported or variant in self.unsupported
 
 
 def load_profile(path: Path) -> Profile:
@@ -60,16 +76,27 @@ def _profile(keys: dict[str, Any]) -> Profile:
     with within("faults"):
         faults = section(keys.get("faults", {}), ("fail_after", "hang_after"))
         faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
-    unsupported = _names(keys, "unsupported")
+
+    def number(key: str, default: float, most: float = _LARGEST) -> float:
+        return checks.number(key, unquoted(keys.get(key, default)), 0, most)
+
+    def bandwidth(key: str) -> float:
+        return _rate(key, keys[key]) if key in keys else math.inf
+
     return Profile(
         name,
         formats,
         checks.whole("streams", unquoted(keys.get("streams", 1)), 1, MAX_STREAMS),
-        checks.positive("clock_mhz", unquoted(keys["clock_mhz"])),
+        _rate("clock_mhz", keys["clock_mhz"]),
         rates,
         speeds,
-        checks.number("frame_overhead_ms", unquoted(keys.get("frame_overhead_ms", 0)), least=0),
-        unsupported,
+        bandwidth("memory_gb_per_s"),
+        bandwidth("link_gb_per_s"),
+        number("parallel_share", 1, most=1),
+        number("layer_overhead_us", 0),
+        number("frame_overhead_ms", 0),
+        _names(keys, "fused"),
+        _names(keys, "unsupported"),
         faults.get("fail_after", math.inf),
         faults.get("hang_after", math.inf),
     )
@@ -79,8 +106,10 @@ def check_operators(profile: Profile) -> None:
     """A misspelt operator would silently run at the default rate."""
     import onnx.defs
 
-    known = {schema.name for schema in onnx.defs.get_all_schemas()} | {"default"}
-    for name in (*profile.macs_per_cycle, *profile.unsupported):
+    from evo.models.layers import VARIANTS
+
+    known = {schema.name for schema in onnx.defs.get_all_schemas()} | {"default", *VARIANTS}
+    for name in (*profile.macs_per_cycle, *profile.fused, *profile.unsupported):
         if name not in known:
             match = closest(name, known)
             hint = f"did you mean {match!r}?" if match else "use ONNX's names, such as 'Conv'"
@@ -95,4 +124,8 @@ def _names(keys: dict[str, Any], key: str) -> tuple[str, ...]:
 
 
 def _rates(table: dict[str, Any]) -> dict[str, float]:
-    return {key: checks.positive(key, unquoted(value)) for key, value in table.items()}
+    return {key: _rate(key, value) for key, value in table.items()}
+
+
+def _rate(key: str, value: object) -> float:
+    return checks.number(key, checks.positive(key, unquoted(value)), _SMALLEST, _LARGEST)

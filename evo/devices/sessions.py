@@ -12,9 +12,8 @@ import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
 from evo.devices.optimised import Level, open_session, optimised, session_options
-from evo.errors import FrameError
 from evo.models.model import Model
-from evo.tensors import Tensors
+from evo.tensors import Tensors, refusal
 
 
 class Sessions:
@@ -50,8 +49,7 @@ class Sessions:
             values = session.run(self._names, feed, options)
         except Exception as error:
             # The CPU is deterministic: what fails here would fail again, and on any device.
-            shapes = ", ".join(f"{name} {array.shape}" for name, array in feed.items())
-            raise FrameError(f"The model cannot run on {shapes}: {error}") from None
+            raise refusal(feed, error) from None
         finally:
             if threads > 1:
                 self._idle[threads].append(session)

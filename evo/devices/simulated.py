@@ -6,23 +6,24 @@ import math
 import threading
 import time
 
-import numpy as np
-
-from evo.devices import cost
 from evo.devices.arithmetic import arithmetic_of
-from evo.devices.cpu import CpuCall
+from evo.devices.cost import CostModel
+from evo.devices.optimised import run_options
+from evo.devices.overflow import OverflowWatch
 from evo.devices.profile import Profile
 from evo.devices.sessions import sessions_for
-from evo.errors import DeviceError, FrameError, warn
-from evo.models.layers import LayerCounter, Shape
+from evo.errors import DeviceError
+from evo.models import split
+from evo.models.layers import Shape
 from evo.models.model import Model
 from evo.tensors import Tensors
 from evo.text import listing
 
 
 class SimulatedBackend:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, host: Profile) -> None:
         self.profile = profile
+        self.host = host
         self.frames = itertools.count(1)
 
     def load(self, model: Model, format: str) -> "SimulatedRunner":
@@ -36,38 +37,29 @@ class SimulatedRunner:
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
         self.profile = profile = backend.profile
         self._frames = backend.frames
-        self.sessions = sessions_for(model, arithmetic_of(format, profile))
-        self._watching = format == "FP16"
-        if names := self.sessions.too_large:
-            self._warn_of_overflow(f"the weights {listing(map(repr, names[:3]), 'and')}")
-        counter = LayerCounter(model.graph())
+        costs = CostModel(model.graph(), profile, backend.host, format)
+        self.precision, self.fallbacks = format, costs.fallbacks
+        self.outputs = [spec.name for spec in model.outputs]
+        self.pieces = [
+            (part, sessions_for(part, arithmetic_of(format, None if piece.apart else profile)))
+            for piece, part in zip(costs.pieces, split.stored(model, costs.pieces), strict=True)
+        ]
+        self.overflow = OverflowWatch(f"the simulated {profile.name}", format)
+        if names := [name for _, sessions in self.pieces for name in sessions.too_large]:
+            self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")
 
         @functools.lru_cache(maxsize=256)
         def seconds(shapes: tuple[tuple[str, Shape], ...], units: int) -> float:
-            return cost.frame_seconds(profile, counter.count(dict(shapes)), format, units)
+            return costs.frame(dict(shapes), units).seconds
 
         self.seconds = seconds
 
-    def prepare(self, units: int) -> None:
-        self.sessions.prepare(1)
+    def prepare(self, units: int, streams: int) -> None:
+        for _, sessions in self.pieces:
+            sessions.prepare(1)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "SimulatedCall":
         return SimulatedCall(self, feed, units, timeout, next(self._frames))
-
-    def watch_for_overflow(self, feed: Tensors, outputs: Tensors) -> None:
-        if self._watching and (names := _not_finite(outputs)) and not _not_finite(feed):
-            try:
-                self._warn_of_overflow(f"the output {listing(map(repr, names), 'and')}")
-            except Warning as warning:  # the host makes errors of warnings; the device is sound
-                self._watching = True
-                raise FrameError(str(warning)) from None
-
-    def _warn_of_overflow(self, where: str) -> None:
-        self._watching = False
-        warn(
-            f"FP16 overflow on the simulated {self.profile.name}: infinity or NaN in {where}. "
-            "FP16 holds values up to 65,504; use FP32, or scale the model's values down."
-        )
 
 
 class SimulatedCall:
@@ -80,18 +72,18 @@ class SimulatedCall:
         self._units = units
         self._timeout = timeout
         self._number = number
-        self._host = CpuCall(runner.sessions, feed, threads=1)
+        self._options = run_options()
         self._stopped = threading.Event()
 
     def run(self) -> Tensors:
         started, profile = time.perf_counter(), self._runner.profile
         if self._number > profile.fail_after:
             raise DeviceError(f"simulated fault after {profile.fail_after} frames (fail_after)")
-        outputs = self._host.run()
-        shapes = tuple((name, array.shape) for name, array in self._feed.items())
+        outputs = self._compute()
+        shapes = tuple((n, x.shape) for n, x in self._feed.items() if hasattr(x, "shape"))
         hung = self._number > profile.hang_after
         self.modelled = math.inf if hung else self._runner.seconds(shapes, self._units)
-        self._runner.watch_for_overflow(self._feed, outputs)
+        self._runner.overflow.check(self._feed, outputs)
         self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())
         if self.modelled > self._timeout:
             why = "simulated hang (hang_after)" if hung else f"modelled at {self.modelled:.3g} s"
@@ -100,13 +92,11 @@ class SimulatedCall:
 
     def stop(self) -> None:
         self._stopped.set()
-        self._host.stop()
+        self._options.terminate = True
 
-
-def _not_finite(tensors: Tensors) -> list[str]:
-    return [
-        name
-        for name, value in tensors.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f"
-        if not np.isfinite(value).all()
-    ]
+    def _compute(self) -> Tensors:
+        known = dict(self._feed)
+        for part, sessions in self._runner.pieces:
+            feed = {spec.name: known[spec.name] for spec in part.inputs}
+            known |= sessions.run(feed, 1, self._options)
+        return {name: known[name] for name in self._runner.outputs}

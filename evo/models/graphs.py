@@ -2,17 +2,26 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    external_data_helper,
+)
 
 from evo.errors import ModelError
 
-Message = TypeVar("Message", ModelProto, NodeProto)
+Message = TypeVar("Message", ModelProto, NodeProto, TensorProto, TypeProto)
+Ends = tuple[Sequence[ValueInfoProto], Sequence[ValueInfoProto]]
 
 _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
 
@@ -107,11 +116,17 @@ def copy(message: Message) -> Message:
 
 
 def rebuilt(
-    model: ModelProto, new_nodes: Iterable[NodeProto], constants: Iterable[TensorProto]
+    model: ModelProto,
+    new_nodes: Iterable[NodeProto],
+    constants: Iterable[TensorProto],
+    ends: Ends | None = None,
 ) -> ModelProto:
-    """A model with the same interface, these nodes, and the old or new weights that they use."""
+    """A model with these nodes, and the old or new weights that they use.
+
+    `ends` are its inputs and outputs, if those differ from the old ones.
+    """
     old = model.graph
-    graph = onnx.helper.make_graph(list(new_nodes), old.name, old.input, old.output)
+    graph = onnx.helper.make_graph(list(new_nodes), old.name, *(ends or (old.input, old.output)))
     twin = ModelProto(
         graph=graph,
         ir_version=model.ir_version,
@@ -119,7 +134,7 @@ def rebuilt(
         metadata_props=model.metadata_props,
         functions=model.functions,
     )
-    used = {name for node in nodes(graph) for name in node.input} | {v.name for v in old.output}
+    used = {name for node in nodes(graph) for name in node.input} | {v.name for v in graph.output}
     twin.graph.initializer.extend(t for t in (*old.initializer, *constants) if t.name in used)
     twin.graph.sparse_initializer.extend(old.sparse_initializer)
     return twin
@@ -164,7 +179,7 @@ def _load_tensor(tensor: TensorProto, folder: Path) -> None:
     tensor.ClearField("data_location")
 
 
-def _spec(value: onnx.ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
+def _spec(value: ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
     optional = value.type.HasField("optional_type")
     tensor = (value.type.optional_type.elem_type if optional else value.type).tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):  # or a sequence, or a map

@@ -4,22 +4,40 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from evo.models import graphs
 from evo.models.clean import opset_of
 
 Shape = tuple[int, ...]
 
-MOVES = frozenset(
-    """Cast Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather Identity Pad
-    Reshape Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze QuantizeLinear
+VIEWS = frozenset(
+    """Cast Constant Dropout Flatten Identity Reshape Shape Size Squeeze Unsqueeze QuantizeLinear
     DequantizeLinear""".split()  # noqa: SIM905
 )
-"""Operators that compute nothing: they only move, select or re-encode values."""
+"""Operators that a device's compiler removes: they only relabel or re-encode a tensor."""
+
+MOVES = VIEWS | frozenset(
+    """Concat ConstantOfShape DepthToSpace Expand Gather Pad Slice SpaceToDepth Split Tile
+    Transpose""".split()  # noqa: SIM905
+)
+"""Operators that compute nothing: they at most move or select values."""
+
+VARIANTS = (
+    "Conv1x1",
+    "ConvDepthwise",
+    "ConvThin",
+    "Conv3D",
+    "ConvTranspose3D",
+    "MaxPool3D",
+    "AveragePool3D",
+)
+"""Forms of an operator that a profile may name apart from the rest."""
 
 _PLAIN_NAMES = {
     "QLinearConv": "Conv",
@@ -27,6 +45,7 @@ _PLAIN_NAMES = {
     "QLinearMatMul": "MatMul",
     "MatMulInteger": "MatMul",
 }
+_THIN = 16  # input channels; fewer leave vector units part empty
 _SMALL = 64  # elements; no shape, axis list or scale has more
 
 
@@ -34,8 +53,17 @@ _SMALL = 64  # elements; no shape, axis list or scale has more
 class Layer:
     name: str
     op: str
+    variant: str  # one of VARIANTS, or else `op`
+    inputs: tuple[Shape | None, ...]
     shape: Shape | None  # of its first output; None where that depends on the data
     macs: int
+    elements: int  # read and written, weights included
+    node: int  # its place in the graph
+
+
+class Count(NamedTuple):
+    layers: list[Layer]
+    shapes: dict[str, Shape | None]  # of every tensor
 
 
 class LayerCounter:
@@ -43,42 +71,56 @@ class LayerCounter:
 
     def __init__(self, model: ModelProto) -> None:
         self._opset = opset_of(model)
-        self._nodes = [NodeProto.FromString(node.SerializeToString()) for node in model.graph.node]
-        self._inputs = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+        self._nodes = list(map(graphs.copy, model.graph.node))
+        self._inputs = {value.name: graphs.copy(value.type) for value in model.graph.input}
         self._weights = {
             tensor.name: helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
             for tensor in model.graph.initializer
         }
         self._constants = {
-            tensor.name: TensorProto.FromString(tensor.SerializeToString())
+            tensor.name: graphs.copy(tensor)
             for tensor in model.graph.initializer
             if math.prod(tensor.dims) <= _SMALL
         }
 
-    def count(self, shapes: Mapping[str, Shape]) -> list[Layer]:
+    def count(self, shapes: Mapping[str, Shape]) -> Count:
         """The layers that depend on the input's values, in order.
+
+        An input that is not in `shapes` has the shape that the graph declares.
 
         Exported graphs often compute their shapes, which defeats onnx's whole-graph inference. So
         walk node by node, and evaluate the small tensors on the way.
         """
         types = self._weights | {
-            name: helper.make_tensor_type_proto(kind, shapes[name])
+            name: helper.make_tensor_type_proto(kind.tensor_type.elem_type, shapes[name])
+            if name in shapes
+            else kind
             for name, kind in self._inputs.items()
         }
         constants = dict(self._constants)
         varying = set(self._inputs)
         layers = []
-        for node in self._nodes:
+        for index, node in enumerate(self._nodes):
             types |= self._infer(node, types, constants)
             if node.op_type == "Shape" or varying.isdisjoint(node.input):
                 constants |= self._evaluate(node, types, constants)
                 continue
             varying.update(node.output)
-            output = _shape(types.get(node.output[0]))
-            macs = _macs(node, [_shape(types.get(name)) for name in node.input], output)
-            op = _PLAIN_NAMES.get(node.op_type, node.op_type)
-            layers.append(Layer(node.name or node.output[0], op, output, macs))
-        return layers
+            inputs = [_shape(types.get(name)) for name in node.input]
+            outputs = [_shape(types.get(name)) for name in node.output]
+            layers.append(
+                Layer(
+                    node.name or node.output[0],
+                    plain_name(node),
+                    _variant(node, _weights(node, inputs)),
+                    tuple(inputs),
+                    outputs[0],
+                    _macs(node, inputs, outputs[0]),
+                    _elements(node, inputs, outputs),
+                    index,
+                )
+            )
+        return Count(layers, {name: _shape(kind) for name, kind in types.items()})
 
     def _infer(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
@@ -119,6 +161,37 @@ class LayerCounter:
         return {}
 
 
+def plain_name(node: NodeProto) -> str:
+    return _PLAIN_NAMES.get(node.op_type, node.op_type)
+
+
+def _weights(node: NodeProto, inputs: Sequence[Shape | None]) -> Shape | None:
+    place = 3 if node.op_type.startswith("QLinear") else 1
+    return inputs[place] if place < len(inputs) else None
+
+
+def _variant(node: NodeProto, weights: Shape | None) -> str:
+    op, settings = plain_name(node), {each.name: each for each in node.attribute}
+    kernel = weights[2:] if weights and op.startswith("Conv") else ()
+    kernel = tuple(settings["kernel_shape"].ints) if "kernel_shape" in settings else kernel
+    if len(kernel) == 3 and f"{op}3D" in VARIANTS:
+        return f"{op}3D"
+    if op != "Conv" or not weights:
+        return op
+    if weights[1] == 1 and "group" in settings and settings["group"].i > 1:
+        return "ConvDepthwise"
+    return "Conv1x1" if set(kernel) == {1} else "ConvThin" if weights[1] < _THIN else op
+
+
+def _elements(
+    node: NodeProto, inputs: Sequence[Shape | None], outputs: Sequence[Shape | None]
+) -> int:
+    if node.op_type in VIEWS:
+        return 0
+    read = outputs if node.op_type in MOVES else inputs  # a slice reads only what it keeps
+    return sum(math.prod(shape) for shape in (*read, *outputs) if shape is not None)
+
+
 def _shape(kind: TypeProto | None) -> Shape | None:
     if kind is None or not kind.tensor_type.HasField("shape"):
         return None
@@ -129,12 +202,12 @@ def _shape(kind: TypeProto | None) -> Shape | None:
 
 def _macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape | None) -> int:
     """Convolutions and matrix products count their MACs; other layers, one an output element."""
-    op = _PLAIN_NAMES.get(node.op_type, node.op_type)
+    op = plain_name(node)
     if output is None or op in MOVES:
         return 0
     if op not in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
         return math.prod(output)
-    data, weights = inputs[0], inputs[3 if node.op_type.startswith("QLinear") else 1]
+    data, weights = inputs[0], _weights(node, inputs)
     if data is None or weights is None:
         return 0
     if op == "Conv":

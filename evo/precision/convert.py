@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from evo.atomic import replacing
+from evo.atomic import check_writable, replacing
 from evo.errors import ConfigError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.models import cache
@@ -52,8 +52,7 @@ def convert(
     if format == "I8" and calibration is None:
         raise ConfigError("I8 needs calibration: a folder or a video of around 100 typical frames.")
     source, recipe = find_model(model)
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise ConfigError(f"Cannot write {path}; name a file in a folder that can be written to.")
+    check_writable(path)
     if path.resolve() == source.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
     stages = Stages(source, recipe, preprocess, _task(model, postprocess), pixel_format)

@@ -11,9 +11,8 @@ from onnx import ModelProto, TensorProto
 
 from evo.devices.optimised import folded
 from evo.errors import ConfigError, ModelError
-from evo.models import graphs, half
+from evo.models import fp16, graphs, half
 from evo.models.model import Model
-from evo.precision import fp16
 from evo.precision.int8 import Quantiser
 from evo.precision.judge import BY_DISTANCE, Judge, Verdict
 from evo.precision.probe import Probe
@@ -106,7 +105,7 @@ class Converter:
         tensors = half.tensors_of_type(self._graph, TensorProto.FLOAT)
         # All the frames are searched for overflow: a missed one is worse than a flattered check.
         observed = self._observe(tensors, self._samples, False) if self._samples else {}
-        unsafe = fp16.unsafe_nodes(self._graph, observed)
+        unsafe = fp16.unsafe_nodes(self._graph, {n: seen.peak for n, seen in observed.items()})
         floats = {name: why for name, why in unsafe.items() if name in layers} | self._named(layers)
         free, verdict = [name for name in layers if name not in floats], None
 

@@ -1,6 +1,6 @@
 """Which device takes the next frame. Pure functions over the devices in their listed order."""
 
-import heapq
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,10 +8,10 @@ POLICIES = ("round-robin", "priority", "earliest-finish")
 
 
 class Outlook(NamedTuple):
-    """A device's seconds for a frame, and the seconds until each of its streams is free."""
+    """A device's seconds for a frame, and when each of its streams is free."""
 
     service: float
-    free_in: Sequence[float]
+    free_at: Sequence[float]
 
 
 def next_free(free: Sequence[int], start: int) -> int | None:
@@ -25,22 +25,23 @@ def next_free(free: Sequence[int], start: int) -> int | None:
     return None
 
 
-def earliest_finish(outlooks: Sequence[Outlook | None], queued: int) -> tuple[int, int] | None:
+def earliest_finish(
+    outlooks: Sequence[Outlook | None], queued: int, now: float = 0.0
+) -> tuple[int, int] | None:
     """The first queued frame that does best to start now, and its device.
 
-    Each frame in turn is pencilled in where it would finish first. So a slow device gets a frame
-    only from so far back in the queue that no fast one would reach it sooner.
+    The fastest free device gets a frame only from so far back in the queue that no busy stream
+    would finish it sooner.
     """
-    streams = [
-        (wait + outlook.service, wait, device, outlook.service)
-        for device, outlook in enumerate(outlooks)
-        if outlook
-        for wait in outlook.free_in
-    ]
-    heapq.heapify(streams)
-    for position in range(queued if streams else 0):
-        finish, wait, device, service = streams[0]
-        if wait == 0:
-            return position, device
-        heapq.heapreplace(streams, (finish + service, finish, device, service))
-    return None
+    known = [(device, each) for device, each in enumerate(outlooks) if each and each.free_at]
+    free = ((each.service, device) for device, each in known if min(each.free_at) <= now)
+    if (best := min(free, default=None)) is None:
+        return None
+    service, device = best
+    sooner = sum(
+        max(0, math.ceil((now + service - at) / each.service) - 1)
+        for _, each in known
+        if each.service < service
+        for at in each.free_at
+    )
+    return (sooner, device) if sooner < queued else None

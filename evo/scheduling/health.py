@@ -17,9 +17,9 @@ log = logging.getLogger("evo")
 
 
 def set_aside(client: Client, lane: Lane, reason: str, feed: Tensors, now: float) -> bool:
-    """Take a failed lane out of use until a probe succeeds, unless it is the client's last."""
+    """Take a failed lane out of use until a probe succeeds, unless no other could do its work."""
     if not lane.set_aside:
-        if all(other.set_aside for other in client.lanes if other is not lane):
+        if client.chained or all(other.set_aside for other in client.lanes if other is not lane):
             return False
         log.warning("%s failed and is set aside: %s", describe(lane), reason)
         lane.set_aside, lane.probe_delay = True, 0.0
@@ -66,7 +66,7 @@ def give_up_at(lane: Lane, timeout: float) -> float:
 def no_device_left(job: Job) -> DeviceError:
     reasons = "; ".join(
         f"{describe(lane)}: {job.failures.get(lane, 'set aside after an earlier failure')}"
-        for lane in job.client.lanes
+        for lane in ([job.only] if job.only else job.client.lanes)
     )
     return DeviceError(f"No device could run the frame. {reasons}.")
 

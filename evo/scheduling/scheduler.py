@@ -105,9 +105,7 @@ class Scheduler:
     def sweep(self, client: Client) -> None:
         """End the queued jobs whose promises have been cancelled."""
         with self._lock:
-            for job in [job for job in client.fresh if job.promise and job.promise.cancelled()]:
-                client.fresh.remove(job)
-                self._end(job, cancellation())
+            self._end_queued(client, lambda job: cancellation() if job.cancelled else None)
             self._advance()
 
     def cancel(self, client: Client, running: bool) -> None:
@@ -138,9 +136,8 @@ class Scheduler:
             elif error and not isinstance(error, FrameError):
                 self._fail(attempt, str(error) or repr(error), now)
             else:
-                job.outputs, job.worked = outputs, now - started
-                job.waited, job.modelled = started - job.queued, attempt.call.modelled
-                self._answered(job, attempt.lane, error, now)
+                job.outputs = outputs
+                self._answered(attempt, error, started, now)
             return self._advance(keep_one=not attempt.borrowed)
 
     def _tick(self) -> float:
@@ -158,15 +155,20 @@ class Scheduler:
 
     def _enqueue(self, job: Job) -> None:
         client = job.client
+        if client.chained:
+            job.only = client.lanes[0]
         client.live[job] = None
-        if client.refusing or (job.promise and job.promise.cancelled()):
+        if client.refusing or job.cancelled:
             self._end(job, cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
             self._begin(job, client.lanes[0], width)  # nobody waits, and there is no choice
         elif job.only:
             client.urgent.append(job)
             self._turns[client] = None
-            self._end_stranded(client)
+            if job.only.set_aside:
+                self._end_stranded(client)
+            if self._abandoned:
+                self._wake_by(job.queued)
         else:
             client.fresh.append(job)
             self._turns[client] = None
@@ -219,21 +221,29 @@ class Scheduler:
         attempt.lane.device.running.discard(attempt)
         attempt.lane.busy += attempt.share * (now - attempt.started)
         self._abandoned.discard(attempt)
+        if attempt.job.client.spans is not None:
+            attempt.job.client.spans.append((attempt.lane, attempt.started, now))
 
-    def _answered(self, job: Job, lane: Lane, error: Exception | None, now: float) -> None:
+    def _answered(
+        self, attempt: Attempt, error: Exception | None, started: float, now: float
+    ) -> None:
         """The device worked, even if only to refuse a bad frame."""
+        job, lane, client = attempt.job, attempt.lane, attempt.job.client
+        job.lane = lane
         if job.probe:
             health.take_back(lane)
-            lane.measure(job.worked, now, probe=True)
+            lane.measure(now - started, now, probe=True)
         elif not error:
-            lane.measure(job.worked, now, probe=False)
-            lane.frames += 1
-            lane.waiting.add(job.waited)
-            lane.work.add(job.worked)
-            if job.modelled is not None:
-                lane.modelled.add(job.modelled)
-        job.lane = lane
-        self._end(job, error)
+            job.record(lane, started, now, attempt.call.modelled)
+        if client.chained and job.outputs is not None and lane is not client.lanes[-1]:
+            job.feed, job.outputs = job.outputs, None
+            job.only = client.lanes[client.lanes.index(lane) + 1]
+            client.urgent.append(job)
+            self._turns[client] = None
+            if self._abandoned:
+                self._wake_by(now)
+        else:
+            self._end(job, error)
 
     def _fail(self, attempt: Attempt, reason: str, now: float) -> None:
         """The device is at fault: send the frame elsewhere."""
@@ -287,7 +297,7 @@ class Scheduler:
 
     def _cancel(self, client: Client, running: bool) -> None:
         client.refusing = True
-        self._end_queued(client, lambda job: cancellation())
+        self._end_queued(client, lambda job: cancellation() if running or not job.lane else None)
         for attempt in self._attempts(client):
             if running and not attempt.abandoned:
                 self._abandon(attempt)

@@ -20,6 +20,7 @@ from evo.scheduling.stats import DeviceStats, Histogram
 from evo.tensors import Tensors
 
 T = TypeVar("T")
+Span = tuple["Lane", float, float]  # from and until when a stream was held
 
 
 class Promise(Future[T]):
@@ -117,8 +118,13 @@ class Lane:
 
 
 class Client:
-    def __init__(self, lanes: Sequence[Lane], policy: str, timeout: float) -> None:
+    """The frames of a chained client go through all its lanes in order, not through one."""
+
+    def __init__(
+        self, lanes: Sequence[Lane], policy: str, timeout: float, chained: bool = False
+    ) -> None:
         self.lanes = lanes
+        self.chained = chained
         self.devices = tuple(lane.device for lane in lanes)
         self.policy = policy
         self.timeout = timeout
@@ -126,6 +132,7 @@ class Client:
         self.fresh = deque["Job"]()
         self.urgent: list[Job] = []  # jobs that not every lane may run
         self.blank: Tensors = {}  # a dummy frame to probe with
+        self.spans: deque[Span] | None = None  # every attempt, while a trace is wanted
         self.refusing = False
         self.opened = perf_counter()
         self.closed: float | None = None
@@ -141,15 +148,31 @@ class Job:
     promise: Promise[Any] | None = None
     then: Callable[["Job"], None] | None = None
     probe: Lane | None = None
-    only: Lane | None = None  # the one lane that may run it
+    only: Lane | None = None  # the one lane that may run it next
     queued: float = field(default_factory=perf_counter)
     failures: dict[Lane, str] = field(default_factory=dict)
     error: BaseException | None = None
     outputs: Tensors | None = None
-    lane: Lane | None = None
+    lane: Lane | None = None  # the last that answered
     waited: float = 0.0
     worked: float = 0.0
     modelled: float | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        return self.promise is not None and self.promise.cancelled()
+
+    def record(self, lane: Lane, started: float, now: float, modelled: float | None) -> None:
+        """Count a call that succeeded, for both the frame and the lane."""
+        waited, worked = started - self.queued, now - started
+        self.queued, self.waited, self.worked = now, self.waited + waited, self.worked + worked
+        lane.measure(worked, now, probe=False)
+        lane.frames += 1
+        lane.waiting.add(waited)
+        lane.work.add(worked)
+        if modelled is not None:
+            self.modelled = (self.modelled or 0) + modelled
+            lane.modelled.add(modelled)
 
     def report(self) -> None:
         """Call `then`, once however often this is asked."""

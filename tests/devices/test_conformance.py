@@ -10,7 +10,19 @@ from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
 TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "I8": 5e-2}
-BACKENDS = ["FP32:CPU", "FP16:CPU", "FP32:GPU", "FP16:GPU", "FP16:MYRIAD"]
+# A descriptor, and the fixture that a backend other than the default needs.
+BACKENDS = [
+    *(
+        (devices, None)
+        for devices in ("FP32:CPU", "FP16:CPU", "FP32:GPU", "FP16:GPU", "FP16:MYRIAD")
+    ),
+    *(("FP32:CPU", "openvino"), ("FP16:CPU", "openvino")),
+    *(("FP32:GPU", "real_gpu"), ("FP16:GPU", "real_gpu")),
+]
+I8_BACKENDS = [
+    *((devices, None) for devices in ("I8:CPU", "I8:GPU", "I8:EVE")),
+    *(("I8:CPU", "openvino"), ("I8:GPU", "real_gpu")),
+]
 # Each model's input is noise with this shape and scale.
 MODELS = {
     "convnet": ((1, 3, 32, 32), 1),
@@ -37,26 +49,40 @@ def case(request, tmp_path_factory, built_in):
     return path, x, dict(zip([each.name for each in session.get_outputs()], values, strict=True))
 
 
-@pytest.mark.parametrize("devices", BACKENDS)
-def test_outputs_match_the_reference(case, devices):
+@pytest.fixture
+def backend(request, needs):
+    if needs:
+        request.getfixturevalue(needs)
+    return "openvino" if needs == "openvino" else None
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot compute in FP16")
+@pytest.mark.parametrize(("devices", "needs"), BACKENDS)
+def test_outputs_match_the_reference(case, devices, needs, backend):
     path, x, reference = case
     for run_mode in "latency", "throughput":
-        with evo.Engine(path, devices, run_mode) as engine:
+        with evo.Engine(path, devices, run_mode, backend=backend, device_timeout=200) as engine:
+            if run_mode == "throughput" and engine.plan.devices[0].streams == 1:
+                continue  # the same plan again
+            if devices.startswith("FP16") and engine.plan.devices[0].precision == "FP32":
+                pytest.skip("this GPU has no FP16, so it runs the FP32 graph")
             result = engine.infer(x)
-        assert result.simulated == (not devices.endswith("CPU"))
+        assert result.simulated == (not devices.endswith("CPU") and not needs)
         assert list(result.outputs) == list(reference)
         for name, expected in reference.items():
             found = result.outputs[name]
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+            # The reference's sigmoid is itself only good to 1e-7, however small the value.
+            excess = np.maximum(abs(found - expected) - 1e-7, 0)
+            error = np.linalg.norm(excess) / np.linalg.norm(expected)
             assert error <= TOLERANCE[engine.plan.format], name
 
 
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")
-@pytest.mark.parametrize("devices", ["I8:CPU", "I8:GPU", "I8:EVE"])
-def test_i8_outputs_match_the_reference(tmp_path, devices):
+@pytest.mark.parametrize(("devices", "needs"), I8_BACKENDS)
+def test_i8_outputs_match_the_reference(tmp_path, devices, backend):
     path, [x, *calibration] = nets.convnet(tmp_path / "net.onnx"), nets.feeds(21, 1, 3, 32, 32)
     [expected] = ort.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"x": x})
-    with evo.Engine(path, devices, calibration=calibration) as engine:
+    with evo.Engine(path, devices, calibration=calibration, backend=backend) as engine:
         found = engine.infer(x).outputs["y"]
     assert 0 < np.linalg.norm(found - expected) / np.linalg.norm(expected) <= TOLERANCE["I8"]

@@ -56,7 +56,11 @@ def test_overflow_shows_with_a_warning(tmp_path):
         ("FP16:STICK.1", "throughput", "", 0.023),
         ("FP32:STICK", "latency", "", 0.023),
         ("FP32:STICK", "latency", "format_speed = {FP32 = 0.25}", 0.043),
-        ("FP16:STICK", "latency", "unsupported = ['Add']", 0.003),
+        ("FP16:STICK", "latency", "fused = ['Add']", 0.003),
+        ("FP16:STICK", "latency", "memory_gb_per_s = 0.12", 0.014),
+        ("FP16:STICK", "latency", "link_gb_per_s = 0.04", 0.015),
+        ("FP16:STICK", "latency", "layer_overhead_us = 500", 0.0135),
+        ("FP16:STICK", "latency", "parallel_share = 0.5", 0.018),
     ],
 )
 def test_a_frame_is_held_for_its_modelled_time(
@@ -116,7 +120,7 @@ def test_a_profile_belongs_to_its_own_runtime(double, runtime_with):
         (", default = 2", "", "macs_per_cycle: the key 'default' is missing"),
         ('"FP32"', '"F32"', "did you mean 'FP32'"),
         ("STICK", "my stick", "name must be capitals"),
-        ("STICK", "CPU", "CPU is never simulated"),
+        ('"STICK"', '"CPU"\nunsupported = ["Add"]', "the CPU runs every operator"),
     ],
 )
 def test_bad_profiles(runtime_with, old, new, message):

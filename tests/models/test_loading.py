@@ -129,7 +129,7 @@ def test_layers_are_counted_through_computed_shapes():
         c = Reshape(b, flat)
         y = Sigmoid(c) }"""
     weights = {"k": nets.noise(10, 3, 3, 3), "zero": np.array(0), "rest": np.array([-1])}
-    layers = LayerCounter(nets.parse(text, opset=11, **weights)).count({"x": (1, 3, 36, 64)})
+    layers = LayerCounter(nets.parse(text, opset=11, **weights)).count({"x": (1, 3, 36, 64)}).layers
     assert [(layer.op, layer.shape, layer.macs) for layer in layers] == [
         ("Conv", (1, 10, 34, 62), 569_160),
         ("MaxPool", (1, 10, 17, 31), 5_270),

@@ -110,8 +110,8 @@ def test_the_runtime_caps_the_budget(double, four_cores):
     runtime = evo.Runtime(cpu_threads=3)
     with evo.Engine(double, run_mode="throughput:cpu_threads(6)", runtime=runtime) as engine:
         assert str(engine.plan) == (
-            "device  runs  streams        arithmetic\n"
-            "CPU     real  3 of 1 thread  FP32\n"
+            "device  runs            streams        arithmetic\n"
+            "CPU     on onnxruntime  3 of 1 thread  FP32\n"
             "throughput mode, round-robin dispatch, at most 16 frames pending, "
             "a shared budget of 3 CPU threads."
         )

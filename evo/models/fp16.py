@@ -7,7 +7,6 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from evo.models import clean, graphs, half
-from evo.precision.ranges import Observer
 
 SUFFIX = "/fp16"
 """A tensor's FP16 version has its name and this."""
@@ -16,12 +15,15 @@ _FP16 = np.finfo(np.float16)
 _HEADROOM = 2  # frames to come may go beyond the samples
 
 
-def unsafe_nodes(model: ModelProto, observed: Mapping[str, Observer]) -> dict[str, str]:
-    """The nodes that make or read a tensor that FP16 cannot hold, each with the reason."""
+def unsafe_nodes(model: ModelProto, peaks: Mapping[str, float]) -> dict[str, str]:
+    """The nodes that make or read a tensor that FP16 cannot hold, each with the reason.
+
+    `peaks` are the largest magnitudes that activations were seen to reach.
+    """
     reasons = {
-        name: f"{name} reaches {seen.peak:.3g}"
-        for name, seen in observed.items()
-        if seen.peak > float(_FP16.max) / _HEADROOM
+        name: f"{name} reaches {peak:.3g}"
+        for name, peak in peaks.items()
+        if peak > float(_FP16.max) / _HEADROOM
     }
     tiny = set()
     for tensor in model.graph.initializer:

@@ -1,0 +1,121 @@
+"""Predictions against measurements, and split models: `python -m benchmarks.predictions`."""
+
+import itertools
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import evo
+from benchmarks.pairs import main, seconds, speed_ratio
+from benchmarks.work import models, noise
+from evo.analysis.calibrate import calibrate
+from evo.analysis.capacity import plan
+from evo.analysis.design import Design
+from evo.analysis.measure import drive, in_turns, latency
+from evo.analysis.synthetic import networks
+from tests import clips
+
+FOLDER = tempfile.TemporaryDirectory()
+SLOW = 'name = "{}"\nformats = ["FP32"]\nclock_mhz = {}\nmacs_per_cycle = {{ default = 1 }}'
+
+
+def written(name, content):
+    (path := Path(FOLDER.name, name)).write_bytes(content)
+    return path
+
+
+def slow_devices(**clocks):
+    """A tiny network, on devices so slow that the host's share of the time is negligible."""
+    model = written("tiny.onnx", dict(networks())["pointwise16x4"].SerializeToString())
+    profiles = [written(f"{n}.toml", SLOW.format(n, mhz).encode()) for n, mhz in clocks.items()]
+    return model, evo.Runtime(profiles=profiles), np.ones((1, 16, 4, 4), np.float32)
+
+
+def calibrated_cpu():
+    print(profile := calibrate("CPU", None, 0, 30))
+    runtime = evo.Runtime(profiles=[written("cpu.toml", profile.encode())])
+    errors = {"latency": [], "throughput": []}
+    for name, path in models().items():
+        predicted = evo.estimate(path, "FP32:CPU", runtime)
+        with evo.Engine(path) as one, evo.Engine(path, run_mode="throughput") as many:
+            x = [noise(one)]
+            measures = {
+                "latency": partial(latency, one, x, 0.4),
+                "throughput": lambda: 1 / drive([many], x, 0.4).fps,  # noqa: B023
+            }
+            measured = in_turns(measures, 7)
+        for mode, time_ in ("latency", predicted.seconds), ("throughput", 1 / predicted.fps):
+            errors[mode].append(error := time_ / measured[mode] - 1)
+            print(
+                f"{name} {mode}: {time_ * 1e3:.1f} ms for {measured[mode] * 1e3:.1f}, {error:+.0%}"
+            )
+    for mode, each in errors.items():
+        print(f"median error in {mode}: {statistics.median(map(abs, each)):.1%}")
+
+
+def overlap():
+    model, runtime, x = slow_devices(FRONT=0.5, BACK=0.5)
+    settings = {"split_at": ["t3"], "runtime": runtime, "simulate": "always"}
+    with evo.Engine(model, "FP32:FRONT,BACK", **settings) as engine:
+        speed_ratio(
+            "two simulated layer groups, overlapped / one after the other",
+            lambda: list(engine.map([x] * 40)),
+            lambda: [engine.infer(x) for _ in range(40)],
+            5,
+        )
+
+
+def plan_against_a_run(cameras=6, duration=15):
+    model, runtime, x = slow_devices(QUICK=0.5, SLOW=0.2)
+    design, mode = Design(model, "FP32:QUICK,SLOW", runtime), evo.parse_run_mode("throughput")
+    for fps, policy in itertools.product((3, 8), ("round-robin", "earliest-finish")):
+        planned = plan(design, mode, policy, cameras, fps, duration, 2)
+        settings = {"dispatch": policy, "runtime": runtime, "simulate": "always"}
+        with evo.Engine(model, "FP32:QUICK,SLOW", mode, **settings) as engine:
+            lags = _cameras(engine, x, cameras, fps, duration)
+        print(
+            f"{cameras} cameras at {fps} fps, {policy}, planned / run on simulated devices: "
+            f"throughput {planned.delivered / len(lags):.3f}, "
+            f"p50 {planned.latency.p50 / statistics.median(lags):.3f}, "
+            f"p95 {planned.latency.p95 / np.percentile(lags, 95):.3f}"
+        )
+
+
+def _cameras(engine, x, count, fps, duration):
+    """The lag of each frame that a Pipeline delivers from live clips, started evenly in time."""
+    black = np.zeros((16, 16, 3), np.uint8)
+    times = [n / fps for n in range(fps * (duration + 5))]
+    clip = clips.write(Path(FOLDER.name, "clip.mp4"), [black] * len(times), times=times)
+    began, sources, starts = time.perf_counter(), {}, {}
+    for n in range(count):
+        time.sleep(max(0, began + n / count / fps - time.perf_counter()))
+        sources[n] = evo.open_source(clip, live=True)
+        next(sources[n])
+        starts[n] = time.perf_counter()
+    # The first seconds, in which the pipeline starts and devices are probed, are left out.
+    lags, start = [], time.perf_counter() + 3
+    end = start + duration
+    with evo.Pipeline(sources, lambda frame: engine.infer(x)) as items:
+        for item in itertools.takewhile(lambda _: time.perf_counter() < end, items):
+            if (now := time.perf_counter()) >= start:
+                lags.append(now - starts[item.source] - item.frame.time)
+    return lags
+
+
+def plan_at_scale():
+    units = [f"{kind}.{n}" for kind in ("MYRIAD", "GPU") for n in range(32)]
+    mode = evo.parse_run_mode("throughput")
+    for model, policy in itertools.product(
+        ("resnet18", "resnet50"), ("round-robin", "earliest-finish")
+    ):
+        design = Design(model, f"FP16:{','.join(units)}")
+        took = seconds(partial(plan, design, mode, policy, 1000, 15, 60, 2))
+        print(f"planning 1,000 cameras on 64 devices, {model}, {policy}: {took:.1f} s")
+
+
+if __name__ == "__main__":
+    main(calibrated_cpu, overlap, plan_against_a_run, plan_at_scale)

@@ -1,0 +1,118 @@
+"""Measuring a real device, and writing its profile."""
+
+import contextlib
+import functools
+import json
+import statistics
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from evo import checks
+from evo.analysis import synthetic
+from evo.analysis.fit import Sample, fit
+from evo.analysis.measure import drive, in_turns
+from evo.descriptors import DEVICE_FORMATS, parse_devices
+from evo.devices.cost import BYTES
+from evo.engine import Engine
+from evo.errors import DeviceError, EvoWarning
+from evo.models.layers import LayerCounter
+from evo.precision.convert import convert
+from evo.progress import tracked
+from evo.runtime import Runtime
+from evo.tensors import Array
+from evo.text import unknown
+
+_ROUNDS = 7
+_FOR_FORMATS = "conv96"  # the network on which formats are compared
+_NOMINAL_MHZ = 1000.0
+
+
+def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float) -> str:
+    """The text of a profile for a real device, after measuring it for about `seconds`."""
+    checks.positive("seconds", seconds, 10**6)
+    if (kind := device.partition(".")[0]) not in DEVICE_FORMATS:
+        raise DeviceError(unknown("device", device, ["CPU", "GPU", "NPU"]))
+    formats, runtime = DEVICE_FORMATS[kind], Runtime(cpu_threads)
+    parse_devices(f"{formats[0]}:{device}")
+    choice = runtime._catalogue.choose(device, backend=backend)
+    if choice.simulated:
+        raise DeviceError(f"Only a real device can be measured, and {device} is not: {choice.why}.")
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+
+        def opened(path: Path, format: str, mode: str) -> Engine:
+            settings: dict[str, Any] = {"backend": backend, "runtime": runtime}
+            return stack.enter_context(Engine(path, f"{format}:{device}", mode, **settings))
+
+        engines: dict[tuple[str, str], Engine] = {}
+        networks = dict(synthetic.networks())
+        for name, network in tracked(networks.items(), "Loading"):
+            (path := Path(folder, f"{name}.onnx")).write_bytes(network.SerializeToString())
+            engines |= {(name, m): opened(path, formats[0], m) for m in ("throughput", "latency")}
+        base = engines[_FOR_FORMATS, "throughput"]
+        for format in formats[1:]:
+            path = _quantised(base, folder) if format == "I8" else base._model.path
+            engines[format, "throughput"] = opened(path, format, "throughput")
+        each = seconds / _ROUNDS / len(engines)
+        times = in_turns({key: _timer(engine, each) for key, engine in engines.items()}, _ROUNDS)
+        streams = base.plan.devices[0].streams
+
+    samples = []
+    for name, network in networks.items():
+        count = LayerCounter(network).count({})
+        moved = 2 * int(np.prod(count.shapes["t0"] or ()))
+        samples.append(
+            Sample(count.layers, moved, times[name, "throughput"], times[name, "latency"])
+        )
+    clock = _cpu_mhz() if kind == "CPU" else _NOMINAL_MHZ
+    keys = {"name": kind, "formats": formats, "streams": streams, "clock_mhz": clock}
+    keys |= fit(samples, streams, clock, BYTES[formats[0]])
+    speeds = {f: times[_FOR_FORMATS, "throughput"] / times[f, "throughput"] for f in formats[1:]}
+    if kind == "CPU":  # it has no link: that cost is of changing the layout at each end
+        keys.pop("link_gb_per_s", None)
+    source = choice.hardware or f"this CPU, through {choice.backend}"
+    return _toml(f"Measured by `evo calibrate` on {source}.", keys | {"format_speed": speeds})
+
+
+def _noise(engine: Engine, seed: int = 0) -> Array:
+    shape = [int(size or 1) for size in engine.inputs[0].shape or ()]
+    return np.random.default_rng(seed).random(shape, np.float32)
+
+
+def _timer(engine: Engine, seconds: float) -> Callable[[], float]:
+    run = functools.partial(drive, [engine], [_noise(engine)], seconds)
+    engine.infer(_noise(engine))  # a first run compiles and allocates
+    return lambda: statistics.median(timing.inference for timing in run().timings)
+
+
+def _quantised(engine: Engine, folder: str) -> Path:
+    frames, path = [_noise(engine, seed) for seed in range(4)], Path(folder, "quantised.onnx")
+    with warnings.catch_warnings(action="ignore", category=EvoWarning):  # accuracy is no matter
+        convert(engine._model.path, "I8", path, frames, tolerance=1, force=True)
+    return path
+
+
+def _cpu_mhz() -> float:
+    """Only the product of clock and rate matters to a time, so a nominal clock does no harm."""
+    with contextlib.suppress(Exception):  # psutil cannot read it everywhere
+        if clock := psutil.cpu_freq():
+            return float(round(clock.max or clock.current)) or _NOMINAL_MHZ
+    return _NOMINAL_MHZ
+
+
+def _toml(comment: str, keys: Mapping[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return f"{float(f'{value:.4g}')}" if isinstance(value, float) else json.dumps(value)
+
+    lines = [f"# {' '.join(comment.split())}"]
+    lines += [f"{key} = {text(x)}" for key, x in keys.items() if not isinstance(x, dict)]
+    for name, table in keys.items():
+        if isinstance(table, dict):
+            lines += ["", f"[{name}]", *(f"{key} = {text(x)}" for key, x in table.items())]
+    return "\n".join([*lines, ""])

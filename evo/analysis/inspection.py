@@ -1,0 +1,108 @@
+"""What is in a model, and where each layer would run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evo import checks
+from evo.descriptors import DeviceDescriptor
+from evo.devices.catalogue import Choice
+from evo.devices.cost import CostModel
+from evo.models import split
+from evo.models.layers import Layer, LayerCounter, Shape
+from evo.models.model import Model
+from evo.plan import left_to_cpu
+from evo.runtime import Runtime
+from evo.tensors import TensorSpec
+from evo.text import counted, dimensions, labelled, listing, table
+from evo.zoo import ModelReference, find_model
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One device's share of the model."""
+
+    name: str
+    simulated: bool
+    layers: int
+    pieces: int | None  # None where a real device's provider decides
+    fallbacks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    op: str
+    tensor: str  # its first output, by which `split_at` knows it
+    shape: Shape | None
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    quantised: bool
+    operators: dict[str, int]
+    devices: tuple[Placed, ...]
+    layers: tuple[Row, ...]
+
+    def text(self, layers: bool) -> str:
+        counts = (f"{count} {op}" for op, count in self.operators.items())
+        lines = [
+            *(f"input   {spec}" for spec in self.inputs),
+            *(f"output  {spec}" for spec in self.outputs),
+            f"\n{counted(len(self.layers), 'layer')}: {listing(counts, 'and')}.\n",
+        ]
+        if layers:
+            rows = [(x.tensor, x.op, dimensions(x.shape), ",".join(x.devices)) for x in self.layers]
+            lines.append(table(("tensor", "operator", "shape", "runs on"), rows) + "\n")
+        for each in self.devices:
+            pieces = f" in {counted(each.pieces, 'piece')}" if each.pieces else ""
+            name = labelled(each.name, each.simulated)
+            lines.append(f"{name} gets {counted(each.layers, 'layer')}{pieces}.")
+            lines += [left_to_cpu(each.name, each.fallbacks)] * bool(each.fallbacks)
+        return "\n".join(lines)
+
+
+def inspect(
+    reference: ModelReference,
+    devices: str | DeviceDescriptor | None,
+    runtime: Runtime,
+    split_at: Sequence[str] | None,
+) -> Inspection:
+    """A real accelerator is asked, by loading the model on it. The others need only the graph."""
+    model, _ = find_model(reference)
+    descriptor = runtime._parse(devices or ("I8:CPU" if model.quantised else "FP32:CPU"))
+    cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
+    groups = split.stored(model, split.at(graph.graph, cuts)) if cuts else []
+    layers = LayerCounter(graph).count({}).layers
+    places: dict[str, dict[str, None]] = {layer.name: {} for layer in layers}
+    placed = []
+    for number, name in enumerate(descriptor.devices):
+        group, choice = groups[number] if cuts else model, runtime._catalogue.choose(name)
+        own, each = _place(group, choice, descriptor.format, runtime)
+        placed.append(each)
+        left = {node.rpartition(" (")[0] for node in each.fallbacks}
+        for layer in own:
+            places[layer.name]["CPU" if layer.name in left else name] = None
+    rows = (
+        Row(x.name, x.op, graph.graph.node[x.node].output[0], x.shape, tuple(places[x.name]))
+        for x in layers
+    )
+    operators = dict(Counter(layer.op for layer in layers).most_common())
+    return Inspection(
+        model.inputs, model.outputs, model.quantised, operators, tuple(placed), tuple(rows)
+    )
+
+
+def _place(
+    model: Model, choice: Choice, format: str, runtime: Runtime
+) -> tuple[list[Layer], Placed]:
+    catalogue = runtime._catalogue
+    profile = catalogue.profile(choice.name if choice.simulated else "CPU")
+    costs = CostModel(model.graph(), profile, catalogue.profile("CPU"), format)
+    pieces, left = None if choice.hardware else len(costs.pieces), costs.fallbacks
+    if choice.hardware:
+        left = catalogue.backend(choice).load(model, format).fallbacks
+    return costs.layers, Placed(choice.name, choice.simulated, len(costs.layers), pieces, left)

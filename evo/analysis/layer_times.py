@@ -1,0 +1,44 @@
+"""Each layer's measured time on the CPU, from onnxruntime's profiler."""
+
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo.devices.arithmetic import arithmetic_of
+from evo.devices.optimised import Level, open_session, optimised, session_options
+from evo.models.model import Model
+from evo.tensors import Tensors
+
+_RUNS = 8
+_SUFFIX = "_kernel_time"
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str  # in the optimised graph, where a layer includes those fused into it
+    op: str
+    seconds: float
+
+
+def layer_times(
+    model: Model, format: str, threads: int, feeds: Sequence[Tensors]
+) -> tuple[LayerTime, ...]:
+    """Medians, the slowest first."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = session_options(threads, Level.ORT_DISABLE_ALL)
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "layers"))
+        session = open_session(optimised(model, arithmetic_of(format)).path, options, model)
+        for number in range(_RUNS):
+            session.run(None, feeds[number % len(feeds)])
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    times = defaultdict[tuple[str, str], list[float]](list)
+    for event in events:
+        if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
+            name = event["name"].removesuffix(_SUFFIX).removesuffix("_nchwc")
+            times[name, event["args"]["op_name"]].append(event["dur"] / 1e6)
+    layers = (LayerTime(*layer, statistics.median(each)) for layer, each in times.items())
+    return tuple(sorted(layers, key=lambda layer: -layer.seconds))

@@ -1,0 +1,24 @@
+"""`evo profile`."""
+
+from typing import Any
+
+from evo.cli import options
+from evo.cli.console import print_report
+
+
+@options.sharing(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
+def profile(
+    flags: dict[str, Any],
+    arguments: options.ModelAndInputs,
+    seconds: options.Seconds = 10,
+    profiles: options.Profiles = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure time by stage and by layer, try other settings, and advise."""
+    from evo.analysis.profiling import profile
+    from evo.cli.workload import Workload
+
+    work = Workload.of(
+        arguments, flags | options.given(profiles=profiles), seconds, needs_input=True
+    )
+    print_report(profile(work.arguments, work.frames, work.decoding, seconds), as_json)
