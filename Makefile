@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench diagram
+.PHONY: demo test lint bench soak diagram
 
 demo: .venv/samples
 	$(BIN)/python samples/demo.py
@@ -20,6 +20,9 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions
+
+soak: .venv/dev
+	$(BIN)/python -m benchmarks.soak
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,12 +11,27 @@ from evo.errors import ConfigError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` only if it is written to the end."""
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+def replacing(path: Path, even_if_interrupted: bool = False) -> Iterator[Path]:
+    """A temporary path, which takes the place of `path` only if it is written to the end.
+
+    Ctrl-C is the usual end of a camera's run, so `even_if_interrupted` counts that as the end.
+    """
+    if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
+        yield path
+        return
+    path = path.resolve()
+    partial = path.with_name(f"{path.stem[:40]}.partial-{secrets.token_hex(4)}{path.suffix[:20]}")
     try:
         yield partial
-        partial.replace(path)
+        _commit(partial, path)
+    except (KeyboardInterrupt, SystemExit):
+        if even_if_interrupted and partial.exists():
+            _commit(partial, path)
+        raise
+    except OSError as error:
+        if error.errno and (error.filename is None or str(partial) in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -28,3 +45,11 @@ def check_writable(path: Path) -> None:
     """Before long work, so that none of it is lost to a mistyped name."""
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ConfigError(f"Cannot write {path}; name a file in a folder that can be written to.")
+
+
+def _commit(partial: Path, path: Path) -> None:
+    with partial.open("r+b") as file:  # or a power cut could keep the name and lose the content
+        os.fsync(file.fileno())
+    with contextlib.suppress(OSError):
+        shutil.copymode(path, partial)
+    partial.replace(path)

@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from evo import limits
 from evo.errors import ConfigError, EvoError
 from evo.text import unknown
-
-MAX_BYTES = 2**20
-MAX_VALUES = 200_000
 
 
 def read_text(path: Path) -> str:
     """A small text file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
+            data = file.read(limits.DOCUMENT_BYTES + 1)
+        if len(data) > limits.DOCUMENT_BYTES:
+            raise ConfigError(
+                f"{path} is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes."
+            )
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8.") from None
@@ -38,10 +38,11 @@ def read_document(path: Path) -> object:
     text = read_text(path)
     try:
         document = readers[path.suffix.lower()](text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
         raise ConfigError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from None
-    if _too_large(document):
-        raise ConfigError(f"{path} expands to more than the limit of {MAX_VALUES:,} values.")
+    _check_size(document, path)
     return document
 
 
@@ -81,15 +82,23 @@ def unquoted(value: object) -> Any:
     return value
 
 
-def _too_large(document: object) -> bool:
+def _check_size(document: object, path: Path) -> None:
     """YAML's aliases can make a few lines stand for billions of values, or for a loop."""
-    values = [document]
-    for value in values:
+    values = [(document, 0)]
+    for value, depth in values:
         if isinstance(value, dict | list | tuple):
-            values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > MAX_VALUES:
-            return True
-    return False
+            inner = value.values() if isinstance(value, dict) else value
+            values.extend((each, depth + 1) for each in inner)
+        if len(values) > limits.DOCUMENT_VALUES:
+            raise ConfigError(
+                f"{path} expands to more than the limit of {limits.DOCUMENT_VALUES:,} values."
+            )
+        if depth > limits.DOCUMENT_DEPTH:
+            raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> ConfigError:
+    return ConfigError(f"{path} nests deeper than the limit of {limits.DOCUMENT_DEPTH} levels.")
 
 
 def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -117,8 +126,10 @@ def _yaml(text: str) -> object:
 
         def flatten_mapping(self, node: yaml.MappingNode) -> None:
             super().flatten_mapping(node)
-            if len(node.value) > MAX_VALUES:
-                raise ValueError(f"its aliases expand to more than {MAX_VALUES:,} values")
+            if len(node.value) > limits.DOCUMENT_VALUES:
+                raise ValueError(
+                    f"its aliases expand to more than {limits.DOCUMENT_VALUES:,} values"
+                )
 
     try:
         return yaml.load(text, Loader)

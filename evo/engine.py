@@ -93,9 +93,24 @@ class Engine:
             from evo.precision.convert import quantised
 
             threads = self._plan.cpu_threads
-            self._model = quantised(model, self._model, self._stages, calibration, threads)
+            source, self._model = (
+                self._model,
+                quantised(model, self._model, self._stages, calibration, threads),
+            )
+            if request.split_at:
+                from evo.models.split import surviving
+
+                cuts = surviving(source.graph().graph, self._model.graph().graph, request.split_at)
+                self._plan = replace(self._plan, split_at=cuts)
         _check_format(self._name, self._model.quantised, self._plan.format)
 
+        try:
+            self._open(runtime, request)
+        except BaseException:  # such as Ctrl-C, which must not cost the other engines their budget
+            runtime._close(request)
+            raise
+
+    def _open(self, runtime: Runtime, request: Request) -> None:
         self._lease = lease = runtime._open(self._model, request, self._plan)
         loaded = zip(self._plan.devices, (lane.runner for lane in lease.client.lanes), strict=True)
         facts = (replace(d, precision=r.precision, fallbacks=r.fallbacks) for d, r in loaded)
@@ -104,7 +119,9 @@ class Engine:
         self._ending = ending  # the threads that end when this engine has drained
         decoders = Workers("evo-decoder", limit=runtime._machine.threads)
         self._ledger = Ledger(
-            self._plan.max_pending, lambda: ending.extend(decoders.stop() + runtime._close(lease))
+            self._plan.max_pending,
+            lease.scheduler.watchdog.post,
+            lambda: ending.extend(decoders.stop() + runtime._close(request)),
         )
         self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client, decoders)
         self._windows = weakref.WeakValueDictionary[int, Window]()
@@ -136,12 +153,14 @@ class Engine:
     @property
     def plan(self) -> Plan:
         """The plan now in force. It follows the budget as other engines open and close."""
+        self._check_process()
         lanes = zip(self._plan.devices, self._lease.client.lanes, strict=True)
         devices = tuple(replace(device, units=lane.widths) for device, lane in lanes)
         budget = self._plan.cpu_threads if self._ledger.closed else self._runtime.cpu_threads
         return replace(self._plan, cpu_threads=budget, devices=devices)
 
     def stats(self) -> Stats:
+        self._check_process()
         return Stats(*self._ledger.totals(), self._lease.scheduler.stats(self._lease.client))
 
     def infer(self, x: Input) -> Result:
@@ -175,6 +194,7 @@ class Engine:
             iter(xs),
             self._plan.max_pending,
             ordered,
+            self._check_process,
         )
         self._windows[id(window)] = window
         return window.results(raising=errors == "raise")

@@ -140,6 +140,8 @@ class Flights:
         if job.error:
             raise job.error
         assert job.outputs is not None and job.lane is not None
+        for name in self._stages.echoed:  # or it would still be the caller's own array
+            job.outputs[name] = job.outputs[name].copy()
         started = perf_counter()
         value = self._stages.value(job.outputs, prepared) if postprocess else None
         seconds = perf_counter() - started

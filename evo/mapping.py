@@ -31,7 +31,9 @@ class Window:
         source: Iterator[Input],
         size: int,
         ordered: bool,
+        check_process: Callable[[], None],
     ) -> None:
+        self._check_process = check_process
         self._start = start
         self._source = source
         self._ordered = ordered
@@ -49,6 +51,7 @@ class Window:
         try:
             taken, end = 0, None
             while end is None or taken < end.frames:
+                self._check_process()
                 item = self._inbox.get()
                 if isinstance(item, _End):
                     end = item

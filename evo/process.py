@@ -1,8 +1,10 @@
 """What becomes of open engines when the process exits or forks."""
 
 import atexit
+import contextlib
 import ctypes
 import os
+import sys
 import threading
 import time
 import weakref
@@ -12,7 +14,7 @@ from evo.runtime import Lease
 from evo.scheduling.ledger import Ledger
 from evo.scheduling.workers import join
 
-_PATIENCE = 1.0  # seconds
+_PATIENCE = 0.5  # seconds
 _RUNTIME_THREADS = ("evo-worker", "evo-decoder", "evo-watchdog")
 _engines = weakref.WeakKeyDictionary[Ledger, Lease]()
 
@@ -31,7 +33,21 @@ def _stop_all() -> None:
     deadline = time.monotonic() + _PATIENCE
     for ledger, _ in engines:  # a host's own daemon thread may be inside `infer`
         ledger.drained.wait(max(0, deadline - time.monotonic()))
-    join([each for each in threading.enumerate() if each.name in _RUNTIME_THREADS], _PATIENCE)
+    ours = [each for each in threading.enumerate() if each.name in _RUNTIME_THREADS]
+    join(ours, _PATIENCE)
+    if any(map(threading.Thread.is_alive, ours)) or not all(x.drained.is_set() for x, _ in engines):
+        _park_stragglers()
+
+
+def _park_stragglers() -> None:
+    """Make a native call that returns too late sleep until the process has gone.
+
+    Before Python 3.14, such a thread is unwound, which C++ answers by calling std::terminate.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):  # another C++ library
+            set_terminate = ctypes.CDLL("libstdc++.so.6")._ZSt13set_terminatePFvvE
+            set_terminate(ctypes.CDLL(None).pause)
 
 
 def _disown_inherited() -> None:

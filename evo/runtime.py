@@ -29,7 +29,7 @@ Unit = tuple[str, int, bool]
 """A device's kind and number, and whether it is simulated."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     """What an engine asks of its runtime."""
 
@@ -69,8 +69,8 @@ class Runtime:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._machine = read_machine()
-        self._leases: set[Lease] = set()
-        self._scheduler: Scheduler | None = None
+        self._leases: dict[Request, Lease] = {}
+        self._scheduler = Scheduler()
         self._devices: dict[Unit, Device] = {}
         self._backends: dict[tuple[Unit, str], Backend] = {}
         self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str], Runner]()
@@ -113,9 +113,8 @@ class Runtime:
         self._warn(request, plan)
         runners = self._load_all(model, request, plan)
         with self._lock:
-            if self._scheduler is None:
-                self._scheduler = Scheduler()
-                self._devices.clear()
+            if not self._scheduler.started:
+                self._scheduler.start_threads()
                 host_pools.hold(self)
             mode = request.run_mode
             lanes = [
@@ -126,22 +125,23 @@ class Runtime:
             ]
             client = Client(lanes, plan.dispatch, request.timeout, chained=bool(plan.split_at))
             lease = Lease(request, self._scheduler, client)
-            self._leases.add(lease)
-            self._apply_budget(lease.scheduler)
+            self._leases[request] = lease
+            self._apply_budget()
             lease.scheduler.add(lease.client)
         return lease
 
-    def _close(self, lease: Lease) -> list[threading.Thread]:
-        """Returns the threads that end because this was the last engine."""
+    def _close(self, request: Request) -> list[threading.Thread]:
+        """Undo as much of `_open` as was done. Returns the threads that the last one ends."""
         with self._lock:
-            self._leases.remove(lease)
-            lease.scheduler.remove(lease.client)
-            if self._leases:
-                self._apply_budget(lease.scheduler)
+            if not self._scheduler.started:
                 return []
-            self._scheduler = None
+            if lease := self._leases.pop(request, None):
+                self._scheduler.remove(lease.client)
+            if self._leases:
+                self._apply_budget()
+                return []
             host_pools.release(self)
-            return lease.scheduler.stop()
+            return self._scheduler.stop_threads()
 
     def _load_all(self, model: Model, request: Request, plan: Plan) -> list[Runner]:
         groups = [model] * len(plan.devices)
@@ -168,16 +168,16 @@ class Runtime:
         return self._devices.setdefault(_unit(plan), Device(sum(plan.units)))
 
     def _budget(self, *more: int) -> int:
-        stated = (lease.request.run_mode.cpu_threads for lease in self._leases)
+        stated = (request.run_mode.cpu_threads for request in self._leases)
         return planning.budget(self._machine, [self._stated, *stated, *more])
 
-    def _apply_budget(self, scheduler: Scheduler) -> None:
+    def _apply_budget(self) -> None:
         if cpu := self._devices.get(("CPU", 0, False)):
-            scheduler.resize(cpu, self._budget())
+            self._scheduler.resize(cpu, self._budget())
 
     def _warn(self, request: Request, plan: Plan) -> None:
         with self._lock:
-            others = [lease.request for lease in self._leases]
+            others = list(self._leases)
         stated = {other.run_mode.cpu_threads for other in others} - {0}
         if stated and request.run_mode.cpu_threads not in (0, *stated):
             numbers = listing(sorted({request.run_mode.cpu_threads, *stated}), "and")

@@ -58,6 +58,7 @@ class Stages:
                 f"evo.Classify(), not {postprocess!r:.60}"
             )
         self._inputs = model.inputs
+        self.echoed = {spec.name for spec in model.inputs} & {spec.name for spec in model.outputs}
         self._reads_pixels = postprocess is not None
         if isinstance(postprocess, Task):
             postprocess = postprocess._bind(model.outputs, model.metadata)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evo import limits
 from evo.errors import FrameError
 from evo.text import listing, unknown
 
@@ -61,6 +62,10 @@ def refusal(feed: Tensors, error: Exception) -> FrameError:
     return FrameError(f"The model cannot run on {shapes}: {error}")
 
 
+def oversized(what: str, size: int) -> str:
+    return f"{what} takes {size:,} bytes; the limit for a tensor is {limits.TENSOR_BYTES:,}."
+
+
 def _wrong_names(specs: Sequence[TensorSpec], feed: Tensors) -> str:
     names = [spec.name for spec in specs]
     if strays := [name for name in feed if name not in names]:
@@ -75,6 +80,8 @@ def _check_tensor(spec: TensorSpec, array: object, bare: bool) -> None:
             f"Input {spec.name!r} must be a numpy array, not {type(array).__name__}; "
             f"use np.asarray(x, '{spec.dtype}')."
         )
+    if array.nbytes > limits.TENSOR_BYTES:
+        raise FrameError(oversized(f"Input {spec.name!r}", array.nbytes))
     if array.dtype == spec.dtype and spec.fits(array.shape):
         return
     if bare and array.dtype == np.uint8 and (array.ndim in (2, 3) or spec.dtype.kind == "f"):

@@ -3,18 +3,16 @@
 import functools
 from dataclasses import dataclass
 
-from evo import checks
+from evo import checks, limits
 from evo.analysis.design import Design, Stage
 from evo.analysis.rehearsal import Pool, Rehearsal
 from evo.descriptors import RunMode
-from evo.devices.profile import MAX_STREAMS
 from evo.errors import ConfigError
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.planning import stream_widths
 from evo.scheduling.stats import Percentiles
 from evo.text import counted, duration, table
 
-MAX_FRAMES = 10**8
 _SATURATED = 0.95
 _SHORTEST = 1e-9  # seconds; a model that only moves data is modelled as taking none
 
@@ -70,16 +68,18 @@ def plan(
     in_flight: int,
 ) -> Capacity:
     checks.choice("dispatch", dispatch, POLICIES)
-    offered = checks.whole("cameras", cameras, 1, 10**6) * checks.positive("fps", fps)
-    if offered * checks.positive("seconds", seconds) > MAX_FRAMES:
+    offered = checks.whole("cameras", cameras, 1, 10**6) * checks.number("fps", fps, 0.001)
+    if offered * checks.positive("seconds", seconds) > limits.PLANNED_FRAMES:
         raise ConfigError(
-            f"That is more than the limit of {MAX_FRAMES:,} frames; use fewer seconds."
+            f"That is more than the limit of {limits.PLANNED_FRAMES:,} frames; use fewer seconds."
         )
     streams = _streams(design, run_mode)
     groups = [[each] for each in streams] if design.chained else [streams]
     pools = [Pool(group, dispatch) for group in groups]
     run = Rehearsal(pools, cameras, checks.whole("in_flight", in_flight, 1, 1024))
     run.run(fps, seconds)
+    if not run.delivered:
+        raise ConfigError(f"No frame would be done within {duration(seconds)}; plan more seconds.")
 
     used = (each for pool in pools for each in zip(pool.frames, pool.busy, strict=True))
     loads = tuple(
@@ -98,7 +98,11 @@ def plan(
         bottleneck,
         verdict,
         loads,
-        (*design.notes(), "Decoding and pre- and postprocessing are not modelled."),
+        (
+            *design.notes(),
+            *_scaling(design, run_mode),
+            "Decoding and pre- and postprocessing are not modelled.",
+        ),
     )
 
 
@@ -110,10 +114,19 @@ def _streams(design: Design, mode: RunMode) -> list[list[float]]:
     def widths(stage: Stage) -> tuple[int, ...]:
         if stage.name != "CPU":
             return stream_widths(mode.mode, stage.profile.streams)
-        threads = min(mode.cpu_threads, MAX_STREAMS) or stage.profile.streams
+        threads = min(mode.cpu_threads, limits.STREAMS) or stage.profile.streams
         return stream_widths(mode.mode, threads, mode.streams)
 
     return [[seconds(x.costs, n) or _SHORTEST for n in widths(x)] for x in design.stages]
+
+
+def _scaling(design: Design, mode: RunMode) -> list[str]:
+    return [
+        f"CPU's profile is of {counted(stage.profile.streams, 'thread')}; scaling it to "
+        f"{mode.cpu_threads:,} is a guess."
+        for stage in design.stages
+        if stage.name == "CPU" and mode.cpu_threads > stage.profile.streams
+    ]
 
 
 def _judge(

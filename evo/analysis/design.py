@@ -82,16 +82,19 @@ class Design:
             for kind, said in _BUILT_IN.items()
             if kind in kinds and not self._catalogue.has_own_profile(kind)
         ]
-        if unsized := [layer.name for layer in self.count.layers if layer.shape is None]:
+        if unsized := [layer.name for layer in self.count.layers if not layer.counted]:
             notes.append(
-                f"The size of {counted(len(unsized), 'layer')}, from {unsized[0]!r} on, is known "
-                "only at run time, so that work is not counted."
+                f"The work of {counted(len(unsized), 'layer')}, from {unsized[0]!r} on, is not "
+                "counted: it depends on the data, lies in a body, or follows a custom operator."
             )
         return tuple(notes)
 
 
 def _adopt_untrained_weights(graph: GraphProto) -> None:
     """An export without parameters lists its weights as inputs. They cross no link."""
+    listed = {value.name for value in graph.input}
+    if not any(node.op_type in ("Conv", "Gemm") and node.input[1] in listed for node in graph.node):
+        return  # a MatMul alone may well multiply two real inputs
     as_data = {
         name
         for node in graph.node

@@ -85,9 +85,15 @@ def inspect(
         placed.append(each)
         left = {node.rpartition(" (")[0] for node in each.fallbacks}
         for layer in own:
-            places[layer.name]["CPU" if layer.name in left else name] = None
+            places.get(layer.name, {})["CPU" if layer.name in left else name] = None
     rows = (
-        Row(x.name, x.op, graph.graph.node[x.node].output[0], x.shape, tuple(places[x.name]))
+        Row(
+            x.name,
+            x.op,
+            next(filter(None, graph.graph.node[x.node].output)),
+            x.shape,
+            tuple(places[x.name]),
+        )
         for x in layers
     )
     operators = dict(Counter(layer.op for layer in layers).most_common())

@@ -46,7 +46,7 @@ class Profile:
         return "\n\n".join(
             [
                 table(("stage", "a frame", "share"), stages),
-                table(("slowest layers on the CPU", "operator", "time", "share"), layers),
+                table(("slowest layers on onnxruntime's CPU", "operator", "time", "share"), layers),
                 f"{self.fps:,.1f} frames a second{where}, once they are decoded.",
                 "\n".join(self.advice or ["No other setting that was tried is clearly faster."]),
             ]

@@ -85,15 +85,10 @@ class Trace:
 
 @contextlib.contextmanager
 def tracing(path: Path, engine: Engine) -> Iterator[Trace]:
-    """Ctrl-C is the usual end of a camera's run, so the trace is kept then too."""
     check_writable(path)
-    interrupt = None
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        trace = Trace(file, engine)
-        try:
-            yield trace
-        except (KeyboardInterrupt, SystemExit) as caught:
-            interrupt = caught
-        trace.close()
-    if interrupt:
-        raise interrupt
+    with (
+        replacing(path, even_if_interrupted=True) as partial,
+        partial.open("w", encoding="utf-8") as file,
+        contextlib.closing(Trace(file, engine)) as trace,
+    ):
+        yield trace

@@ -1,6 +1,5 @@
 """The `evo` command. Each subcommand is one thin file, and imports what it needs when it runs."""
 
-import signal
 import sys
 import warnings
 from importlib.metadata import version
@@ -16,6 +15,7 @@ from evo.cli import (
     devices,
     estimate,
     inspect,
+    interrupts,
     plan,
     profile,
     run,
@@ -58,7 +58,7 @@ def evo(
 def main() -> None:
     """Exit with 0 if all went well, 1 if some inputs failed, and 2 if the command is at fault."""
     warnings.showwarning = lambda message, *_, **__: complain("warning", message)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    interrupts.install()
     if hasattr(sys.stdout, "reconfigure"):  # a file's name need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -41,12 +41,8 @@ class Annotator:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
-        # Ctrl-C is how a camera's recording ends, so the videos are finished and kept.
-        if kind is None or not issubclass(kind, Exception):
-            self._closing.close()
-        else:
-            self._closing.__exit__(kind, *details)
+    def __exit__(self, *details: Any) -> None:
+        self._closing.__exit__(*details)
 
     def write(self, record: Record) -> None:
         if record.frame is None or record.result is None:
@@ -61,7 +57,8 @@ class Annotator:
             return
         if record.source not in self._videos:
             target = self._file or self._names.new(record.source, ".mp4")
-            video = _Video(self._closing.enter_context(replacing(target)), picture)
+            path = self._closing.enter_context(replacing(target, even_if_interrupted=True))
+            video = _Video(path, picture)
             self._videos[record.source] = self._closing.enter_context(contextlib.closing(video))
         self._videos[record.source].write(picture, record.frame.time or 0)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from evo import limits
 from evo.cli import options
 from evo.cli.console import print_report
 from evo.errors import ConfigError, FrameError
@@ -69,9 +70,15 @@ def _engine(model: str, devices: str | None, flags: dict[str, Any]) -> Any:
 def _array(path: str) -> Any:
     import numpy as np
 
+    from evo.tensors import oversized
+
     if not path.lower().endswith(".npy"):
         raise ConfigError(f"{path} is not an .npy file. To compare models, give inputs after them.")
     try:
-        return np.load(path)
-    except (ValueError, EOFError):
+        # Mapped, so that a header is not believed; np.load would also open an archive.
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError, OverflowError):
         raise FrameError(f"{path} is truncated, or not an array of numbers.") from None
+    if array.nbytes > limits.TENSOR_BYTES:
+        raise FrameError(oversized(path, array.nbytes))
+    return np.asarray(array)

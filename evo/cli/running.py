@@ -94,7 +94,7 @@ def _writers(
         annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
         sinks.append(stack.enter_context(annotator))
     if outputs.file:
-        file = stack.enter_context(outputs.file.open("w", encoding="utf-8"))
+        file = stack.enter_context(writers.lines_file(outputs.file))
         return [*sinks, writers.JsonLines(file)]
     if outputs.as_json:
         return [*sinks, writers.JsonLines(None)]

@@ -1,17 +1,20 @@
 """Where `evo run` puts its records."""
 
+import contextlib
 import functools
 import itertools
+import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TextIO
 
 import numpy as np
 
-from evo.atomic import replacing
+from evo.atomic import check_writable, replacing
+from evo.cli import interrupts
 from evo.cli.records import Record
 from evo.errors import ConfigError
 
@@ -88,7 +91,29 @@ class Tensors:
                     np.save(entry, output)
 
 
+@contextlib.contextmanager
+def lines_file(path: Path) -> Iterator[TextIO]:
+    """A new file can be followed as it grows. An old one stays until this run has ended."""
+    check_writable(path)
+    with contextlib.ExitStack() as stack:
+        if path.is_file() and path.stat().st_size:
+            path = stack.enter_context(replacing(path, even_if_interrupted=True))
+        yield stack.enter_context(path.open("w", encoding="utf-8"))
+
+
 def _write_line(file: TextIO, line: str) -> None:
-    """In one write, so that an interrupt leaves whole lines."""
-    file.write(f"{line}\n")
-    file.flush()
+    """Whole or not at all, and unbuffered, so that nothing is left to block the exit."""
+    if file.isatty():  # where a progress bar has to know of it
+        print(line, file=file, flush=True)
+        return
+    data, done = f"{line}\n".encode(file.encoding, "backslashreplace"), 0
+    with interrupts.deferred():
+        try:
+            while done < len(data):
+                done += os.write(file.fileno(), data[done:])
+        except OSError as error:
+            with contextlib.suppress(OSError):  # a pipe cannot take it back
+                if done:
+                    os.ftruncate(file.fileno(), os.lseek(file.fileno(), -done, os.SEEK_CUR))
+            error.filename = file.name
+            raise

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from evo import limits
 from evo.descriptors import grammar
 from evo.descriptors.formats import DEVICE_FORMATS, FORMATS, FormatTable, shared_formats
 from evo.errors import DescriptorError, FormatError
@@ -39,6 +40,9 @@ def split_unit(device: str) -> tuple[str, int]:
 
 def _read(text: str, table: FormatTable) -> DeviceDescriptor:
     format, items = grammar.tokenise(grammar.DEVICES, text)
+    if len(items) > limits.DEVICES:
+        cause = f"A descriptor lists at most {limits.DEVICES} devices; this one has {len(items)}."
+        raise DescriptorError(cause)
     units: dict[tuple[str, int], str] = {}
     for kind, *index in items:
         device = ".".join(token.text for token in (kind, *index))
@@ -67,7 +71,7 @@ def _repair(text: str, table: FormatTable) -> str:
     """A guess at what was meant: spelling mended, repeats dropped, and a format that all take."""
     format = None
     units: dict[tuple[str, int], str] = {}
-    plain = unicodedata.normalize("NFKC", text)[: grammar.MAX_LENGTH]
+    plain = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
     for word, index in re.findall(r"([A-Za-z]\w*)(\.[0-9]+)?", plain):
         match = closest(word, [*table, *FORMATS])
         if match is None:

@@ -9,11 +9,11 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import pyparsing as pp
 
+from evo import limits
 from evo.descriptors.formats import FORMATS
 from evo.errors import DescriptorError
 from evo.text import listing
 
-MAX_LENGTH = 1024
 MODES = ("latency", "throughput")
 PARAMETERS = ("cpu_threads", "streams")
 
@@ -104,9 +104,10 @@ def parse(text: object, read: Callable[[str], T], repair: Callable[[str], str]) 
     """Return `read(text)`. If that fails, suggest `repair(text)`, provided that it is valid."""
     if not isinstance(text, str):
         raise DescriptorError(f"A descriptor is a string, not {type(text).__name__}.")
-    if len(text) > MAX_LENGTH:
+    if len(text) > limits.DESCRIPTOR_LENGTH:
         raise DescriptorError(
-            f"A descriptor has at most {MAX_LENGTH:,} characters; this one has {len(text):,}."
+            f"A descriptor has at most {limits.DESCRIPTOR_LENGTH:,} characters; "
+            f"this one has {len(text):,}."
         )
     try:
         return read(text)

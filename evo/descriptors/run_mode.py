@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from evo import limits
 from evo.descriptors import grammar
 from evo.errors import DescriptorError
 from evo.text import closest
@@ -43,7 +44,7 @@ def _read(text: str) -> RunMode:
 
 def _repair(text: str) -> str:
     """A guess at what was meant: spelling mended, and settings without a usable value dropped."""
-    plain = unicodedata.normalize("NFKC", text)[: grammar.MAX_LENGTH]
+    plain = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
     words = re.findall(r"([A-Za-z_]+)(?:[\s(=:]*([0-9]+))?", plain)
     mode = closest(words[0][0], grammar.MODES) if words else None
     values: dict[str, int] = {}

@@ -73,6 +73,8 @@ class OpenVinoRunner:
                 "On a CPU without VNNI, OpenVINO overflows on 8-bit weights that use their full "
                 "range. Check this model with `evo compare`, or quantise it with `evo convert`."
             )
+        if wide := [spec for spec in model.inputs if spec.dtype.itemsize == 8]:
+            warn(f"OpenVINO computes in 32 bits, so large values of {wide[0]} would be cut short.")
 
     def prepare(self, units: int, streams: int) -> None:
         with self._compiling:

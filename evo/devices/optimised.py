@@ -144,7 +144,12 @@ def _optimise(graph: "ModelProto", folder: Path, level: Level, model: Model) -> 
     options.add_session_config_entry(f"{prefix}_min_size_in_bytes", "1024")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         graphs.save(graph, source := Path(scratch, "source.onnx"))
-        open_session(source, options, model)
+        try:
+            open_session(source, options, model)
+        except ModelError:
+            # Its error does not say whether the model or the disk is at fault.
+            open_session(source, session_options(1, level), model)
+            raise OSError("onnxruntime could not save the optimised model") from None
     return folder / "model.onnx"
 
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evo import checks
+from evo import checks, limits
 from evo.descriptors import FORMATS
 from evo.documents import read_document, section, unquoted, within
 from evo.errors import ConfigError
 from evo.text import closest
 
-MAX_STREAMS = 1024
 _SMALLEST, _LARGEST = 1e-9, 10**12  # so that no product of rates overflows or vanishes
 _REQUIRED = ("name", "formats", "clock_mhz", "macs_per_cycle")
 _KEYS = (
@@ -40,10 +39,17 @@ class Profile:
     unsupported: tuple[str, ...]
     fail_after: float
     hang_after: float
+    recover_after: float
 
     def rate(self, op: str, variant: str) -> float:
         rates = self.macs_per_cycle
         return rates.get(variant) or rates.get(op) or rates["default"]
+
+    def fault(self, call: int) -> str | None:
+        """What goes wrong with this call, counting from 0. After a recovery, it all repeats."""
+        first = min(self.fail_after, self.hang_after)
+        place = call % (first + self.recover_after or 1)
+        return "fail" if place >= self.fail_after else "hang" if place >= self.hang_after else None
 
     def lacks(self, op: str, variant: str) -> bool:
         return op in self.unsupported or variant in self.unsupported
@@ -74,7 +80,7 @@ def _profile(keys: dict[str, Any]) -> Profile:
         speeds = dict.fromkeys(formats, 0.5) | {formats[0]: 1.0}
         speeds |= _rates(section(keys.get("format_speed", {}), formats))
     with within("faults"):
-        faults = section(keys.get("faults", {}), ("fail_after", "hang_after"))
+        faults = section(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
         faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
 
     def number(key: str, default: float, most: float = _LARGEST) -> float:
@@ -86,7 +92,7 @@ def _profile(keys: dict[str, Any]) -> Profile:
     return Profile(
         name,
         formats,
-        checks.whole("streams", unquoted(keys.get("streams", 1)), 1, MAX_STREAMS),
+        checks.whole("streams", unquoted(keys.get("streams", 1)), 1, limits.STREAMS),
         _rate("clock_mhz", keys["clock_mhz"]),
         rates,
         speeds,
@@ -99,6 +105,7 @@ def _profile(keys: dict[str, Any]) -> Profile:
         _names(keys, "unsupported"),
         faults.get("fail_after", math.inf),
         faults.get("hang_after", math.inf),
+        faults.get("recover_after", math.inf),
     )
 
 

@@ -24,7 +24,7 @@ class SimulatedBackend:
     def __init__(self, profile: Profile, host: Profile) -> None:
         self.profile = profile
         self.host = host
-        self.frames = itertools.count(1)
+        self.frames = itertools.count()
 
     def load(self, model: Model, format: str) -> "SimulatedRunner":
         return SimulatedRunner(self, model, format)
@@ -77,11 +77,11 @@ class SimulatedCall:
 
     def run(self) -> Tensors:
         started, profile = time.perf_counter(), self._runner.profile
-        if self._number > profile.fail_after:
+        if (fault := profile.fault(self._number)) == "fail":
             raise DeviceError(f"simulated fault after {profile.fail_after} frames (fail_after)")
         outputs = self._compute()
         shapes = tuple((n, x.shape) for n, x in self._feed.items() if hasattr(x, "shape"))
-        hung = self._number > profile.hang_after
+        hung = fault == "hang"
         self.modelled = math.inf if hung else self._runner.seconds(shapes, self._units)
         self._runner.overflow.check(self._feed, outputs)
         self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())

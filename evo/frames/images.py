@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from evo import limits
 from evo.errors import FrameError
 from evo.frames.frame import Frame
 from evo.text import redacted
 
-MAX_PIXELS = 2**27  # 134 megapixels
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
@@ -55,7 +55,7 @@ def decode_image(data: bytes, name: str = "The encoded image") -> Frame:
 
 def from_pil(image: Image.Image, name: str | None = None) -> Frame:
     name = name or getattr(image, "filename", None) or "The PIL image"
-    _check_size(image, name)
+    check_size(image.width, image.height, name)
     if image.mode in ("I", "F"):
         raise FrameError(f"{name} has 32-bit pixels of unknown range; scale them to 8 or 16 bits.")
     try:
@@ -77,15 +77,13 @@ def _header(file: io.BufferedIOBase, name: str) -> Image.Image:
         what = "not a JPEG, PNG, WebP, BMP or TIFF image" if file.read(1) else "empty"
         raise FrameError(f"{name} is {what}.") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise FrameError(f"{name} has too many pixels; the limit is {MAX_PIXELS:,}.") from None
+        raise FrameError(f"{name} has too many pixels; the limit is {limits.PIXELS:,}.") from None
     except Exception as error:  # Pillow's header readers raise many kinds
         raise FrameError(f"{name} is truncated or damaged: {error}.") from error
-    _check_size(image, name)
+    check_size(image.width, image.height, name)
     return image
 
 
-def _check_size(image: Image.Image, name: str) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise FrameError(
-            f"{name} has {image.width}x{image.height} pixels; the limit is {MAX_PIXELS:,}."
-        )
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > limits.PIXELS:
+        raise FrameError(f"{name} has {width}x{height} pixels; the limit is {limits.PIXELS:,}.")

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from evo import limits
 from evo.errors import ConfigError, warn
 from evo.frames import color, geometry, resize
 from evo.frames.color import Encoding
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement, Size
 from evo.frames.recipe import PerChannel, Preprocess
-from evo.tensors import Array, TensorSpec
+from evo.tensors import Array, TensorSpec, oversized
 from evo.text import listing
 
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32")
@@ -44,6 +45,9 @@ class Preprocessor:
             _side("width", recipe.width, sizes["W"], spec),
             _side("height", recipe.height, sizes["H"], spec),
         )
+        needed = self.size[0] * self.size[1] * self._channels * spec.dtype.itemsize
+        if needed > limits.TENSOR_BYTES:
+            raise ConfigError(oversized(f"An input of {self.size[0]}x{self.size[1]}", needed))
         self._fit = recipe.fit or "stretch"
         self._anchor = recipe.anchor or "center"
         self._crop_fraction = recipe.crop_fraction or 1.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from evo import checks
+from evo import checks, limits
 from evo.errors import ConfigError
 
 FITS = ("stretch", "letterbox", "center-crop")
@@ -14,7 +14,6 @@ COLORS = ("rgb", "bgr", "gray", "yuv444")
 LAYOUTS = ("NCHW", "NHWC")
 ANCHORS = ("center", "top-left")
 INTERPOLATIONS = ("nearest", "linear", "cubic", "area", "linear-antialias", "cubic-antialias")
-MAX_SIDE = 16384
 
 PerChannel = float | Sequence[float]
 
@@ -73,8 +72,8 @@ def _per_channel(check: Callable[[str, object], float], name: str, value: object
 
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {
-    "width": partial(checks.whole, least=1, most=MAX_SIDE),
-    "height": partial(checks.whole, least=1, most=MAX_SIDE),
+    "width": partial(checks.whole, least=1, most=limits.SIDE),
+    "height": partial(checks.whole, least=1, most=limits.SIDE),
     "fit": partial(checks.choice, options=FITS),
     "color": partial(checks.choice, options=COLORS),
     "layout": partial(checks.choice, options=LAYOUTS),

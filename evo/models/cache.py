@@ -78,19 +78,23 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
     partial.mkdir()
     try:
         build(partial)
-        sums = {file.name: checksum(file) for file in partial.iterdir()}
-        (partial / _MANIFEST).write_text(json.dumps(sums))
+        (partial / _MANIFEST).write_text(json.dumps(_checksums(partial)))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _checksums(folder: Path) -> dict[str, str]:
+    files = (each for each in folder.rglob("*") if each.is_file() and each != folder / _MANIFEST)
+    return {file.relative_to(folder).as_posix(): checksum(file) for file in files}
+
+
 def _whole(folder: Path) -> bool:
     try:
         expected = json.loads((folder / _MANIFEST).read_bytes())
-        found = {file.name: checksum(file) for file in folder.iterdir() if file.name != _MANIFEST}
-    except (OSError, ValueError):
+        found = _checksums(folder)
+    except (OSError, ValueError, RecursionError):
         return False
     return bool(found) and found == expected
 

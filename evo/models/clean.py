@@ -14,6 +14,7 @@ def clean(model: ModelProto) -> ModelProto:
     """The same computation, in the form that loads and runs best. May change `model` itself."""
     if opset_of(model) < _OLDEST_OPSET:
         model = upgrade(model, _OLDEST_OPSET + 1)
+    graphs.name_nodes(model.graph)
     _hide_weights(model)
     _lower_versions(model)
     return model

@@ -18,7 +18,9 @@ from onnx import (
     external_data_helper,
 )
 
+from evo import limits
 from evo.errors import ModelError
+from evo.tensors import oversized
 
 Message = TypeVar("Message", ModelProto, NodeProto, TensorProto, TypeProto)
 Ends = tuple[Sequence[ValueInfoProto], Sequence[ValueInfoProto]]
@@ -73,8 +75,27 @@ def external_files(model: ModelProto, path: Path) -> list[str]:
     return sorted(locations)
 
 
+def _check_sizes(model: ModelProto, path: Path) -> None:
+    """From the declared shapes, before anything is allocated."""
+    graph = model.graph
+    sized: list[tuple[str, Sequence[int], int]]
+    sized = [(t.name, t.dims, t.data_type) for each in subgraphs(graph) for t in each.initializer]
+    sized += [(t.values.name, t.dims, t.values.data_type) for t in graph.sparse_initializer]
+    for value in *graph.input, *graph.output:
+        tensor = value.type.tensor_type
+        sized.append(
+            (value.name, [max(d.dim_value, 1) for d in tensor.shape.dim], tensor.elem_type)
+        )
+    for name, dims, kind in sized:
+        known = kind in onnx.helper.get_all_tensor_dtypes()
+        width = onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize if known else 1
+        if (size := math.prod(dims) * width) > limits.TENSOR_BYTES:
+            raise ModelError(oversized(f"In {path}, {name!r}", size))
+
+
 def describe(model: ModelProto, path: Path) -> dict[str, Any]:
     """What Evo needs to know of a model without loading it, as JSON."""
+    _check_sizes(model, path)
     weights = weight_names(model.graph)
     return {
         "inputs": [_spec(value) for value in model.graph.input if value.name not in weights],
@@ -101,6 +122,13 @@ def subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 def nodes(graph: GraphProto) -> Iterator[NodeProto]:
     return (node for each in subgraphs(graph) for node in each.node)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Its inputs. An If or a Loop also reads whatever its bodies do."""
+    bodies = [body for each in node.attribute for body in subgraphs(each.g)]
+    inner = [name for body in bodies for each in body.node for name in each.input]
+    return [*filter(None, [*node.input, *inner, *(v.name for b in bodies for v in b.output)])]
 
 
 def replace_nodes(graph: GraphProto, new: Iterable[NodeProto]) -> None:
@@ -145,7 +173,7 @@ def name_nodes(graph: GraphProto) -> None:
     taken: set[str] = set()
     for node in nodes(graph):
         while not node.name or node.name in taken:
-            node.name = f"{node.name}_" if node.name else next(filter(None, node.output))
+            node.name = f"{node.name}_" if node.name else next(filter(None, node.output), "_")
         taken.add(node.name)
 
 

@@ -34,16 +34,12 @@ def fetch(reference: str) -> Path:
     if not match or ".." in re.split(r"[/\\]", match[3]) or match[3].startswith("/"):
         raise ModelError(f"{reference} is not of the form hf://owner/repo/file.onnx.")
     repo, revision, name = match[1], match[2] or "main", match[3]
-    relative = Path("hub", repo, revision)
-    done = f"{name}.complete"
-    if (cache.root() / relative / done).exists() and (cache.root() / relative / name).exists():
-        return cache.root() / relative / name
 
-    from evo.models import graphs
+    def build(folder: Path) -> None:
+        from evo.models import graphs
 
-    folder = cache.writable_root() / relative
-    path = download(repo, revision, name, folder)
-    for location in graphs.external_files(graphs.read(path), path):
-        download(repo, revision, str(PurePosixPath(name).parent / location), folder)
-    (folder / done).touch()
-    return path
+        path = download(repo, revision, name, folder / "files")
+        for location in graphs.external_files(graphs.read(path), path):
+            download(repo, revision, str(PurePosixPath(name).parent / location), folder / "files")
+
+    return cache.entry("hub", cache.key_of(repo, revision, name), build) / "files" / name

@@ -59,6 +59,7 @@ class Layer:
     macs: int
     elements: int  # read and written, weights included
     node: int  # its place in the graph
+    counted: bool  # whether all its work is in `macs`
 
 
 class Count(NamedTuple):
@@ -102,12 +103,12 @@ class LayerCounter:
         layers = []
         for index, node in enumerate(self._nodes):
             types |= self._infer(node, types, constants)
-            if node.op_type == "Shape" or varying.isdisjoint(node.input):
+            if node.op_type == "Shape" or varying.isdisjoint(graphs.reads(node)):
                 constants |= self._evaluate(node, types, constants)
                 continue
             varying.update(node.output)
             inputs = [_shape(types.get(name)) for name in node.input]
-            outputs = [_shape(types.get(name)) for name in node.output]
+            outputs = [_shape(types.get(name)) for name in node.output if name]
             layers.append(
                 Layer(
                     node.name or node.output[0],
@@ -118,6 +119,7 @@ class LayerCounter:
                     _macs(node, inputs, outputs[0]),
                     _elements(node, inputs, outputs),
                     index,
+                    outputs[0] is not None and not _opaque(node),
                 )
             )
         return Count(layers, {name: _shape(kind) for name, kind in types.items()})
@@ -183,6 +185,14 @@ def _variant(node: NodeProto, weights: Shape | None) -> str:
     return "Conv1x1" if set(kernel) == {1} else "ConvThin" if weights[1] < _THIN else op
 
 
+def _opaque(node: NodeProto) -> bool:
+    return any(each.HasField("g") for each in node.attribute) or "..." in _equation(node)
+
+
+def _equation(node: NodeProto) -> str:
+    return next((x.s.decode().replace(" ", "") for x in node.attribute if x.name == "equation"), "")
+
+
 def _elements(
     node: NodeProto, inputs: Sequence[Shape | None], outputs: Sequence[Shape | None]
 ) -> int:
@@ -205,6 +215,15 @@ def _macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape | None)
     op = plain_name(node)
     if output is None or op in MOVES:
         return 0
+    if op == "Einsum" and not _opaque(node):
+        terms = _equation(node).partition("->")[0].split(",")
+        sizes = (
+            zip(term, shape or (), strict=False) for term, shape in zip(terms, inputs, strict=False)
+        )
+        return math.prod({index: size for each in sizes for index, size in each}.values())
+    if op in ("GRU", "LSTM", "RNN"):  # each step of each sequence meets every weight
+        steps, *matrices = (shape or (0,) for shape in inputs[:3])
+        return math.prod(steps[:2]) * sum(map(math.prod, matrices))
     if op not in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
         return math.prod(output)
     data, weights = inputs[0], _weights(node, inputs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evo import limits
 from evo.errors import ModelError
 from evo.models import cache
 from evo.tensors import TensorSpec
@@ -78,6 +79,15 @@ def _checksum(file: Path, model: Path) -> str:
     try:
         if not file.is_file() and file.exists():
             raise ModelError(f"{file} is not a file; name the .onnx file itself.")
+        limit = limits.MODEL_BYTES if file == model else limits.EXTERNAL_BYTES
+        if (size := file.stat().st_size) > limit:
+            hint = " Save a larger model with external data." * (file == model)
+            raise ModelError(f"{file} has {size:,} bytes; the limit is {limit:,}.{hint}")
+        # A hub's cache links both the model and its data into one other folder.
+        if not any(
+            map(file.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))
+        ):
+            raise ModelError(f"{model} keeps weights outside its own folder, by the link {file}.")
         return cache.checksum(file)
     except OSError as error:
         raise _unreadable(error, model) from None

@@ -1,20 +1,18 @@
 """Cutting a graph into pieces that run one after another."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto
 
-from evo.errors import ConfigError, ModelError
+from evo.errors import ConfigError
 from evo.models import cache, graphs
 from evo.models.model import Model, open_model
+from evo.models.types import types_of
 from evo.text import unknown
 
 _SPELLINGS = ("", "/u8", "/fp16")
-_SMALL = 64  # elements; shape inference reads no larger constant
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
         if maker is None:
             known = [each for each, node in links.maker.items() if node in links.own]
             raise ConfigError(
-                f"split_at has an {unknown('tensor', name, known)}. "
+                f"split_at has an {unknown('tensor', name, known)}\n"
                 "`evo inspect MODEL --layers` lists them."
             )
         if maker in places:
@@ -54,7 +52,23 @@ def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
         places.setdefault(node, len(tensors))
     if len(tensors) not in places.values():
         raise ConfigError(f"No layer comes after {tensors[-1]!r}; split at an earlier tensor.")
-    return links.pieces(places)
+    if len(pieces := links.pieces(places)) <= len(tensors):
+        raise ConfigError("split_at makes a group that no output needs; cut on the way to one.")
+    return pieces
+
+
+def surviving(before: GraphProto, after: GraphProto, tensors: Sequence[str]) -> tuple[str, ...]:
+    """Conversion folds some layers into the next, so a cut between the two moves past both."""
+    made = {name for node in after.node for name in node.output}
+
+    def survivor(name: str) -> str:
+        if made.isdisjoint(name + ending for ending in _SPELLINGS):
+            for node in before.node:
+                if name in node.input:
+                    return survivor(node.output[0])
+        return name
+
+    return tuple(map(survivor, tensors))
 
 
 def around(graph: GraphProto, apart: Collection[int], others: Collection[int]) -> list[Piece]:
@@ -80,10 +94,9 @@ def around(graph: GraphProto, apart: Collection[int], others: Collection[int]) -
 
 def extract(model: ModelProto, pieces: Sequence[Piece]) -> list[ModelProto]:
     """Each piece as a model of its own."""
-    types, parts = _types(model), []
+    types = types_of(model, {name for each in pieces for name in (*each.inputs, *each.outputs)})
+    parts = []
     for piece in pieces:
-        if untyped := [name for name in (*piece.inputs, *piece.outputs) if name not in types]:
-            raise ModelError(f"The model cannot be split at {untyped[0]!r}, whose type is unknown.")
         ends = [types[name] for name in piece.inputs], [types[name] for name in piece.outputs]
         parts.append(graphs.rebuilt(model, (model.graph.node[n] for n in piece.nodes), (), ends))
     return parts
@@ -113,7 +126,7 @@ class _Links:
     def __init__(self, graph: GraphProto) -> None:
         self._inputs = [value.name for value in graph.input]
         self._outputs = [value.name for value in graph.output]
-        self._reads = [_reads(node) for node in graph.node]
+        self._reads = [graphs.reads(node) for node in graph.node]
         self._writes = [[name for name in node.output if name] for node in graph.node]
         self.maker = {name: node for node, names in enumerate(self._writes) for name in names}
         self.own: dict[int, None] = {}
@@ -164,27 +177,3 @@ class _Links:
                 found.add(node)
                 waiting += self._reads[node]
         return found
-
-
-def _reads(node: NodeProto) -> list[str]:
-    """An If or a Loop also reads whatever its bodies do."""
-    bodies = [body for each in node.attribute for body in graphs.subgraphs(each.g)]
-    inner = [name for body in bodies for each in body.node for name in each.input]
-    return [*filter(None, [*node.input, *inner, *(v.name for b in bodies for v in b.output)])]
-
-
-def _types(model: ModelProto) -> dict[str, ValueInfoProto]:
-    graph = model.graph
-    outline = helper.make_graph(graph.node, "outline", graph.input, graph.output)
-    for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= _SMALL:
-            outline.initializer.append(tensor)
-        else:
-            outline.input.append(
-                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            )
-    versions = {"opset_imports": model.opset_import, "ir_version": model.ir_version}
-    whole = helper.make_model(outline, functions=model.functions, **versions)
-    inferred = onnx.shape_inference.infer_shapes(whole, data_prop=True).graph
-    values = (*inferred.value_info, *outline.input, *graph.output)
-    return {value.name: value for value in values if value.type.WhichOneof("value")}

@@ -5,6 +5,7 @@ and BLAS's settings belong to the process. OpenMP's belongs to a thread, so each
 """
 
 import contextlib
+import os
 import threading
 
 import cv2
@@ -13,6 +14,7 @@ import threadpoolctl
 _lock = threading.Lock()
 _holders: set[object] = set()
 _undo = contextlib.ExitStack()
+_blas: dict[str, tuple[threadpoolctl.LibController, int]] = {}  # the host's settings, by library
 _openmp: list[threadpoolctl.ThreadpoolController] = []
 _this_thread = threading.local()
 
@@ -23,7 +25,10 @@ def hold(holder: object) -> None:
             pools = threadpoolctl.ThreadpoolController()
             _openmp[:] = [pools.select(user_api="openmp")]
             _undo.callback(cv2.setNumThreads, cv2.getNumThreads())
-            _undo.enter_context(pools.select(user_api="blas").limit(limits=1))
+            for library in pools.select(user_api="blas").lib_controllers:
+                if library.num_threads > 1:
+                    _blas[library.filepath] = library, library.num_threads
+                    _set_blas(library, 1)
             cv2.setNumThreads(1)
         _holders.add(holder)
     limit_this_thread()
@@ -44,5 +49,29 @@ def limit_this_thread() -> None:
 
 
 def restore_this_thread() -> None:
+    with _lock:
+        for path, (library, threads) in [] if _holders else list(_blas.items()):
+            if _set_blas(library, threads):
+                del _blas[path]
     if not _holders and "limit" in vars(_this_thread):
         vars(_this_thread).pop("limit").restore_original_limits()
+
+
+def _set_blas(library: threadpoolctl.LibController, threads: int) -> bool:
+    """threadpoolctl obeys only the thread that last set a limit, until that leaves a `with`.
+
+    Engines open on one thread and close on another, so an empty `with` gives up the claim.
+    """
+    with _openmp[0].limit(limits=None):
+        library.set_num_threads(threads)
+    return bool(library.num_threads == threads)
+
+
+def _unlock() -> None:
+    """A thread that held the lock at a fork is not there to release it in the child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)

@@ -1,8 +1,8 @@
 """The frames that an engine has accepted and not yet ended.
 
 They are kept as tickets, not as a count: settling twice is then harmless, so clean-up after
-Ctrl-C can be unconditional. `on_drained` is called once, without the lock, by whoever leaves the
-ledger both closed and empty.
+Ctrl-C can be unconditional. Once the ledger is both closed and empty, `on_drained` is called once,
+without the lock, on the one thread that `post` leads to, where Ctrl-C cannot cut it short.
 """
 
 import threading
@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from evo.errors import EngineClosedError
+from evo.scheduling.watchdog import Chore
 
 
 class Ledger:
-    def __init__(self, limit: int, on_drained: Callable[[], None]) -> None:
+    def __init__(self, limit: int, post: Callable[[Chore], None], on_drained: Chore) -> None:
+        self._post = post
         self._limit = limit
-        self._on_drained: Callable[[], None] | None = on_drained
+        self._on_drained: Chore | None = on_drained
         self._lock = threading.Lock()
         self._room = threading.Condition(self._lock)
         self._pending: dict[object, str | None] = {}
@@ -51,14 +53,15 @@ class Ledger:
             if ticket in self._limited:
                 self._limited.discard(ticket)
                 self._room.notify()
-        if self.closed:
-            self._drain()
+            if self.closed and not self._pending:
+                self._post(self._drain)
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
             self._room.notify_all()
-        self._drain()
+            if self._on_drained:
+                self._post(self._drain)
 
     def totals(self) -> tuple[int, int, int, int]:
         """Completed, failed, cancelled and pending."""

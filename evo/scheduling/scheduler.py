@@ -40,8 +40,13 @@ class Scheduler:
         self._ready: list[Task] = []
         self._abandoned: set[Attempt] = set()
         self._alarm = math.inf
+        self.started = False
+
+    def start_threads(self) -> None:
+        """Before the first client. Calls abandoned by earlier ones still hold their units."""
         self.workers = Workers("evo-worker")
         self.watchdog = Watchdog(self._tick)
+        self.started = True
 
     def add(self, client: Client) -> None:
         with self._lock:
@@ -54,15 +59,16 @@ class Scheduler:
         with self._lock:
             self._cancel(client, running=True)  # its probes
             client.closed = perf_counter()
-            self._clients.remove(client)
+            self._clients.discard(client)
             self._turns.pop(client, None)
             if all(other.devices != client.devices for other in self._clients):
                 self._cursors.pop(client.devices, None)
             for lane in client.lanes:
                 del lane.runner
 
-    def stop(self) -> list[threading.Thread]:
+    def stop_threads(self) -> list[threading.Thread]:
         """After the last client. Returns the threads, which are about to end."""
+        self.started = False
         self.watchdog.stop()
         return [self.watchdog.thread, *self.workers.stop()]
 

@@ -1,5 +1,6 @@
 """One thread that sleeps until something is due."""
 
+import logging
 import math
 import queue
 import threading
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from time import perf_counter
 
 Chore = Callable[[], None]
+
+log = logging.getLogger("evo")
 
 
 class Watchdog:
@@ -34,5 +37,8 @@ class Watchdog:
                 continue
             if chore is None:
                 return
-            chore()
+            try:
+                chore()
+            except Exception:  # every timeout depends on this thread
+                log.exception("A chore failed on Evo's watchdog")
             del chore

@@ -32,20 +32,27 @@ class Workers:
 
     def spawn(self, task: Task) -> None:
         with self._lock:
+            self._spare -= 1  # first, so that Ctrl-C can only make a thread too many
             self._tasks.put(task)
-            self._spare -= 1
             if self._spare < 0 and len(self._threads) < self._limit:
-                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
-                self._spare += 1
+                self._start()
 
     def stop(self) -> list[threading.Thread]:
         """Let each thread end once the tasks have run out. Spawn nothing afterwards."""
         with self._lock:
-            for _ in self._threads:
-                self._tasks.put(None)
+            self._tasks.put(None)
             return list(self._threads)
+
+    def _start(self) -> None:
+        thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the system allows no more, so the task waits for one that exists
+            if not self._threads:
+                raise
+        else:
+            self._threads.append(thread)
+            self._spare += 1
 
     def _serve(self) -> None:
         host_pools.limit_this_thread()
@@ -59,6 +66,7 @@ class Workers:
                 task = None
             with self._lock:
                 self._spare += 1
+        self._tasks.put(None)  # for the next thread
 
 
 def join(threads: list[threading.Thread], timeout: float) -> None:

@@ -126,3 +126,18 @@ def test_a_plan_finds_the_bottleneck(planned):
 )
 def test_a_plan_follows_the_dispatch_policy(planned, dispatch, frames):
     assert [each.frames for each in planned("SLOW,FAST", 1, 5, dispatch).devices] == frames
+
+
+def test_products_in_disguise_are_counted_and_bodies_are_owned_up_to(tmp_path):
+    text = """g (float[5,8] x, float[8,6] k) => (float[1,1,3] y) {
+        a = Einsum<equation="ij,jk->ik">(x, k)
+        b = If(yes) <then_branch = t () => (float[5,6] p) { p = Neg(a) },
+                     else_branch = e () => (float[5,6] q) { q = Abs(a) }>
+        c = Unsqueeze(b, axis)
+        "", y = LSTM<hidden_size=3>(c, w, r) }"""
+    weights = {"w": nets.noise(1, 12, 6), "r": nets.noise(1, 12, 3), "axis": np.array([1])}
+    estimate = evo.estimate(
+        nets.save(tmp_path / "m.onnx", text, yes=np.array(True), **weights), "I8:EVE"
+    )
+    assert [layer.macs for layer in estimate.layers] == [5 * 8 * 6, 30, 0, 5 * (72 + 36)]
+    assert estimate.notes[0].startswith("The work of 1 layer, from 'b' on, is not counted")

@@ -72,8 +72,8 @@ def test_invisible_characters_are_shown():
 
 @pytest.mark.parametrize("parse", PARSERS.values())
 def test_long_strings_and_other_types_are_refused(parse):
-    assert str(refusal(parse, "x" * 1025)) == (
-        "A descriptor has at most 1,024 characters; this one has 1,025."
+    assert str(refusal(parse, "x" * 4097)) == (
+        "A descriptor has at most 4,096 characters; this one has 4,097."
     )
     assert str(refusal(parse, None)) == "A descriptor is a string, not NoneType."
 

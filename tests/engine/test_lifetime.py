@@ -86,6 +86,18 @@ def test_the_hosts_thread_pools_come_back_with_the_last_engine(double):
         assert pools() == before
 
 
+def test_blas_comes_back_though_another_thread_closes_the_engine(double):
+    printed = python(f"""
+        import threading, numpy, cv2, threadpoolctl, evo
+        def pools():
+            return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        before, engine = pools(), evo.Engine({str(double)!r})
+        (closer := threading.Thread(target=engine.close)).start(), closer.join()
+        print(pools() == before)
+    """)
+    assert printed == "True\n"
+
+
 def test_eight_instances_share_their_weights(built_in):
     output = python(f"""
         import numpy as np, psutil, evo

@@ -49,7 +49,7 @@ def test_a_split_model_equals_the_whole(data, runtime, name):
 def test_a_quantised_model_is_cut_between_its_integers(tmp_path, runtime):
     model, [x, *frames] = nets.convnet(tmp_path / "net.onnx"), nets.feeds(9, 1, 3, 32, 32)
     expected, _ = outputs(model, "I8:CPU", x, calibration=frames)
-    for devices, cuts in ("I8:PARTIAL", None), ("I8:WHOLE,EVE", ["c"]), ("I8:WHOLE,EVE", ["d"]):
+    for devices, cuts in ("I8:PARTIAL", None), *(("I8:WHOLE,EVE", [cut]) for cut in "acd"):
         found, _ = outputs(model, devices, x, calibration=frames, split_at=cuts, runtime=runtime)
         assert_same(found, expected)
 
@@ -124,3 +124,18 @@ def test_a_failed_group_fails_that_frame_alone_and_cancel_spares_those_begun(rig
     rig.cpu.next().finish()
     assert second.result().outputs["y"] == 8
     until(third.cancelled)
+
+
+def test_a_cut_that_no_output_needs_is_refused(tmp_path):
+    text = "g (float[n] x) => (float[n] y) { dead = Neg(x)  y = Abs(x) }"
+    with pytest.raises(evo.ConfigError, match="no output needs"):
+        evo.Engine(nets.save(tmp_path / "m.onnx", text), "FP32:GPU,CPU", split_at=["dead"])
+
+
+def test_onnxruntimes_own_operators_may_come_before_a_cut(tmp_path):
+    text = "g (float[n] x) => (float[n] y) { a = com.microsoft.Gelu(x)  b = Neg(a)  y = Sin(b) }"
+    model = nets.parse(text)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, tmp_path / "m.onnx")
+    found, _ = outputs(tmp_path / "m.onnx", "FP16:MYRIAD", floats(9))
+    assert found["y"] == pytest.approx(np.sin(-9))

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from evo import checks
+from evo import checks, limits
 from evo.errors import ConfigError, FrameError
 from evo.frames import planes
 from evo.frames.frame import Frame
-from evo.frames.images import read_image
-from evo.frames.recipe import MAX_SIDE
+from evo.frames.images import check_size, read_image
 from evo.frames.sources.source import Readings
 
 RAW_SUFFIXES = {".nv12": "nv12", ".i420": "i420", ".yuv": None}
@@ -42,11 +41,12 @@ def raw_layout(
             f"{path} is raw video, so state its pixel format (nv12 or i420), width and height, "
             "or name it like clip_1920x1080.nv12."
         )
-    return (
-        checks.choice("raw pixel format", pixel_format, planes.SUBSAMPLED),
-        checks.whole("width", width, 1, MAX_SIDE),
-        checks.whole("height", height, 1, MAX_SIDE),
+    size = (
+        checks.whole("width", width, 1, limits.SIDE),
+        checks.whole("height", height, 1, limits.SIDE),
     )
+    check_size(*size, str(path))
+    return checks.choice("raw pixel format", pixel_format, planes.SUBSAMPLED), *size
 
 
 def read_raw(

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
 
+from evo import limits
 from evo.errors import ConfigError, FrameError
+from evo.frames.images import check_size
 from evo.frames.sources.source import Readings
 from evo.text import redacted
 
@@ -120,6 +122,8 @@ class Video:
         """None stands for a packet that cannot be decoded."""
         if stream.codec_context is None:
             raise FrameError(f"There is no decoder for the video in {self._name}.")
+        check_size(stream.width, stream.height, self._name)
+        stream.codec_context.options["max_pixels"] = str(limits.PIXELS)  # the size may change
         stream.codec_context.thread_count = 1  # frames are already spread over the cores
         reached = 0.0
         for packet in self._container.demux():

@@ -1,0 +1,79 @@
+"""Ctrl-C, at every point where Python could deliver it to the calling thread."""
+
+import contextlib
+import gc
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import evo
+from tests.fakes import HANG, until
+
+PACKAGE = str(Path(evo.__file__).parent)
+PICTURE = np.zeros((8, 8, 3), np.uint8)
+CALLS = {
+    "infer": lambda engine: engine.infer(PICTURE),
+    "submit": lambda engine: engine.submit(PICTURE).result(HANG),
+    "map": lambda engine: list(engine.map([PICTURE] * 2)),
+    "close": lambda engine: engine.close(),
+}
+
+
+def interrupted(point, work):
+    """Signals are handled as a function starts and as a call returns. False if `work` ran out."""
+    events = itertools.count()
+
+    def strike(frame, event, _):
+        ours = frame.f_code.co_filename.startswith(PACKAGE)
+        if ours and event in ("call", "c_return") and next(events) == point:
+            raise KeyboardInterrupt
+
+    gc.disable()  # a finaliser would swallow it
+    sys.setprofile(strike)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return next(events) > point
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("devices", ["FP32:CPU", "FP32:GPU,CPU"])
+@pytest.mark.parametrize("call", CALLS)
+def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call):
+    runtime = evo.Runtime()
+    settings = {"preprocess": evo.Preprocess(), "pixel_format": "rgb", "max_pending": 2}
+    for point in itertools.count():
+        engine = evo.Engine(colours, devices, "latency:cpu_threads(1)", runtime=runtime, **settings)
+        with contextlib.closing(engine):
+            others = engine.submit(PICTURE)
+            if call == "close":
+                until(lambda: not engine._ledger._pending)  # noqa: B023
+            struck = interrupted(point, lambda: CALLS[call](engine))  # noqa: B023
+            assert others.result(HANG).outputs, point
+            if call != "close":
+                assert len(list(engine.map([PICTURE] * 3))) == 3, point
+            until(lambda: engine.stats().pending == 0)  # noqa: B023
+            engine.close(timeout=HANG)
+        assert runtime.cpu_threads == 4, point
+        if not struck:
+            break
+    assert point > 5
+
+
+@pytest.mark.parametrize("step", ["evo.runtime.Runtime._apply_budget", "evo.engine.Flights"])
+def test_an_interrupted_opening_keeps_no_budget(double, four_cores, monkeypatch, step):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    runtime = evo.Runtime()
+    monkeypatch.setattr(step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        evo.Engine(double, run_mode="latency:cpu_threads(1)", runtime=runtime)
+    assert runtime.cpu_threads == 4
