@@ -2,16 +2,14 @@
 
 import itertools
 import statistics
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import evo
 from benchmarks.pairs import main, seconds, speed_ratio
-from benchmarks.work import models, noise
+from benchmarks.work import models, noise, written
 from evo.analysis.calibrate import calibrate
 from evo.analysis.capacity import plan
 from evo.analysis.design import Design
@@ -19,13 +17,7 @@ from evo.analysis.measure import drive, in_turns, latency
 from evo.analysis.synthetic import networks
 from tests import clips
 
-FOLDER = tempfile.TemporaryDirectory()
 SLOW = 'name = "{}"\nformats = ["FP32"]\nclock_mhz = {}\nmacs_per_cycle = {{ default = 1 }}'
-
-
-def written(name, content):
-    (path := Path(FOLDER.name, name)).write_bytes(content)
-    return path
 
 
 def slow_devices(**clocks):
@@ -89,7 +81,7 @@ def _cameras(engine, x, count, fps, duration):
     """The lag of each frame that a Pipeline delivers from live clips, started evenly in time."""
     black = np.zeros((16, 16, 3), np.uint8)
     times = [n / fps for n in range(fps * (duration + 5))]
-    clip = clips.write(Path(FOLDER.name, "clip.mp4"), [black] * len(times), times=times)
+    clip = clips.write(written("clip.mp4", b""), [black] * len(times), times=times)
     began, sources, starts = time.perf_counter(), {}, {}
     for n in range(count):
         time.sleep(max(0, began + n / count / fps - time.perf_counter()))

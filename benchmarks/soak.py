@@ -80,7 +80,7 @@ class Memory:
         )
         after = statistics.median(mb for at, mb in self._samples if at >= 0.95)
         print(
-            f"  memory: {before:.1f} MB when warm, {after:.1f} at the end, {after / before - 1:+.1%}"
+            f"  memory {before:.1f} MB when warm, {after:.1f} at the end, {after / before - 1:+.1%}"
         )
         if after > before * (1 + GROWTH):
             sys.exit(f"Memory grew by more than {GROWTH:.0%}.")
@@ -173,9 +173,7 @@ def signals():
     for number in signal.SIGINT, signal.SIGTERM:
         waits = []
         for _ in range(5):
-            signal.signal(
-                number, signal.default_int_handler
-            )  # or a child may ignore it
+            signal.signal(number, signal.default_int_handler)  # or a child may ignore it
             with subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             ) as run:

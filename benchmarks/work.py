@@ -1,12 +1,26 @@
 """The models and inputs that the benchmarks share."""
 
+import functools
+import itertools
 import os
 import sys
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
+import av
+import cv2
 import numpy as np
 
+import evo
+from benchmarks import by_hand
+from evo.scheduling.machine import read_machine
 from evo.zoo import find_model
+
+CORES = read_machine().cores
+KINDS = "tensors", "jpeg", "bgr", "nv12", "video"
+FRAMES = {"resnet18": 16, "resnet50": 8, "yolox_nano": 24, "rfb320": 96}  # in one sample
+_scratch = tempfile.TemporaryDirectory()
 
 
 def data():
@@ -15,6 +29,7 @@ def data():
     return Path(os.environ["EVO_TEST_DATA"])
 
 
+@functools.cache
 def models():
     built_in = {name: find_model(name)[0].path for name in ("resnet18", "resnet50")}
     return built_in | {name: data() / f"models/{name}.onnx" for name in ("yolox_nano", "rfb320")}
@@ -22,3 +37,67 @@ def models():
 
 def noise(engine):
     return np.random.default_rng(0).random(engine.inputs[0].shape, np.float32)
+
+
+def written(name, content):
+    (path := Path(_scratch.name, name)).write_bytes(content)
+    return path
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    kind: str
+    mode: str
+    instances: int = 1
+
+    @property
+    def published(self):
+        return models()[self.model]
+
+    @property
+    def cleaned(self):
+        return _cleaned(self.model)
+
+    @property
+    def size(self):
+        return {"bgr": (1920, 1080), "nv12": (1920, 1080), "video": (768, 432)}.get(self.kind)
+
+    def shares(self):
+        """What each instance is given."""
+        count = FRAMES[self.model] // self.instances
+        if self.kind == "video":
+            return [_clip(count)] * self.instances
+        items = itertools.cycle(_items(self.model, self.kind))
+        return [list(itertools.islice(items, count)) for _ in range(self.instances)]
+
+
+@functools.cache
+def _cleaned(model):
+    """With its weights no longer inputs, and then through onnxslim."""
+    import onnxslim
+
+    graph = onnxslim.slim(find_model(models()[model])[0].graph())
+    return written(f"{model}.onnx", graph.SerializeToString())
+
+
+@functools.lru_cache(maxsize=1)
+def _items(model, kind):
+    photos = sorted((data() / ("photos" if model.startswith("resnet") else "scenes")).iterdir())
+    if kind == "jpeg":
+        return photos
+    frames = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in photos[:16]]
+    if kind == "tensors":
+        return [by_hand.tensor(by_hand.RECIPES[model], frame) for frame in frames]
+    return frames if kind == "bgr" else [evo.Frame(x, "bgr").to_array("nv12") for x in frames]
+
+
+@functools.cache
+def _clip(frames):
+    path = Path(_scratch.name, f"{frames}.mp4")
+    with av.open(data() / "video/cars.mp4") as source, av.open(path, "w") as target:
+        stream = target.add_stream("libx264", rate=25, width=768, height=432)
+        for picture in itertools.islice(source.decode(video=0), 200, 200 + frames):
+            target.mux(stream.encode(av.VideoFrame.from_ndarray(picture.to_ndarray(), "yuv420p")))
+        target.mux(stream.encode(None))
+    return path

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import tomli_w
+
 from evo import checks
 from evo.descriptors import parse_run_mode
 from evo.documents import read_document, section, unquoted, within
@@ -88,6 +90,29 @@ def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[st
             with within(f"engine {name!r}"):
                 engines[str(name)] = _arguments(keys, path.parent, runtime)
         return engines
+
+
+def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
+    """One engine's arguments as TOML. Paths are relative to `folder`, or else absolute."""
+
+    def spelt(path: str) -> str:
+        with contextlib.suppress(ValueError):  # on another drive
+            if folder:
+                return Path(os.path.relpath(Path(path).absolute(), folder.resolve())).as_posix()
+        return Path(path).absolute().as_posix()
+
+    defaults = {name: each.default for name, each in inspect.signature(Engine).parameters.items()}
+    keys = {k: v for k in _ENGINE_KEYS if (v := arguments.get(k)) not in (None, defaults[k])}
+    keys |= {key: str(arguments[key]) for key in ("devices", "run_mode")}
+    if is_file_reference(keys["model"]):
+        keys["model"] = spelt(keys["model"])
+    if "calibration" in keys:
+        keys["calibration"] = spelt(keys["calibration"])
+    if "preprocess" in keys:
+        keys["preprocess"] = keys["preprocess"]._stated()
+    if task := keys.get("postprocess"):
+        keys["postprocess"] = {"task": type(task).__name__.lower(), **task._stated()}
+    return tomli_w.dumps({"engines": {"main": keys}})
 
 
 def _runtime(table: object, folder: Path) -> Runtime:

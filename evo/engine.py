@@ -15,6 +15,7 @@ from evo.devices.catalogue import BACKENDS, SIMULATE
 from evo.errors import EngineClosedError, FrameError, ModelError
 from evo.flights import Flights, in_callback
 from evo.frames.recipe import Preprocess
+from evo.frames.sources import Source
 from evo.mapping import Window
 from evo.plan import Plan
 from evo.result import Result
@@ -123,7 +124,14 @@ class Engine:
             lease.scheduler.watchdog.post,
             lambda: ending.extend(decoders.stop() + runtime._close(request)),
         )
-        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client, decoders)
+        self._flights = Flights(
+            self._stages,
+            self._ledger,
+            lease.scheduler,
+            lease.client,
+            decoders,
+            runtime._machine.cores,
+        )
         self._windows = weakref.WeakValueDictionary[int, Window]()
         self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
         self._pid = os.getpid()
@@ -188,9 +196,11 @@ class Engine:
             raise FrameError(f"map takes many inputs, not one {type(xs).__name__}; use infer.")
         self._check_process()
         self._ledger.check_open()
+        # Any other source may refill one buffer for each frame.
+        lent = isinstance(xs, list | tuple | Source)
         # The lambda keeps this engine alive for as long as its results are being read.
         window = Window(
-            lambda x, index: self._flights.start(x, index),
+            lambda x, index: (self._flights.start_lent if lent else self._flights.start)(x, index),
             iter(xs),
             self._plan.max_pending,
             ordered,

@@ -39,7 +39,9 @@ class Flights:
         scheduler: Scheduler,
         client: Client,
         decoders: Workers,
+        cores: int,
     ) -> None:
+        self._cores = cores
         self._decoders = decoders  # the engine's own, so that its backlog delays no other
         self._stages = stages
         self._ledger = ledger
@@ -74,12 +76,31 @@ class Flights:
         """Accept a frame, and return once `x` is no longer needed."""
         return self._start(lambda: self._stages.detach(x), index, limited)
 
+    def start_lent(self, x: Input, index: int) -> Future[Result]:
+        """Accept a map's frame that nobody will overwrite."""
+        if self._one_thread_a_frame():
+            return self._start(lambda: x, index, limited=False, whole=True)
+        return self._start(lambda: self._stages.lend(x), index, limited=False)
+
+    def _one_thread_a_frame(self) -> bool:
+        """Whether it is best for one thread to take a frame through all its stages.
+
+        Where every core has a stream, no stage can overlap another, and hand-offs only cost.
+        """
+        lane, *others = self._client.lanes
+        crowded = not others and lane.name == "CPU" and len(lane.widths) >= self._cores
+        return crowded and not self._stages.runs_users_code
+
     def start_detached(self, x: Input | Prepared | FrameError) -> Future[Result]:
         """Accept what `Stages.snapshot` made of a frame."""
         return self._start(lambda: x, None, limited=False)
 
     def _start(
-        self, stage: Callable[[], Input | Prepared | Exception], index: int | None, limited: bool
+        self,
+        stage: Callable[[], Input | Prepared | Exception],
+        index: int | None,
+        limited: bool,
+        whole: bool = False,
     ) -> Future[Result]:
         promise: Promise[Result] = Promise()
         promise.add_done_callback(partial(_sweep_if_cancelled, self._scheduler, self._client))
@@ -94,20 +115,24 @@ class Flights:
             elif isinstance(staged, Prepared):
                 self._queue(promise, index, staged)
             else:
-                self._decoders.spawn(partial(self._prepare, promise, index, staged))
+                self._decoders.spawn(partial(self._prepare, promise, index, staged, whole))
             return promise
         except BaseException:  # the engine is closed, or Ctrl-C
             self._ledger.settle(promise)
             promise.cancel()
             raise
 
-    def _prepare(self, promise: Promise[Result], index: int | None, x: Input) -> None:
+    def _prepare(self, promise: Promise[Result], index: int | None, x: Input, whole: bool) -> None:
         """On a decoder, whose few threads must not be lent to done-callbacks."""
         try:
             unwanted = promise.cancelled() or self._client.refusing
             prepared = Prepared({}, None, None, 0) if unwanted else self._stages.prepare(x)
         except Exception as error:
             self._scheduler.workers.spawn(partial(self._land, promise, error))
+            return
+        if whole:
+            job = self._scheduler.run(self._client, prepared.feed, promise=promise)
+            self._finish(promise, index, prepared, job)
         else:
             self._queue(promise, index, prepared)
 
@@ -118,7 +143,7 @@ class Flights:
     def _finish(
         self, promise: Promise[Result], index: int | None, prepared: Prepared, job: Job
     ) -> None:
-        _holding.frame = True  # for good: this is one of the scheduler's workers
+        _holding.frame = True  # for good: this is one of Evo's own threads
         if isinstance(job.error, EngineClosedError):
             self._land(promise, job.error, "cancelled")
             return

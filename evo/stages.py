@@ -65,6 +65,7 @@ class Stages:
             recipe = postprocess._recipe | recipe if postprocess._recipe else recipe
             self._reads_pixels = postprocess._reads_pixels
         self.postprocess = postprocess
+        self.runs_users_code = self._reads_pixels
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():
             if recipe and getattr(preprocess, name, None) is not None and recipe.fit != fit:
@@ -93,11 +94,18 @@ class Stages:
     def detach(self, x: Input) -> Input | Prepared:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
         if self._is_tensors(x):
-            return self.prepare(self._copy(x))
+            prepared = self.prepare(x)
+            return prepared._replace(
+                feed={name: each.copy() for name, each in prepared.feed.items()}
+            )
         encoded = isinstance(x, str | os.PathLike | bytes | bytearray | memoryview)
         if encoded or self._reads_pixels or (self.preprocessor and self.preprocessor.slow):
             return self._copy(x)
         return self.prepare(x)  # shrinking a picture costs less than copying it
+
+    def lend(self, x: Input) -> Input | Prepared:
+        """Like `detach`, for an input that nobody will overwrite."""
+        return self.prepare(x) if self._is_tensors(x) else x
 
     def snapshot(self, x: Input) -> Input | Prepared | FrameError:
         """Like `detach`, for an event loop: it may copy, but it never resizes or decodes."""
@@ -113,9 +121,6 @@ class Stages:
             return x
         if isinstance(x, bytes | bytearray | memoryview):
             return bytes(x)
-        if self._is_tensors(x):
-            feed = check_feed(self._inputs, x)
-            return {name: array.copy() for name, array in feed.items()}
         return self._frame(x).copy()
 
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:

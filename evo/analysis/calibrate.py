@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-import json
 import statistics
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+import tomli_w
 
 from evo import checks
 from evo.analysis import synthetic
@@ -77,7 +77,8 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
     if kind == "CPU":  # it has no link: that cost is of changing the layout at each end
         keys.pop("link_gb_per_s", None)
     source = choice.hardware or f"this CPU, through {choice.backend}"
-    return _toml(f"Measured by `evo calibrate` on {source}.", keys | {"format_speed": speeds})
+    text = tomli_w.dumps(_rounded(keys | {"format_speed": speeds}))
+    return f"# Measured by `evo calibrate` on {source}.\n{text}"
 
 
 def _noise(engine: Engine, seed: int = 0) -> Array:
@@ -106,13 +107,7 @@ def _cpu_mhz() -> float:
     return _NOMINAL_MHZ
 
 
-def _toml(comment: str, keys: Mapping[str, Any]) -> str:
-    def text(value: Any) -> str:
-        return f"{float(f'{value:.4g}')}" if isinstance(value, float) else json.dumps(value)
-
-    lines = [f"# {' '.join(comment.split())}"]
-    lines += [f"{key} = {text(x)}" for key, x in keys.items() if not isinstance(x, dict)]
-    for name, table in keys.items():
-        if isinstance(table, dict):
-            lines += ["", f"[{name}]", *(f"{key} = {text(x)}" for key, x in table.items())]
-    return "\n".join([*lines, ""])
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value

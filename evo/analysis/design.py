@@ -60,7 +60,7 @@ class Design:
         _adopt_untrained_weights(graph.graph)
         names = {value.name for value in graph.graph.input}
         self.inputs = [spec for spec in self.model.inputs if spec.name in names]
-        self.count = LayerCounter(graph).count(_input_shapes(self.inputs, shapes))
+        self.count = LayerCounter(graph).count(input_shapes(self.inputs, shapes))
         known = {name: shape for name, shape in self.count.shapes.items() if shape is not None}
         groups = split.extract(graph, split.at(graph.graph, cuts)) if cuts else []
 
@@ -108,7 +108,7 @@ def _adopt_untrained_weights(graph: GraphProto) -> None:
             graph.input.remove(value)
 
 
-def _input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str, Shape]:
+def input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str, Shape]:
     """A free first dimension is a batch of one. Any other has to be given."""
     if not isinstance(given, Mapping):
         given = {} if given is None or not specs else {specs[0].name: given}

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,20 +26,25 @@ class Run:
 def drive(engines: Sequence[Engine], inputs: Sequence[Input], seconds: float) -> Run:
     """Keep every stream of every engine busy with calls to `infer`, each at least once."""
 
-    def call(engine: Engine) -> list[tuple[float, Timing]]:
+    def call(number: int, engine: Engine) -> list[tuple[float, Timing]]:
         calls = []
-        for x in _for(seconds, inputs):
+        first = number * len(inputs) // len(callers)
+        for x in _for(seconds, [*inputs[first:], *inputs[:first]]):
             started = time.perf_counter()
             timing = engine.infer(x).timing
             calls.append((time.perf_counter() - started, timing))
+            if stop.is_set():
+                break
         return calls
 
     callers = [e for e in engines for device in e.plan.devices for _ in range(device.streams)]
+    began, stop = time.perf_counter(), threading.Event()
     with ThreadPoolExecutor(len(callers)) as pool:
-        each = list(pool.map(call, callers))
-    # A caller's own rate, so that one who ends early does not count as idle.
-    fps = sum(len(calls) / sum(latency for latency, _ in calls) for calls in each)
-    every = [pair for calls in each for pair in calls]
+        try:
+            every = [pair for calls in pool.map(call, itertools.count(), callers) for pair in calls]
+        finally:
+            stop.set()  # on Ctrl-C
+    fps = len(every) / (time.perf_counter() - began)
     return Run(fps, [latency for latency, _ in every], [timing for _, timing in every])
 
 

@@ -1,4 +1,4 @@
-"""A chart of error by layer."""
+"""Charts: of error by layer, and of speed by instances."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from evo.atomic import replacing
 from evo.errors import ConfigError
 
 if TYPE_CHECKING:
+    from evo.analysis.bench import Bench
     from evo.analysis.comparison import Comparison
 
 try:
@@ -34,6 +35,27 @@ def plot_layers(report: "Comparison", path: Path) -> None:
     axes.set_title("Error by layer" + " (simulated device)" * report.simulated)
     axes.set(xlabel="layer, in the graph's order", ylabel="relative Euclidean distance")
     axes.grid(alpha=0.3)
+    _save(figure, path)
+
+
+def plot_bench(report: "Bench", path: Path) -> None:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    rate, wait = figure.subplots(1, 2)
+    for mode in dict.fromkeys(row.run_mode for row in report.rows):
+        rows = [row for row in report.rows if row.run_mode == mode]
+        counts = [row.instances for row in rows]
+        rate.plot(counts, [row.fps for row in rows], marker="o", label=mode)
+        wait.plot(counts, [row.latency.p50 * 1e3 for row in rows], marker="o")
+    for axes, label in (rate, "frames a second"), (wait, "median latency, ms"):
+        axes.set(xlabel="instances", ylabel=label, xticks=counts)
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+        axes.grid(alpha=0.3)
+    rate.legend()
+    figure.suptitle(report.title, parse_math=False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     try:
         with replacing(path) as partial:
             figure.savefig(partial, format=path.suffix[1:] or "png")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from evo.cli import (
+    bench,
     calibrate,
     check,
     compare,
@@ -19,6 +20,7 @@ from evo.cli import (
     plan,
     profile,
     run,
+    tune,
 )
 from evo.cli.console import complain
 from evo.errors import EvoError
@@ -33,7 +35,7 @@ _PANELS: dict[str, list[Any]] = {
     "Run": [run.run, devices.devices, check.check],
     "Models": [inspect.inspect, convert.convert, compare.compare],
     "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
-    "Measure speed": [profile.profile],
+    "Measure speed": [bench.bench, profile.profile, tune.tune],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

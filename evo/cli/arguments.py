@@ -15,6 +15,7 @@ from evo.frames.recipe import Preprocess
 from evo.runtime import Runtime
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
+from evo.tasks.task import Task
 from evo.text import listing, unknown
 from evo.zoo import BUILT_IN
 
@@ -132,6 +133,5 @@ def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
     return None
 
 
-def _settings_of(task: Any, kind: type) -> dict[str, Any]:
-    settings = vars(task) if isinstance(task, kind) else {}
-    return {name: value for name, value in settings.items() if not name.startswith("_")}
+def _settings_of(task: Any, kind: type[Task]) -> dict[str, Any]:
+    return task._stated() if isinstance(task, kind) else {}

@@ -26,6 +26,11 @@ ModelAndInputs = Annotated[
         "globs, videos, URLs and webcam numbers.",
     ),
 ]
+ModelAndAnyInputs = Annotated[
+    list[str] | None,
+    Argument(metavar="MODEL [INPUT...]", help="As for run. Without inputs, random tensors."),
+]
+Sampled = Annotated[int, Option(min=1, help="How many of the inputs' frames to hold and reuse.")]
 Devices = Annotated[str, Option(metavar="DDD", help="Format and devices, such as FP16:GPU,CPU.")]
 SplitAt = Annotated[
     list[str] | None,

@@ -4,6 +4,7 @@ from typing import Any
 
 from evo.cli import options
 from evo.cli.console import print_report
+from evo.errors import ConfigError
 
 
 @options.sharing(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
@@ -11,6 +12,7 @@ def profile(
     flags: dict[str, Any],
     arguments: options.ModelAndInputs,
     seconds: options.Seconds = 10,
+    limit: options.Sampled = 32,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
@@ -18,7 +20,7 @@ def profile(
     from evo.analysis.profiling import profile
     from evo.cli.workload import Workload
 
-    work = Workload.of(
-        arguments, flags | options.given(profiles=profiles), seconds, needs_input=True
-    )
+    work = Workload.of(arguments, flags | options.given(profiles=profiles), seconds, limit)
+    if not work.frames:
+        raise ConfigError("Give at least one image or video after the model.")
     print_report(profile(work.arguments, work.frames, work.decoding, seconds), as_json)

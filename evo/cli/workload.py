@@ -1,41 +1,64 @@
-"""What the commands that measure run: an engine's arguments, and frames held in memory."""
+"""What the commands that measure run: an engine's arguments, and inputs held in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from evo import checks
+from evo.analysis.design import input_shapes
 from evo.cli.arguments import (
     engine_arguments,
     model_and_inputs,
     open_engine,
     require_recipe,
+    shapes_of,
     source_arguments,
 )
 from evo.cli.inputs import Inputs
-from evo.errors import ConfigError
+from evo.engine import Engine
+from evo.errors import FrameError
 from evo.frames.frame import Frame
-
-_FRAMES = 32
+from evo.plan import Plan
+from evo.stages import Input
+from evo.tensors import Tensors
 
 
 @dataclass(frozen=True)
 class Workload:
     arguments: dict[str, Any]
+    plan: Plan
     frames: list[Frame]
     decoding: float  # the mean seconds that reading one took
+    inputs: Sequence[Input]  # the frames or, without any, random tensors
 
     @classmethod
     def of(
-        cls, words: list[str], flags: Mapping[str, Any], seconds: float, needs_input: bool = False
+        cls,
+        words: list[str] | None,
+        flags: Mapping[str, Any],
+        seconds: float,
+        limit: int,
+        shapes: list[str] | None = None,
     ) -> Self:
         checks.positive("seconds", seconds, 10**6)
-        model, inputs = model_and_inputs(words, flags)
-        frames, decoding = Inputs(inputs, source_arguments(flags)).sample(_FRAMES)
-        if not frames and (inputs or needs_input):
-            raise ConfigError("Give at least one image or video after the model.")
-        arguments = engine_arguments(model, flags)
-        if frames:
-            with open_engine(model, flags) as engine:
+        model, patterns = model_and_inputs(words or [], flags)
+        frames, decoding = Inputs(patterns, source_arguments(flags)).sample(limit)
+        if patterns and not frames:
+            raise FrameError("The inputs hold no frame.")
+        with open_engine(model, flags) as engine:  # which also fills the cache
+            if frames:
                 require_recipe(engine)
-        return cls(arguments, frames, decoding)
+            inputs: Sequence[Input] = frames or [_noise(engine, shapes, n) for n in range(4)]
+            return cls(engine_arguments(model, flags), engine.plan, frames, decoding, inputs)
+
+
+def _noise(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
+    """From 0 to 1, and so 0 for integers, which is a valid index."""
+    preprocessor, random = engine._stages.preprocessor, np.random.default_rng(seed)
+    if preprocessor and not shapes:
+        pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
+        return engine._stages.prepare(Frame(pixels, "rgb")).feed
+    sizes = input_shapes(engine.inputs, shapes_of(shapes))
+    return {x.name: np.asarray(random.random(sizes[x.name]), x.dtype) for x in engine.inputs}

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 Level: TypeAlias = ort.GraphOptimizationLevel
+_RECIPE = 2  # raise it when the same model would be optimised differently
 _FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
 
 
@@ -35,7 +36,9 @@ class Optimised:
 
 
 def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
-    key = cache.key_of(model.fingerprint, vars(arithmetic), ort.__version__, _cpu_identity())
+    key = cache.key_of(
+        model.fingerprint, vars(arithmetic), ort.__version__, _cpu_identity(), _RECIPE
+    )
     folder = cache.entry("optimised", key, functools.partial(_build, model, arithmetic))
     too_large = json.loads((folder / "too_large.json").read_bytes())
     return Optimised(folder / "model.onnx", tuple(too_large))
@@ -127,7 +130,11 @@ def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[s
 
 
 def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
+    from evo.models import shortcuts
+
     graph, too_large = prepared(model, arithmetic)
+    if not arithmetic.activations and not model.quantised and shortcuts.may_apply(graph):
+        graph = shortcuts.shortened(graph if arithmetic.weights else folded(model))
     _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
     (folder / "too_large.json").write_text(json.dumps(too_large))
     del graph

@@ -13,6 +13,7 @@ from evo.errors import FrameError
 from evo.frames.frame import Frame
 from evo.text import redacted
 
+_SMALL_FILE = 2**24  # bytes
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
@@ -24,7 +25,7 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
     try:
         with Path(path).open("rb") as file:
             # The header comes first, so a huge file of another kind is never read whole.
-            if file.seekable():
+            if os.fstat(file.fileno()).st_size > _SMALL_FILE:
                 _header(file, str(path))
                 file.seek(0)
             data = file.read()

@@ -15,6 +15,7 @@ from evo.frames.recipe import PerChannel, Preprocess
 from evo.tensors import Array, TensorSpec, oversized
 from evo.text import listing
 
+_SWAPPED = {"rgb", "bgr"}
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32")
 
 
@@ -69,12 +70,14 @@ class Preprocessor:
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
         # So only up to there can YUV be resized in floats, and rounded once, at little cost.
         dense = frame.width <= 2 * at.width and frame.height <= 2 * at.height
+        # Planes can change places for nothing.
+        swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _SWAPPED
         pixels = frame._resampled(
             lambda plane: resize.resize(plane, at, self.size, self._interpolation),
-            self._encoding,
+            Encoding(frame.pixel_format) if swap else self._encoding,
             round_once=dense and self._interpolation == "linear",
         )
-        tensor = self._normalise(pixels, max(at.x, 0), max(at.y, 0))
+        tensor = self._normalise(pixels, max(at.x, 0), max(at.y, 0), swap)
         return tensor[None] if self._batched else tensor, at
 
     def size_of(self, tensor: Array) -> Size:
@@ -89,7 +92,7 @@ class Preprocessor:
             return geometry.center_crop(source, self.size, self._crop_fraction)
         return Placement(0, 0, *self.size)
 
-    def _normalise(self, pixels: Array, x: int, y: int) -> Array:
+    def _normalise(self, pixels: Array, x: int, y: int, swap: bool) -> Array:
         """Look each pixel up straight into its place in the tensor."""
         width, height = self.size
         rows, columns = slice(y, y + pixels.shape[0]), slice(x, x + pixels.shape[1])
@@ -101,7 +104,7 @@ class Preprocessor:
             cv2.LUT(pixels, self._table.T[None].copy(), dst=tensor[rows, columns])
             return tensor
         tensor = np.empty((self._channels, height, width), self.input.dtype)
-        for channel, plane in enumerate(cv2.split(pixels)):
+        for channel, plane in enumerate(cv2.split(pixels)[:: -1 if swap else 1]):
             if padded:
                 tensor[channel].fill(self._padding[channel])
             cv2.LUT(plane, self._table[channel], dst=tensor[channel, rows, columns])

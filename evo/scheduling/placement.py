@@ -19,9 +19,10 @@ def take(
     """
     lanes = client.lanes
     widths = [0 if lane.device in reserved else lane.vacancy() for lane in lanes]
-    for job in client.urgent:
-        for lane, width in zip(lanes, widths, strict=True):
-            if width and job.may_use(lane):
+    vacant = [each for each in zip(lanes, widths, strict=True) if each[1]] if client.urgent else []
+    for job in client.urgent if vacant else ():
+        for lane, width in vacant:
+            if job.may_use(lane):
                 client.urgent.remove(job)
                 return job, lane, width
 
@@ -44,7 +45,7 @@ def _choose(
     client: Client, free: list[int], cursors: Cursors, waiting: Collection[Client]
 ) -> tuple[int, int] | None:
     """A place in the queue, and a lane's index."""
-    if len(free) == 1 or not any(free):
+    if len(free) == 1 or client.chained or not any(free):
         return (0, 0) if free[0] else None
     if client.policy == "earliest-finish":
         now = perf_counter()

@@ -80,10 +80,16 @@ class Scheduler:
                     lane.replan()
             self._advance()
 
-    def run(self, client: Client, feed: Tensors, only: Lane | None = None) -> Job:
-        """See a frame to its end. Where the device allows, it runs on the calling thread."""
+    def run(
+        self,
+        client: Client,
+        feed: Tensors,
+        only: Lane | None = None,
+        promise: Promise[Any] | None = None,
+    ) -> Job:
+        """See a frame to its end. If it can start at once, the CPU runs it on this thread."""
         inbox: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
-        job = Job(client, feed, inbox, only=only)
+        job = Job(client, feed, inbox, promise, only=only)
         try:
             with self._lock:
                 self._enqueue(job)
@@ -167,24 +173,21 @@ class Scheduler:
         if client.refusing or job.cancelled:
             self._end(job, cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
-            self._begin(job, client.lanes[0], width)  # nobody waits, and there is no choice
-        elif job.only:
+            self._begin(job, client.lanes[0], width, job)  # nobody waits, and there is no choice
+        elif job.only and not client.chained:
             client.urgent.append(job)
             self._turns[client] = None
-            if job.only.set_aside:
-                self._end_stranded(client)
-            if self._abandoned:
-                self._wake_by(job.queued)
+            self._end_stranded(client)
         else:
             client.fresh.append(job)
             self._turns[client] = None
-            if client.policy == "earliest-finish" and len(client.lanes) > 1:
+            if client.policy == "earliest-finish" and len(client.lanes) > 1 and not job.only:
                 health.refresh_estimates(client, job.feed, job.queued)
             if self._abandoned:
                 self._wake_by(job.queued)
-        self._advance()
+        self._advance(arriving=job)
 
-    def _advance(self, keep_one: bool = False) -> Task | None:
+    def _advance(self, keep_one: bool = False, arriving: Job | None = None) -> Task | None:
         """Start every job that can start, one a client in turn, and hand out the work."""
         if not self._turns and not self._ready:
             return None
@@ -195,7 +198,7 @@ class Scheduler:
             if taken or not (client.fresh or client.urgent):
                 del self._turns[client]
             if taken:
-                self._begin(*taken)
+                self._begin(*taken, arriving)
                 if client.fresh or client.urgent:
                     self._turns[client] = None
                     turns.append(client)
@@ -205,14 +208,14 @@ class Scheduler:
             del self._ready[0]
         return kept
 
-    def _begin(self, job: Job, lane: Lane, units: int) -> None:
+    def _begin(self, job: Job, lane: Lane, units: int, arriving: Job | None) -> None:
         if job.promise and not job.promise.claim():
             self._end(job, cancellation())
             return
         now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
         deadline = math.inf if runner.self_timed else now + timeout
-        # After a failure the caller's thread may still be inside the abandoned call.
-        lend = runner.inline and not job.failures and timeout >= _PUNCTUAL_BELOW
+        # A caller that has gone to sleep would leave the stream idle while it woke.
+        lend = runner.inline and job is arriving and timeout >= _PUNCTUAL_BELOW
         inbox = job.inbox if lend else None
         call, share = runner.call(job.feed, units, timeout), units / lane.device.units
         attempt = Attempt(job, lane, call, units, share, now, deadline, inbox is not None)

@@ -5,6 +5,7 @@ the wrong decoder for a model has to be an error, not an empty list.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -76,11 +77,13 @@ def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidate
 
 
 def _ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
-    scores, boxes = sorted((output[0] for output in outputs), key=lambda each: each.shape[1])
-    kept = np.flatnonzero(_probabilities(scores[:, 1]) > threshold)
-    if (boxes[kept, 2:] < boxes[kept, :2]).any():
+    scores, boxes = sorted(outputs, key=lambda each: each.shape[2])
+    faces = scores[0, :, 1].copy()  # contiguous, for the two passes over it
+    [kept] = (_probabilities(faces) > threshold).nonzero()
+    boxes = boxes[0].take(kept, axis=0)
+    if any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in boxes.tolist()):
         raise _misread("ultraface", "the boxes are raw offsets; export it with its postprocessing")
-    return Candidates(boxes[kept] * (size * 2), scores[kept, 1], np.ones(len(kept), int))
+    return Candidates(boxes * (size * 2), faces[kept], np.ones(len(kept), int))
 
 
 def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
@@ -93,8 +96,8 @@ def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array
 
 
 def _probabilities(scores: Array) -> Array:
-    highest = scores.max(initial=0)
-    if not np.isfinite(highest):
+    highest = float(scores.max(initial=0))
+    if not math.isfinite(highest):
         raise FrameError("The model's scores hold NaN or infinity, so they locate nothing.")
     if highest > 1.05:
         raise FrameError(f"A score of {highest:.3g} is no probability: is the decoder right?")

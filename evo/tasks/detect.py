@@ -2,6 +2,8 @@
 
 import copy
 import json
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,18 +14,18 @@ from numpy.typing import ArrayLike
 from evo import checks
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
-from evo.tasks.context import Context
+from evo.tasks.context import Box, Context
 from evo.tasks.decoders import DECODERS, Candidates, Decoder
 from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
 from evo.tasks.task import Task
-from evo.tensors import Array, Tensors, TensorSpec
+from evo.tensors import Tensors, TensorSpec
 from evo.text import listing, unknown
 
 OwnDecoder = Callable[[Tensors, Context], tuple[ArrayLike, ArrayLike, ArrayLike]]
 
 
 class Detection(NamedTuple):
-    box: tuple[float, float, float, float]
+    box: Box
     score: float
     class_id: int
     label: str
@@ -72,23 +74,21 @@ class Detect(Task):
         if not self._bound:  # called from a user's own postprocess
             specs = [TensorSpec(name, each.shape, each.dtype) for name, each in outputs.items()]
             return self._bind(specs, {})(outputs, context)
-        boxes, scores, class_ids, final = self._candidates(outputs, context)
-        if not np.isfinite(boxes).all():
+        found = self._candidates(outputs, context)
+        # Few pass the threshold, and on so few, plain lists are several times faster than numpy.
+        boxes, scores, ids = found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist()
+        if not math.isfinite(sum(map(sum, boxes))):
             raise FrameError("The model's boxes hold NaN or infinity.")
-        if self.labels and not all(0 <= each < len(self.labels) for each in class_ids.tolist()):
+        if self.labels and ids and not 0 <= min(ids) <= max(ids) < len(self.labels):
             raise FrameError(f"The model gave a class beyond its {len(self.labels)} labels.")
-        order = np.argsort(-scores, kind="stable")
-        if self._wanted is not None:
-            order = order[np.isin(class_ids[order], self._wanted)]
-        if not final:
-            order = order[self._unsuppressed(boxes[order], scores[order], class_ids[order])]
-        columns = context.map_boxes(boxes[order]), scores[order], class_ids[order]
+        kept = [n for n, each in enumerate(ids) if self._wanted is None or each in self._wanted]
+        if not found.final:
+            kept = self._unsuppressed(kept, boxes, scores, ids)
+        kept.sort(key=lambda n: (-scores[n], n))
         return [
-            Detection((x1, y1, x2, y2), score, class_id, label_of(class_id, self.labels))
-            for (x1, y1, x2, y2), score, class_id in zip(
-                *(c.tolist() for c in columns), strict=True
-            )
-            if x1 < x2 and y1 < y2  # or else it lies wholly in the padding
+            Detection(box, scores[n], ids[n], label_of(ids[n], self.labels))
+            for n, box in zip(kept, context._map_few([boxes[n] for n in kept]), strict=True)
+            if box[0] < box[2] and box[1] < box[3]  # or else it lies wholly in the padding
         ]
 
     def _identity(self) -> object:
@@ -107,17 +107,18 @@ class Detect(Task):
             raise FrameError("Detect needs the input's size; give the engine preprocess=.")
         return self._known.decode(tensors, context.input_size, self.score)
 
-    def _unsuppressed(self, boxes: Array, scores: Array, class_ids: Array) -> Array:
-        rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
-        groups = class_ids if self._known is None or self._known.by_class else 0 * class_ids
+    def _unsuppressed(
+        self, among: list[int], boxes: list[Box], scores: list[float], class_ids: list[int]
+    ) -> list[int]:
+        by_class, groups = self._known is None or self._known.by_class, defaultdict(list)
+        for n in among:
+            groups[class_ids[n] if by_class else 0].append(n)
         kept: list[int] = []
-        for group in np.unique(groups):
-            [members] = np.nonzero(groups == group)
-            best = cv2.dnn.NMSBoxes(
-                rectangles[members].tolist(), scores[members].tolist(), 0, self.iou
-            )
-            kept += members[np.array(best, int)].tolist()
-        return np.array(sorted(kept), int)
+        for group in groups.values():
+            rectangles = [(x, y, x2 - x, y2 - y) for x, y, x2, y2 in (boxes[n] for n in group)]
+            best = cv2.dnn.NMSBoxes(rectangles, [scores[n] for n in group], 0, self.iou)
+            kept += (group[place] for place in best)
+        return kept
 
     def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Detect":
         bound = copy.copy(self)

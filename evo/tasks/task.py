@@ -17,6 +17,10 @@ class Task(abc.ABC):
     _recipe: Preprocess | None = None
     _reads_pixels = False
 
+    def _stated(self) -> dict[str, Any]:
+        """The arguments that would make this task again."""
+        return {k: v for k, v in vars(self).items() if not k.startswith("_") and v is not None}
+
     @abc.abstractmethod
     def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Task":
         """A copy for this model, with its labels. Raises ConfigError if the two do not fit."""

@@ -1,0 +1,103 @@
+"""Evo against the fastest peer on each workload: `python -m benchmarks.peers [WORD...]`.
+
+Words such as `rfb320`, `nv12`, `latency` or `1` keep only the cases that have them.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.pairs import print_machine, seconds
+from benchmarks.rivals import Evo, peers_for
+from benchmarks.work import FRAMES, KINDS, Case
+
+PAIRS = 7
+CONTENDS = 1.15  # a peer this close to the best in a first trial is measured in full
+MODES, INSTANCES = ("latency", "throughput"), (1, 4)
+
+
+def settle():
+    """Wait out the threads that the last side left spinning."""
+    while True:
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
+
+
+def check(name, case, ours, theirs):
+    """The same outputs, or else nine in ten of the same confident answers."""
+    if case.kind == "tensors":
+        for a, b in zip(itertools.chain(*ours), itertools.chain(*theirs), strict=True):
+            assert np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(b), f"{name} differs on {case}"
+        return
+    least, found = {"yolox_nano": 0.45, "rfb320": 0.85}.get(case.model, 0.2), []
+    for pair in zip(ours, theirs, strict=True):
+        for one, other in pair, pair[::-1]:
+            confident = (each for each in one if each[0] > least)
+            found += [
+                any(x[1] == y[1] and abs(x[0] - y[0]) < 0.12 for y in other) for x in confident
+            ]
+    assert sum(found) >= 0.9 * len(found), f"{name} differs on {case}: {sum(found)} of {len(found)}"
+
+
+def measure(case, pool):
+    """The fastest peer's name, and its times over Evo's."""
+    shares = case.shares()
+
+    def run(side):
+        return list(itertools.chain(*pool.map(side, shares, itertools.count())))
+
+    def timed(side):
+        settle()
+        return seconds(lambda: run(side))
+
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(contextlib.closing(Evo(case)))
+        peers = {name: kind(case) for name, kind in peers_for(case).items()}
+        expected = run(ours)
+        for name, peer in peers.items():
+            stack.callback(peer.close)
+            check(name, case, expected, run(peer))
+        trial = {name: timed(peer) for name, peer in peers.items()}
+        sides = {
+            name: peers[name]
+            for name, took in trial.items()
+            if took <= min(trial.values()) * CONTENDS
+        }
+        times = {name: [] for name in ("Evo", *sides)}
+        for number in range(PAIRS):
+            for name in reversed(times) if number % 2 else times:
+                times[name].append(timed(sides.get(name, ours)))
+    fastest = min(sides, key=lambda name: statistics.median(times[name]))
+    return fastest, np.divide(times[fastest], times["Evo"]), statistics.median(times["Evo"])
+
+
+def main():
+    print_machine()
+    cases = itertools.starmap(Case, itertools.product(FRAMES, KINDS, MODES, INSTANCES))
+    medians, behind = [], 0
+    with ThreadPoolExecutor(max(INSTANCES)) as pool:
+        for case in cases:
+            if {*sys.argv[1:]} <= {*map(str, dataclasses.astuple(case))}:
+                peer, ratios, took = measure(case, pool)
+                low, median, high = np.percentile(ratios, [25, 50, 75])
+                medians.append(median)
+                behind += high < 1
+                print(
+                    f"{case.model:11}{case.kind:8}{case.mode:11}{case.instances}  {median:.2f}x "
+                    f"({low:.2f} to {high:.2f})  {FRAMES[case.model] / took:5.0f} fps  {peer}",
+                    flush=True,
+                )
+    mean = statistics.geometric_mean(medians)
+    print(f"geometric mean {mean:.3f}x; behind beyond the quartiles in {behind} of {len(medians)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""Finding the fastest settings on this machine that still give the right answers."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from evo.analysis.compare import compare
+from evo.analysis.measure import drive, in_turns, latency
+from evo.descriptors import DEVICE_FORMATS, DeviceDescriptor, RunMode, split_unit
+from evo.devices import hardware
+from evo.devices.catalogue import BACKENDS
+from evo.engine import Engine
+from evo.errors import DeviceError, EvoError, EvoWarning
+from evo.progress import tracked
+from evo.runtime import Runtime
+from evo.scheduling.machine import Machine, read_machine
+from evo.stages import Input
+from evo.text import duration, table
+from evo.zoo import find_model
+
+GOALS = ("throughput", "latency")
+_ROUNDS = 5
+_CLEAR = 1.03  # what a less usual setting must gain, so that noise does not choose
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: str
+    run_mode: str
+    backend: str = BACKENDS[0]
+    dispatch: str = "round-robin"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    settings: Settings
+    agreement: float | None  # with the reference
+    seconds: float | None  # a frame: its latency, or the reciprocal of throughput
+    error: str | None = None  # why it was left out
+
+
+@dataclass(frozen=True)
+class Tuning:
+    goal: str
+    best: Settings
+    candidates: tuple[Candidate, ...]
+
+    def __str__(self) -> str:
+        def speed(each: Candidate) -> str:
+            if each.seconds is None:
+                return f"left out: {each.error}"
+            text = f"{1 / each.seconds:,.1f} frames a second"
+            text = duration(each.seconds) if self.goal == "latency" else text
+            return text + "  <- chosen" * (each.settings == self.best)
+
+        rows = [
+            (
+                *(x.settings.devices, x.settings.run_mode, x.settings.backend),
+                *("-" if x.agreement is None else f"{x.agreement:.1%}", speed(x)),
+            )
+            for x in self.candidates
+        ]
+        return table(("devices", "run mode", "backend", "agreement", self.goal), rows)
+
+
+def tune(
+    arguments: Mapping[str, Any], inputs: Sequence[Input], goal: str, threads: int, seconds: float
+) -> Tuning:
+    """`arguments` are Engine's, less those to be chosen. `threads` caps the budget unless 0."""
+    if find_model(arguments["model"])[0].quantised:
+        formats = ["I8"]
+    else:
+        formats = ["FP32", "FP16", "I8"] if arguments.get("calibration") else ["FP32"]
+    engines: dict[Settings, Engine] = {}
+    agreements: dict[Settings, float] = {}
+    errors: dict[Settings, str] = {}
+    every = list(candidates(read_machine(), _accelerators(), formats, goal, threads))
+    with (
+        contextlib.ExitStack() as stack,
+        warnings.catch_warnings(action="ignore", category=EvoWarning),
+    ):
+
+        def opened(settings: Settings) -> Engine:
+            # Each has a runtime of its own, or they would all get the smallest budget.
+            chosen = {**vars(settings), "runtime": Runtime(), "simulate": "never"}
+            return stack.enter_context(Engine(**{**arguments, **chosen}))
+
+        reference = opened(every[0])
+        for settings in tracked(every, "Checking"):
+            try:
+                check = compare(engine := opened(settings), reference, inputs)
+            except EvoError as error:
+                if settings == every[0]:
+                    raise
+                errors[settings] = " ".join(str(error).split())[:200]
+                continue
+            agreements[settings] = check.agreement
+            if check.passed or settings == every[0]:
+                engines[settings] = engine
+            else:
+                errors[settings] = f"its outputs differ ({check.measure})"
+        measure = partial(_time, goal, inputs, seconds / _ROUNDS / len(engines))
+        times = in_turns({key: partial(measure, each) for key, each in engines.items()}, _ROUNDS)
+    found = (Candidate(x, agreements.get(x), times.get(x), errors.get(x)) for x in every)
+    best = next(key for key, time in times.items() if time <= min(times.values()) * _CLEAR)
+    return Tuning(goal, best, tuple(found))
+
+
+def candidates(
+    machine: Machine, accelerators: Sequence[str], formats: Sequence[str], goal: str, threads: int
+) -> Iterator[Settings]:
+    """The most usual and most precise come first."""
+    backends = list(filter(hardware.installed, BACKENDS))
+    for format in formats:
+        if format != "FP16":  # which the CPU computes in FP32
+            for backend, mode in itertools.product(backends, _modes(machine, goal, threads)):
+                yield Settings(f"{format}:CPU", str(mode), backend)
+        able = [name for name in accelerators if format in DEVICE_FORMATS[split_unit(name)[0]]]
+        usual = str(RunMode(goal, threads))
+        yield from (Settings(f"{format}:{name}", usual) for name in able)
+        if able and goal == "throughput":
+            together = DeviceDescriptor(format, (*able, "CPU"))
+            yield Settings(str(together), usual, dispatch="earliest-finish")
+
+
+def _modes(machine: Machine, goal: str, threads: int) -> list[RunMode]:
+    budget = min(threads, machine.threads) or machine.cores
+    halves = [budget >> shift for shift in range(1, 4) if budget >> shift]
+    modes = [RunMode(goal, threads)]
+    modes += [RunMode(goal, n) if goal == "latency" else RunMode(goal, threads, n) for n in halves]
+    if not threads and machine.threads > machine.cores:
+        modes.append(RunMode(goal, machine.threads))
+    return modes
+
+
+def _accelerators() -> list[str]:
+    names: list[str] = []
+    for kind in "GPU", "NPU":
+        with contextlib.suppress(DeviceError):  # `evo devices` explains a broken backend
+            names += (f"{kind}.{n}" if n else kind for n in range(len(hardware.units_of(kind))))
+    return names
+
+
+def _time(goal: str, inputs: Sequence[Input], seconds: float, engine: Engine) -> float:
+    if goal == "latency":
+        return latency(engine, inputs, seconds)
+    return 1 / drive([engine], inputs, seconds).fps
