@@ -16,6 +16,8 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/dev
+	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.targets
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.precision

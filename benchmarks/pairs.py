@@ -30,7 +30,7 @@ def report(name, values, unit, digits=2):
     """The median, and the quartiles around it."""
     values = list(values)
     low, median, high = (f"{q:.{digits}f}" for q in statistics.quantiles(values, n=4))
-    print(f"{name:<62}{median}{unit}  ({low} to {high}, {len(values)} pairs)", flush=True)
+    print(f"{name:<68} {median}{unit}  ({low} to {high}, {len(values)} pairs)", flush=True)
 
 
 def speed_ratio(name, ours, theirs, count, digits=2):

@@ -31,9 +31,18 @@ def tutorial_loop():
 
 def own_share():
     """All of `infer` but the session's own `run`."""
-    with evo.Engine("resnet18") as engine:
+    for mode in "latency", "throughput":
+        report(f"Evo's own share of a resnet18 frame, {mode}", _shares(mode), "%")
+
+
+def _shares(mode):
+    with evo.Engine("resnet18", run_mode=mode) as engine:
         x, inside = noise(engine), []
-        [session] = engine._lease.client.lanes[0].runner._sessions._idle[engine.plan.cpu_threads]
+        sessions, threads = (
+            engine._lease.client.lanes[0].runner._sessions,
+            engine.plan.devices[0].units[0],
+        )
+        session = sessions._idle[threads][0] if threads > 1 else sessions._single
         run = session.run
 
         def timed(*arguments):
@@ -44,8 +53,7 @@ def own_share():
 
         session.run = timed
         whole = [seconds(lambda: engine.infer(x)) for _ in range(200)]
-    shares = (100 * (1 - b / a) for a, b in zip(whole, inside, strict=True))
-    report("Evo's own share of a resnet18 frame", shares, "%")
+    return [100 * (1 - b / a) for a, b in zip(whole, inside, strict=True)]
 
 
 def slow_device_first():

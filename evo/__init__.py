@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 # These libraries report home unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from evo.analysis.compare import compare
     from evo.analysis.estimate import estimate
+    from evo.cluster.actor import RayEngine
     from evo.config import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
     from evo.engine import Engine
@@ -57,6 +59,7 @@ __all__ = [
     "ModelError",
     "Pipeline",
     "Preprocess",
+    "RayEngine",
     "Result",
     "RunMode",
     "Runtime",
@@ -78,6 +81,7 @@ _HOMES = {
     "Frame": "frames.frame",
     "Pipeline": "pipeline",
     "Preprocess": "frames.recipe",
+    "RayEngine": "cluster.actor",
     "Result": "result",
     "RunMode": "descriptors",
     "Runtime": "runtime",

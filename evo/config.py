@@ -20,7 +20,7 @@ from evo.runtime import Runtime, default_runtime
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
-from evo.text import unknown
+from evo.text import listing, unknown
 from evo.zoo import is_file_reference
 
 _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
@@ -90,6 +90,18 @@ def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[st
             with within(f"engine {name!r}"):
                 engines[str(name)] = _arguments(keys, path.parent, runtime)
         return engines
+
+
+def engine_in(path: Path, name: str | None, runtime: Runtime | None = None) -> dict[str, Any]:
+    """The arguments of one of a config's engines, which needs no name if it is the only one."""
+    engines = read_config(path, runtime)
+    if name is None and len(engines) > 1:
+        raise ConfigError(
+            f"{path} has several engines; choose {listing(engines)} with --engine or engine=."
+        )
+    if name is not None and name not in engines:
+        raise ConfigError(f"{path}: {unknown('engine', name, engines)}")
+    return engines[name or next(iter(engines))]
 
 
 def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:

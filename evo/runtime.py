@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from evo import checks
 from evo.descriptors import DeviceDescriptor, RunMode, parse_devices_of, split_unit
@@ -65,7 +66,8 @@ class Runtime:
         self._stated = checks.whole("cpu_threads", cpu_threads)
         if isinstance(profiles, str | os.PathLike):
             raise ConfigError(f"profiles must be a list of paths: [{os.fspath(profiles)!r}]")
-        self._catalogue = Catalogue(profiles or ())
+        self._profiles = [Path(path).absolute() for path in profiles or ()]
+        self._catalogue = Catalogue(self._profiles)
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._machine = read_machine()
@@ -74,6 +76,10 @@ class Runtime:
         self._devices: dict[Unit, Device] = {}
         self._backends: dict[tuple[Unit, str], Backend] = {}
         self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str], Runner]()
+
+    def __reduce__(self) -> tuple[type["Runtime"], tuple[int, list[Path]]]:
+        """A copy, for another process, has the same settings and no engines."""
+        return Runtime, (self._stated, self._profiles)
 
     @property
     def cpu_threads(self) -> int:

@@ -24,7 +24,7 @@ SAMPLES = {
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-    if "```python" in page.read_text()
+    if "```python" in page.read_text() and page.name != "ray.md"  # see tests/cluster/
 ]
 
 
@@ -32,6 +32,7 @@ def test_every_sample_is_listed():
     assert {path.name for path in ROOT.glob("samples/*.py")} == {
         *SAMPLES,
         "photos.py",
+        "ray_serve.py",
         "two_cameras.py",
     }
 

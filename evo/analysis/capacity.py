@@ -40,6 +40,7 @@ class Capacity:
     verdict: str
     devices: tuple[Load, ...]
     notes: tuple[str, ...]
+    modelled: bool = True
 
     def __str__(self) -> str:
         rows = [

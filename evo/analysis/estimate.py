@@ -49,6 +49,7 @@ class Estimate:
     layers: tuple[LayerEstimate, ...]
     devices: tuple[DeviceEstimate, ...]
     notes: tuple[str, ...]
+    modelled: bool = True
 
     def __str__(self) -> str:
         layers = [

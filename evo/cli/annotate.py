@@ -10,10 +10,10 @@ from typing import Any, Self
 import cv2
 
 from evo.atomic import replacing
-from evo.cli.records import Record, caption
-from evo.cli.writers import Names
+from evo.cli.writers import Names, caption
 from evo.errors import ConfigError
 from evo.frames.images import SUFFIXES
+from evo.records import Record
 from evo.tasks.detect import Detection
 from evo.tensors import Array
 
@@ -98,7 +98,7 @@ def draw(picture: Array, records: Sequence[Any]) -> Array:
     for rank, record in reversed(list(enumerate(records))):
         hue = record.class_id * 0.618 % 1  # the golden ratio keeps neighbouring classes apart
         colour = [255 * part for part in colorsys.hsv_to_rgb(hue, 0.7, 1)]
-        text = caption(record)
+        text = caption(record.label, record.score)
         width = cv2.getTextSize(text, _FONT, scale, 1)[0][0] + 4
         x, y = 0, rank * line
         if isinstance(record, Detection):

@@ -3,11 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from evo.cli.options import ENGINE, given
-from evo.config import read_config
+from evo.config import engine_in
 from evo.documents import within
 from evo.engine import Engine
 from evo.errors import ConfigError
@@ -16,8 +15,12 @@ from evo.runtime import Runtime
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
-from evo.text import listing, unknown
 from evo.zoo import BUILT_IN
+
+NO_RECIPE = (
+    "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
+    "family with --detect, or say how it was trained, with --color, --scale, --mean and --std."
+)
 
 
 def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,19 +64,14 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
 
 def require_recipe(engine: Engine) -> None:
     if engine._stages.preprocessor is None:
-        raise ConfigError(
-            "This model has no known recipe, and a guessed one would give wrong answers silently. "
-            "Name its family with --detect, or say how it was trained, with --color, --scale, "
-            "--mean and --std."
-        )
+        raise ConfigError(NO_RECIPE)
 
 
 def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Engine's arguments from a model or a config, overridden by the flags that were given."""
-
     runtime = Runtime(profiles=flags["profiles"]) if "profiles" in flags else None
     if "config" in flags:
-        arguments = _configured(flags["config"], flags.get("engine"), runtime)
+        arguments = engine_in(flags["config"], flags.get("engine"), runtime)
     elif "engine" in flags:
         raise ConfigError("--engine names an engine in a config; add --config FILE.")
     else:
@@ -85,18 +83,7 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
     return arguments
 
 
-def _configured(path: Path, name: str | None, runtime: Any) -> dict[str, Any]:
-
-    engines = read_config(path, runtime)
-    if name is None and len(engines) > 1:
-        raise ConfigError(f"{path} has several engines; choose --engine {listing(engines)}.")
-    if name is not None and name not in engines:
-        raise ConfigError(f"{path}: {unknown('engine', name, engines)}")
-    return engines[name or next(iter(engines))]
-
-
 def _preprocess(configured: Any, flags: Mapping[str, Any]) -> Any:
-
     names = [field.name for field in dataclasses.fields(Preprocess) if field.name in flags]
     per_channel = ("scale", "mean", "std", "pad")
     fields: dict[str, Any] = {
@@ -114,7 +101,6 @@ def _numbers(name: str, text: str) -> list[float]:
 
 
 def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
-
     stated = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
     if "classes" in stated:
         names = (name.strip() for name in stated["classes"].split(","))

@@ -9,7 +9,6 @@ from time import perf_counter
 from typing import Any
 
 from evo.analysis.trace import Trace
-from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import EvoError, FrameError
 from evo.frames.files import expand
@@ -18,6 +17,7 @@ from evo.frames.images import read_image
 from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
+from evo.records import Record
 from evo.result import Result
 from evo.text import redacted
 

@@ -63,6 +63,7 @@ ENGINE: Group = (
             list[str], "Cut the model here, for the next device. May be repeated.", "TENSOR"
         ),
         "calibration": Flag(str, "Typical frames for I8: a folder, a glob or a video.", "FRAMES"),
+        "device_timeout": Flag(float, "Seconds until a device counts as hung. Default: 30."),
         "config": Flag(Path, "Take the engine from this file; give no MODEL."),
         "engine": Flag(str, "Which of the config's engines.", "NAME"),
     },

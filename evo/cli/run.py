@@ -16,7 +16,10 @@ def run(
     arguments: options.ModelAndInputs,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")] = False,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Write JSON Lines to this file instead.")
+        Path | None,
+        Option(
+            "--output", "-o", help="Write to this file: Parquet if .parquet, or else JSON Lines."
+        ),
     ] = None,
     tensors: Annotated[
         Path | None, Option(help="Save each frame's raw outputs in this folder, as .npz.")
@@ -30,6 +33,19 @@ def run(
         Path | None, Option(help="Write a Chrome trace to this file, for ui.perfetto.dev.")
     ] = None,
     profiles: options.Profiles = None,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Run on this Ray cluster.", rich_help_panel="Ray"),
+    ] = None,
+    actors: Annotated[
+        int | None, Option(min=1, help="Default: as many as fit.", rich_help_panel="Ray")
+    ] = None,
+    num_cpus: Annotated[
+        int | None, Option(min=1, help="For each actor. Default: 1.", rich_help_panel="Ray")
+    ] = None,
+    num_gpus: Annotated[
+        float | None, Option(min=0, help="For each actor. Default: 0.", rich_help_panel="Ray")
+    ] = None,
 ) -> None:
     """Run a model on some inputs. A bad one is reported, and the rest go on."""
     from evo.cli import running
@@ -42,6 +58,14 @@ def run(
     sources = Inputs(inputs, source_arguments(flags))
     spared = [path for path in (*flags.values(), *(profiles or ())) if isinstance(path, Path)]
     outputs = running.Outputs(as_json, output, tensors, annotate, trace, spared)
-    engine = open_engine(model, flags | options.given(profiles=profiles))
-    if not running.run(engine, sources, outputs, limit):
-        raise typer.Exit(1)
+    flags |= options.given(profiles=profiles)
+    sizes = options.given(actors=actors, num_cpus=num_cpus, num_gpus=num_gpus)
+    if ray is not None:
+        from evo.cli.running_on_ray import run_on_ray
+
+        passed = run_on_ray(ray, model, flags, sizes, sources, outputs, limit)
+    elif sizes:
+        raise ConfigError(f"--{min(sizes).replace('_', '-')} needs --ray ADDRESS.")
+    else:
+        passed = running.run(open_engine(model, flags), sources, outputs, limit)
+    raise typer.Exit(0 if passed else 1)

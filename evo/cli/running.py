@@ -12,10 +12,10 @@ from evo.cli.annotate import Annotator
 from evo.cli.arguments import require_recipe
 from evo.cli.console import complain, remark
 from evo.cli.inputs import Inputs
-from evo.cli.records import Record
 from evo.engine import Engine
 from evo.errors import ConfigError
 from evo.progress import tracked
+from evo.records import Record
 from evo.text import counted, labelled, redacted
 
 
@@ -28,6 +28,10 @@ class Outputs:
     trace: Path | None
     spared: Sequence[Path]  # files other than the inputs that must not be overwritten
 
+    @property
+    def parquet(self) -> Path | None:
+        return self.file if self.file and self.file.suffix.lower() == ".parquet" else None
+
 
 @dataclass
 class _Tally:
@@ -39,7 +43,7 @@ def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> 
     """Returns whether every input gave a result."""
     with engine, contextlib.ExitStack() as stack:
         require_recipe(engine)
-        _spare_inputs(outputs, engine, inputs)
+        spare_inputs(outputs, engine._model.path, inputs)
         trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
         sinks = _writers(outputs, engine, inputs, stack)
         endless = inputs.videos or inputs.cameras
@@ -53,8 +57,8 @@ def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> 
     return not tally.failed
 
 
-def _spare_inputs(outputs: Outputs, engine: Engine, inputs: Inputs) -> None:
-    files = *inputs.images, *inputs.videos.values(), engine._model.path, *outputs.spared
+def spare_inputs(outputs: Outputs, model: Path, inputs: Inputs) -> None:
+    files = *inputs.images, *inputs.videos.values(), model, *outputs.spared
     taken = set(map(Path.resolve, files))
     for flag, path in ("--output", outputs.file), ("--trace", outputs.trace):
         if path and path.resolve() in taken:
@@ -72,15 +76,15 @@ def _write_all(
         for sink in sinks:
             sink.write(record)
         if record.error:
-            message = str(record.error)
-            complain(
-                "error",
-                message if redacted(record.source) in message else f"{record.source}: {message}",
-            )
+            report_failure(record.source, str(record.error))
         tally.done += not record.error
         tally.failed += bool(record.error)
         if tally.done == limit:
             return
+
+
+def report_failure(source: str, message: str) -> None:
+    complain("error", message if redacted(source) in message else f"{source}: {message}")
 
 
 def _writers(
@@ -93,6 +97,11 @@ def _writers(
             raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
         annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
         sinks.append(stack.enter_context(annotator))
+    if outputs.parquet:
+        from evo.cli.parquet import RecordBatches, parquet_file
+
+        batches = RecordBatches(stack.enter_context(parquet_file(outputs.parquet)), engine)
+        return [*sinks, stack.enter_context(contextlib.closing(batches))]
     if outputs.file:
         file = stack.enter_context(writers.lines_file(outputs.file))
         return [*sinks, writers.JsonLines(file)]

@@ -3,20 +3,23 @@
 import contextlib
 import functools
 import itertools
+import json
 import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TextIO
+from typing import Any, Protocol, TextIO
 
 import numpy as np
 
 from evo.atomic import check_writable, replacing
 from evo.cli import interrupts
-from evo.cli.records import Record
+from evo.cli.console import printable
 from evo.errors import ConfigError
+from evo.records import Record
+from evo.text import labelled, plain
 
 
 class Writer(Protocol):
@@ -31,7 +34,19 @@ class Table:
         self._print(("source", "device", "result"))
 
     def write(self, record: Record) -> None:
-        self._print(record.cells())
+        self.write_fields(record.fields())
+
+    def write_fields(self, row: Mapping[str, Any]) -> None:
+        place = row["source"] + f" #{row['frame']}" * (row["frame"] is not None)
+        if row["error"] is not None:
+            self._print((printable(place), "-", "failed"))
+            return
+        if isinstance(row["value"], list):
+            found = [caption(each["label"], each["score"]) for each in row["value"]]
+        else:
+            found = [f"{n} {tuple(x['shape']) if x else ''}" for n, x in row["outputs"].items()]
+        device = labelled(row["device"], row["simulated"])
+        self._print((printable(place), device, printable(", ".join(found) or "nothing")))
 
     def _print(self, cells: tuple[str, str, str]) -> None:
         padded = map(str.ljust, cells, (*self._widths, 0))
@@ -43,7 +58,10 @@ class JsonLines:
         self._file = file
 
     def write(self, record: Record) -> None:
-        _write_line(self._file or sys.stdout, record.json())
+        self.write_fields(record.fields())
+
+    def write_fields(self, row: Mapping[str, Any]) -> None:
+        _write_line(self._file or sys.stdout, json.dumps(plain(row)))
 
 
 class Names:
@@ -89,6 +107,10 @@ class Tensors:
                     raise ConfigError(f"--tensors cannot save {name!r}, which is not one tensor.")
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, output)
+
+
+def caption(label: str, score: float) -> str:
+    return f"{label.partition(',')[0]} {score:.0%}"
 
 
 @contextlib.contextmanager

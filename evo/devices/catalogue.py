@@ -87,7 +87,7 @@ class Catalogue:
         if simulate != "always" or kind == "NPU":
             if number < len(found := hardware.units_of(kind)):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
-            why = self._why_missing(kind, len(found))
+            why = self.why_missing(kind, len(found))
         if kind == "NPU":
             raise DeviceError(f"{device} is missing: {why}. Take it out of the list.")
         if simulate == "never":
@@ -123,7 +123,7 @@ class Catalogue:
             return arithmetic_of(format)
         return arithmetic_of(format, self._profiles.get(split_unit(device)[0], self.profile("GPU")))
 
-    def _why_missing(self, kind: str, found: int) -> str:
+    def why_missing(self, kind: str, found: int) -> str:
         if found:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:

@@ -30,9 +30,8 @@ def survey(catalogue: Catalogue) -> Iterator[Finding]:
         for name in [f"{kind}.{n}" for n in range(count)] if count > 1 else [kind]:
             try:
                 yield _tried(catalogue, catalogue.choose(name), formats)
-            except DeviceError as error:
-                reason = str(error).partition(": ")[2].removesuffix(". Take it out of the list.")
-                yield Finding(name, formats, "unavailable", None, reason)
+            except DeviceError:
+                yield Finding(name, formats, "unavailable", None, catalogue.why_missing(kind, 0))
 
 
 def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Finding:

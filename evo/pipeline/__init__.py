@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Self
 
+import numpy as np
+
 from evo import checks
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
@@ -28,6 +30,9 @@ class Pipeline(Iterator[Item]):
     ) -> None:
         if not isinstance(sources, Mapping):
             raise ConfigError("sources must map names to sources, as in {'door': 'clip.mp4'}")
+        for name, each in sources.items():
+            if _is_picture(each):
+                raise ConfigError(f"The source {name!r} is one picture; put it in a list.")
         shared = [id(each) for each in sources.values() if isinstance(each, Iterator)]
         if len(set(shared)) < len(shared):
             raise ConfigError("Two names have the same iterator; open a source for each.")
@@ -92,3 +97,10 @@ class Pipeline(Iterator[Item]):
             self._started = True
             for track in self._tracks:
                 track.reader.start()
+
+
+def _is_picture(source: object) -> bool:
+    """As an iterable, it would pass for a series of rows."""
+    if not isinstance(source, np.ndarray) or source.dtype != np.uint8:
+        return False
+    return source.ndim > 1 and source.shape[2:] in ((), (1,), (3,), (4,))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from evo.text import labelled, table
 
 _STEP = math.log(1.02)
+_BATCH = 128
 _SHORTEST = 1e-7
 
 
@@ -31,12 +32,21 @@ class Histogram:
 
     def __init__(self) -> None:
         self._counts = Counter[int]()
+        self._recent: list[float] = []
 
     def add(self, seconds: float) -> None:
-        self._counts[round(math.log(seconds + _SHORTEST) / _STEP)] += 1
+        """A model has just emptied the CPU's caches, so sorting in batches is far cheaper."""
+        self._recent.append(seconds)
+        if len(self._recent) >= _BATCH:
+            self._sort()
 
     def percentiles(self) -> Percentiles:
+        self._sort()
         return Percentiles(*(self._quantile(share) for share in (0.50, 0.95, 0.99)))
+
+    def _sort(self) -> None:
+        recent, self._recent = self._recent, []
+        self._counts.update(round(math.log(seconds + _SHORTEST) / _STEP) for seconds in recent)
 
     def _quantile(self, share: float) -> float:
         left = share * self._counts.total()

@@ -137,6 +137,34 @@ def test_map_is_lazy_and_bounded_and_can_be_abandoned(rig):
     assert pulled == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("mode", ["latency", "throughput"])
+def test_map_copies_from_a_source_that_refills_one_buffer(double, mode):
+    def camera():
+        buffer = floats(0)
+        for buffer[0] in range(200):
+            yield buffer
+
+    with evo.Engine(double, run_mode=mode) as engine:
+        assert [result.outputs["y"] for result in engine.map(camera())] == [*range(0, 400, 2)]
+
+
+def test_a_list_in_throughput_mode_fails_cancels_and_counts_as_any_map_does(rig):
+    engine = rig.engine(run_mode="throughput", max_pending=12)
+    results = engine.map([floats(1), None, *map(floats, range(2, 30))], errors="yield")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(next, results)
+        until(lambda: 1 in rig.cpu.running and len(rig.cpu.running) == 4)
+        next(call for call in rig.cpu.calls if call.number == 1).finish()
+        assert first.result(HANG).outputs["y"] == 2
+    assert isinstance(next(results).error, evo.FrameError)
+    until(lambda: engine.stats().pending == 12 and len(rig.cpu.running) == 4)
+    results.close()
+    rig.cpu.flow()
+    engine.close()
+    stats = engine.stats()
+    assert (stats.completed, stats.failed, stats.cancelled, stats.pending) == (5, 1, 8, 0)
+
+
 def test_map_gives_a_result_while_its_source_waits_for_the_next_frame(engine):
     seen = threading.Event()
 

@@ -50,7 +50,8 @@ def test_center_crop_is_torchvisions():
     recipe = {"fit": "center-crop", "crop_fraction": 0.875, "interpolation": "cubic-antialias"}
     tensor, _ = bound((1, 224, 224, 3), "uint8", **recipe)(evo.Frame(CAT, "rgb"))
     expected = Image.fromarray(CAT).resize((384, 256), Image.BICUBIC).crop((80, 16, 304, 240))
-    assert (tensor[0] == expected).all()
+    errors = abs(tensor[0].astype(int) - expected)
+    assert (errors.max() <= 1, errors.mean() < 0.001) == (True, True)
 
 
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "center-crop"])

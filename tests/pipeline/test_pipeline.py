@@ -116,3 +116,8 @@ def test_an_abandoned_pipeline_stops(clip):
     next(pipeline)
     del pipeline
     until(lambda: not any(each.name.startswith("evo-") for each in threading.enumerate()))
+
+
+def test_one_picture_is_not_taken_for_a_series_of_rows():
+    with pytest.raises(evo.ConfigError, match="'a' is one picture"):
+        evo.Pipeline({"a": clips.flat(0)}, str)

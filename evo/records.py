@@ -1,18 +1,14 @@
-"""A frame's outcome, as a line of JSON or a row of a table."""
+"""A frame's outcome, with the fields that JSON Lines and Parquet share."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evo.cli.console import printable
 from evo.frames.frame import Frame
 from evo.result import Result
-from evo.tasks.classify import Prediction
-from evo.tasks.detect import Detection
-from evo.text import labelled, redacted
+from evo.text import redacted
 
 
 @dataclass(frozen=True)
@@ -28,29 +24,21 @@ class Record:
         """The frame's number in its video. None for an image."""
         return self.frame.index if self.frame else None
 
-    def json(self) -> str:
-        """Every line has the same fields, null where they do not apply."""
+    def fields(self) -> dict[str, Any]:
+        """Every record has the same ones, None where they do not apply."""
         result = self.result
-        fields = {
+        return {
             "source": redacted(self.source),
             "frame": self.index,
             "time": self.frame and self.frame.time,
             "dropped": self.dropped,
             "device": result and result.device,
             "simulated": result and result.simulated,
-            "value": result and result.value and [each._asdict() for each in result.value],
+            "value": result and _value(result.value),
             "outputs": result and {name: _outline(each) for name, each in result.outputs.items()},
             "timing": result and dataclasses.asdict(result.timing),
             "error": self.error and str(self.error),
         }
-        return json.dumps(fields)
-
-    def cells(self) -> tuple[str, str, str]:
-        place = printable(redacted(self.source) + f" #{self.index}" * (self.index is not None))
-        if self.result is None:
-            return place, "-", "failed"
-        device = labelled(self.result.device, self.result.simulated)
-        return place, device, printable(_summary(self.result))
 
 
 def _outline(output: Any) -> dict[str, Any] | None:
@@ -59,13 +47,7 @@ def _outline(output: Any) -> dict[str, Any] | None:
     return {"shape": output.shape, "dtype": output.dtype.name}
 
 
-def _summary(result: Result) -> str:
-    if result.value is None:
-        return ", ".join(
-            f"{name} {getattr(each, 'shape', '')}" for name, each in result.outputs.items()
-        )
-    return ", ".join(map(caption, result.value)) or "nothing"
-
-
-def caption(each: Prediction | Detection) -> str:
-    return f"{each.label.partition(',')[0]} {each.score:.0%}"
+def _value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [each._asdict() if hasattr(each, "_asdict") else each for each in value]
+    return value

@@ -1,0 +1,1 @@
+"""Running engines on a Ray cluster. Ray does the distributing."""
