@@ -135,9 +135,8 @@ def _writer(outputs: Outputs, inputs: Inputs, stack: contextlib.ExitStack) -> Ca
         return stack.enter_context(parquet_file(outputs.parquet))
     sink: writers.JsonLines | writers.Table
     if outputs.file or outputs.as_json:
-        sink = writers.JsonLines(
-            outputs.file and stack.enter_context(writers.lines_file(outputs.file))
-        )
+        file = stack.enter_context(writers.lines_file(outputs.file)) if outputs.file else None
+        sink = writers.JsonLines(file)
     else:
         sink = writers.Table([*map(str, inputs.images), *(f"{x} #0000" for x in inputs.videos)], [])
 

@@ -47,11 +47,14 @@ class RayEngine:
         arguments = _arguments(model, config, engine, arguments)
         runtime, threads = chosen_runtime(arguments.get("runtime")), _follow_ray()
         budget = min(filter(None, (runtime._stated, threads)), default=0)
-        self._engine = Engine(**arguments | {"runtime": Runtime(budget, runtime._profiles)})
+        arguments["runtime"] = Runtime(budget, runtime._profiles)
+        self._engine = Engine(**arguments)
 
     def __call__(self, batch: Batch) -> Iterator[Any]:
         """Rows have a `path`, and may have the picture itself as `bytes` or as an `image` array."""
-        from evo.cluster.tables import pa, row_of, rows_to_a_table, table_of
+        import pyarrow as pa
+
+        from evo.cluster.tables import row_of, rows_to_a_table, table_of
 
         if "path" not in batch and "source" not in batch:
             raise ConfigError(

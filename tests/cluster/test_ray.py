@@ -117,8 +117,8 @@ def test_killing_an_actor_loses_and_duplicates_no_row(on_ray, folder):
                 marker.touch()
                 os.kill(os.getpid(), 9)
             return os.getpid()
-        paths = [str(path.absolute()) for path in (*pathlib.Path("in").iterdir(), pathlib.Path("a.mp4"))]
-        dataset = ray.data.from_items([{"path": path} for path in paths[::-1]], override_num_blocks=14)
+        rows = [{"path": os.path.abspath(x)} for x in ("a.mp4", *pathlib.Path("in").iterdir())]
+        dataset = ray.data.from_items(rows, override_num_blocks=14)
         settings = {"preprocess": evo.Preprocess(), "postprocess": fatal_once}
         for row in evo.RayEngine.apply(dataset, "m.onnx", actors=2, **settings).take_all():
             print(json.dumps([os.path.basename(row["source"]), row["frame"], row["value"]]))
