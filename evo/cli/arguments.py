@@ -37,7 +37,7 @@ def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
 def model_and_inputs(words: list[str], flags: Mapping[str, Any]) -> tuple[str | None, list[str]]:
     """A config names the model, and then every word is an input."""
     if "config" not in flags and not words:
-        raise ConfigError("Give a model, or --config FILE.")
+        raise ConfigError("Give a model: an .onnx file, resnet18, resnet50 or hf://...")
     return (None, words) if "config" in flags else (words[0], words[1:])
 
 

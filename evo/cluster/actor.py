@@ -25,7 +25,7 @@ from evo.zoo import ModelReference, is_file_reference
 Batch = Mapping[str, Array]
 
 _PICTURES = ("image", "bytes", "path")  # the columns that may hold a row's input, in order
-_MERGED = {"frame", "time"}
+_MERGED = {"frame": "iu", "time": "iuf"}  # these kinds of number fill in Evo's own columns
 
 
 class RayEngine:
@@ -52,29 +52,26 @@ class RayEngine:
 
     def __call__(self, batch: Batch) -> Iterator[Any]:
         """Rows have a `path`, and may have the picture itself as `bytes` or as an `image` array."""
-        import pyarrow as pa
-
-        from evo.cluster.tables import row_of, rows_to_a_table, table_of
+        from evo.cluster.tables import row_of, rows_to_a_table, table_of, with_column
 
         if "path" not in batch and "source" not in batch:
             raise ConfigError(
                 "Each row needs a `path`, or a `source` that names its picture; give Ray's reader "
                 "include_paths=True."
             )
-        own = [n for n, x in batch.items() if n not in (*_PICTURES, *_MERGED) and x.ndim == 1]
+        own = {name: x for name, x in batch.items() if name not in (*_PICTURES, "source")}
+        numbers = [n for n, kinds in _MERGED.items() if n in own and own[n].dtype.kind in kinds]
 
         def rows() -> Iterator[tuple[int, dict[str, Any]]]:
             for place, record in self._records(batch):
                 row = row_of(record, self._engine)
-                for name in batch.keys() & _MERGED:  # as where the user has decoded the video
-                    row[name] = batch[name][place] if row[name] is None else row[name]
-                yield place, row
+                yield place, row | {n: own[n][place] for n in numbers if row[n] is None}
 
         made = rows()
         while some := list(itertools.islice(made, rows_to_a_table(self._engine))):
             table = table_of([row for _, row in some], self._engine)
-            for name in (name for name in own if name not in table.column_names):
-                table = table.append_column(name, pa.array(batch[name][[n for n, _ in some]]))
+            for name in (name for name in own if name not in numbers):
+                table = with_column(table, name, own[name][[place for place, _ in some]])
             yield table
 
     @classmethod
@@ -126,13 +123,14 @@ class RayEngine:
 
 
 def _inputs(batch: Batch, row: int) -> Iterator[Any]:
-    column = next((name for name in _PICTURES if name in batch), "source")
-    x = batch[column][row]
-    if not isinstance(x, str):
+    given = (batch[name][row] for name in (*_PICTURES, "source") if name in batch)
+    if (x := next((each for each in given if each is not None), None)) is None:
+        yield FrameError("The row has no picture and no path.")
+    elif not isinstance(x, str):
         yield x
     elif is_camera(x):
         yield FrameError("A URL needs its content in a `bytes` column, as read_binary_files gives.")
-    elif not is_video(Path(x)):
+    elif not os.path.isfile(x) or not is_video(Path(x)):  # noqa: PTH113  (Path's may raise)
         yield x
     else:
         try:

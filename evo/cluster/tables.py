@@ -12,6 +12,7 @@ from evo.records import Record
 from evo.result import Timing
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
+from evo.tensors import Array
 
 try:
     import pyarrow as pa
@@ -49,6 +50,19 @@ def table_of(rows: Sequence[Row], engine: Engine) -> pa.Table:
             f"A table cannot hold this value ({error}); have postprocess return numbers, strings, "
             "lists or dicts, of the same kind for every frame."
         ) from None
+
+
+def with_column(table: pa.Table, name: str, values: Array) -> pa.Table:
+    """Add one of the user's own. Arrays become nested lists, and a name that is taken a prefix."""
+    while name in table.column_names:
+        name = f"input_{name}"
+    if values.ndim == 1 and values.dtype != object:
+        return table.append_column(name, pa.array(values))
+    nested = [each.tolist() if isinstance(each, np.ndarray) else each for each in values]
+    try:
+        return table.append_column(name, pa.array(nested))
+    except pa.ArrowException as error:
+        raise ConfigError(f"A table cannot hold the column {name!r} ({error}); drop it.") from None
 
 
 def row_of(record: Record, engine: Engine) -> Row:

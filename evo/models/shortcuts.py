@@ -42,6 +42,8 @@ def _fold_space_to_depth(graph: GraphProto) -> tuple[list[NodeProto], list[Tenso
         spread = private((gather or conv).input[0], "SpaceToDepth")
         if not spread or settings.get("group", 1) != 1 or not _plain(settings):
             continue
+        if gather and gather.input[1] in weights and len(weights[gather.input[1]].dims) != 1:
+            continue
         if gather and (_settings(gather).get("axis") != 1 or gather.input[1] not in weights):
             continue
         kernel = numpy_helper.to_array(weights[conv.input[1]])

@@ -29,8 +29,8 @@ def main():
     import ray
 
     # Ray takes the sizes on trust: they let two actors and a reader share a small machine.
-    sizes = {"num_cpus": 4, "num_gpus": 1, "object_store_memory": 2**28}
-    started = ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, **sizes)
+    settings = {"num_cpus": 4, "num_gpus": 1, "object_store_memory": 2**28, "log_to_driver": False}
+    started = ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, **settings)
     try:
         for line in sys.stdin:
             folder, code = json.loads(line)

@@ -203,7 +203,12 @@ def test_a_batch_of_pictures_keeps_its_own_columns_and_its_bad_rows(folder):
     engine = evo.RayEngine(folder / "m.onnx", preprocess=evo.Preprocess(), pixel_format="rgb")
     images = np.array([clips.flat((255, 0, 0)), None], object)
     columns = {"source": ["a", "b"], "frame": [7, 8], "camera": ["north", "south"]}
-    [table] = engine({"image": images} | {name: np.array(each) for name, each in columns.items()})
+    columns["mask"] = [[[1, 2]], [[3, 4]]]
+    batch = {name: np.array(each) for name, each in columns.items()}
+    [table] = engine(batch | {"image": images, "time": np.array(["noon", "dusk"])})
+    assert table["input_time"].to_pylist() == ["noon", "dusk"]
+    [folders] = engine({"path": np.array(["", str(folder / "in")])})
+    assert folders["error"].is_valid().to_pylist() == [True, True]
     engine._engine.close()
     assert table.select(list(columns)).to_pydict() == columns
     assert table["value"].to_pylist() == [{"scores": [5, 0, 0]}, None]
