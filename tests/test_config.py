@@ -90,7 +90,7 @@ def test_an_error_names_the_file_the_engine_and_the_key(folder, old, new, messag
         ("a.yaml", b"", "'engines' is missing"),
         ("a.yaml", b"engines: {a: {model: x}, a: {model: y}}", "'a' is given twice"),
         ("a.json", b'{"engines": {}, "engines": {}}', "given twice"),
-        ("a.yaml", b"engines: &loop [*loop]", "expands to more than"),
+        ("a.yaml", b"engines: &loop [*loop]", "nests deeper than"),
         ("a.ini", b"", "unknown file type"),
         ("a.toml", None, "No such file"),
     ],

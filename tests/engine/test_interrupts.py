@@ -26,8 +26,10 @@ def interrupted(point, work):
     """Signals are handled as a function starts and as a call returns. False if `work` ran out."""
     events = itertools.count()
 
-    def strike(frame, event, _):
-        ours = frame.f_code.co_filename.startswith(PACKAGE)
+    def strike(frame, event, called):
+        # No program can guard the instant between a lock's __enter__ and its block.
+        entering = getattr(called, "__name__", "") == "__enter__"
+        ours = frame.f_code.co_filename.startswith(PACKAGE) and not entering
         if ours and event in ("call", "c_return") and next(events) == point:
             raise KeyboardInterrupt
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 from evo import limits
 from evo.errors import ConfigError, FrameError
@@ -26,6 +27,8 @@ from evo.frames.sources import pictures
 
 _WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi")
+# PyAV 18 fails on tags that are not UTF-8 unless told. Later versions have no such argument.
+_LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _SHORTFALL = 0.5  # seconds by which a whole file may end before its stated length
 
 
@@ -71,7 +74,7 @@ class Video:
                 format=driver,
                 container_options=options,
                 timeout=settings.timeout if remote else None,
-                metadata_errors="ignore",
+                **_LENIENT,
             )
         except (av.FFmpegError, OSError, ValueError) as error:
             # RTSP reports a timeout as bad data.
