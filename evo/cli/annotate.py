@@ -74,10 +74,10 @@ class _Video:
         self._to_picture = av.VideoFrame.from_ndarray
         self._container = av.open(f"file:{path}", "w")
         self._stream = self._container.add_stream("h264", options={"preset": "veryfast"})
-        self._stream.height, self._stream.width = (side + side % 2 for side in first.shape[:2])
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.codec_context.time_base = _TICK
-        self._stream.codec_context.colorspace = 6  # BT.601, which the conversion uses
+        codec = self._stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in first.shape[:2])
+        codec.pix_fmt, codec.time_base = "yuv420p", _TICK
+        codec.colorspace = 6  # BT.601, which the conversion uses
         self._last = -1
 
     def write(self, pixels: Array, time: float) -> None:

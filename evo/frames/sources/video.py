@@ -125,7 +125,7 @@ class Video:
         """None stands for a packet that cannot be decoded."""
         if stream.codec_context is None:
             raise FrameError(f"There is no decoder for the video in {self._name}.")
-        check_size(stream.width, stream.height, self._name)
+        check_size(stream.codec_context.width, stream.codec_context.height, self._name)
         stream.codec_context.options["max_pixels"] = str(limits.PIXELS)  # the size may change
         stream.codec_context.thread_count = 1  # frames are already spread over the cores
         reached = 0.0
