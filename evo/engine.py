@@ -93,11 +93,8 @@ class Engine:
         if self._plan.format == "I8" and not self._model.quantised and calibration is not None:
             from evo.precision.convert import quantised
 
-            threads = self._plan.cpu_threads
-            source, self._model = (
-                self._model,
-                quantised(model, self._model, self._stages, calibration, threads),
-            )
+            source, threads = self._model, self._plan.cpu_threads
+            self._model = quantised(model, source, self._stages, calibration, threads)
             if request.split_at:
                 from evo.models.split import surviving
 

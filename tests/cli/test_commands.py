@@ -74,7 +74,10 @@ def test_flags_override_a_config_and_tensors_never_overwrite_each_other(folder):
         ("run gone.onnx in", "does not exist"),
         ("run m.onnx in --mean a,b", "--mean takes numbers"),
         ("run m.onnx in --engine a", "add --config"),
-        ("run m.onnx in --scale 1 -o no/such/out", "name a file in a folder that can be written to"),
+        (
+            "run m.onnx in --scale 1 -o no/such/out",
+            "name a file in a folder that can be written to",
+        ),
         ("run m.onnx in --scale 1 -o in/2.png", "would overwrite an input"),
         ("run m.onnx in --scale 1 -o m.onnx", "would overwrite an input"),
         ("check FP32:GPU,MYRIAD", "Did you mean 'FP16:GPU,MYRIAD'?"),

@@ -53,7 +53,9 @@ def test_an_interrupt_leaves_whole_lines_and_a_playable_video(folder):
         "--annotate",
         "out.mp4",
     ]
-    with subprocess.Popen([sys.executable, *command], cwd=folder, stdout=subprocess.PIPE) as run:
+    # A background job inherits SIGINT ignored.
+    settings = {"cwd": folder, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, **settings) as run:
         lines = [run.stdout.readline() for _ in range(3)]
         run.send_signal(signal.SIGINT)
         lines += run.stdout.readlines()
