@@ -5,6 +5,7 @@ import logging
 import math
 import re
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -62,6 +63,8 @@ def run_on_ray(
     with _connected(address), contextlib.ExitStack() as stack:
         _check_room(**sizes)
         write = _writer(outputs, inputs, stack)
+        # Ray prints news of dead workers to standard output, which is for rows alone.
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         dataset = RayEngine.apply(ray.data.from_arrow(_shards(inputs)), **sizes, **arguments)
         tables = (dataset.limit(limit) if limit else dataset).iter_batches(
             batch_size=None, batch_format="pyarrow"
@@ -135,7 +138,7 @@ def _writer(outputs: Outputs, inputs: Inputs, stack: contextlib.ExitStack) -> Ca
         return stack.enter_context(parquet_file(outputs.parquet))
     sink: writers.JsonLines | writers.Table
     if outputs.file or outputs.as_json:
-        file = stack.enter_context(writers.lines_file(outputs.file)) if outputs.file else None
+        file = stack.enter_context(writers.lines_file(outputs.file)) if outputs.file else sys.stdout
         sink = writers.JsonLines(file)
     else:
         sink = writers.Table([*map(str, inputs.images), *(f"{x} #0000" for x in inputs.videos)], [])

@@ -31,6 +31,7 @@ class Table:
 
     def __init__(self, sources: Sequence[str], devices: Sequence[str]) -> None:
         self._widths = max(map(len, ["source", *sources])), max(map(len, ["device", *devices]))
+        self._file = sys.stdout
         self._print(("source", "device", "result"))
 
     def write(self, record: Record) -> None:
@@ -50,7 +51,7 @@ class Table:
 
     def _print(self, cells: tuple[str, str, str]) -> None:
         padded = map(str.ljust, cells, (*self._widths, 0))
-        _write_line(sys.stdout, "  ".join(padded))
+        _write_line(self._file, "  ".join(padded))
 
 
 class JsonLines:

@@ -3,7 +3,6 @@
 Ray contacts outside addresses as it starts, so this runs only where there is nothing but loopback.
 """
 
-import contextlib
 import fcntl
 import io
 import json
@@ -12,6 +11,7 @@ import socket
 import struct
 import sys
 import traceback
+from functools import partial
 
 import psutil
 
@@ -37,8 +37,9 @@ def main():
             os.chdir(folder)
             printed, error = io.StringIO(), None
             try:
-                with contextlib.redirect_stdout(printed):
-                    exec(code, {"__name__": "program", "ADDRESS": started["gcs_address"]})
+                # Not by redirecting standard output, to which Ray prints news of dead workers.
+                names = {"print": partial(print, file=printed), "ADDRESS": started["gcs_address"]}
+                exec(code, {"__name__": "program", **names})
             except Exception:
                 error = traceback.format_exc()
             print(json.dumps([printed.getvalue(), error]), file=answers)

@@ -141,7 +141,7 @@ def test_retries_end(on_ray, folder):
         """
         log = pathlib.Path("deaths").absolute()
         def fatal(outputs, context):
-            print("died", file=log.open("a"), flush=True)
+            log.open("ab", buffering=0).write(b"died ")
             os.kill(os.getpid(), 9)
         dataset = ray.data.from_items([{"path": os.path.abspath("in/1.png")}])
         settings = {"preprocess": evo.Preprocess(), "postprocess": fatal}
