@@ -1,6 +1,7 @@
 """The work of `evo run`: records to their writers, with progress and a summary."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -106,7 +107,7 @@ def _writers(
         file = stack.enter_context(writers.lines_file(outputs.file))
         return [*sinks, writers.JsonLines(file)]
     if outputs.as_json:
-        return [*sinks, writers.JsonLines(None)]
+        return [*sinks, writers.JsonLines(sys.stdout)]
     sources = [*map(str, inputs.images), *(f"{name} #0000" for name in moving)]
     devices = [labelled(each.name, each.simulated) for each in engine.plan.devices]
     return [*sinks, writers.Table(sources, devices)]

@@ -55,14 +55,14 @@ class Table:
 
 
 class JsonLines:
-    def __init__(self, file: TextIO | None) -> None:
+    def __init__(self, file: TextIO) -> None:
         self._file = file
 
     def write(self, record: Record) -> None:
         self.write_fields(record.fields())
 
     def write_fields(self, row: Mapping[str, Any]) -> None:
-        _write_line(self._file or sys.stdout, json.dumps(plain(row)))
+        _write_line(self._file, json.dumps(plain(row)))
 
 
 class Names:

@@ -46,7 +46,7 @@ _PLAIN_NAMES = {
     "MatMulInteger": "MatMul",
 }
 _THIN = 16  # input channels; fewer leave vector units part empty
-_SMALL = 64  # elements; no shape, axis list or scale has more
+SMALL = 64  # elements; no shape, axis list or scale has more
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class LayerCounter:
         self._constants = {
             tensor.name: graphs.copy(tensor)
             for tensor in model.graph.initializer
-            if math.prod(tensor.dims) <= _SMALL
+            if math.prod(tensor.dims) <= SMALL
         }
 
     def count(self, shapes: Mapping[str, Shape]) -> Count:
@@ -141,7 +141,7 @@ class LayerCounter:
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
     ) -> dict[str, TensorProto]:
         shape = _shape(types.get(node.output[0]))
-        if shape is not None and math.prod(shape) > _SMALL:
+        if shape is not None and math.prod(shape) > SMALL:
             return {}
         with contextlib.suppress(Exception):  # an input that is large or unknown
             if node.op_type == "Shape":

@@ -10,8 +10,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from evo.errors import ModelError
 from evo.models import graphs
-
-_SMALL = 64  # elements; shape inference reads no larger constant
+from evo.models.layers import SMALL
 
 
 def types_of(model: ModelProto, names: Collection[str]) -> dict[str, ValueInfoProto]:
@@ -27,7 +26,7 @@ def _by_onnx(model: ModelProto) -> dict[str, ValueInfoProto]:
     graph = model.graph
     outline = helper.make_graph(graph.node, "outline", graph.input, graph.output)
     for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= _SMALL:
+        if math.prod(tensor.dims) <= SMALL:
             outline.initializer.append(tensor)
         else:
             outline.input.append(
