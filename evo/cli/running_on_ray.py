@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -60,11 +61,11 @@ def run_on_ray(
         raise ConfigError(NO_RECIPE)
     spare_inputs(outputs, found.path, inputs)
     done, failed, simulated, started = 0, 0, False, time.perf_counter()
-    with _connected(address), contextlib.ExitStack() as stack:
-        _check_room(**sizes)
+    _check_address(address)
+    with contextlib.ExitStack() as stack:
         write = _writer(outputs, inputs, stack)
-        # Ray prints news of dead workers to standard output, which is for rows alone.
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        stack.enter_context(_connected(address))
+        _check_room(**sizes)
         dataset = RayEngine.apply(ray.data.from_arrow(_shards(inputs)), **sizes, **arguments)
         tables = (dataset.limit(limit) if limit else dataset).iter_batches(
             batch_size=None, batch_format="pyarrow"
@@ -84,9 +85,8 @@ def run_on_ray(
     return not failed
 
 
-@contextlib.contextmanager
-def _connected(address: str) -> Iterator[None]:
-    """Only to a cluster that is running. Ray itself would wait minutes for one that is not."""
+def _check_address(address: str) -> None:
+    """Ray itself would wait minutes for a cluster that is not running."""
     if address != "auto":
         if not (parts := re.fullmatch(r"\[?([^/]+?)\]?:([0-9]{1,5})", address)):
             raise ConfigError(
@@ -96,18 +96,25 @@ def _connected(address: str) -> Iterator[None]:
             socket.create_connection((parts[1], int(parts[2])), timeout=5).close()
         except (OSError, OverflowError) as error:
             raise ConfigError(f"No Ray cluster answers at {address}: {error}.") from None
-    ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    ray.data.DataContext.get_current().enable_progress_bars = False
-    logging.getLogger("ray.data").disabled = True
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    try:
-        yield
-    except ray.exceptions.RayError as error:
-        # An actor's own error arrives as the last line of a traceback.
-        ours = re.findall(r"^evo\.errors\.\w+: (.*)", str(error), re.MULTILINE)
-        raise DeviceError(f"An actor failed: {ours[-1] if ours else error}") from None
-    finally:
-        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[None]:
+    """Ray prints news of dead workers to standard output, which is for rows alone."""
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").disabled = True
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            # An actor's own error arrives as the last line of a traceback.
+            ours = re.findall(r"^evo\.errors\.\w+: (.*)", str(error), re.MULTILINE)
+            raise DeviceError(f"An actor failed: {ours[-1] if ours else error}") from None
+        finally:
+            ray.shutdown()
 
 
 def _check_room(actors: int = 1, num_cpus: int = 1, num_gpus: float = 0) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 from evo import checks
@@ -46,20 +47,31 @@ class RayEngine:
     ) -> None:
         arguments = _arguments(model, config, engine, arguments)
         runtime, threads = chosen_runtime(arguments.get("runtime")), _follow_ray()
+        self._failure: EvoError | None = None
         budget = min(filter(None, (runtime._stated, threads)), default=0)
         arguments["runtime"] = Runtime(budget, runtime._profiles)
-        self._engine = Engine(**arguments)
+        try:
+            self._engine = Engine(**arguments)
+        except EvoError as error:
+            if not threads:
+                raise
+            # Ray takes an error here for a crash: it prints tracebacks, and restarts the actor.
+            self._failure = error
 
     def __call__(self, batch: Batch) -> Iterator[Any]:
         """Rows have a `path`, and may have the picture itself as `bytes` or as an `image` array."""
         from evo.cluster.tables import row_of, rows_to_a_table, table_of, with_column
 
+        if self._failure:
+            raise self._failure
         if "path" not in batch and "source" not in batch:
             raise ConfigError(
                 "Each row needs a `path`, or a `source` that names its picture; give Ray's reader "
                 "include_paths=True."
             )
         own = {name: x for name, x in batch.items() if name not in (*_PICTURES, "source")}
+        if odd := [name for name, x in own.items() if not isinstance(x, np.ndarray)]:
+            raise ConfigError(f"The column {odd[0]!r} must be a numpy array, as Ray's are.")
         numbers = [n for n, kinds in _MERGED.items() if n in own and own[n].dtype.kind in kinds]
 
         def rows() -> Iterator[tuple[int, dict[str, Any]]]:

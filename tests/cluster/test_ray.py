@@ -103,8 +103,8 @@ def test_two_actors_give_what_one_local_engine_does(on_ray, folder):
 def test_simulation_is_off_unless_asked_for(on_ray, folder):
     arguments = "--config", "evo.toml", "in/1.png", "--devices", "FP16:MYRIAD"
     status, _, complaint = command(on_ray, folder, *arguments)
-    assert (status, "Traceback" in complaint) == (2, False)
-    assert "MYRIAD is missing" in complaint
+    assert (status, "Traceback" in complaint) == (2, False), complaint
+    assert "error: An actor failed: MYRIAD is missing" in complaint
 
 
 @pytest.mark.ray
@@ -209,6 +209,8 @@ def test_a_batch_of_pictures_keeps_its_own_columns_and_its_bad_rows(folder):
     assert table["input_time"].to_pylist() == ["noon", "dusk"]
     [folders] = engine({"path": np.array(["", str(folder / "in")])})
     assert folders["error"].is_valid().to_pylist() == [True, True]
+    with pytest.raises(evo.ConfigError, match="'camera' must be a numpy array"):
+        engine({"path": ["a"], "camera": ["north"]}).send(None)
     engine._engine.close()
     assert table.select(list(columns)).to_pydict() == columns
     assert table["value"].to_pylist() == [{"scores": [5, 0, 0]}, None]
