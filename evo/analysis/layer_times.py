@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo.devices.arithmetic import arithmetic_of
-from evo.devices.optimised import Level, open_session, optimised, session_options
+from evo.devices.optimised import open_session, optimised
+from evo.devices.ort_options import Level, session_options
 from evo.models.model import Model
 from evo.tensors import Tensors
 

@@ -8,7 +8,7 @@ from onnx import parser
 
 from evo.devices.arithmetic import Arithmetic
 from evo.devices.backend import Backend, Call, Runner
-from evo.devices.optimised import run_options
+from evo.devices.ort_options import run_options
 from evo.devices.overflow import OverflowWatch
 from evo.devices.sessions import sessions_for
 from evo.errors import DeviceError, EvoError, warn

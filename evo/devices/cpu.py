@@ -1,7 +1,7 @@
 """The CPU, through onnxruntime."""
 
 from evo.devices.arithmetic import arithmetic_of, precision_on_cpu
-from evo.devices.optimised import run_options
+from evo.devices.ort_options import run_options
 from evo.devices.sessions import Sessions, sessions_for
 from evo.models.model import Model
 from evo.tensors import Tensors

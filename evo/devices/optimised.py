@@ -12,11 +12,12 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
+from evo.devices.ort_options import Level, session_options
 from evo.errors import ModelError
 from evo.models import cache
 from evo.models.model import Model
@@ -24,9 +25,7 @@ from evo.models.model import Model
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-Level: TypeAlias = ort.GraphOptimizationLevel
-_RECIPE = 2  # raise it when the same model would be optimised differently
-_FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
+_RECIPE = 3  # raise it when the same model would be optimised differently
 
 
 @dataclass(frozen=True)
@@ -62,24 +61,6 @@ def saturates() -> bool:
     """Whether this CPU adds 8-bit products in 16 bits, which full-range weights overflow."""
     machine, flags, *_ = _cpu_identity()
     return machine.lower() in ("x86_64", "amd64") and "vnni" not in flags
-
-
-def session_options(threads: int, level: Level) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.graph_optimization_level = level
-    options.log_severity_level = _FATAL_ONLY
-    # Spin between a frame's layers, which is fastest, but never between frames.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, full-range 8-bit weights would saturate; this runs them on a safe kernel.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return options
-
-
-def run_options() -> ort.RunOptions:
-    options = ort.RunOptions()
-    options.log_severity_level = _FATAL_ONLY
-    return options
 
 
 def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.InferenceSession:
@@ -130,12 +111,17 @@ def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[s
 
 
 def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
+    from evo.devices.rewrites import rewritten
     from evo.models import shortcuts
 
     graph, too_large = prepared(model, arithmetic)
-    if not arithmetic.activations and not model.quantised and shortcuts.may_apply(graph):
+    in_fp32 = not arithmetic.activations and not model.quantised
+    if in_fp32 and shortcuts.may_apply(graph):
         graph = shortcuts.shortened(graph if arithmetic.weights else folded(model))
-    _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
+    path = _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
+    if in_fp32 and (faster := rewritten(path)):
+        _optimise(graph := faster, folder, Level.ORT_DISABLE_ALL, model)
+        del faster
     (folder / "too_large.json").write_text(json.dumps(too_large))
     del graph
     _return_freed_memory()

@@ -8,7 +8,8 @@ from typing import Any
 import onnxruntime as ort
 
 from evo.devices.arithmetic import native_arithmetic
-from evo.devices.optimised import Level, portable, run_options, session_options
+from evo.devices.optimised import portable
+from evo.devices.ort_options import Level, run_options, session_options
 from evo.errors import DeviceError
 from evo.models.model import Model
 from evo.tensors import Tensors

@@ -11,7 +11,8 @@ from collections import defaultdict
 import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
-from evo.devices.optimised import Level, open_session, optimised, session_options
+from evo.devices.optimised import open_session, optimised
+from evo.devices.ort_options import Level, session_options
 from evo.models.model import Model
 from evo.tensors import Tensors, refusal
 

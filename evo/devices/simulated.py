@@ -8,7 +8,7 @@ import time
 
 from evo.devices.arithmetic import arithmetic_of
 from evo.devices.cost import CostModel
-from evo.devices.optimised import run_options
+from evo.devices.ort_options import run_options
 from evo.devices.overflow import OverflowWatch
 from evo.devices.profile import Profile
 from evo.devices.sessions import sessions_for

@@ -54,11 +54,15 @@ def load(path: Path) -> ModelProto:
     model = read(path)
     if external_files(model, path):
         try:
-            for tensor in _external(model):
-                _load_tensor(tensor, path.parent)
+            load_external(model, path.parent)
         except ValueError as error:
             raise ModelError(f"The external data of {path} is truncated: {error}") from None
     return model
+
+
+def load_external(model: ModelProto, folder: Path) -> None:
+    for tensor in _external(model):
+        _load_tensor(tensor, folder)
 
 
 def save(model: ModelProto, path: Path) -> None:
@@ -129,6 +133,10 @@ def reads(node: NodeProto) -> list[str]:
     bodies = [body for each in node.attribute for body in subgraphs(each.g)]
     inner = [name for body in bodies for each in body.node for name in each.input]
     return [*filter(None, [*node.input, *inner, *(v.name for b in bodies for v in b.output)])]
+
+
+def settings(node: NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 def replace_nodes(graph: GraphProto, new: Iterable[NodeProto]) -> None:

@@ -38,21 +38,20 @@ def _fold_space_to_depth(graph: GraphProto) -> tuple[list[NodeProto], list[Tenso
     for conv in graph.node:
         if (conv.op_type, conv.domain) != ("Conv", "") or conv.input[1] not in weights:
             continue
-        gather, settings = private(conv.input[0], "Gather"), _settings(conv)
+        gather, settings = private(conv.input[0], "Gather"), graphs.settings(conv)
         spread = private((gather or conv).input[0], "SpaceToDepth")
         if not spread or settings.get("group", 1) != 1 or not _plain(settings):
             continue
-        if gather and gather.input[1] in weights and len(weights[gather.input[1]].dims) != 1:
-            continue
-        if gather and (_settings(gather).get("axis") != 1 or gather.input[1] not in weights):
+        if gather and (graphs.settings(gather).get("axis") != 1 or gather.input[1] not in weights):
             continue
         kernel = numpy_helper.to_array(weights[conv.input[1]])
         if gather:
             order = numpy_helper.to_array(weights[gather.input[1]]).tolist()
-            if sorted(order) != list(range(kernel.shape[1])) or len(order) != _depth(graph, spread):
+            shuffles = np.ndim(order) == 1 and sorted(order) == list(range(kernel.shape[1]))
+            if not shuffles or len(order) != _depth(graph, spread):
                 continue
             kernel = kernel[:, np.argsort(order)]
-        block, (outputs, _, height, width) = _settings(spread)["blocksize"], kernel.shape
+        block, (outputs, _, height, width) = graphs.settings(spread)["blocksize"], kernel.shape
         kernel = kernel.reshape(outputs, block, block, -1, height, width).transpose(
             0, 3, 4, 1, 5, 2
         )
@@ -69,7 +68,7 @@ def _depth(graph: GraphProto, spread: NodeProto) -> int | None:
     """The channels that come out of a SpaceToDepth on one of the graph's inputs."""
     for value in graph.input:
         if value.name == spread.input[0] and len(dims := value.type.tensor_type.shape.dim) == 4:
-            return int(dims[1].dim_value * _settings(spread)["blocksize"] ** 2)
+            return int(dims[1].dim_value * graphs.settings(spread)["blocksize"] ** 2)
     return None
 
 
@@ -100,7 +99,7 @@ def _reach(node: NodeProto) -> int:
     """How far to each side a square MaxPool looks, if it keeps the size. Otherwise 0."""
     if (node.op_type, node.domain, len(node.output)) != ("MaxPool", "", 1):
         return 0
-    settings = _settings(node)
+    settings = graphs.settings(node)
     reach: int = settings.get("pads", [0])[0]
     wanted = {"kernel_shape": [2 * reach + 1] * 2, "pads": [reach] * 4, "strides": [1, 1]}
     fits = all(settings.get(name, [1, 1]) == value for name, value in wanted.items())
@@ -111,10 +110,6 @@ def _plain(settings: dict[str, Any]) -> bool:
     return settings.get("auto_pad", b"NOTSET") == b"NOTSET" and {
         *settings.get("dilations", [1])
     } == {1}
-
-
-def _settings(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 def _set(node: NodeProto, **settings: list[int]) -> None:

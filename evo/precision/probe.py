@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime as ort
 from onnx import ModelProto, helper
 
-from evo.devices.optimised import Level, run_options, session_options
+from evo.devices.ort_options import Level, run_options, session_options
 from evo.errors import FrameError, ModelError
 from evo.models import graphs
 from evo.tensors import Tensors
