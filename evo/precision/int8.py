@@ -6,7 +6,6 @@ hundreds of variants, so ranges and integer weights are worked out once and each
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -134,7 +133,7 @@ class Quantiser:
             return False
         if not all(name in self._constants for name in node.input[1:] if name):
             return False
-        kernel, settings = self._constants[node.input[1]], _attributes(node)
+        kernel, settings = self._constants[node.input[1]], graphs.settings(node)
         plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 > settings.get("transA", 0)
         row = all(len(self._constants[name].dims) == 1 for name in node.input[2:] if name)
         return node.op_type == "Conv" or (len(kernel.dims) == 2 and plain and row)
@@ -145,7 +144,7 @@ class Quantiser:
         if key not in self._integers:
             kernel, settings = (
                 numpy_helper.to_array(self._constants[node.input[1]]),
-                _attributes(node),
+                graphs.settings(node),
             )
             axis = 0 if node.op_type == "Conv" or settings.get("transB") else 1
             by_channel = np.moveaxis(kernel, axis, 0)
@@ -193,7 +192,3 @@ class _Graph:
     def _constant(self, name: str, value: Array) -> str:
         self.constants.append(numpy_helper.from_array(value, name))
         return name
-
-
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
