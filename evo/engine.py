@@ -131,7 +131,7 @@ class Engine:
         )
         self._windows = weakref.WeakValueDictionary[int, Window]()
         self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
-        self._pid = os.getpid()
+        self._pid = process.pid
         # The collector may run on a thread that holds any lock, so it only posts a note.
         weakref.finalize(self, lease.scheduler.watchdog.post, self._ledger.close).atexit = False
         process.stop_at_exit(self._ledger, lease)
@@ -232,7 +232,7 @@ class Engine:
         """
         if timeout is not None:
             checks.number("timeout", timeout, 0, _LONGEST_TIMEOUT)
-        if os.getpid() != self._pid:
+        if process.pid != self._pid:
             return
         scheduler, client = self._lease.scheduler, self._lease.client
         self._ledger.close()
@@ -254,7 +254,7 @@ class Engine:
         return min(self._lease.client.lanes, key=lambda lane: lane.name == "CPU")
 
     def _check_process(self) -> None:
-        if os.getpid() != self._pid:
+        if process.pid != self._pid:
             raise EngineClosedError(
                 "This engine belongs to the parent process, whose threads do not survive a fork. "
                 "Open a new engine in the child."

@@ -16,6 +16,9 @@ from evo.scheduling.workers import join
 
 _PATIENCE = 0.5  # seconds
 _RUNTIME_THREADS = ("evo-worker", "evo-decoder", "evo-watchdog")
+pid = os.getpid()
+"""Kept up to date here, since a system call for each frame would cost as much as its checks."""
+
 _engines = weakref.WeakKeyDictionary[Ledger, Lease]()
 
 
@@ -52,6 +55,8 @@ def _park_stragglers() -> None:
 
 def _disown_inherited() -> None:
     """Destroying an inherited session would wait for ever on threads that the child lacks."""
+    global pid
+    pid = os.getpid()
     runners = [vars(lane).get("runner") for each in _engines.values() for lane in each.client.lanes]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([runners, sessions.forget_all()]))
     _engines.clear()

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -33,7 +34,8 @@ _NO_RECIPE = (
 )
 
 
-class Prepared(NamedTuple):
+@dataclass(slots=True)
+class Prepared:
     feed: Tensors
     frame: Frame | None
     placement: Placement | None
@@ -59,13 +61,12 @@ class Stages:
             )
         self._inputs = model.inputs
         self.echoed = {spec.name for spec in model.inputs} & {spec.name for spec in model.outputs}
-        self._reads_pixels = postprocess is not None
+        self.runs_users_code = postprocess is not None  # which may read the frame's pixels
         if isinstance(postprocess, Task):
             postprocess = postprocess._bind(model.outputs, model.metadata)
             recipe = postprocess._recipe | recipe if postprocess._recipe else recipe
-            self._reads_pixels = postprocess._reads_pixels
+            self.runs_users_code = postprocess._reads_pixels
         self.postprocess = postprocess
-        self.runs_users_code = self._reads_pixels
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():
             if recipe and getattr(preprocess, name, None) is not None and recipe.fit != fit:
@@ -95,11 +96,10 @@ class Stages:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
         if self._is_tensors(x):
             prepared = self.prepare(x)
-            return prepared._replace(
-                feed={name: each.copy() for name, each in prepared.feed.items()}
-            )
+            prepared.feed = {name: each.copy() for name, each in prepared.feed.items()}
+            return prepared
         encoded = isinstance(x, str | os.PathLike | bytes | bytearray | memoryview)
-        if encoded or self._reads_pixels or (self.preprocessor and self.preprocessor.slow):
+        if encoded or self.runs_users_code or (self.preprocessor and self.preprocessor.slow):
             return self._copy(x)
         return self.prepare(x)  # shrinking a picture costs less than copying it
 

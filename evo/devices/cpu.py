@@ -1,5 +1,7 @@
 """The CPU, through onnxruntime."""
 
+import onnxruntime as ort
+
 from evo.devices.arithmetic import arithmetic_of, precision_on_cpu
 from evo.devices.ort_options import run_options
 from evo.devices.sessions import Sessions, sessions_for
@@ -19,26 +21,40 @@ class CpuRunner:
 
     def __init__(self, model: Model, format: str) -> None:
         self._sessions = sessions_for(model, arithmetic_of(format))
+        self._spare: list[ort.RunOptions] = []  # slow to make, so used again unless stopped
         self.precision = precision_on_cpu(format)
 
     def prepare(self, units: int, streams: int) -> None:
         self._sessions.prepare(units)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "CpuCall":
-        return CpuCall(self._sessions, feed, units)
+        return CpuCall(self._sessions, self._spare, feed, units)
 
 
 class CpuCall:
     modelled: float | None = None
 
-    def __init__(self, sessions: Sessions, feed: Tensors, threads: int) -> None:
+    def __init__(
+        self, sessions: Sessions, spare: list[ort.RunOptions], feed: Tensors, threads: int
+    ) -> None:
         self._sessions = sessions
+        self._spare = spare
         self._feed = feed
         self._threads = threads
-        self._options = run_options()
+        self._options = spare.pop() if spare else run_options()
+        self._stopped = self._ended = False
+
+    # Each of these sets its own flag before it reads the other's. So if they race, at least one
+    # gives way, and options that have gone to another frame are never stopped.
 
     def run(self) -> Tensors:
-        return self._sessions.run(self._feed, self._threads, self._options)
+        outputs = self._sessions.run(self._feed, self._threads, self._options)
+        self._ended = True
+        if not self._stopped:
+            self._spare.append(self._options)
+        return outputs
 
     def stop(self) -> None:
-        self._options.terminate = True
+        self._stopped = True
+        if not self._ended:
+            self._options.terminate = True

@@ -88,13 +88,14 @@ class Scheduler:
         promise: Promise[Any] | None = None,
     ) -> Job:
         """See a frame to its end. If it can start at once, the CPU runs it on this thread."""
-        inbox: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
-        job = Job(client, feed, inbox, promise, only=only)
+        job = Job(client, feed, promise, only=only)
         try:
             with self._lock:
-                self._enqueue(job)
-            while attempt := inbox.get():
-                self._execute(attempt)
+                lent = self._enqueue(job, lending=client.timeout >= _PUNCTUAL_BELOW)
+            if lent:
+                self._execute(lent)
+            if job in client.live:
+                self._await(job)
         except BaseException as interrupt:  # Ctrl-C, at any point above
             with self._lock:
                 self._withdraw(job, interrupt)
@@ -130,6 +131,13 @@ class Scheduler:
             now = client.closed or perf_counter()
             return {lane.name: lane.stats(now - client.opened, now) for lane in client.lanes}
 
+    def _await(self, job: Job) -> None:
+        with self._lock:
+            if job not in job.client.live:
+                return
+            job.waiter = queue.SimpleQueue()
+        job.waiter.get()
+
     def _execute(self, attempt: Attempt) -> Task | None:
         """Make the call. A worker gets its next task back, so that its stream never stands idle."""
         if attempt.begun:  # handed out twice, around an interrupt
@@ -150,7 +158,12 @@ class Scheduler:
             else:
                 job.outputs = outputs
                 self._answered(attempt, error, started, now)
-            return self._advance(keep_one=not attempt.borrowed)
+            if not self._turns and not self._ready:
+                return None
+            self._place()
+            kept = self._ready.pop() if self._ready and not attempt.borrowed else None
+            self._hand_out()
+            return kept
 
     def _tick(self) -> float:
         """Act on every deadline that has passed, and return the next."""
@@ -165,7 +178,8 @@ class Scheduler:
 
     # Everything below runs under the lock.
 
-    def _enqueue(self, job: Job) -> None:
+    def _enqueue(self, job: Job, lending: bool = False) -> Attempt | None:
+        """If the caller is `lending` its thread, it may be given the call to make."""
         client = job.client
         if client.chained:
             job.only = client.lanes[0]
@@ -173,7 +187,9 @@ class Scheduler:
         if client.refusing or job.cancelled:
             self._end(job, cancellation())
         elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
-            self._begin(job, client.lanes[0], width, job)  # nobody waits, and there is no choice
+            lent = self._begin(job, client.lanes[0], width, lending)  # there is nothing to choose
+            if lent:
+                return lent
         elif job.only and not client.chained:
             client.urgent.append(job)
             self._turns[client] = None
@@ -185,46 +201,53 @@ class Scheduler:
                 health.refresh_estimates(client, job.feed, job.queued)
             if self._abandoned:
                 self._wake_by(job.queued)
-        self._advance(arriving=job)
+        lent = self._place(lender=job if lending else None)
+        self._hand_out()
+        return lent
 
-    def _advance(self, keep_one: bool = False, arriving: Job | None = None) -> Task | None:
-        """Start every job that can start, one a client in turn, and hand out the work."""
-        if not self._turns and not self._ready:
-            return None
+    def _advance(self) -> None:
+        self._place()
+        self._hand_out()
+
+    def _place(self, lender: Job | None = None) -> Attempt | None:
+        """Start every job that can start, one a client in turn.
+
+        Only an arriving job lends its caller's thread: one that had gone to sleep would leave the
+        stream idle while it woke.
+        """
         reserved: set[Device] = set()
-        turns = list(self._turns)
+        turns, lent = list(self._turns), None
         for client in turns:
             taken = placement.take(client, reserved, self._cursors, self._turns)
             if taken or not (client.fresh or client.urgent):
                 del self._turns[client]
             if taken:
-                self._begin(*taken, arriving)
+                lent = self._begin(*taken, lending=taken[0] is lender) or lent
                 if client.fresh or client.urgent:
                     self._turns[client] = None
                     turns.append(client)
-        kept = self._ready.pop() if keep_one and self._ready else None
+        return lent
+
+    def _hand_out(self) -> None:
         while self._ready:
             self.workers.spawn(self._ready[0])
             del self._ready[0]
-        return kept
 
-    def _begin(self, job: Job, lane: Lane, units: int, arriving: Job | None) -> None:
+    def _begin(self, job: Job, lane: Lane, units: int, lending: bool) -> Attempt | None:
+        """Returns the attempt if it is the caller's to make."""
         if job.promise and not job.promise.claim():
             self._end(job, cancellation())
-            return
+            return None
         now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
         deadline = math.inf if runner.self_timed else now + timeout
-        # A caller that has gone to sleep would leave the stream idle while it woke.
-        lend = runner.inline and job is arriving and timeout >= _PUNCTUAL_BELOW
-        inbox = job.inbox if lend else None
         call, share = runner.call(job.feed, units, timeout), units / lane.device.units
-        attempt = Attempt(job, lane, call, units, share, now, deadline, inbox is not None)
+        attempt = Attempt(job, lane, call, units, share, now, deadline, lending and runner.inline)
         lane.device.running.add(attempt)
-        if inbox:
-            inbox.put(attempt)
-        else:
-            self._ready.append(partial(self._execute, attempt))
         self._wake_by(deadline)
+        if attempt.borrowed:
+            return attempt
+        self._ready.append(partial(self._execute, attempt))
+        return None
 
     def _release(self, attempt: Attempt, now: float) -> None:
         attempt.lane.device.running.discard(attempt)
@@ -355,8 +378,8 @@ class Scheduler:
         job.error, job.feed = error, {}
         if job.probe:
             job.probe.probing = False
-        elif job.inbox:
-            job.inbox.put(None)
+        elif job.waiter:
+            job.waiter.put(None)
         elif job.then:
             self._ready.append(job.report)
         job.client.live.pop(job, None)

@@ -144,10 +144,10 @@ class Job:
 
     client: Client
     feed: Tensors
-    inbox: "queue.SimpleQueue[Attempt | None] | None" = None  # of a caller that waits
     promise: Promise[Any] | None = None
     then: Callable[["Job"], None] | None = None
     probe: Lane | None = None
+    waiter: "queue.SimpleQueue[None] | None" = None  # of a caller that sleeps until the end
     only: Lane | None = None  # the one lane that may run it next
     queued: float = field(default_factory=perf_counter)
     failures: dict[Lane, str] = field(default_factory=dict)
