@@ -16,7 +16,7 @@ from evo.errors import EngineClosedError, FrameError, ModelError
 from evo.flights import Flights, in_callback
 from evo.frames.recipe import Preprocess
 from evo.frames.sources import Source
-from evo.mapping import Window
+from evo.mapping import ThreadedWindow, Window
 from evo.plan import Plan
 from evo.result import Result
 from evo.runtime import Request, Runtime, chosen_runtime
@@ -121,14 +121,7 @@ class Engine:
             lease.scheduler.watchdog.post,
             lambda: ending.extend(decoders.stop() + runtime._close(request)),
         )
-        self._flights = Flights(
-            self._stages,
-            self._ledger,
-            lease.scheduler,
-            lease.client,
-            decoders,
-            runtime._machine.cores,
-        )
+        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client, decoders)
         self._windows = weakref.WeakValueDictionary[int, Window]()
         self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
         self._pid = process.pid
@@ -184,8 +177,9 @@ class Engine:
     def map(
         self, xs: Iterable[Input], ordered: bool = True, errors: str = "raise"
     ) -> Iterator[Result]:
-        """Run many frames, reading `xs` on another thread and at most `max_pending` ahead.
+        """Run many frames, reading `xs` at most `max_pending` ahead.
 
+        Unless it is a list or a tuple, it is read on another thread.
         With errors="yield", a failed frame gives a Result with an `error`, and the rest go on.
         """
         checks.choice("errors", errors, ("raise", "yield"))
@@ -195,8 +189,9 @@ class Engine:
         self._ledger.check_open()
         # Any other source may refill one buffer for each frame.
         lent = isinstance(xs, list | tuple | Source)
+        kind = Window if type(xs) in (list, tuple) else ThreadedWindow
         # The lambda keeps this engine alive for as long as its results are being read.
-        window = Window(
+        window = kind(
             lambda x, index: (self._flights.start_lent if lent else self._flights.start)(x, index),
             iter(xs),
             self._plan.max_pending,

@@ -39,13 +39,12 @@ class Flights:
         scheduler: Scheduler,
         client: Client,
         decoders: Workers,
-        cores: int,
     ) -> None:
-        self._cores = cores
         self._decoders = decoders  # the engine's own, so that its backlog delays no other
         self._stages = stages
         self._ledger = ledger
         self._scheduler = scheduler
+        self._crew = scheduler.crew
         self._client = client
         names, lanes = ",".join(lane.name for lane in client.lanes), client.lanes
         self._chain = (names, any(lane.simulated for lane in lanes)) if client.chained else None
@@ -88,7 +87,7 @@ class Flights:
         Where every core has a stream, no stage can overlap another, and hand-offs only cost.
         """
         lane, *others = self._client.lanes
-        crowded = not others and lane.name == "CPU" and len(lane.widths) >= self._cores
+        crowded = not others and lane.name == "CPU" and len(lane.widths) >= self._crew.size
         return crowded and not self._stages.runs_users_code
 
     def start_detached(self, x: Input | Prepared | FrameError) -> Future[Result]:
@@ -114,27 +113,34 @@ class Flights:
                 self._land(promise, staged)
             elif isinstance(staged, Prepared):
                 self._queue(promise, index, staged)
+            elif whole:
+                self._crew.add(self, partial(self._carry, promise, index, staged))
             else:
-                self._decoders.spawn(partial(self._prepare, promise, index, staged, whole))
+                self._decoders.spawn(partial(self._prepare, promise, index, staged))
             return promise
         except BaseException:  # the engine is closed, or Ctrl-C
             self._ledger.settle(promise)
             promise.cancel()
             raise
 
-    def _prepare(self, promise: Promise[Result], index: int | None, x: Input, whole: bool) -> None:
-        """On a decoder, whose few threads must not be lent to done-callbacks."""
-        try:
-            unwanted = promise.cancelled() or self._client.refusing
-            prepared = Prepared({}, None, None, 0) if unwanted else self._stages.prepare(x)
-        except Exception as error:
-            self._scheduler.workers.spawn(partial(self._land, promise, error))
-            return
-        if whole:
+    def _prepare(self, promise: Promise[Result], index: int | None, x: Input) -> None:
+        if prepared := self._prepared(promise, x):
+            self._queue(promise, index, prepared)
+
+    def _carry(self, promise: Promise[Result], index: int | None, x: Input) -> None:
+        """Every stage on this thread. The promise is a map's, so no user's callback runs here."""
+        if prepared := self._prepared(promise, x):
             job = self._scheduler.run(self._client, prepared.feed, promise=promise)
             self._finish(promise, index, prepared, job)
-        else:
-            self._queue(promise, index, prepared)
+
+    def _prepared(self, promise: Promise[Result], x: Input) -> Prepared | None:
+        """On one of a few threads, which must not be lent to done-callbacks."""
+        try:
+            unwanted = promise.cancelled() or self._client.refusing
+            return Prepared({}, None, None, 0) if unwanted else self._stages.prepare(x)
+        except Exception as error:
+            self._scheduler.workers.spawn(partial(self._land, promise, error))
+            return None
 
     def _queue(self, promise: Promise[Result], index: int | None, prepared: Prepared) -> None:
         then = partial(self._finish, promise, index, prepared)

@@ -1,8 +1,4 @@
-"""`Engine.map`: a bounded window of frames between a source and its consumer.
-
-A thread of its own reads the source. If the consumer did, a finished result would wait while the
-source blocked for its next frame.
-"""
+"""`Engine.map`: a bounded window of frames between a source and its consumer."""
 
 import contextvars
 import queue
@@ -25,6 +21,8 @@ class _End(NamedTuple):
 
 
 class Window:
+    """Reads on the consumer's thread, which suits a source that never blocks."""
+
     def __init__(
         self,
         start: Callable[[Input, int], Future[Result]],
@@ -36,22 +34,20 @@ class Window:
         self._check_process = check_process
         self._start = start
         self._source = source
+        self._size = size
         self._ordered = ordered
-        self._room = threading.Semaphore(size)
         self._inbox = queue.SimpleQueue[Future[Result] | _End]()
         self._started: dict[Future[Result], int] = {}
-        self._abandoned = False
-        self._reader = threading.Thread(
-            target=contextvars.copy_context().run, args=[self._read], name="evo-map", daemon=True
-        )
+        self._count = 0
+        self._exhausted = self._abandoned = False
 
     def results(self, raising: bool) -> Iterator[Result]:
         """If the source raises, so does this, after the results of all earlier frames."""
-        self._reader.start()
         try:
+            self._check_process()
+            self._make_room(self._size)
             taken, end = 0, None
             while end is None or taken < end.frames:
-                self._check_process()
                 item = self._inbox.get()
                 if isinstance(item, _End):
                     end = item
@@ -61,8 +57,9 @@ class Window:
                 if result.error and raising:
                     raise result.error
                 taken += 1
-                self._room.release()
+                self._make_room(1)
                 yield result
+                self._check_process()
             if end.error:
                 raise end.error
         finally:
@@ -72,32 +69,60 @@ class Window:
 
     def wake(self) -> None:
         """Let the reader find that the engine has closed or the consumer has gone."""
-        self._room.release()
-        if self._reader.is_alive():
-            join([self._reader], _PARTING)
 
-    def _read(self) -> None:
-        index, error = 0, None
+    def _make_room(self, frames: int) -> None:
+        for _ in range(frames):
+            if not self._read(Exception):
+                return
+
+    def _read(self, caught: type[BaseException]) -> bool:
+        """Start one more frame, if there is one. An error of the `caught` kind ends the source."""
+        if self._exhausted or self._abandoned:
+            return False
         try:
-            while self._room.acquire() and not self._abandoned:
-                future = self._start(next(self._source), index)
-                self._started[future] = index
-                index += 1
-                if self._ordered:
-                    self._inbox.put(future)
-                else:
-                    future.add_done_callback(self._inbox.put)
-        except StopIteration:
-            pass
-        except BaseException as caught:
-            error = caught
-        self._inbox.put(_End(index, error))
-        if self._abandoned:
-            self._cancel_started()
+            future = self._start(next(self._source), self._count)
+        except caught as error:
+            self._exhausted = True
+            self._inbox.put(_End(self._count, None if isinstance(error, StopIteration) else error))
+            return False
+        self._started[future] = self._count
+        self._count += 1
+        if self._ordered:
+            self._inbox.put(future)
+        else:
+            future.add_done_callback(self._inbox.put)
+        return True
 
     def _cancel_started(self) -> None:
         for future in list(self._started):
             future.cancel()
+
+
+class ThreadedWindow(Window):
+    """Reads on a thread of its own, or a finished result would wait while the source blocked."""
+
+    _reader: threading.Thread | None = None
+    _room: threading.Semaphore
+
+    def wake(self) -> None:
+        if self._reader and self._reader.is_alive():
+            self._room.release()
+            join([self._reader], _PARTING)
+
+    def _make_room(self, frames: int) -> None:
+        if self._reader:
+            self._room.release(frames)
+            return
+        self._room = threading.Semaphore(frames)
+        run = contextvars.copy_context().run
+        self._reader = threading.Thread(target=run, args=[self._serve], name="evo-map", daemon=True)
+        self._reader.start()
+
+    def _serve(self) -> None:
+        while self._room.acquire() and self._read(BaseException):
+            pass
+        if self._abandoned:
+            self._cancel_started()
 
 
 def _result_of(future: Future[Result], index: int) -> Result:

@@ -120,7 +120,7 @@ class Runtime:
         runners = self._load_all(model, request, plan)
         with self._lock:
             if not self._scheduler.started:
-                self._scheduler.start_threads()
+                self._scheduler.start_threads(self._machine.cores)
                 host_pools.hold(self)
             mode = request.run_mode
             lanes = [

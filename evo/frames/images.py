@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,9 @@ from evo.frames.frame import Frame
 from evo.text import redacted
 
 _SMALL_FILE = 2**24  # bytes
+_SEGMENT = struct.Struct(">HHBHH")  # a JPEG marker, its length, and what follows in a frame's
+_JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
+_JPEG_PREAMBLE = {0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)}  # tables and metadata
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
@@ -23,7 +27,8 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
     if isinstance(path, str) and "://" in path:
         raise FrameError(f"{redacted(path)} is a URL; read its frames with evo.open_source.")
     try:
-        with Path(path).open("rb") as file:
+        # Each system call lets go of the GIL, so a buffer's few extra ones cost more than it saves.
+        with io.FileIO(path) as file:
             # The header comes first, so a huge file of another kind is never read whole.
             if os.fstat(file.fileno()).st_size > _SMALL_FILE:
                 _header(file, str(path))
@@ -44,13 +49,15 @@ def is_image(path: Path) -> bool:
 
 
 def decode_image(data: bytes, name: str = "The encoded image") -> Frame:
-    image = _header(io.BytesIO(data), name)
-    if image.format == "TIFF":  # OpenCV would multiply its colours by their alpha
-        return from_pil(image, name)
+    if size := _jpeg_size(data):
+        check_size(*size, name)
+        kind: str | None = "JPEG"
+    elif (kind := (image := _header(io.BytesIO(data), name)).format) == "TIFF":
+        return from_pil(image, name)  # OpenCV would multiply its colours by their alpha
     # Unlike imread, imdecode refuses a truncated file. It applies the EXIF orientation.
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
-        raise FrameError(f"{name} is a truncated or damaged {image.format} file.")
+        raise FrameError(f"{name} is a truncated or damaged {kind} file.")
     return Frame(pixels, "rgb")
 
 
@@ -70,7 +77,20 @@ def from_pil(image: Image.Image, name: str | None = None) -> Frame:
         raise FrameError(f"{name} is truncated, damaged or closed: {error}.") from error
 
 
-def _header(file: io.BufferedIOBase, name: str) -> Image.Image:
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """Of an ordinary JPEG. Pillow reads any other; it would add a tenth to a small one's time."""
+    at = 2 if data.startswith(b"\xff\xd8") else len(data)
+    while at + _SEGMENT.size <= len(data):
+        marker, length, bits, height, width = _SEGMENT.unpack_from(data, at)
+        if marker in _JPEG_FRAMES and bits == 8 and width and height:
+            return width, height
+        if marker not in _JPEG_PREAMBLE or length < 2:
+            break
+        at += 2 + length
+    return None
+
+
+def _header(file: io.RawIOBase | io.BufferedIOBase, name: str) -> Image.Image:
     try:
         image = Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
     except UnidentifiedImageError:

@@ -20,6 +20,7 @@ from typing import Any
 
 from evo.errors import EngineClosedError, FrameError
 from evo.scheduling import health, placement
+from evo.scheduling.crew import Crew
 from evo.scheduling.state import Attempt, Client, Device, Job, Lane, Promise
 from evo.scheduling.stats import DeviceStats
 from evo.scheduling.watchdog import Watchdog
@@ -42,10 +43,11 @@ class Scheduler:
         self._alarm = math.inf
         self.started = False
 
-    def start_threads(self) -> None:
+    def start_threads(self, cores: int) -> None:
         """Before the first client. Calls abandoned by earlier ones still hold their units."""
         self.workers = Workers("evo-worker")
-        self.watchdog = Watchdog(self._tick)
+        self.crew = crew = Crew(cores, self.workers, lambda: self.watchdog.post())
+        self.watchdog = Watchdog(lambda: min(self._tick(), crew.tick()))
         self.started = True
 
     def add(self, client: Client) -> None:
