@@ -87,11 +87,11 @@ class Frame:
         # The last chroma sample of an odd side covers one pixel, not two, and would skew the rest.
         sources = self._full_planes() if self.width % 2 or self.height % 2 else self._planes
         encoding = self._encoding(self.pixel_format)
-        if round_once and encoding.color == "yuv444":
+        if floating := round_once and encoding.color == "yuv444":
             sources = tuple(plane.astype("float32") for plane in sources)
         pixels = planes.interleave([resize(plane) for plane in sources])
         pixels = color.convert(pixels, encoding, target)
-        return pixels if pixels.dtype == "uint8" else color.rounded(pixels)
+        return color.rounded(pixels) if floating else pixels
 
     def _full_planes(self) -> planes.Planes:
         if self.pixel_format not in planes.SUBSAMPLED:

@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 
 from evo import limits
-from evo.errors import ConfigError, warn
+from evo.errors import ConfigError
 from evo.frames import color, geometry, resize
 from evo.frames.color import Encoding
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement, Size
+from evo.frames.normalise import Normaliser, by_channel
 from evo.frames.recipe import PerChannel, Preprocess
 from evo.tensors import Array, TensorSpec, oversized
 from evo.text import listing
@@ -53,23 +54,22 @@ class Preprocessor:
         self._anchor = recipe.anchor or "center"
         self._crop_fraction = recipe.crop_fraction or 1.0
         self._interpolation = recipe.interpolation or "linear"
-        self._table = self._value_table(recipe)
-        self._padding = self._padding_values(recipe.pad)
+        self._normaliser = Normaliser(recipe, spec, self._channels, self._layout)
+        self._padding = self._padding_pixel(recipe.pad)
         self.slow = self._interpolation in resize.SLOW
 
     def __call__(self, frame: Frame) -> tuple[Array, Placement]:
         """A new tensor, and where the frame lies in it."""
-        if self._fit == "center-crop" and (
-            box := geometry.middle((frame.width, frame.height), self.size)
-        ):
+        width, height = frame.width, frame.height
+        if self._fit == "center-crop" and (box := geometry.middle((width, height), self.size)):
             tensor, at = self(part := frame.crop(box))
             x, y = round(box[0] * at.width / part.width), round(box[1] * at.height / part.height)
             return tensor, Placement(at.x - x, at.y - y, at.width + 2 * x, at.height + 2 * y)
 
-        at = self._place((frame.width, frame.height))
+        at = self._place((width, height))
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
         # So only up to there can YUV be resized in floats, and rounded once, at little cost.
-        dense = frame.width <= 2 * at.width and frame.height <= 2 * at.height
+        dense = width <= 2 * at.width and height <= 2 * at.height
         # Planes can change places for nothing.
         swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _SWAPPED
         pixels = frame._resampled(
@@ -77,7 +77,7 @@ class Preprocessor:
             Encoding(frame.pixel_format) if swap else self._encoding,
             round_once=dense and self._interpolation == "linear",
         )
-        tensor = self._normalise(pixels, max(at.x, 0), max(at.y, 0), swap)
+        tensor = self._normaliser(self._padded(pixels, at, swap), swap)
         return tensor[None] if self._batched else tensor, at
 
     def size_of(self, tensor: Array) -> Size:
@@ -92,56 +92,20 @@ class Preprocessor:
             return geometry.center_crop(source, self.size, self._crop_fraction)
         return Placement(0, 0, *self.size)
 
-    def _normalise(self, pixels: Array, x: int, y: int, swap: bool) -> Array:
-        """Look each pixel up straight into its place in the tensor."""
-        width, height = self.size
-        rows, columns = slice(y, y + pixels.shape[0]), slice(x, x + pixels.shape[1])
-        padded = pixels.shape[:2] != (height, width)
-        if self._layout == "NHWC" and self._channels == 3:
-            tensor = np.empty((height, width, 3), self.input.dtype)
-            if padded:
-                tensor[:] = self._padding
-            cv2.LUT(pixels, self._table.T[None].copy(), dst=tensor[rows, columns])
-            return tensor
-        tensor = np.empty((self._channels, height, width), self.input.dtype)
-        for channel, plane in enumerate(cv2.split(pixels)[:: -1 if swap else 1]):
-            if padded:
-                tensor[channel].fill(self._padding[channel])
-            cv2.LUT(plane, self._table[channel], dst=tensor[channel, rows, columns])
-        return tensor if self._layout == "NCHW" else tensor.reshape(height, width, 1)
+    def _padded(self, pixels: Array, at: Placement, swap: bool) -> Array:
+        left, top = max(at.x, 0), max(at.y, 0)
+        right, bottom = self.size[0] - pixels.shape[1] - left, self.size[1] - pixels.shape[0] - top
+        if not (left or top or right or bottom):
+            return pixels
+        value = self._padding[:: -1 if swap else 1]
+        border = cv2.BORDER_CONSTANT | cv2.BORDER_ISOLATED
+        return cv2.copyMakeBorder(pixels, top, bottom, left, right, border, value=value)
 
-    def _value_table(self, recipe: Preprocess) -> Array:
-        """For each channel, the model's value for each of the 256 pixel values."""
-        dtype = self.input.dtype
-        scale = self._by_channel("scale", recipe.scale, 1 / 255 if dtype.kind == "f" else 1)
-        mean = self._by_channel("mean", recipe.mean, 0)
-        std = self._by_channel("std", recipe.std, 1)
-        if mean.max() > 1 and np.allclose(scale, 1 / 255):
-            warn(
-                f"mean={recipe.mean} is above 1, but pixels are scaled to 0-1 first. "
-                "If the mean is on the 0-255 scale, set scale=1."
-            )
-        table = (np.arange(256) * scale[:, None] - mean[:, None]) / std[:, None]
-        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-        whole = dtype.kind == "f" or np.allclose(table, table.round())
-        if not (whole and float(limits.min) <= table.min() and table.max() <= float(limits.max)):
-            raise ConfigError(
-                f"The recipe gives values from {table.min():.4g} to {table.max():.4g}, which the "
-                f"input {self.input} cannot hold. For raw pixels, set scale=1, mean=0 and std=1."
-            )
-        return np.asarray(table if dtype.kind == "f" else table.round(), dtype)
-
-    def _padding_values(self, pad: PerChannel | None) -> Array:
-        pixel = self._by_channel("pad", pad, 0).round().astype(np.uint8)
+    def _padding_pixel(self, pad: PerChannel | None) -> list[int]:
+        pixel = by_channel("pad", pad, 0, self._channels).round().astype(np.uint8)
         if self._encoding.color == "yuv444" and np.size(pad or 0) == 1:  # one number is a grey
             pixel = color.convert(pixel[None, None], Encoding("rgb"), self._encoding)[0, 0]
-        values: Array = self._table[np.arange(self._channels), pixel]
-        return values
-
-    def _by_channel(self, name: str, value: PerChannel | None, default: float) -> Array:
-        if np.size(value or 0) > self._channels:
-            raise ConfigError(f"{name} has three values, but a gray input has one channel.")
-        return np.broadcast_to(default if value is None else value, self._channels)
+        return list(map(int, pixel))
 
 
 def _dimensions(spec: TensorSpec) -> tuple[int | str | None, ...]:

@@ -78,21 +78,26 @@ def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidate
 
 def _ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
     scores, boxes = sorted(outputs, key=lambda each: each.shape[2])
-    faces = scores[0, :, 1].copy()  # contiguous, for the two passes over it
-    [kept] = (_probabilities(faces) > threshold).nonzero()
+    kept, faces = _above(scores[0, :, 1], threshold)
     boxes = boxes[0].take(kept, axis=0)
     if any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in boxes.tolist()):
         raise _misread("ultraface", "the boxes are raw offsets; export it with its postprocessing")
-    return Candidates(boxes * (size * 2), faces[kept], np.ones(len(kept), int))
+    return Candidates(boxes * (size * 2), faces, np.array([1] * len(kept), int))
 
 
 def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
     """The indices, scores and classes of the rows whose objectness times best class passes."""
-    likely = np.flatnonzero(_probabilities(rows[:, 4]) > threshold)
+    likely, objectness = _above(rows[:, 4], threshold)
     classes = _probabilities(rows[likely, 5:]).astype(np.float32)
-    scores = rows[likely, 4] * classes.max(axis=1)
+    scores = objectness * classes.max(axis=1)
     passed = scores > threshold
     return likely[passed], scores[passed], classes.argmax(axis=1)[passed]
+
+
+def _above(scores: Array, threshold: float) -> tuple[Array, Array]:
+    """The places and values of those that pass, in one pass: NaN does too, and is then refused."""
+    [places] = (~(scores <= threshold)).nonzero()
+    return places, _probabilities(scores[places])
 
 
 def _probabilities(scores: Array) -> Array:
