@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
@@ -24,6 +25,7 @@ FORMAT_VERSION = 1
 """Part of every entry's path. Raise it when the same key would be built differently."""
 
 _MANIFEST = "manifest.json"
+_BLOCK, _PART, _READERS = 2**18, 2**24, 4
 
 
 def root() -> Path:
@@ -42,11 +44,26 @@ def writable_root() -> Path:
 
 
 def checksum(path: Path) -> str:
-    digest = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(2**18):
-            digest.update(block)
-    return digest.hexdigest()
+    """A large file is read in parts at once, since one core cannot keep up with the memory."""
+
+    def of_part(start: int) -> bytes:
+        digest = xxhash.xxh3_128()
+        with path.open("rb") as file:
+            file.seek(start)
+            while file.tell() < start + _PART and (block := file.read(_BLOCK)):
+                digest.update(block)
+        return digest.digest()
+
+    starts = range(0, path.stat().st_size, _PART)
+    if len(starts) < 2:
+        return of_part(0).hex()
+    with ThreadPoolExecutor(_READERS, "evo-checksum") as readers:
+        return xxhash.xxh3_128_hexdigest(b"".join(readers.map(of_part, starts)))
+
+
+def noted_checksum(file: Path) -> str:
+    """That of a file in an entry which has just been opened, and so checked."""
+    return str(json.loads((file.parent / _MANIFEST).read_bytes())[file.name])
 
 
 def key_of(*parts: object) -> str:

@@ -43,9 +43,10 @@ class Model:
         return clean.clean(graph)
 
 
-def open_model(path: Path) -> Model:
+def open_model(path: Path, checksum: str | None = None) -> Model:
+    """`checksum` is the file's, if that has only just been taken."""
     path = path.absolute()
-    checksum = _checksum(path, path)
+    checksum = checksum or _checksum(path, path)
 
     def describe(folder: Path) -> None:
         from evo.models import graphs

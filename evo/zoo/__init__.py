@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evo.errors import ModelError
 from evo.frames.recipe import Preprocess
-from evo.models import hub
+from evo.models import cache, hub
 from evo.models.model import Model, open_model
 from evo.text import closest, listing
 from evo.zoo import stored_recipe
@@ -31,7 +31,8 @@ def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
     name = os.fspath(reference)
     if not is_file_reference(reference):
         if name in BUILT_IN:
-            return open_model(BUILT_IN[name].fetch()), BUILT_IN[name].recipe
+            path = BUILT_IN[name].fetch()
+            return open_model(path, cache.noted_checksum(path)), BUILT_IN[name].recipe
         name = str(hub.fetch(name))
     if not os.path.exists(name):  # noqa: PTH110  (Path.exists raises on some names)
         if Path(name).suffix:
