@@ -21,9 +21,9 @@ from evo.plan import Plan
 from evo.result import Result
 from evo.runtime import Request, Runtime, chosen_runtime
 from evo.scheduling import host_pools
+from evo.scheduling.board import cancellation
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.ledger import Ledger
-from evo.scheduling.scheduler import cancellation
 from evo.scheduling.state import Lane
 from evo.scheduling.stats import Stats
 from evo.scheduling.workers import Workers, join

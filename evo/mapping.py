@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
 from evo.result import Result, Timing
-from evo.scheduling.scheduler import cancellation
+from evo.scheduling.board import cancellation
 from evo.scheduling.workers import join
 from evo.stages import Input
 

@@ -164,7 +164,9 @@ class Runtime:
         key = *place, model.fingerprint, format
         runner = self._runners.get(key)
         if runner is None:
-            backend = self._backends.setdefault(place, self._catalogue.backend(choice))
+            backend = self._backends.get(place) or self._backends.setdefault(
+                place, self._catalogue.backend(choice)
+            )
             runner = self._runners.setdefault(key, backend.load(model, format))
         for width in set(device.units):
             runner.prepare(width, device.units.count(width))

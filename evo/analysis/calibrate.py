@@ -29,7 +29,7 @@ from evo.tensors import Array
 from evo.text import unknown
 
 _ROUNDS = 7
-_FOR_FORMATS = "conv96"  # the network on which formats are compared
+_FOR_FORMATS = "large128"  # the network on which formats are compared
 _NOMINAL_MHZ = 1000.0
 
 

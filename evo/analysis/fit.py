@@ -17,7 +17,7 @@ from evo.tensors import Array
 FUSED = ("BatchNormalization", "Clip", "LeakyRelu", "Relu")
 """Every real backend folds these into the convolution before them."""
 
-_OWN_RATE = ("Conv", "Conv1x1", "ConvDepthwise", "ConvThin", "MatMul", "MaxPool")
+_OWN_RATE = ("Conv", "Conv1x1", "ConvDepthwise", "ConvThin", "ConvWide", "MatMul", "MaxPool")
 _FIXED = ("layers", "frames")  # costs that more units do not shorten
 _FREE = 1e6  # MACs a cycle, for a kind of layer whose time is all memory traffic
 

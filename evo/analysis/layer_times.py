@@ -11,6 +11,7 @@ from pathlib import Path
 from evo.devices.arithmetic import arithmetic_of
 from evo.devices.optimised import open_session, optimised
 from evo.devices.ort_options import Level, session_options
+from evo.devices.rewrites.draft import origin
 from evo.models.model import Model
 from evo.tensors import Tensors
 
@@ -39,7 +40,11 @@ def layer_times(
     times = defaultdict[tuple[str, str], list[float]](list)
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
-            name = event["name"].removesuffix(_SUFFIX).removesuffix("_nchwc")
+            name = event["name"].removesuffix(_SUFFIX)
             times[name, event["args"]["op_name"]].append(event["dur"] / 1e6)
-    layers = (LayerTime(*layer, statistics.median(each)) for layer, each in times.items())
+    totals = defaultdict[tuple[str, str], float](float)
+    for node, each in times.items():
+        name, op = origin(*node)
+        totals[name.removesuffix("_nchwc"), op] += statistics.median(each)
+    layers = (LayerTime(*layer, seconds) for layer, seconds in totals.items())
     return tuple(sorted(layers, key=lambda layer: -layer.seconds))

@@ -11,6 +11,8 @@ _DEPTH = 6
 def networks() -> Iterator[tuple[str, ModelProto]]:
     for channels, side in (24, 72), (48, 48), (96, 24), (192, 12), (384, 6):
         yield f"conv{channels}", _convolutions(channels, side, 3)
+    for channels, side in (64, 24), (128, 12):
+        yield f"large{channels}", _convolutions(channels, side, 5)
     for channels, side in (16, 120), (32, 88), (80, 44), (160, 22), (480, 12), (960, 8), (16, 4):
         yield f"pointwise{channels}x{side}", _convolutions(channels, side, 1)
     for channels, side in (32, 88), (96, 36), (240, 12):

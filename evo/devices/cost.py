@@ -78,7 +78,10 @@ def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> fl
         return 0.0
     if format not in profile.formats or (profile.name, format) == ("CPU", "FP16"):
         format = profile.formats[0]  # the CPU computes FP16 in FP32
-    rate = profile.rate(layer.op, layer.variant) * profile.format_speed[format]
+    direct = (format, layer.variant) == ("I8", "ConvWide")  # integers cannot take the short cut
+    rate = (
+        profile.rate(layer.op, layer.op if direct else layer.variant) * profile.format_speed[format]
+    )
     computing = layer.macs / (rate * profile.clock_mhz * 1e6)
     memory = layer.elements * BYTES[format] / (profile.memory_gb_per_s * 1e9)
     share = 1 - profile.parallel_share + profile.parallel_share / units  # Amdahl's law

@@ -32,6 +32,7 @@ VARIANTS = (
     "Conv1x1",
     "ConvDepthwise",
     "ConvThin",
+    "ConvWide",
     "Conv3D",
     "ConvTranspose3D",
     "MaxPool3D",
@@ -46,6 +47,7 @@ _PLAIN_NAMES = {
     "MatMulInteger": "MatMul",
 }
 _THIN = 16  # input channels; fewer leave vector units part empty
+WIDE = 64  # channels in and out, from which Winograd's method speeds up a 3x3 convolution
 SMALL = 64  # elements; no shape, axis list or scale has more
 
 
@@ -182,6 +184,12 @@ def _variant(node: NodeProto, weights: Shape | None) -> str:
         return op
     if weights[1] == 1 and "group" in settings and settings["group"].i > 1:
         return "ConvDepthwise"
+    steps = {
+        n for name in ("strides", "dilations") if name in settings for n in settings[name].ints
+    }
+    whole = "group" not in settings or settings["group"].i == 1
+    if kernel == (3, 3) and steps <= {1} and whole and min(weights[:2]) >= WIDE:
+        return "ConvWide"
     return "Conv1x1" if set(kernel) == {1} else "ConvThin" if weights[1] < _THIN else op
 
 

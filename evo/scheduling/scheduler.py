@@ -1,25 +1,24 @@
 """Binds frames to devices, and sees each to its end.
 
-One lock guards everything in state.py. Whenever it is free:
+One lock guards the Board and everything in state.py. Whenever it is free:
 
 - A job that has not ended is in one queue of its client, or has one attempt that is not abandoned.
-- A job ends once, in `_end`.
+- A job ends once, in `Board.end`.
 - The attempts on a device hold no more units than it has, unless it has just shrunk.
-- No queued job could start: every change is followed by `_advance`.
+- No queued job could start: every change is followed by `Board.advance`.
 
 Neither a model nor a user's code ever runs under the lock.
 """
 
-import math
 import queue
 import threading
 from collections.abc import Callable
-from functools import partial
 from time import perf_counter
 from typing import Any
 
-from evo.errors import EngineClosedError, FrameError
-from evo.scheduling import health, placement
+from evo.errors import FrameError
+from evo.scheduling import recovery
+from evo.scheduling.board import Board, cancellation
 from evo.scheduling.crew import Crew
 from evo.scheduling.state import Attempt, Client, Device, Job, Lane, Promise
 from evo.scheduling.stats import DeviceStats
@@ -35,12 +34,9 @@ _PUNCTUAL_BELOW = 10.0
 class Scheduler:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._clients: set[Client] = set()
-        self._turns: dict[Client, None] = {}  # those with queued jobs, the longest unserved first
-        self._cursors: placement.Cursors = {}
-        self._ready: list[Task] = []
-        self._abandoned: set[Attempt] = set()
-        self._alarm = math.inf
+        self._board = Board(
+            self._execute, lambda task: self.workers.spawn(task), lambda: self.watchdog.post()
+        )
         self.started = False
 
     def start_threads(self, cores: int) -> None:
@@ -54,17 +50,17 @@ class Scheduler:
         with self._lock:
             for lane in client.lanes:
                 lane.replan()
-            self._clients.add(client)
+            self._board.clients.add(client)
 
     def remove(self, client: Client) -> None:
         """Forget a client whose frames have all ended, and let go of its models."""
         with self._lock:
-            self._cancel(client, running=True)  # its probes
+            recovery.cancel(self._board, client, running=True)  # its probes
             client.closed = perf_counter()
-            self._clients.discard(client)
-            self._turns.pop(client, None)
-            if all(other.devices != client.devices for other in self._clients):
-                self._cursors.pop(client.devices, None)
+            self._board.clients.discard(client)
+            self._board.turns.pop(client, None)
+            if all(other.devices != client.devices for other in self._board.clients):
+                self._board.cursors.pop(client.devices, None)
             for lane in client.lanes:
                 del lane.runner
 
@@ -77,10 +73,10 @@ class Scheduler:
     def resize(self, device: Device, units: int) -> None:
         with self._lock:
             device.units = units
-            for client in self._clients:
+            for client in self._board.clients:
                 for lane in client.lanes:
                     lane.replan()
-            self._advance()
+            self._board.advance()
 
     def run(
         self,
@@ -93,14 +89,14 @@ class Scheduler:
         job = Job(client, feed, promise, only=only)
         try:
             with self._lock:
-                lent = self._enqueue(job, lending=client.timeout >= _PUNCTUAL_BELOW)
+                lent = self._board.enqueue(job, lending=client.timeout >= _PUNCTUAL_BELOW)
             if lent:
                 self._execute(lent)
             if job in client.live:
                 self._await(job)
         except BaseException as interrupt:  # Ctrl-C, at any point above
             with self._lock:
-                self._withdraw(job, interrupt)
+                recovery.withdraw(self._board, job, interrupt)
             raise
         return job
 
@@ -111,22 +107,22 @@ class Scheduler:
         job = Job(client, feed, promise=promise, then=then)
         try:
             with self._lock:
-                self._enqueue(job)
+                self._board.enqueue(job)
         except BaseException:  # Ctrl-C
             with self._lock:
-                self._repair()
+                recovery.repair(self._board)
             raise
 
     def sweep(self, client: Client) -> None:
         """End the queued jobs whose promises have been cancelled."""
         with self._lock:
-            self._end_queued(client, lambda job: cancellation() if job.cancelled else None)
-            self._advance()
+            self._board.end_queued(client, lambda job: cancellation() if job.cancelled else None)
+            self._board.advance()
 
     def cancel(self, client: Client, running: bool) -> None:
         """End the client's queued jobs and any that come later; with `running`, the others too."""
         with self._lock:
-            self._cancel(client, running)
+            recovery.cancel(self._board, client, running)
 
     def stats(self, client: Client) -> dict[str, DeviceStats]:
         with self._lock:
@@ -152,250 +148,16 @@ class Scheduler:
             error = caught
         now = perf_counter()
         with self._lock:
-            self._release(attempt, now)
+            self._board.release(attempt, now)
             if attempt.abandoned:
                 pass
             elif error and not isinstance(error, FrameError):
-                self._fail(attempt, str(error) or repr(error), now)
+                recovery.fail(self._board, attempt, str(error) or repr(error), now)
             else:
                 job.outputs = outputs
-                self._answered(attempt, error, started, now)
-            if not self._turns and not self._ready:
-                return None
-            self._place()
-            kept = self._ready.pop() if self._ready and not attempt.borrowed else None
-            self._hand_out()
-            return kept
+                self._board.answered(attempt, error, started, now)
+            return self._board.advance(keep_one=not attempt.borrowed)
 
     def _tick(self) -> float:
-        """Act on every deadline that has passed, and return the next."""
         with self._lock:
-            now, self._alarm = perf_counter(), -math.inf
-            for client in self._clients:
-                self._time_out(client, now)
-            due = (self._check_lane(c, lane, now) for c in self._clients for lane in c.lanes)
-            self._alarm = min(due, default=math.inf)
-            self._advance()
-            return self._alarm
-
-    # Everything below runs under the lock.
-
-    def _enqueue(self, job: Job, lending: bool = False) -> Attempt | None:
-        """If the caller is `lending` its thread, it may be given the call to make."""
-        client = job.client
-        if client.chained:
-            job.only = client.lanes[0]
-        client.live[job] = None
-        if client.refusing or job.cancelled:
-            self._end(job, cancellation())
-        elif not self._turns and len(client.lanes) == 1 and (width := client.lanes[0].vacancy()):
-            lent = self._begin(job, client.lanes[0], width, lending)  # there is nothing to choose
-            if lent:
-                return lent
-        elif job.only and not client.chained:
-            client.urgent.append(job)
-            self._turns[client] = None
-            self._end_stranded(client)
-        else:
-            client.fresh.append(job)
-            self._turns[client] = None
-            if client.policy == "earliest-finish" and len(client.lanes) > 1 and not job.only:
-                health.refresh_estimates(client, job.feed, job.queued)
-            if self._abandoned:
-                self._wake_by(job.queued)
-        lent = self._place(lender=job if lending else None)
-        self._hand_out()
-        return lent
-
-    def _advance(self) -> None:
-        self._place()
-        self._hand_out()
-
-    def _place(self, lender: Job | None = None) -> Attempt | None:
-        """Start every job that can start, one a client in turn.
-
-        Only an arriving job lends its caller's thread: one that had gone to sleep would leave the
-        stream idle while it woke.
-        """
-        reserved: set[Device] = set()
-        turns, lent = list(self._turns), None
-        for client in turns:
-            taken = placement.take(client, reserved, self._cursors, self._turns)
-            if taken or not (client.fresh or client.urgent):
-                del self._turns[client]
-            if taken:
-                lent = self._begin(*taken, lending=taken[0] is lender) or lent
-                if client.fresh or client.urgent:
-                    self._turns[client] = None
-                    turns.append(client)
-        return lent
-
-    def _hand_out(self) -> None:
-        while self._ready:
-            self.workers.spawn(self._ready[0])
-            del self._ready[0]
-
-    def _begin(self, job: Job, lane: Lane, units: int, lending: bool) -> Attempt | None:
-        """Returns the attempt if it is the caller's to make."""
-        if job.promise and not job.promise.claim():
-            self._end(job, cancellation())
-            return None
-        now, runner, timeout = perf_counter(), lane.runner, job.client.timeout
-        deadline = math.inf if runner.self_timed else now + timeout
-        call, share = runner.call(job.feed, units, timeout), units / lane.device.units
-        attempt = Attempt(job, lane, call, units, share, now, deadline, lending and runner.inline)
-        lane.device.running.add(attempt)
-        self._wake_by(deadline)
-        if attempt.borrowed:
-            return attempt
-        self._ready.append(partial(self._execute, attempt))
-        return None
-
-    def _release(self, attempt: Attempt, now: float) -> None:
-        attempt.lane.device.running.discard(attempt)
-        attempt.lane.busy += attempt.share * (now - attempt.started)
-        self._abandoned.discard(attempt)
-        if attempt.job.client.spans is not None:
-            attempt.job.client.spans.append((attempt.lane, attempt.started, now))
-
-    def _answered(
-        self, attempt: Attempt, error: Exception | None, started: float, now: float
-    ) -> None:
-        """The device worked, even if only to refuse a bad frame."""
-        job, lane, client = attempt.job, attempt.lane, attempt.job.client
-        job.lane = lane
-        if job.probe:
-            health.take_back(lane)
-            lane.measure(now - started, now, probe=True)
-        elif not error:
-            job.record(lane, started, now, attempt.call.modelled)
-        if client.chained and job.outputs is not None and lane is not client.lanes[-1]:
-            job.feed, job.outputs = job.outputs, None
-            job.only = client.lanes[client.lanes.index(lane) + 1]
-            client.urgent.append(job)
-            self._turns[client] = None
-            if self._abandoned:
-                self._wake_by(now)
-        else:
-            self._end(job, error)
-
-    def _fail(self, attempt: Attempt, reason: str, now: float) -> None:
-        """The device is at fault: send the frame elsewhere."""
-        job, lane, client = attempt.job, attempt.lane, attempt.job.client
-        feed, job.failures[lane] = job.feed, reason
-        if job.probe or client.refusing:
-            self._end(job, health.no_device_left(job))
-        else:
-            client.urgent.append(job)
-            self._turns[client] = None
-        if not (job.probe and lane.set_aside):
-            lane.errors += 1
-        if not health.set_aside(client, lane, reason, feed, now):
-            lane.measure(now - attempt.started, now, probe=True)  # frames must not wait for one
-        self._wake_by(now)
-        self._end_stranded(client)
-
-    def _time_out(self, client: Client, now: float) -> None:
-        for attempt in self._attempts(client):
-            if attempt.deadline <= now and not attempt.abandoned:
-                self._abandon(attempt)
-                self._fail(attempt, f"no answer within device_timeout={client.timeout:g}", now)
-
-    def _check_lane(self, client: Client, lane: Lane, now: float) -> float:
-        """Probe the lane if that is due, and return when it next needs a look."""
-        if lane.probe_at <= now:
-            health.queue_probe(client, lane, client.blank)
-            self._turns[client] = None
-        deadlines = [each.deadline for each in lane.device.running if not each.abandoned]
-        return min(self._check_blocked(client, lane, now), lane.probe_at, *deadlines)
-
-    def _check_blocked(self, client: Client, lane: Lane, now: float) -> float:
-        """Frames must not wait for ever behind a call that could not be stopped."""
-        jobs = [job for job in (*client.urgent, *client.fresh) if not job.probe]
-        if lane.set_aside or not jobs:
-            return math.inf
-        if (limit := health.give_up_at(lane, client.timeout)) > now:
-            return limit
-        reason = "stuck in an earlier call that cannot be stopped"
-        if not health.set_aside(client, lane, reason, jobs[0].feed, now):
-            for job in jobs:
-                job.failures[lane] = reason
-        self._end_stranded(client)
-        return math.inf
-
-    def _abandon(self, attempt: Attempt) -> None:
-        attempt.abandoned = perf_counter()
-        self._abandoned.add(attempt)
-        attempt.call.stop()
-        self._wake_by(attempt.abandoned)
-
-    def _cancel(self, client: Client, running: bool) -> None:
-        client.refusing = True
-        self._end_queued(client, lambda job: cancellation() if running or not job.lane else None)
-        for attempt in self._attempts(client):
-            if running and not attempt.abandoned:
-                self._abandon(attempt)
-                self._end(attempt.job, cancellation())
-        self._advance()
-
-    def _withdraw(self, job: Job, interrupt: BaseException) -> None:
-        """The job's caller has gone, and will make no call that it was given."""
-        for attempt in self._attempts(job.client):
-            if attempt.job is job and attempt.borrowed:
-                self._release(attempt, perf_counter())
-            elif attempt.job is job:
-                self._abandon(attempt)
-        self._end_queued(job.client, lambda each: interrupt if each is job else None)
-        job.client.live.pop(job, None)
-        self._repair()
-
-    def _repair(self) -> None:
-        """Ctrl-C may strike a thread as it moves anyone's job. Queue again what it dropped."""
-        for client in self._clients:
-            placed = {*client.fresh, *client.urgent}
-            for attempt in self._attempts(client):
-                if not attempt.begun and not attempt.job.probe:  # perhaps never handed out
-                    self._abandon(attempt)
-                    self._release(attempt, attempt.started)
-                elif not attempt.abandoned:
-                    placed.add(attempt.job)
-            client.urgent += [job for job in client.live if job not in placed]
-            self._turns[client] = None
-        self._advance()
-
-    def _end_stranded(self, client: Client) -> None:
-        def error(job: Job) -> BaseException | None:
-            return None if any(map(job.may_use, client.lanes)) else health.no_device_left(job)
-
-        self._end_queued(client, error)
-
-    def _end_queued(self, client: Client, error_for: Callable[[Job], BaseException | None]) -> None:
-        for jobs in client.urgent, client.fresh:
-            for job in list(jobs):
-                if error := error_for(job):
-                    jobs.remove(job)
-                    self._end(job, error)
-
-    def _end(self, job: Job, error: BaseException | None) -> None:
-        job.error, job.feed = error, {}
-        if job.probe:
-            job.probe.probing = False
-        elif job.waiter:
-            job.waiter.put(None)
-        elif job.then:
-            self._ready.append(job.report)
-        job.client.live.pop(job, None)
-
-    def _wake_by(self, when: float) -> None:
-        """Deadlines mostly lie beyond the alarm already set, so most frames wake nobody."""
-        if when < self._alarm:
-            self._alarm = when
-            self.watchdog.post()
-
-    @staticmethod
-    def _attempts(client: Client) -> list[Attempt]:
-        return [each for lane in client.lanes for each in lane.device.running if each.lane is lane]
-
-
-def cancellation() -> EngineClosedError:
-    return EngineClosedError("The engine was closed before this frame was done.")
+            return recovery.check_deadlines(self._board)

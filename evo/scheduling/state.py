@@ -137,6 +137,9 @@ class Client:
         self.opened = perf_counter()
         self.closed: float | None = None
 
+    def attempts(self) -> list["Attempt"]:
+        return [each for lane in self.lanes for each in lane.device.running if each.lane is lane]
+
 
 @dataclass(eq=False, slots=True)
 class Job:

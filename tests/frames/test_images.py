@@ -99,3 +99,15 @@ def test_a_folder_is_read_in_natural_order_and_goes_on_after_a_bad_file(tmp_path
     with pytest.raises(evo.FrameError, match=r"a1\.png is empty"):
         next(frames)
     assert [(frame.index, frame.width) for frame in frames] == [(1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": b"\xff\xc0" * 9}])
+@pytest.mark.parametrize("filler", [b"", b"\xff"])
+def test_a_jpegs_size_is_checked_before_it_is_decoded(monkeypatch, options, filler):
+    data = encoded(CAT, "JPEG", **options)
+    data = data[:2] + filler + data[2:]
+    assert decode_image(data).width == CAT.width
+    monkeypatch.setattr("evo.limits.PIXELS", CAT.width * CAT.height - 1)
+    monkeypatch.delattr(cv2, "imdecode")
+    with pytest.raises(evo.FrameError, match=f"{CAT.width}x{CAT.height} pixels"):
+        decode_image(data)

@@ -100,3 +100,13 @@ def test_a_download_with_the_wrong_checksum_is_discarded(hub, root):
     with pytest.raises(evo.ModelError, match="wrong checksum"):
         BUILT_IN["resnet18"].fetch()
     assert list(root.rglob("config.json")) == []
+
+
+@pytest.mark.parametrize("place", [0, 2**24 - 1, 2**24, 2**25 + 4])
+def test_a_checksum_covers_every_part_of_a_large_file(tmp_path, place):
+    (path := tmp_path / "large").write_bytes(bytes(2**25 + 5))
+    before = cache.checksum(path)
+    with path.open("r+b") as file:
+        file.seek(place)
+        file.write(b"x")
+    assert cache.checksum(path) != before

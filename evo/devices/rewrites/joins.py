@@ -10,8 +10,6 @@ from evo.devices.rewrites import blocked
 from evo.devices.rewrites.draft import Draft
 from evo.models import graphs
 
-_MOST_PARTS = 4  # each costs a pass over the result
-
 
 class Joins:
     def __init__(self, draft: Draft, block: int) -> None:
@@ -53,7 +51,8 @@ class Joins:
         sizes = [size for name in join.input for size in self._draft.shapes.get(name, [])[1:2]]
         whole = all(isinstance(size, int) and size and not size % self._block for size in sizes)
         fits = whole and kernel.dims[1:] == [sum(sizes), 1, 1] and len(sizes) == len(join.input)
-        return sizes if fits and len(sizes) <= _MOST_PARTS else None
+        # Each further part costs a pass over the result, at about half the price of a copy.
+        return sizes if fits and (len(sizes) - 1) * kernel.dims[0] <= 2 * sum(sizes) else None
 
     def _upsampling(self, name: str) -> NodeProto | None:
         node = self._draft.makers.get(name)

@@ -16,13 +16,13 @@ from onnx import NodeProto
 from evo.devices.rewrites import blocked
 from evo.devices.rewrites.draft import Draft
 from evo.models import graphs
+from evo.models.layers import WIDE
 from evo.tensors import Array
 
 # With all of these, a layer's relative error is 2e-6, where the direct sum's is 3e-7.
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, -1 / 4)
 _TALLEST_TILE = len(_POINTS) - 1
-_LEAST_CHANNELS = 64  # with fewer, mixing takes most of the gain
-_LEAST_SIDE = 6  # with fewer pixels, reading the weights does
+_LEAST_SIDE = 6  # with fewer pixels, reading the weights takes most of the gain
 
 
 class Winograd:
@@ -55,7 +55,7 @@ class Winograd:
             and all(name in weights for name in node.input[1:3] if name)
             and all(shapes.get(name, [])[1:] == after for name in node.input[3:] if name)
             and list(weights[node.input[1]].dims) == [after[0], before[0], 3, 3]
-            and min(before[0], after[0]) >= _LEAST_CHANNELS
+            and min(before[0], after[0]) >= WIDE
             and min(after[1:]) >= _LEAST_SIDE
             and graphs.settings(node).get("activation") in (None, b"Relu", b"LeakyRelu")
         )
