@@ -34,7 +34,7 @@ class Narrow:
         add, settings, last = self._draft.add, graphs.settings(node), (-1, rank - 1)
         if node.op_type in _ELEMENTWISE and any(name in self._turned for name in node.input):
             return add(node.op_type, *map(self._turn, node.input))
-        if node.op_type == "Concat" and settings["axis"] in last:
+        if node.op_type == "Concat" and settings["axis"] in last and self._slow_to_join(node):
             return add("Concat", *map(self._turn, node.input), axis=rank - 2)
         if node.op_type == "Softmax" and settings.get("axis") in last:
             return self._softmax(node, rank)
@@ -48,6 +48,11 @@ class Narrow:
         highest = add("Max", *(add("Gather", x, [n], axis=rank - 2) for n in range(count)))
         weights = add("Exp", add("Sub", x, highest))
         return add("Div", weights, add("MatMul", np.ones((1, count)), weights))
+
+    def _slow_to_join(self, node: NodeProto) -> bool:
+        """onnxruntime has a quick way with single columns."""
+        shapes = self._draft.shapes
+        return any(name in self._turned or shapes[name][-1] > 1 for name in self._variables(node))
 
     def _sliced(self, node: NodeProto, last: tuple[int, int]) -> list[int] | None:
         """The columns that a Slice keeps, if that is all that it does."""
