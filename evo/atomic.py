@@ -41,8 +41,10 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, suffix: str | None = None) -> None:
     """Before long work, so that none of it is lost to a mistyped name."""
+    if suffix and path.suffix.lower() != suffix:
+        raise ConfigError(f"The name of {path} must end in {suffix}.")
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ConfigError(f"Cannot write {path}; name a file in a folder that can be written to.")
 

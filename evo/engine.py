@@ -90,23 +90,33 @@ class Engine:
         self._model, recipe = find_model(model)
         self._name = os.fspath(model)
         self._stages = Stages(self._model, recipe, preprocess, postprocess, pixel_format)
-        if self._plan.format == "I8" and not self._model.quantised and calibration is not None:
-            from evo.precision.convert import quantised
-
-            source, threads = self._model, self._plan.cpu_threads
-            self._model = quantised(model, source, self._stages, calibration, threads)
-            if request.split_at:
-                from evo.models.split import surviving
-
-                cuts = surviving(source.graph().graph, self._model.graph().graph, request.split_at)
-                self._plan = replace(self._plan, split_at=cuts)
-        _check_format(self._name, self._model.quantised, self._plan.format)
+        if self._plan.format == "I8" and not self._model.quantised:
+            self._quantise(model, calibration, request)
+        self._model.check_allowed(self._name, self._plan.format)
 
         try:
             self._open(runtime, request)
         except BaseException:  # such as Ctrl-C, which must not cost the other engines their budget
             runtime._close(request)
             raise
+
+    def _quantise(
+        self, model: ModelReference, calibration: "Frames | None", request: Request
+    ) -> None:
+        if calibration is None:
+            raise ModelError(
+                f"I8 needs a quantised model, and {self._name} is not one. Give calibration= a "
+                "folder or a video of around 100 typical frames, or make one with `evo convert`."
+            )
+        from evo.precision.convert import quantised
+
+        source, threads = self._model, self._plan.cpu_threads
+        self._model = quantised(model, source, self._stages, calibration, threads)
+        if request.split_at:
+            from evo.models.split import surviving
+
+            cuts = surviving(source.graph().graph, self._model.graph().graph, request.split_at)
+            self._plan = replace(self._plan, split_at=cuts)
 
     def _open(self, runtime: Runtime, request: Request) -> None:
         self._lease = lease = runtime._open(self._model, request, self._plan)
@@ -254,13 +264,3 @@ class Engine:
                 "This engine belongs to the parent process, whose threads do not survive a fork. "
                 "Open a new engine in the child."
             )
-
-
-def _check_format(name: str, quantised: bool, format: str) -> None:
-    if format == "I8" and not quantised:
-        raise ModelError(
-            f"I8 needs a quantised model, and {name} is not one. Give calibration= a folder or a "
-            "video of around 100 typical frames, or make one with `evo convert`."
-        )
-    if format != "I8" and quantised:
-        raise ModelError(f"{name} is quantised to 8 bits, which {format} does not allow. Use I8.")

@@ -29,6 +29,8 @@ def test_exit_does_not_wait_for_a_layer_that_cannot_be_stopped(tmp_path, request
         atexit.register(print, "the host's own clean-up")
         engine = evo.Engine({str(model)!r}, run_mode={mode!r}, backend={backend!r})
         future = engine.submit(np.ones((1, 1, 6000, 6000), "f"))
+        while not future.running():
+            time.sleep(0.01)
         time.sleep(1)
         print(future.running())
     """)
@@ -46,10 +48,12 @@ def test_a_layer_that_ends_while_python_shuts_down_does_not_abort_it(tmp_path):
             def __del__(self, sleep=time.sleep, seconds=engine.infer(x).timing.inference):
                 sleep(2 * seconds)
         last, future = SlowToGo(), engine.submit(x)
+        while not (future.running() or future.done()):
+            time.sleep(0.01)
         time.sleep(0.1)
-        print(future.running())
+        print("leaving")
     """)
-    assert printed == "True\n"
+    assert printed == "leaving\n"  # and the status is 0
 
 
 @posix

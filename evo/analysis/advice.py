@@ -38,8 +38,8 @@ def advise(
 def _host_stages(stages: Mapping[str, float]) -> Iterator[str]:
     remedies = {
         "decode": ("Decoding", "use smaller pictures, or a camera's lower-resolution stream"),
-        "preprocess": ("Preprocessing", "use smaller pictures, or --interpolation linear"),
-        "postprocess": ("Postprocessing", "raise --score, or keep fewer --classes"),
+        "preprocess": ("Preprocessing", "use smaller pictures, or a cheaper --interpolation"),
+        "postprocess": ("Postprocessing", "keep fewer answers, by --score, --classes or --top"),
     }
     slowest = max(stages, key=lambda stage: stages[stage])
     if slowest in remedies:

@@ -73,7 +73,8 @@ def inspect(
 ) -> Inspection:
     """A real accelerator is asked, by loading the model on it. The others need only the graph."""
     model, _ = find_model(reference)
-    descriptor = runtime._parse(devices or ("I8:CPU" if model.quantised else "FP32:CPU"))
+    descriptor = runtime._parse(devices or model.usual_devices)
+    model.check_allowed(str(reference), descriptor.format)
     cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
     groups = split.stored(model, split.at(graph.graph, cuts)) if cuts else []
     layers = LayerCounter(graph).count({}).layers

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evo.atomic import replacing
+from evo import checks
+from evo.atomic import check_writable, replacing
 from evo.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -11,11 +12,17 @@ if TYPE_CHECKING:
     from evo.analysis.comparison import Comparison
 
 try:
+    from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
 except ImportError:
     raise ConfigError("Charts need matplotlib: install Evo's `plot` extra.") from None
 
 _FLOOR = 1e-7  # float32's own rounding, and a place on a log axis for an error of 0
+
+
+def check_chart(path: Path) -> None:
+    checks.choice("file type", _format(path), FigureCanvasBase.get_supported_filetypes())
+    check_writable(path)
 
 
 def plot_layers(report: "Comparison", path: Path) -> None:
@@ -55,9 +62,13 @@ def plot_bench(report: "Bench", path: Path) -> None:
     _save(figure, path)
 
 
+def _format(path: Path) -> str:
+    return path.suffix[1:].lower() or "png"
+
+
 def _save(figure: Figure, path: Path) -> None:
     try:
         with replacing(path) as partial:
-            figure.savefig(partial, format=path.suffix[1:] or "png")
+            figure.savefig(partial, format=_format(path))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot write {path}: {getattr(error, 'strerror', error)}") from None

@@ -1,6 +1,7 @@
 """Where an engine's time goes, and what would save some."""
 
 import contextlib
+import shlex
 import statistics
 import warnings
 from collections import defaultdict
@@ -23,13 +24,20 @@ _SHOWN = 12
 
 
 @dataclass(frozen=True)
+class DeviceTime:
+    name: str
+    simulated: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Profile:
     """Measured on this host. If `simulated`, so were the simulated devices."""
 
     simulated: bool
     fps: float
     stages: Mapping[str, float]  # mean seconds a frame, one frame at a time
-    devices: Mapping[str, float]  # the same for inference, on each device that got a frame
+    devices: tuple[DeviceTime, ...]  # the same for inference, on each device that got a frame
     layers: tuple[LayerTime, ...]
     advice: tuple[str, ...]
 
@@ -37,7 +45,10 @@ class Profile:
         whole, all_layers = sum(self.stages.values()), sum(x.seconds for x in self.layers) or 1
         stages = [(name, duration(x), f"{x / whole:.0%}") for name, x in self.stages.items()]
         if len(self.devices) > 1:
-            stages[3:3] = [(f"  on {name}", duration(x), "") for name, x in self.devices.items()]
+            stages[3:3] = [
+                (f"  on {labelled(x.name, x.simulated)}", duration(x.seconds), "")
+                for x in self.devices
+            ]
         layers = [
             (x.name, x.op, duration(x.seconds), f"{x.seconds / all_layers:.0%}")
             for x in self.layers[:_SHOWN]
@@ -68,7 +79,7 @@ def profile(
         each = seconds / _ROUNDS / (len(engines) + 2)
         streams = sum(device.streams for device in engine.plan.devices)
         count = streams * max(2, round(each / sum(stages.values())))
-        modes = {flag: e for flag, e in engines.items() if flag in ("", "--run-mode latency")}
+        modes = {flag: e for flag, e in engines.items() if not flag or "latency" in flag}
         fps = in_turns(
             {k: partial(map_rate, e, frames, count) for k, e in engines.items()}, _ROUNDS
         )
@@ -85,7 +96,9 @@ def profile(
     return Profile(simulated, fps[""], stages, devices, layers, tuple(said))
 
 
-def _stages(engine: Engine, frames: Sequence[Frame]) -> tuple[dict[str, float], dict[str, float]]:
+def _stages(
+    engine: Engine, frames: Sequence[Frame]
+) -> tuple[dict[str, float], tuple[DeviceTime, ...]]:
     for _ in engine.plan.devices:  # a first run allocates
         engine.infer(frames[0])
     results = [engine.infer(frame) for frame in frames]
@@ -93,10 +106,10 @@ def _stages(engine: Engine, frames: Sequence[Frame]) -> tuple[dict[str, float], 
         stage: statistics.fmean(getattr(result.timing, stage) for result in results)
         for stage in ("preprocess", "inference", "postprocess")
     }
-    devices = defaultdict[str, list[float]](list)
+    devices = defaultdict[tuple[str, bool], list[float]](list)
     for result in results:
-        devices[labelled(result.device, result.simulated)].append(result.timing.inference)
-    return stages, {name: statistics.fmean(times) for name, times in devices.items()}
+        devices[str(result.device), result.simulated].append(result.timing.inference)
+    return stages, tuple(DeviceTime(*key, statistics.fmean(x)) for key, x in devices.items())
 
 
 def _alternatives(engine: Engine) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -104,7 +117,11 @@ def _alternatives(engine: Engine) -> Iterator[tuple[str, str, dict[str, Any]]]:
     request, formats = engine._lease.request, engine._runtime._catalogue.formats
     mode = "latency" if request.run_mode.mode == "throughput" else "throughput"
     other_mode = RunMode(mode, request.run_mode.cpu_threads)
-    yield f"--run-mode {mode}", "The other mode is faster", {"run_mode": other_mode}
+    yield (
+        f"--run-mode {shlex.quote(str(other_mode))}",
+        "The other mode is faster",
+        {"run_mode": other_mode},
+    )
     format, names = request.devices.format, request.devices.devices
     for preferred in {formats[split_unit(name)[0]][0] for name in names} - {format}:
         other = DeviceDescriptor(preferred, names)

@@ -39,7 +39,7 @@ class Settings:
 class Candidate:
     settings: Settings
     agreement: float | None  # with the reference
-    seconds: float | None  # a frame: its latency, or the reciprocal of throughput
+    fps: float | None  # for the goal of latency, one frame at a time
     error: str | None = None  # why it was left out
 
 
@@ -51,10 +51,10 @@ class Tuning:
 
     def __str__(self) -> str:
         def speed(each: Candidate) -> str:
-            if each.seconds is None:
+            if each.fps is None:
                 return f"left out: {each.error}"
-            text = f"{1 / each.seconds:,.1f} frames a second"
-            text = duration(each.seconds) if self.goal == "latency" else text
+            text = f"{each.fps:,.1f} frames a second"
+            text = duration(1 / each.fps) if self.goal == "latency" else text
             return text + "  <- chosen" * (each.settings == self.best)
 
         rows = [
@@ -103,10 +103,10 @@ def tune(
                 engines[settings] = engine
             else:
                 errors[settings] = f"its outputs differ ({check.measure})"
-        measure = partial(_time, goal, inputs, seconds / _ROUNDS / len(engines))
-        times = in_turns({key: partial(measure, each) for key, each in engines.items()}, _ROUNDS)
-    found = (Candidate(x, agreements.get(x), times.get(x), errors.get(x)) for x in every)
-    best = next(key for key, time in times.items() if time <= min(times.values()) * _CLEAR)
+        measure = partial(_rate, goal, inputs, seconds / _ROUNDS / len(engines))
+        rates = in_turns({key: partial(measure, each) for key, each in engines.items()}, _ROUNDS)
+    found = (Candidate(x, agreements.get(x), rates.get(x), errors.get(x)) for x in every)
+    best = next(key for key, fps in rates.items() if fps * _CLEAR >= max(rates.values()))
     return Tuning(goal, best, tuple(found))
 
 
@@ -145,7 +145,7 @@ def _accelerators() -> list[str]:
     return names
 
 
-def _time(goal: str, inputs: Sequence[Input], seconds: float, engine: Engine) -> float:
+def _rate(goal: str, inputs: Sequence[Input], seconds: float, engine: Engine) -> float:
     if goal == "latency":
-        return latency(engine, inputs, seconds)
-    return 1 / drive([engine], inputs, seconds).fps
+        return 1 / latency(engine, inputs, seconds)
+    return drive([engine], inputs, seconds).fps

@@ -15,7 +15,7 @@ from evo.runtime import Runtime
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
-from evo.zoo import BUILT_IN
+from evo.zoo import BUILT_IN, find_model
 
 NO_RECIPE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
@@ -76,6 +76,8 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
         raise ConfigError("--engine names an engine in a config; add --config FILE.")
     else:
         arguments = {"model": model, "run_mode": "throughput", "runtime": runtime}
+        if "devices" not in flags and model is not None:
+            arguments["devices"] = find_model(model)[0].usual_devices
     for name in flags.keys() & ENGINE[1].keys() - {"config", "engine"}:
         arguments[name] = flags[name]
     arguments["preprocess"] = _preprocess(arguments.get("preprocess"), flags)
@@ -114,7 +116,7 @@ def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
         return Detect(**_settings_of(configured, Detect) | stated)
     if strays := stated.keys() - {"top", "labels"}:
         raise ConfigError(f"--{min(strays)} needs --detect DECODER.")
-    if classifying or stated or configured or (model in BUILT_IN and flags.get("classify", True)):
+    if classifying or stated or ((configured or model in BUILT_IN) and flags.get("classify", True)):
         return Classify(**_settings_of(configured, Classify) | stated)
     return None
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from evo.atomic import check_writable
 from evo.cli import options
 from evo.cli.console import print_report
 from evo.descriptors import RunMode, parse_run_mode
@@ -27,15 +26,15 @@ def bench(
 ) -> None:
     """Measure first result, frames a second, latency and memory: in both modes, or --run-mode's."""
     from evo.analysis.bench import Bench, bench
+    from evo.cli.sparing import check_plot, files_read
     from evo.cli.workload import Workload
 
     if not re.fullmatch(r"[1-9][0-9]{0,2}(,[1-9][0-9]{0,2})*", instances):
         raise ConfigError(f"--instances is like 1,2,4,8, each below 1,000, not {instances!r}.")
+    flags |= options.given(profiles=profiles)
     if plot:
-        from evo.analysis.plot import plot_bench
-
-        check_writable(plot)
-    work = Workload.of(arguments, flags | options.given(profiles=profiles), seconds, limit, shapes)
+        check_plot(plot, files_read(arguments or (), flags))
+    work = Workload.of(arguments, flags, seconds, limit, shapes)
     stated = parse_run_mode(str(work.arguments.get("run_mode", "latency")))
     modes = [stated]
     if plot or "run_mode" not in flags:
@@ -48,4 +47,6 @@ def bench(
     devices = f"{work.plan.format}:{','.join(device.name for device in work.plan.devices)}"
     print_report(report := Bench(name, devices, simulated, kind, rows), as_json)
     if plot:
+        from evo.analysis.plot import plot_bench
+
         plot_bench(report, plot)

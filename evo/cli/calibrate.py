@@ -15,7 +15,9 @@ def calibrate(
         Path | None, Option("--output", "-o", help="Write the profile to this .toml file.")
     ] = None,
     backend: Annotated[str | None, Option(help=options.ENGINE[1]["backend"].help)] = None,
-    cpu_threads: Annotated[int, Option(help="How many to measure. 0 is the usable cores.")] = 0,
+    cpu_threads: Annotated[
+        int, Option(min=0, help="How many to measure. 0 is the usable cores.")
+    ] = 0,
     seconds: options.Seconds = 30,
 ) -> None:
     """Measure a real device on synthetic layers, and print its profile for estimate and plan."""
@@ -29,7 +31,6 @@ def calibrate(
     if output is None:
         print(calibrate(device, backend, cpu_threads, seconds), end="")
         return
-    checks.choice("file type", output.suffix.lower(), [".toml"])
-    check_writable(output)
+    check_writable(output, ".toml")
     write_text(output, calibrate(device, backend, cpu_threads, seconds))
     remark(f"Wrote {output}. Give it to estimate and plan with --profile.")

@@ -38,33 +38,28 @@ def compare(
 ) -> None:
     """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
     from evo.analysis.compare import compare
+    from evo.cli.arguments import open_engine
+    from evo.cli.sparing import check_plot, files_read
     from evo.precision.samples import inputs_of
 
     limits: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
     wanted = layer or layers or plot is not None
+    flags |= options.given(profiles=profiles, calibration=calibration, run_mode="latency")
+    if plot:
+        check_plot(plot, files_read([tested, reference, *(inputs or ())], flags))
     if not inputs:
         report = compare(_array(tested), _array(reference), None, wanted, **limits)
     else:
-        flags |= options.given(profiles=profiles, calibration=calibration, run_mode="latency")
         frames = itertools.chain.from_iterable([inputs_of(each) for each in inputs])
         with (
-            _engine(tested, devices, flags) as ours,
-            _engine(reference, reference_devices, flags) as theirs,
+            open_engine(tested, flags | options.given(devices=devices)) as ours,
+            open_engine(reference, flags | options.given(devices=reference_devices)) as theirs,
         ):
             report = compare(ours, theirs, frames, wanted, **limits)
     print_report(report, as_json)
     if plot:
         report.plot(plot)
     raise typer.Exit(0 if report.passed else 1)
-
-
-def _engine(model: str, devices: str | None, flags: dict[str, Any]) -> Any:
-    from evo.cli.arguments import open_engine
-    from evo.zoo import find_model
-
-    found, _ = find_model(model)
-    flags = flags | {"devices": devices or ("I8:CPU" if found.quantised else "FP32:CPU")}
-    return open_engine(model, flags)
 
 
 def _array(path: str) -> Any:

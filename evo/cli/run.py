@@ -51,14 +51,14 @@ def run(
     from evo.cli import running
     from evo.cli.arguments import model_and_inputs, open_engine, source_arguments
     from evo.cli.inputs import Inputs
+    from evo.cli.sparing import files_read
 
     model, inputs = model_and_inputs(arguments, flags)
     if not inputs:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, source_arguments(flags))
-    spared = [path for path in (*flags.values(), *(profiles or ())) if isinstance(path, Path)]
-    outputs = running.Outputs(as_json, output, tensors, annotate, trace, spared)
     flags |= options.given(profiles=profiles)
+    outputs = running.Outputs(as_json, output, tensors, annotate, trace, [*files_read([], flags)])
     sizes = options.given(actors=actors, num_cpus=num_cpus, num_gpus=num_gpus)
     if ray is not None:
         from evo.cli.running_on_ray import run_on_ray

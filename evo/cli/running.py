@@ -13,6 +13,7 @@ from evo.cli.annotate import Annotator
 from evo.cli.arguments import require_recipe
 from evo.cli.console import complain, remark
 from evo.cli.inputs import Inputs
+from evo.cli.sparing import spare
 from evo.engine import Engine
 from evo.errors import ConfigError
 from evo.progress import tracked
@@ -60,11 +61,7 @@ def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> 
 
 def spare_inputs(outputs: Outputs, model: Path, inputs: Inputs) -> None:
     files = *inputs.images, *inputs.videos.values(), model, *outputs.spared
-    taken = set(map(Path.resolve, files))
-    for flag, path in ("--output", outputs.file), ("--trace", outputs.trace):
-        if path and path.resolve() in taken:
-            raise ConfigError(f"{flag} {path} would overwrite an input or another output.")
-        taken.update([path.resolve()] if path else [])
+    spare({"--output": outputs.file, "--trace": outputs.trace}, files)
 
 
 def _write_all(
@@ -80,7 +77,7 @@ def _write_all(
             report_failure(record.source, str(record.error))
         tally.done += not record.error
         tally.failed += bool(record.error)
-        if tally.done == limit:
+        if tally.done + tally.failed == limit:
             return
 
 
@@ -91,7 +88,8 @@ def report_failure(source: str, message: str) -> None:
 def _writers(
     outputs: Outputs, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
 ) -> list[writers.Writer]:
-    files, moving = [*inputs.images, *inputs.videos.values()], [*inputs.videos, *inputs.cameras]
+    files = [*inputs.images, *inputs.videos.values(), *outputs.spared]
+    moving = [*inputs.videos, *inputs.cameras]
     sinks: list[writers.Writer] = [writers.Tensors(outputs.tensors)] if outputs.tensors else []
     if outputs.annotate:
         if engine._stages.postprocess is None:

@@ -32,15 +32,11 @@ def tune(
     from evo.analysis.tune import GOALS, tune
     from evo.cli.workload import Workload
     from evo.config import config_text
-    from evo.zoo import find_model
 
     checks.choice("goal", goal, GOALS)
     if output:
-        checks.choice("file type", output.suffix.lower(), [".toml"])
-        check_writable(output)
+        check_writable(output, ".toml")
     words = [*(arguments or ()), *[calibration] * bool(calibration and len(arguments or ()) == 1)]
-    if words and find_model(str(words[0]))[0].quantised:
-        flags["devices"] = "I8:CPU"
     work = Workload.of(list(map(str, words)), flags, seconds, limit, shapes)
     given = work.arguments | options.given(calibration=calibration)
     report = tune(given, work.inputs, goal, cpu_threads, seconds)

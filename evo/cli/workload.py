@@ -18,7 +18,7 @@ from evo.cli.arguments import (
 )
 from evo.cli.inputs import Inputs
 from evo.engine import Engine
-from evo.errors import FrameError
+from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
 from evo.plan import Plan
 from evo.stages import Input
@@ -44,6 +44,10 @@ class Workload:
     ) -> Self:
         checks.positive("seconds", seconds, 10**6)
         model, patterns = model_and_inputs(words or [], flags)
+        if patterns and shapes:
+            raise ConfigError(
+                "--shape sizes random tensors; for pictures, use --width and --height."
+            )
         frames, decoding = Inputs(patterns, source_arguments(flags)).sample(limit)
         if patterns and not frames:
             raise FrameError("The inputs hold no frame.")

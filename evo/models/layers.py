@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from evo.models import graphs
 from evo.models.clean import opset_of
+from evo.text import listing
 
 Shape = tuple[int, ...]
 
@@ -67,6 +68,7 @@ class Layer:
 class Count(NamedTuple):
     layers: list[Layer]
     shapes: dict[str, Shape | None]  # of every tensor
+    misfits: list[str]  # why a layer refuses the shapes that it is given
 
 
 class LayerCounter:
@@ -102,9 +104,16 @@ class LayerCounter:
         }
         constants = dict(self._constants)
         varying = set(self._inputs)
-        layers = []
+        layers, misfits = [], []
         for index, node in enumerate(self._nodes):
-            types |= self._infer(node, types, constants)
+            try:
+                types |= self._infer(node, types, constants)
+            except Exception as error:  # an unknown operator or input: so is the shape
+                given = [_shape(types.get(name)) for name in node.input if name]
+                if isinstance(error, onnx.shape_inference.InferenceError) and None not in given:
+                    misfits.append(
+                        f"{node.name or node.output[0]} gets {listing(given, 'and')}: {error}"
+                    )
             if node.op_type == "Shape" or varying.isdisjoint(graphs.reads(node)):
                 constants |= self._evaluate(node, types, constants)
                 continue
@@ -124,20 +133,18 @@ class LayerCounter:
                     outputs[0] is not None and not _opaque(node),
                 )
             )
-        return Count(layers, {name: _shape(kind) for name, kind in types.items()})
+        return Count(layers, {name: _shape(kind) for name, kind in types.items()}, misfits)
 
     def _infer(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
     ) -> dict[str, TypeProto]:
-        with contextlib.suppress(Exception):  # an unknown operator or input: so is the shape
-            return onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, self._opset, node.domain),
-                node,
-                {name: types[name] for name in node.input if name},
-                {name: constants[name] for name in node.input if name in constants},
-                opset_imports=[helper.make_opsetid("", self._opset)],
-            )
-        return {}
+        return onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, self._opset, node.domain),
+            node,
+            {name: types[name] for name in node.input if name},
+            {name: constants[name] for name in node.input if name in constants},
+            opset_imports=[helper.make_opsetid("", self._opset)],
+        )
 
     def _evaluate(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]

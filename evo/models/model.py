@@ -31,6 +31,17 @@ class Model:
     metadata: Mapping[str, str]
     quantised: bool
 
+    @property
+    def usual_devices(self) -> str:
+        return "I8:CPU" if self.quantised else "FP32:CPU"
+
+    def check_allowed(self, name: str, format: str) -> None:
+        """A format is the lowest precision that a device may use."""
+        if self.quantised and format != "I8":
+            raise ModelError(
+                f"{name} is quantised to 8 bits, which {format} does not allow. Use I8."
+            )
+
     def graph(self) -> "ModelProto":
         """A fresh, cleaned copy of the graph, with its weights."""
         from evo.models import clean, graphs

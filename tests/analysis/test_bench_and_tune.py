@@ -53,7 +53,7 @@ def test_a_candidate_whose_outputs_differ_is_left_out(tmp_path):
     assert report.best.devices == "FP32:CPU"
     quantised = [each for each in report.candidates if each.settings.devices == "I8:CPU"]
     assert quantised
-    assert all(each.seconds is None and "outputs differ" in each.error for each in quantised)
+    assert all(each.fps is None and "outputs differ" in each.error for each in quantised)
 
 
 @pytest.mark.usefixtures("openvino")

@@ -141,3 +141,19 @@ def test_products_in_disguise_are_counted_and_bodies_are_owned_up_to(tmp_path):
     )
     assert [layer.macs for layer in estimate.layers] == [5 * 8 * 6, 30, 0, 5 * (72 + 36)]
     assert estimate.notes[0].startswith("The work of 1 layer, from 'b' on, is not counted")
+
+
+def test_two_equal_layer_groups_overlap(planned):
+    busy, alone = (planned("SLOW,SLOW.1", 1, 1000, in_flight=n, split_at=["a"]) for n in (4, 1))
+    assert busy.fps >= 1.8 * alone.fps
+
+
+def test_a_size_that_the_model_cannot_run_gets_no_estimate(tmp_path):
+    text = """g (float[1,1,h,w] x) => (float[1,1,h,w] y) {
+        half = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)
+        whole = Resize(half, , scales)
+        y = Add(x, whole) }"""
+    model = nets.save(tmp_path / "m.onnx", text, scales=nets.floats(1, 1, 2, 2))
+    assert evo.estimate(model, "I8:EVE", shapes=(1, 1, 8, 8)).macs
+    with pytest.raises(evo.ConfigError, match=r"y gets \(1, 1, 9, 8\) and \(1, 1, 8, 8\)"):
+        evo.estimate(model, "I8:EVE", shapes=(1, 1, 9, 8))

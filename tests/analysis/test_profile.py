@@ -30,7 +30,7 @@ def test_profile_measures_stages_and_layers(colours, tmp_path):
     flags = "--devices", "FP32:GPU,CPU", "--seconds", 0.1, "--json"
     report = json.loads(evo_command("profile", colours, clip, *RECIPE, *flags).stdout)
     assert list(report["stages"]) == ["decode", "preprocess", "inference", "postprocess"]
-    assert report["devices"].keys() == {"GPU (simulated)", "CPU"}
+    assert {x["name"]: x["simulated"] for x in report["devices"]} == {"GPU": True, "CPU": False}
     assert {layer["op"] for layer in report["layers"]} == {"ReduceMean", "Mul"}
     assert report["simulated"]
 

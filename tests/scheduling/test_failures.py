@@ -28,9 +28,13 @@ def test_a_failed_device_is_set_aside_until_it_answers_a_probe(rig, monkeypatch,
 
 
 def test_a_hung_call_is_abandoned_and_its_late_result_dropped(rig):
-    engine = rig.engine("FP32:GPU,CPU", device_timeout=0.3)
+    engine = rig.engine("FP32:GPU,CPU")
     rig.cpu.flow()
-    assert engine.infer(floats(1)).device == "CPU"
+    [future] = submit(engine, 1)
+    [attempt] = engine._lease.client.attempts()
+    attempt.deadline = 0  # a short timeout could catch the healthy CPU too
+    engine._lease.scheduler.watchdog.post()
+    assert future.result(HANG).device == "CPU"
     rig.gpu.next().finish()
     engine.close()
     assert (engine.stats().completed, engine.stats().devices["GPU"].frames) == (1, 0)

@@ -1,0 +1,91 @@
+"""What holds for every command alike."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests import nets
+from tests.programs import evo_command
+
+PICTURES = "m.onnx in/a.png --color rgb"
+REPORTS = {
+    "bench": f"{PICTURES} --seconds 0.01 --run-mode latency",
+    "check": "FP16:MYRIAD",
+    "compare": f"m.onnx {PICTURES} --layers",
+    "convert": "m.onnx FP16 half.onnx",
+    "devices": "",
+    "estimate": "m.onnx --devices FP16:MYRIAD",
+    "inspect": "m.onnx",
+    "plan": "m.onnx --devices FP16:MYRIAD --cameras 1 --fps 5",
+    "profile": f"{PICTURES} --seconds 0.01",
+    "run": f"{PICTURES} --classify",
+    "tune": "m.onnx --seconds 0.01",
+}
+
+
+@pytest.fixture
+def evo(tmp_path, colours):
+    shutil.copy(colours, tmp_path / "m.onnx")
+    (tmp_path / "in").mkdir()
+    Image.new("RGB", (9, 9), "red").save(tmp_path / "in/a.png")
+    return lambda words: evo_command(*words.split(), cwd=tmp_path)
+
+
+def fields(value, prefix=""):
+    if isinstance(value, list):
+        return {field for each in value for field in fields(each, f"{prefix}[]")}
+    if isinstance(value, dict) and value:
+        return {field for key, each in value.items() for field in fields(each, f"{prefix}.{key}")}
+    return {prefix}
+
+
+@pytest.mark.parametrize("command", REPORTS)
+def test_no_json_field_is_lost(evo, command):
+    pinned = json.loads(Path(__file__).with_name("fields.json").read_text())[command].split()
+    report = json.loads(evo(f"{command} {REPORTS[command]} --json").stdout)
+    assert set(pinned) - fields(report) == set()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "bench m.onnx in --color rgb --plot in/a.png",
+        f"compare m.onnx {PICTURES} --plot in/a.png",
+        "run m.onnx other.png --color rgb --calibration in -o in/a.png",
+    ],
+)
+def test_no_output_replaces_an_input(evo, tmp_path, words):
+    before = (tmp_path / "in/a.png").read_bytes()
+    assert "would overwrite an input" in evo(words).stderr
+    assert (tmp_path / "in/a.png").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("bench m.onnx --plot chart.xyz", "file type 'xyz'"),
+        (f"compare m.onnx {PICTURES} --plot nowhere/chart.png", "Cannot write"),
+        (f"bench {PICTURES} --shape 1x3x8x8", "--shape sizes random tensors"),
+    ],
+)
+def test_a_mistake_is_found_before_the_work(evo, words, message):
+    done = evo(words)
+    assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
+
+
+def test_a_quantised_model_runs_as_i8_and_as_nothing_else(evo, tmp_path):
+    text = """g (float[1,3,8,8] x) => (float[1,3,8,8] y) {
+        q = QuantizeLinear(x, step)  y = DequantizeLinear(q, step) }"""
+    nets.save(tmp_path / "m.onnx", text, step=nets.floats(0.1))
+    assert evo(f"run {PICTURES}").returncode == 0
+    for command in "estimate m.onnx", "inspect m.onnx":
+        assert "Use I8" in evo(f"{command} --devices FP16:MYRIAD").stderr
+
+
+def test_a_flag_can_turn_a_configs_task_off(evo, tmp_path):
+    (tmp_path / "evo.toml").write_text('engines.a = {model = "m.onnx", postprocess = "classify"}')
+    done = evo("run --config evo.toml in --color rgb --no-classify --json")
+    assert json.loads(done.stdout)["value"] is None
