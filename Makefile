@@ -7,7 +7,7 @@ demo: .venv/samples
 	$(BIN)/python samples/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -2,17 +2,25 @@
 
 import contextlib
 import gc
+import os
 import time
+from functools import partial
+from unittest import mock
 
 import evo  # first, to turn onnxruntime's telemetry off
 
 # isort: split
+import numpy as np
 import onnxruntime as ort
 
 from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from benchmarks.peers import settle
 from benchmarks.rivals import Evo, Tutorial
 from benchmarks.work import Case, models, noise, written
+from evo.devices.arithmetic import Arithmetic
+from evo.devices.optimised import REWRITES, optimised
+from evo.devices.ort_options import Level, session_options
+from evo.zoo import find_model
 
 
 def settled(work):
@@ -30,20 +38,22 @@ def tutorial_loop():
 
 
 def own_share():
-    """All of `infer` but the session's own `run`."""
+    """All of `infer` but the session's own `run`, paired with the same for a bare `run`."""
     for mode in "latency", "throughput":
-        report(f"Evo's own share of a resnet18 frame, {mode}", _shares(mode), "%")
+        ours, bare, frame = _outside_the_session(mode)
+        report(f"Evo's own share of a resnet18 frame, {mode}", 100 * (ours - bare) / frame, "%")
+        report("  in microseconds", 1e6 * (ours - bare), "", 0)
+        report("  the stopwatch's own share, which that leaves out", 100 * bare / frame, "%")
 
 
-def _shares(mode):
+def _outside_the_session(mode):
+    """Seconds for `infer` and for a bare call, and the whole frame's."""
     with evo.Engine("resnet18", run_mode=mode) as engine:
         x, inside = noise(engine), []
-        sessions, threads = (
-            engine._lease.client.lanes[0].runner._sessions,
-            engine.plan.devices[0].units[0],
-        )
+        sessions = engine._lease.client.lanes[0].runner._sessions
+        threads = engine.plan.devices[0].units[0]
         session = sessions._idle[threads][0] if threads > 1 else sessions._single
-        run = session.run
+        run, feed = session.run, {"input": x}
 
         def timed(*arguments):
             started = time.perf_counter()
@@ -51,9 +61,27 @@ def _shares(mode):
             inside.append(time.perf_counter() - started)
             return values
 
+        def outside(work):
+            """The second of two, so that this side's code is as cold as in a loop of its own."""
+            work()
+            return seconds(work) - inside[-1]
+
         session.run = timed
-        whole = [seconds(lambda: engine.infer(x)) for _ in range(200)]
-    return [100 * (1 - b / a) for a, b in zip(whole, inside, strict=True)]
+        times = pairs(lambda: engine.infer(x), lambda: session.run(None, feed), 200, outside)
+        return *np.transpose(list(times)), np.median(inside)
+
+
+def rewrites():
+    """The model alone, on one thread."""
+    for name, path in models().items():
+        model, sides = find_model(path)[0], []
+        feed = {model.inputs[0].name: noise(model)}
+        for setting in "1", "0":
+            with mock.patch.dict(os.environ, {REWRITES: setting}):
+                graph = optimised(model, Arithmetic()).path
+            session = ort.InferenceSession(graph, session_options(1, Level.ORT_DISABLE_ALL))
+            sides.append(partial(session.run, None, feed))
+        speed_ratio(f"{name}, rewritten / as onnxruntime optimises it", *sides, 60)
 
 
 def slow_device_first():
@@ -107,4 +135,4 @@ def opening():
 
 
 if __name__ == "__main__":
-    main(tutorial_loop, own_share, slow_device_first, opening)
+    main(tutorial_loop, own_share, rewrites, slow_device_first, opening)

@@ -23,6 +23,8 @@ class _End(NamedTuple):
 class Window:
     """Reads on the consumer's thread, which suits a source that never blocks."""
 
+    _deferred: type[BaseException] = Exception  # raised after the earlier results; not Ctrl-C
+
     def __init__(
         self,
         start: Callable[[Input, int], Future[Result]],
@@ -72,16 +74,16 @@ class Window:
 
     def _make_room(self, frames: int) -> None:
         for _ in range(frames):
-            if not self._read(Exception):
+            if not self._read():
                 return
 
-    def _read(self, caught: type[BaseException]) -> bool:
-        """Start one more frame, if there is one. An error of the `caught` kind ends the source."""
+    def _read(self) -> bool:
+        """Start one more frame, if there is one."""
         if self._exhausted or self._abandoned:
             return False
         try:
             future = self._start(next(self._source), self._count)
-        except caught as error:
+        except self._deferred as error:
             self._exhausted = True
             self._inbox.put(_End(self._count, None if isinstance(error, StopIteration) else error))
             return False
@@ -101,6 +103,7 @@ class Window:
 class ThreadedWindow(Window):
     """Reads on a thread of its own, or a finished result would wait while the source blocked."""
 
+    _deferred = BaseException
     _reader: threading.Thread | None = None
     _room: threading.Semaphore
 
@@ -119,7 +122,7 @@ class ThreadedWindow(Window):
         self._reader.start()
 
     def _serve(self) -> None:
-        while self._room.acquire() and self._read(BaseException):
+        while self._room.acquire() and self._read():
             pass
         if self._abandoned:
             self._cancel_started()

@@ -51,9 +51,14 @@ def is_image(path: Path) -> bool:
 def decode_image(data: bytes, name: str = "The encoded image") -> Frame:
     if size := _jpeg_size(data):
         check_size(*size, name)
-        kind: str | None = "JPEG"
-    elif (kind := (image := _header(io.BytesIO(data), name)).format) == "TIFF":
-        return from_pil(image, name)  # OpenCV would multiply its colours by their alpha
+        return _decoded(data, name, "JPEG")
+    image = _header(io.BytesIO(data), name)
+    if image.format == "TIFF":  # OpenCV would multiply its colours by their alpha
+        return from_pil(image, name)
+    return _decoded(data, name, image.format)
+
+
+def _decoded(data: bytes, name: str, kind: str | None) -> Frame:
     # Unlike imread, imdecode refuses a truncated file. It applies the EXIF orientation.
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:

@@ -57,8 +57,12 @@ def checksum(path: Path) -> str:
     starts = range(0, path.stat().st_size, _PART)
     if len(starts) < 2:
         return of_part(0).hex()
-    with ThreadPoolExecutor(_READERS, "evo-checksum") as readers:
-        return xxhash.xxh3_128_hexdigest(b"".join(readers.map(of_part, starts)))
+    try:
+        with ThreadPoolExecutor(_READERS, "evo-checksum") as readers:
+            parts = list(readers.map(of_part, starts))
+    except RuntimeError:  # no more threads, or no pool once the main thread has returned
+        parts = list(map(of_part, starts))
+    return xxhash.xxh3_128_hexdigest(b"".join(parts))
 
 
 def noted_checksum(file: Path) -> str:

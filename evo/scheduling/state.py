@@ -6,10 +6,12 @@ frames. An Attempt is one job running on one lane.
 
 import math
 import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -23,10 +25,20 @@ T = TypeVar("T")
 Span = tuple["Lane", float, float]  # from and until when a stream was held
 
 
+class _Condition(threading.Condition):
+    """Its parent takes the lock in Python, where Ctrl-C can strike and leave it held for good."""
+
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
+
+
 class Promise(Future[T]):
     """A future that can be cancelled until it is first claimed."""
 
-    _claimed = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._condition = _Condition()
+        self._claimed = False
 
     def claim(self) -> bool:
         """Whether the work should go ahead. Only whoever holds the frame may ask."""

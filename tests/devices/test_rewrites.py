@@ -13,6 +13,7 @@ from evo.devices.optimised import optimised
 from evo.devices.rewrites.blocked import block_size
 from evo.models import graphs
 from evo.models.model import open_model
+from evo.zoo import BUILT_IN, find_model
 from tests import nets
 
 blocked = pytest.mark.skipif(not block_size(), reason="onnxruntime has no blocked layout here")
@@ -88,6 +89,20 @@ def test_other_convolutions_stay_as_they_are(check, body, inputs, declared):
     assert not check(body, (1, 128, 16, 16), declared, w=kernel(128, inputs, 3, 3))
 
 
+@pytest.mark.parametrize("scale", [0.7, 1.3, 2])
+def test_a_size_that_onnxruntime_infers_wrongly_does_no_harm(check, scale):
+    body = f"r = Resize(x, , scales)  y = Conv<{SAME}>(r, w)"
+    weights = {"scales": nets.floats(1, 1, scale, scale), "w": kernel(64, 64, 3, 3)}
+    added = check(body, (1, 64, 10, 10), **weights)
+    assert added or scale != 2 or not block_size()
+
+
+def test_the_rewrites_can_be_turned_off(check, monkeypatch):
+    assert check("y = Softmax<axis=-1>(x)", (1100, 2))
+    monkeypatch.setenv("EVO_CPU_REWRITES", "0")
+    assert not check("y = Softmax<axis=-1>(x)", (1100, 2))
+
+
 JOINED = """a = Conv(x, first)
     p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)  b = Conv(p, second)
     up = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">
@@ -146,6 +161,18 @@ def test_a_softmax_keeps_extreme_values_and_spreads_no_nan(check):
 def test_work_along_other_axes_stays_as_it_is(check, body):
     bounds = {name: np.array([n]) for name, n in {"one": 1, "two": 2, "far": 9999}.items()}
     assert not check(body, (1, 1100, 4), **{k: v for k, v in bounds.items() if k in body})
+
+
+@blocked
+@pytest.mark.parametrize("name", ["resnet18", "rfb320", "yolox_nano"])
+def test_real_models_pass_their_trial(request, built_in, name):
+    path = (
+        built_in(name)
+        if name in BUILT_IN
+        else request.getfixturevalue("data") / f"models/{name}.onnx"
+    )
+    graph = graphs.read(optimised(find_model(path)[0], Arithmetic()).path).graph
+    assert any(", part " in node.name for node in graph.node)
 
 
 @blocked

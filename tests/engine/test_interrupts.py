@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import evo
+from evo.scheduling.state import Promise
 from tests.fakes import HANG, until
 
 PACKAGE = str(Path(evo.__file__).parent)
@@ -18,6 +19,7 @@ CALLS = {
     "infer": lambda engine: engine.infer(PICTURE),
     "submit": lambda engine: engine.submit(PICTURE).result(HANG),
     "map": lambda engine: list(engine.map([PICTURE] * 2)),
+    "unordered map": lambda engine: list(engine.map([PICTURE] * 2, ordered=False)),
     "close": lambda engine: engine.close(),
 }
 
@@ -67,6 +69,16 @@ def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call)
         if not struck:
             break
     assert point > 5
+
+
+def test_a_futures_lock_is_taken_where_no_interrupt_can_strike():
+    called, promise = [], Promise()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    try:
+        promise.done()
+    finally:
+        sys.setprofile(None)
+    assert called == ["done"]
 
 
 @pytest.mark.parametrize("step", ["evo.runtime.Runtime._apply_budget", "evo.engine.Flights"])

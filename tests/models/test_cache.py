@@ -110,3 +110,16 @@ def test_a_checksum_covers_every_part_of_a_large_file(tmp_path, place):
         file.seek(place)
         file.write(b"x")
     assert cache.checksum(path) != before
+
+
+def test_a_large_file_is_checked_after_the_main_thread_has_returned(tmp_path):
+    (path := tmp_path / "large").write_bytes(bytes(2**25))
+    printed = python(f"""
+        import pathlib, threading
+        from evo.models.cache import checksum
+        def late():
+            threading.main_thread().join()
+            print(checksum(pathlib.Path({str(path)!r})))
+        threading.Thread(target=late).start()
+    """)
+    assert printed == f"{cache.checksum(path)}\n"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import evo
+from evo.frames.sources import pictures
 from tests import clips
 from tests.fakes import HANG, until
 
@@ -59,12 +60,23 @@ def test_a_stalled_source_blocks_no_other():
         assert [item.source for item in pipeline] == ["stalled"]
 
 
-def test_a_live_source_accounts_for_every_frame(clip):
+def test_a_live_source_accounts_for_every_frame(clip, monkeypatch):
+    stepping, to_frame = threading.Event(), pictures.to_frame
+    waits = iter([0, HANG])  # the second frame waits for the first step, however late that starts
+
+    def gated(*arguments):
+        stepping.wait(next(waits, 0))
+        return to_frame(*arguments)
+
+    def step(frame):
+        stepping.set()
+        until(lambda: source.produced == 20)
+
+    monkeypatch.setattr(pictures, "to_frame", gated)
     source = evo.open_source(clip, live=True)
-    step = lambda frame: until(lambda: source.produced == 20)  # noqa: E731
     with evo.Pipeline({"camera": source}, step, in_flight=1) as pipeline:
-        first, last = pipeline
-    assert (last.index, last.dropped) == (19, 18 - first.index)
+        _, last = pipeline
+    assert (last.index, last.dropped) == (19, 18)
     stats = pipeline.stats()["camera"]
     assert (stats.produced, stats.delivered, stats.dropped) == (20, 2, 18)
 

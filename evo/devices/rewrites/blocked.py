@@ -25,6 +25,12 @@ def is_plain_conv(node: NodeProto) -> bool:
     )
 
 
+def addends(conv: NodeProto) -> tuple[str, str]:
+    """The names of its bias and of the tensor that it adds, each empty if it has none."""
+    _, _, bias, residual, *_ = *conv.input, "", ""
+    return bias, residual
+
+
 @functools.cache
 def block_size() -> int | None:
     """The `b` above, or None if this onnxruntime is not seen to work as described.

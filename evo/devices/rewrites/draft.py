@@ -22,9 +22,9 @@ _PART = re.compile(r"(.*) \((\w+), part \d+\)")
 
 class Draft:
     def __init__(self, path: Path) -> None:
-        self._folder, self._model = path.parent, graphs.read(path)
-        graph = self._model.graph
-        self.shapes = _float_shapes(self._model, path)
+        self._folder, self.model = path.parent, graphs.read(path)
+        graph = self.model.graph
+        self.shapes = _float_shapes(self.model, path)
         self.makers = {name: node for node in graph.node for name in node.output}
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self._nodes: list[NodeProto] = []
@@ -33,15 +33,19 @@ class Draft:
 
     def apply(self, rules: Sequence[Rule]) -> ModelProto | None:
         changed = False
-        for node in self._model.graph.node:
+        for node in self.model.graph.node:
             self._replacing = node
-            if next(filter(None, (rule(node) for rule in rules)), None):
-                self._nodes[-1].output[0], changed = node.output[0], True
+            for rule in rules:
+                if result := rule(node):
+                    assert self._nodes[-1].output == [result]
+                    self._nodes[-1].output[0] = node.output[0]
+                    changed = True
+                    break
             else:
                 self._nodes.append(node)
         if not changed:
             return None
-        model = graphs.rebuilt(self._model, self._needed(), self._constants)
+        model = graphs.rebuilt(self.model, self._needed(), self._constants)
         graphs.load_external(model, self._folder)
         return model
 
@@ -64,7 +68,7 @@ class Draft:
 
     def _needed(self) -> list[NodeProto]:
         """Rules offer each result in the usual layout too, which the next rule may not read."""
-        wanted, kept = {value.name for value in self._model.graph.output}, []
+        wanted, kept = {value.name for value in self.model.graph.output}, []
         for node in reversed(self._nodes):
             if not wanted.isdisjoint(node.output):
                 wanted.update(graphs.reads(node))

@@ -28,7 +28,7 @@ class Joins:
             )
         ]
         parts.sort(key=lambda part: not self._upsampling(part[0]))
-        bias, total = [*node.input, "", ""][2:4]
+        bias, total = blocked.addends(node)  # the sum starts from the residual
         for name, piece in parts[:-1]:
             if not total and (upsampling := self._upsampling(name)):
                 small = draft.add("Conv", upsampling.input[0], piece, domain=blocked.DOMAIN)

@@ -36,11 +36,12 @@ class Winograd:
         add, settings = self._draft.add, graphs.settings(node)
         _, channels, height, width = self._draft.shapes[node.output[0]]
         y = self._convolved(node, settings.get("pads", [0] * 4))
-        if any(node.input[3:]):
-            y = add("Add", y, self._rows(node.input[3]))
-        if "activation" in settings:
-            slope = dict(zip(["alpha"], settings.get("activation_params", []), strict=False))
-            y = add(settings["activation"].decode(), y, **slope)
+        if residual := blocked.addends(node)[1]:
+            y = add("Add", y, self._rows(residual))
+        if settings.get("activation") == b"Relu":
+            y = add("Relu", y)
+        elif "activation" in settings:
+            y = add("LeakyRelu", y, alpha=settings["activation_params"][0])
         self._by_rows[node.output[0]] = y
         y = add("Reshape", y, [-1, height, channels // self._block, width * self._block])
         return add("Reshape", add("Transpose", y, perm=[0, 2, 1, 3]), [-1, channels, height, width])
@@ -50,10 +51,12 @@ class Winograd:
             return False
         shapes, weights = self._draft.shapes, self._draft.weights
         before, after = (shapes.get(name, [])[1:] for name in (node.input[0], node.output[0]))
+        bias, residual = blocked.addends(node)
         return (
-            [type(size) for size in (*before, *after)] == [int] * 6
-            and all(name in weights for name in node.input[1:3] if name)
-            and all(shapes.get(name, [])[1:] == after for name in node.input[3:] if name)
+            len(before) == len(after) == 3
+            and all(isinstance(size, int) for size in (*before, *after))
+            and all(name in weights for name in (node.input[1], bias) if name)
+            and (not residual or shapes.get(residual, [])[1:] == after)
             and list(weights[node.input[1]].dims) == [after[0], before[0], 3, 3]
             and min(before[0], after[0]) >= WIDE
             and min(after[1:]) >= _LEAST_SIDE
@@ -75,8 +78,8 @@ class Winograd:
 
         kernel = draft.array(node.input[1]).reshape(-1, 3, 3 * self._block**2)
         bias = np.zeros((m + 2, filters))
-        if any(node.input[2:3]):  # the point 1 goes whole into every output row
-            bias[_POINTS.index(1)] = draft.array(node.input[2])
+        if given := blocked.addends(node)[0]:  # the point 1 goes whole into every output row
+            bias[_POINTS.index(1)] = draft.array(given)
         y = add(
             "Conv",
             add("Reshape", x, [-1, (m + 2) * channels, 1, width]),
