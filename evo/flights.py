@@ -48,6 +48,8 @@ class Flights:
         self._client = client
         names, lanes = ",".join(lane.name for lane in client.lanes), client.lanes
         self._chain = (names, any(lane.simulated for lane in lanes)) if client.chained else None
+        plain = not (client.chained or stages.runs_users_code)
+        self._cpu = next((lane for lane in lanes if lane.name == "CPU" and plain), None)
 
     def run(self, x: Input, raw_on: Lane | None = None) -> Result:
         """Every stage on the caller's thread: no hand-off, and no copy of `x`.
@@ -77,18 +79,16 @@ class Flights:
 
     def start_lent(self, x: Input, index: int) -> Future[Result]:
         """Accept a map's frame that nobody will overwrite."""
-        if self._one_thread_a_frame():
+        if len(self._client.lanes) == 1 and self._spares_hand_offs():
             return self._start(lambda: x, index, limited=False, whole=True)
         return self._start(lambda: self._stages.lend(x), index, limited=False)
 
-    def _one_thread_a_frame(self) -> bool:
-        """Whether it is best for one thread to take a frame through all its stages.
+    def _spares_hand_offs(self) -> bool:
+        """Whether a map's frame does best to stay on the thread that runs it on the CPU.
 
         Where every core has a stream, no stage can overlap another, and hand-offs only cost.
         """
-        lane, *others = self._client.lanes
-        crowded = not others and lane.name == "CPU" and len(lane.widths) >= self._crew.size
-        return crowded and not self._stages.runs_users_code
+        return self._cpu is not None and len(self._cpu.widths) >= self._crew.size
 
     def start_detached(self, x: Input | Prepared | FrameError) -> Future[Result]:
         """Accept what `Stages.snapshot` made of a frame."""
@@ -144,7 +144,8 @@ class Flights:
 
     def _queue(self, promise: Promise[Result], index: int | None, prepared: Prepared) -> None:
         then = partial(self._finish, promise, index, prepared)
-        self._scheduler.start(self._client, prepared.feed, promise, then)
+        brief = index is not None and self._spares_hand_offs()
+        self._scheduler.start(self._client, prepared.feed, promise, then, brief)
 
     def _finish(
         self, promise: Promise[Result], index: int | None, prepared: Prepared, job: Job

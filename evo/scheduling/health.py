@@ -47,11 +47,12 @@ def refresh_estimates(client: Client, feed: Tensors, now: float) -> None:
     Old estimates are renewed, or one slow run would shun a device for ever.
     """
     for lane in client.lanes:
-        stale = now - lane.measured_at > max(5, 50 * (lane.service or 0))
+        if now - lane.measured_at <= max(5, 50 * (lane.service or 0)):
+            continue
         unused = lane.service is None or lane.measured_at < max(
             other.measured_at - 1 for other in client.lanes
         )
-        if stale and unused and not lane.probing and not lane.set_aside:
+        if unused and not lane.probing and not lane.set_aside:
             queue_probe(client, lane, blank_like(feed))
 
 

@@ -1,5 +1,6 @@
 """Choosing, for one client, a frame and the lane to start it on. The scheduler's lock is held."""
 
+import math
 from collections.abc import Collection, MutableMapping
 from time import perf_counter
 
@@ -48,6 +49,9 @@ def _choose(
     if len(free) == 1 or client.chained or not any(free):
         return (0, 0) if free[0] else None
     if client.policy == "earliest-finish":
+        times = [math.inf if x.set_aside else x.service or math.inf for x in client.lanes]
+        if (least := min(times)) < math.inf and free[fastest := times.index(least)]:
+            return 0, fastest  # the usual case, which needs no forecast
         now = perf_counter()
         outlooks = [
             lane.outlook(bool(width), now, sum(lane.device in c.devices for c in waiting) - 1)

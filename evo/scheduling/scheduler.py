@@ -101,10 +101,18 @@ class Scheduler:
         return job
 
     def start(
-        self, client: Client, feed: Tensors, promise: Promise[Any], then: Callable[[Job], None]
+        self,
+        client: Client,
+        feed: Tensors,
+        promise: Promise[Any],
+        then: Callable[[Job], None],
+        brief: bool,
     ) -> None:
-        """Queue a frame. When it has ended and freed its stream, a worker calls `then`."""
-        job = Job(client, feed, promise=promise, then=then)
+        """Queue a frame. When it has ended and freed its stream, a worker calls `then`.
+
+        If that is `brief`, the CPU's worker calls it before its next frame, and wakes no other.
+        """
+        job = Job(client, feed, promise, then, brief)
         try:
             with self._lock:
                 self._board.enqueue(job)
@@ -146,7 +154,7 @@ class Scheduler:
             outputs = attempt.call.run()
         except Exception as caught:
             error = caught
-        now = perf_counter()
+        now, then = perf_counter(), None
         with self._lock:
             self._board.release(attempt, now)
             if attempt.abandoned:
@@ -155,8 +163,13 @@ class Scheduler:
                 recovery.fail(self._board, attempt, str(error) or repr(error), now)
             else:
                 job.outputs = outputs
+                if job.brief and attempt.lane.runner.inline:
+                    then, job.then = job.then, None
                 self._board.answered(attempt, error, started, now)
-            return self._board.advance(keep_one=not attempt.borrowed)
+            following = self._board.advance(keep_one=not attempt.borrowed)
+        if then:
+            then(job)
+        return following
 
     def _tick(self) -> float:
         with self._lock:

@@ -161,6 +161,7 @@ class Job:
     feed: Tensors
     promise: Promise[Any] | None = None
     then: Callable[["Job"], None] | None = None
+    brief: bool = False  # whether `then` is quick, and runs no user's code
     probe: Lane | None = None
     waiter: "queue.SimpleQueue[None] | None" = None  # of a caller that sleeps until the end
     only: Lane | None = None  # the one lane that may run it next

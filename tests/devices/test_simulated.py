@@ -74,9 +74,12 @@ def test_a_frame_is_held_for_its_modelled_time(
 
 
 def test_the_timeout_is_judged_by_modelled_time(double, runtime_with):
+    swift = runtime_with(
+        STICK.replace("overhead_ms = 3", "overhead_ms = 0").replace("mhz = 1", "mhz = 999")
+    )
+    with evo.Engine(double, "FP32:STICK", device_timeout=1e-6, runtime=swift) as engine:
+        assert engine.infer(floats(1)).timing.inference > 1e-6
     runtime = runtime_with(STICK)
-    with evo.Engine(double, "FP16:STICK", device_timeout=1e-5, runtime=runtime) as engine:
-        assert engine.infer(floats(1)).timing.inference > 1e-5
     with evo.Engine(double, "FP16:STICK", device_timeout=1e-3, runtime=runtime) as engine:
         assert "modelled at 0.003 s" in str(engine.submit(floats(1)).exception())
 
