@@ -18,7 +18,8 @@ from benchmarks.rivals import Evo, peers_for
 from benchmarks.work import FRAMES, KINDS, Case
 
 PAIRS = 7
-CONTENDS = 1.15  # a peer this close to the best in a first trial is measured in full
+CONTENDS = 1.15  # a peer this close to the best in the better of two trials is measured in full
+USUAL_BEST = "onnxruntime"  # and so is this one, lest a bad moment leave Evo a weaker rival
 MODES, INSTANCES = ("latency", "throughput"), (1, 4)
 
 
@@ -66,10 +67,11 @@ def measure(case, pool):
             stack.callback(peer.close)
             check(name, case, expected, run(peer))
         trial = {name: timed(peer) for name, peer in peers.items()}
+        trial = {name: min(trial[name], timed(peer)) for name, peer in peers.items()}
         sides = {
             name: peers[name]
             for name, took in trial.items()
-            if took <= min(trial.values()) * CONTENDS
+            if took <= min(trial.values()) * CONTENDS or name == USUAL_BEST
         }
         times = {name: [] for name in ("Evo", *sides)}
         for number in range(PAIRS):
