@@ -56,6 +56,11 @@ def check_feed(specs: Sequence[TensorSpec], x: Array | Mapping[str, Any]) -> Ten
     return feed
 
 
+def noise(spec: TensorSpec, shape: Sequence[int], seed: int = 0) -> Array:
+    """From 0 to 1, and so 0 for integers, which is a valid index."""
+    return np.asarray(np.random.default_rng(seed).random(shape), spec.dtype)
+
+
 def refusal(feed: Tensors, error: Exception) -> FrameError:
     """For tensors that fit the model's inputs, and yet fail inside it."""
     shapes = ", ".join(f"{name} {np.shape(array)}" for name, array in feed.items())

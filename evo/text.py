@@ -53,6 +53,11 @@ def labelled(device: str | None, simulated: bool) -> str:
     return f"{device} (simulated)" if simulated else str(device)
 
 
+def with_simulation(simulated: bool) -> str:
+    """What must follow a measured speed, lest it be taken for the hardware's."""
+    return ", with devices simulated on this host" * simulated
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Left-aligned columns of plain text."""
     cells = [[str(cell) for cell in row] for row in (header, *rows)]

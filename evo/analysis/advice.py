@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from evo.text import duration
+from evo.text import duration, with_simulation
 
 _CLEAR = 1.1  # a smaller gain could be noise
 
@@ -22,7 +22,7 @@ def advise(
     stages: Mapping[str, float], base: Trial, trials: Sequence[Trial], simulated: bool
 ) -> Iterator[str]:
     yield from _host_stages(stages)
-    where = " on this host, with simulated devices" * simulated
+    where = with_simulation(simulated)
     for trial in sorted(trials, key=lambda each: -each.fps):
         if trial.modelled and trial.modelled >= _CLEAR:
             yield f"{trial.finding}: {trial.flag} is modelled at {trial.modelled:.2f}x the speed."

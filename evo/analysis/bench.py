@@ -16,7 +16,7 @@ from evo.engine import Engine
 from evo.progress import tracked
 from evo.scheduling.stats import Percentiles
 from evo.stages import Input
-from evo.text import duration, table
+from evo.text import duration, table, with_simulation
 
 _SAMPLING = 0.02  # seconds between looks at the memory
 
@@ -44,8 +44,7 @@ class Bench:
 
     @property
     def title(self) -> str:
-        where = ", with simulated devices" * self.simulated
-        return f"{self.model} on {self.devices}{where}, from {self.input}"
+        return f"{self.model} on {self.devices}{with_simulation(self.simulated)}, from {self.input}"
 
     def __str__(self) -> str:
         header = "run mode", "instances", "first result", "frames a second", "latency", "memory"

@@ -25,7 +25,7 @@ from evo.models.layers import LayerCounter
 from evo.precision.convert import convert
 from evo.progress import tracked
 from evo.runtime import Runtime
-from evo.tensors import Array
+from evo.tensors import Array, noise
 from evo.text import unknown
 
 _ROUNDS = 7
@@ -82,8 +82,8 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
 
 
 def _noise(engine: Engine, seed: int = 0) -> Array:
-    shape = [int(size or 1) for size in engine.inputs[0].shape or ()]
-    return np.random.default_rng(seed).random(shape, np.float32)
+    [spec] = engine.inputs
+    return noise(spec, [int(size or 1) for size in spec.shape or ()], seed)
 
 
 def _timer(engine: Engine, seconds: float) -> Callable[[], float]:

@@ -17,7 +17,7 @@ from evo.descriptors import DeviceDescriptor, RunMode, split_unit
 from evo.engine import Engine
 from evo.errors import EvoError, EvoWarning
 from evo.frames.frame import Frame
-from evo.text import duration, labelled, table
+from evo.text import duration, labelled, table, with_simulation
 
 _ROUNDS = 3
 _SHOWN = 12
@@ -53,7 +53,7 @@ class Profile:
             (x.name, x.op, duration(x.seconds), f"{x.seconds / all_layers:.0%}")
             for x in self.layers[:_SHOWN]
         ]
-        where = " on this host, with simulated devices" * self.simulated
+        where = with_simulation(self.simulated)
         return "\n\n".join(
             [
                 table(("stage", "a frame", "share"), stages),

@@ -1,10 +1,7 @@
 """`evo devices`."""
 
-import json
-
 from evo.cli import options
-from evo.cli.console import print_text
-from evo.text import table
+from evo.cli.console import print_report
 
 
 def devices(profiles: options.Profiles = None, as_json: options.Json = False) -> None:
@@ -12,7 +9,4 @@ def devices(profiles: options.Profiles = None, as_json: options.Json = False) ->
     from evo.devices.catalogue import Catalogue
     from evo.devices.survey import survey
 
-    found = list(survey(Catalogue(profiles or ())))
-    rows = [(x.name, ", ".join(x.formats), x.status, x.backend or "-", x.reason) for x in found]
-    header = "device", "formats", "status", "backend", "why"
-    print_text(json.dumps([vars(each) for each in found]) if as_json else table(header, rows))
+    print_report(survey(Catalogue(profiles or ())), as_json)

@@ -18,7 +18,7 @@ from evo.engine import Engine
 from evo.errors import ConfigError
 from evo.progress import tracked
 from evo.records import Record
-from evo.text import counted, labelled, redacted
+from evo.text import counted, labelled, redacted, with_simulation
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,5 @@ def _summarise(engine: Engine, inputs: Inputs, tally: _Tally, seconds: float) ->
     simulated = any(device.simulated for device in engine.plan.devices)
     remark(
         f"\n{counted(tally.done, 'frame')} and {counted(tally.failed, 'error')} in {seconds:.1f} s:"
-        f" {tally.done / seconds:.1f} frames a second"
-        f"{' on this host, with simulated devices' * simulated}."
+        f" {tally.done / seconds:.1f} frames a second{with_simulation(simulated)}."
     )

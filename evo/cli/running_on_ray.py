@@ -22,7 +22,7 @@ from evo.cluster.actor import RayEngine
 from evo.errors import ConfigError, DeviceError
 from evo.progress import tracked
 from evo.stages import Stages
-from evo.text import counted
+from evo.text import counted, with_simulation
 from evo.zoo import find_model
 
 try:
@@ -80,7 +80,7 @@ def run_on_ray(
     seconds = time.perf_counter() - started
     remark(
         f"\n{counted(done, 'frame')} and {counted(failed, 'error')} in {seconds:.1f} s on Ray"
-        f"{', with simulated devices' * simulated}."
+        f"{with_simulation(simulated)}."
     )
     return not failed
 

@@ -22,7 +22,7 @@ from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
 from evo.plan import Plan
 from evo.stages import Input
-from evo.tensors import Tensors
+from evo.tensors import Tensors, noise
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,9 @@ class Workload:
 
 
 def _noise(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
-    """From 0 to 1, and so 0 for integers, which is a valid index."""
     preprocessor, random = engine._stages.preprocessor, np.random.default_rng(seed)
     if preprocessor and not shapes:
         pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
         return engine._stages.prepare(Frame(pixels, "rgb")).feed
     sizes = input_shapes(engine.inputs, shapes_of(shapes))
-    return {x.name: np.asarray(random.random(sizes[x.name]), x.dtype) for x in engine.inputs}
+    return {x.name: noise(x, sizes[x.name], seed) for x in engine.inputs}

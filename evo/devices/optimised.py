@@ -131,7 +131,8 @@ def _rewrite(path: Path, model: Model) -> None:
     from evo.devices.rewrites import rewritten, trial
 
     if graph := rewritten(path):
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        unloadable = contextlib.suppress(ModelError)  # which is no fault of the user's model
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, unloadable:
             faster = _optimise(graph, Path(scratch), Level.ORT_DISABLE_ALL, model)
             if trial.agree(path, faster, model.inputs):
                 for file in faster.parent.iterdir():

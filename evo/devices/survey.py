@@ -7,6 +7,7 @@ from evo.devices import hardware
 from evo.devices.accelerator import tiny_fault
 from evo.devices.catalogue import BACKENDS, TO_INSTALL, Catalogue, Choice
 from evo.errors import DeviceError
+from evo.text import table
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,26 @@ class Finding:
     status: str  # real, simulated, unavailable or broken
     backend: str | None
     reason: str
+    simulated: bool = False
 
 
-def survey(catalogue: Catalogue) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class Survey:
+    devices: tuple[Finding, ...]
+
+    def __str__(self) -> str:
+        rows = (
+            (x.name, ", ".join(x.formats), x.status, x.backend or "-", x.reason)
+            for x in self.devices
+        )
+        return table(("device", "formats", "status", "backend", "why"), rows)
+
+
+def survey(catalogue: Catalogue) -> Survey:
+    return Survey(tuple(_findings(catalogue)))
+
+
+def _findings(catalogue: Catalogue) -> Iterator[Finding]:
     for backend in filter(hardware.installed, BACKENDS):
         yield _tried(catalogue, catalogue.choose("CPU", backend=backend), catalogue.formats["CPU"])
     for kind, formats in list(catalogue.formats.items())[1:]:
@@ -36,7 +54,7 @@ def survey(catalogue: Catalogue) -> Iterator[Finding]:
 
 def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Finding:
     if choice.simulated:
-        return Finding(choice.name, formats, "simulated", choice.backend, choice.why)
+        return Finding(choice.name, formats, "simulated", choice.backend, choice.why, True)
     backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
     what = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"
     faults = {each: tiny_fault(backend, each) for each in formats if each != "I8"}

@@ -98,6 +98,8 @@ def test_check_explains_the_plan_and_needs_no_hardware():
 
 
 def test_devices_says_what_is_real():
-    found = {each["name"]: each for each in json.loads(evo_command("devices", "--json").stdout)}
+    report = json.loads(evo_command("devices", "--json").stdout)
+    found = {each["name"]: each for each in report["devices"]}
+    assert (found["CPU"]["simulated"], found["MYRIAD"]["simulated"]) == (False, True)
     assert (found["CPU"]["status"], found["MYRIAD"]["status"]) == ("real", "simulated")
     assert "OpenVINO 2022.3" in evo_command("devices").stdout

@@ -155,7 +155,7 @@ def test_a_forked_child_is_told_that_openvino_is_spent(openvino, double):
 
 
 def test_the_command_tries_each_device(real_gpu):
-    rows = json.loads(evo_command("devices", "--json").stdout)
+    rows = json.loads(evo_command("devices", "--json").stdout)["devices"]
     assert {row["status"] for row in rows if row["name"].startswith(("CPU", "GPU"))} == {"real"}
     assert real_gpu.name in next(row["reason"] for row in rows if row["name"].startswith("GPU"))
 

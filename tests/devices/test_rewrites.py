@@ -11,6 +11,7 @@ from evo.analysis.layer_times import layer_times
 from evo.devices.arithmetic import Arithmetic
 from evo.devices.optimised import optimised
 from evo.devices.rewrites.blocked import block_size
+from evo.devices.rewrites.narrow import Narrow
 from evo.models import graphs
 from evo.models.model import open_model
 from evo.zoo import BUILT_IN, find_model
@@ -101,6 +102,11 @@ def test_the_rewrites_can_be_turned_off(check, monkeypatch):
     assert check("y = Softmax<axis=-1>(x)", (1100, 2))
     monkeypatch.setenv("EVO_CPU_REWRITES", "0")
     assert not check("y = Softmax<axis=-1>(x)", (1100, 2))
+
+
+def test_a_rewrite_that_does_not_load_is_dropped(check, monkeypatch):
+    monkeypatch.setattr(Narrow, "_swapped", lambda self, name, _: self._draft.add("Nonesuch", name))
+    assert not check("y = Softmax<axis=-1>(x)", (1200, 2))
 
 
 JOINED = """a = Conv(x, first)

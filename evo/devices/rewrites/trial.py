@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from evo.devices.ort_options import Level, run_options, session_options
-from evo.tensors import Array, TensorSpec
+from evo.tensors import Array, TensorSpec, noise
 
 _TOLERANCE = 1e-4  # of an output's largest value
 _FREE_SIDE = 64
@@ -20,17 +20,15 @@ _FREE_SIDE = 64
 
 def agree(plain: Path, rewritten: Path, inputs: Sequence[TensorSpec]) -> bool:
     try:
-        feed = {spec.name: _noise(spec) for spec in inputs}
+        feed = {spec.name: noise(spec, _shape(spec)) for spec in inputs}
         return all(map(_close, _outputs(rewritten, feed), _outputs(plain, feed)))
     except Exception:  # perhaps it only takes no noise, but then nothing has been shown
         return False
 
 
-def _noise(spec: TensorSpec) -> Array:
-    """From 0 to 1, and so 0 for integers, which is a valid index."""
+def _shape(spec: TensorSpec) -> list[int]:
     assert spec.shape is not None
-    shape = [x if isinstance(x, int) else _FREE_SIDE if n else 1 for n, x in enumerate(spec.shape)]
-    return np.asarray(np.random.default_rng(0).random(shape), spec.dtype)
+    return [x if isinstance(x, int) else _FREE_SIDE if n else 1 for n, x in enumerate(spec.shape)]
 
 
 def _outputs(path: Path, feed: dict[str, Array]) -> Any:
