@@ -17,7 +17,7 @@ from benchmarks.pairs import print_machine, seconds
 from benchmarks.rivals import Evo, peers_for
 from benchmarks.work import FRAMES, KINDS, Case
 
-PAIRS = 7
+PAIRS = {"rfb320": 21}  # its samples are short, and its ratios near 1
 CONTENDS = 1.15  # a peer this close to the best in the better of two trials is measured in full
 USUAL_BEST = "onnxruntime"  # and so is this one, lest a bad moment leave Evo a weaker rival
 MODES, INSTANCES = ("latency", "throughput"), (1, 4)
@@ -74,7 +74,7 @@ def measure(case, pool):
             if took <= min(trial.values()) * CONTENDS or name == USUAL_BEST
         }
         times = {name: [] for name in ("Evo", *sides)}
-        for number in range(PAIRS):
+        for number in range(PAIRS.get(case.model, 7)):
             for name in reversed(times) if number % 2 else times:
                 times[name].append(timed(sides.get(name, ours)))
     fastest = min(sides, key=lambda name: statistics.median(times[name]))
