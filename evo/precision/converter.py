@@ -2,14 +2,18 @@
 
 import statistics
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
+from evo.devices.arithmetic import Arithmetic
 from evo.devices.optimised import folded
+from evo.devices.ort_options import run_options
+from evo.devices.sessions import sessions_for
 from evo.errors import ConfigError, ModelError
 from evo.models import fp16, graphs, half
 from evo.models.model import Model
@@ -52,6 +56,7 @@ class Converter:
             raise ModelError(f"{model.path} is quantised already; run it as it is, under I8.")
         if half.computes_in_fp16(model.graph()):
             raise ModelError(f"{model.path} is in FP16 already; convert its FP32 original.")
+        self._model = model
         self._settings = settings
         self._threads = threads
         self._samples = samples
@@ -98,7 +103,7 @@ class Converter:
         )
         floats |= dict.fromkeys(sensitive, "it is sensitive")
         graph = quantiser.build({*free} - floats.keys())
-        return _Outcome(graph, len(layers), floats, verdict, _speedup(graph, self._graph, used[0]))
+        return _Outcome(graph, len(layers), floats, verdict, _speedup(graph, self._model, used[0]))
 
     def _to_fp16(self) -> _Outcome:
         layers = fp16.convertible_nodes(self._graph)
@@ -146,14 +151,19 @@ class Converter:
             yield f"I8 is slower than FP32 for this model on this CPU: {outcome.speedup:.2f}x."
 
 
-def _speedup(converted: ModelProto, original: ModelProto, feed: Tensors) -> float:
-    """The median ratio of interleaved pairs, for about two seconds."""
+def _speedup(converted: ModelProto, original: Model, feed: Tensors) -> float:
+    """The median ratio of interleaved pairs, for about two seconds.
 
-    def seconds(probe: Probe) -> float:
+    The original runs as it would in an engine, with the rewrites that only floats get.
+    """
+
+    def seconds(run: Callable[[Tensors], Tensors]) -> float:
         started = time.perf_counter()
-        probe(feed)
+        run(feed)
         return time.perf_counter() - started
 
-    new, old = Probe(converted, threads=1), Probe(original, threads=1)
+    new = Probe(converted, threads=1)
+    old = partial(sessions_for(original, Arithmetic()).run, threads=1, options=run_options())
+    old(feed)  # its session is made on first use
     pairs = min(max(round(2 / (seconds(new) + seconds(old))), 5), 50)
     return statistics.median(seconds(old) / seconds(new) for _ in range(pairs))

@@ -1,5 +1,6 @@
 import shutil
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -23,6 +24,15 @@ def distance(converted, original, shape, devices="I8:CPU"):
     with evo.Engine(converted, devices) as ours, evo.Engine(original) as theirs:
         report = evo.compare(ours, theirs, nets.feeds(5, *shape, first=1000))
     return report.metrics["RelativeEuclideanDistance"]
+
+
+def test_the_speedup_is_over_what_an_fp32_engine_runs(tmp_path):
+    model = nets.convnet(tmp_path / "m.onnx")
+    with evo.Engine(model) as engine:
+        sessions = engine._lease.client.lanes[0].runner._sessions
+        with mock.patch.object(sessions, "run", wraps=sessions.run) as run:
+            evo.convert(model, "I8", tmp_path / "i8.onnx", calibration=nets.feeds(24, *IMAGE))
+    assert run.call_count >= 5
 
 
 @pytest.mark.parametrize("method", ["minmax", "percentile", "kl"])
