@@ -1,9 +1,9 @@
 """Single figures that do not fit the table of peers: `python -m benchmarks.targets`."""
 
 import contextlib
-import gc
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -108,30 +108,30 @@ def slow_device_first():
 
 
 def opening():
-    path = models()["resnet50"]
-    with evo.Engine("resnet50") as engine:
-        x = noise(engine)
+    """Each in a new process, after its imports: the heap's history would sway the result."""
+    path, x = models()["resnet50"], np.ones((1, 3, 224, 224), np.float32)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
 
-    def ours():
-        gc.collect()  # so that no session is left to share
-        started = time.perf_counter()
-        with evo.Engine("resnet50") as engine:
-            engine.infer(x)
-            return time.perf_counter() - started
+        def apart(side, model):
+            return lambda: pool.submit(side, model, x).result()
 
-    def theirs():
-        started = time.perf_counter()
-        (session := ort.InferenceSession(path)).run(None, {"input": x})
-        took = time.perf_counter() - started
-        del session
-        return took
+        ours, theirs = apart(_open_engine, "resnet50"), apart(_open_session, path)
+        ratios = [b / a for a, b in pairs(ours, theirs, 15, lambda side: side())]
+    report("opening a cached resnet50 to its first result / a plain session", ratios, "x")
 
-    times = pairs(ours, theirs, 15, lambda side: side())
-    report(
-        "opening a cached resnet50 to its first result / a plain session",
-        (b / a for a, b in times),
-        "x",
-    )
+
+def _open_engine(model, x):
+    engine_class, started = evo.Engine, time.perf_counter()  # which imports it
+    with engine_class(model) as engine:
+        engine.infer(x)
+        return time.perf_counter() - started
+
+
+def _open_session(path, x):
+    started = time.perf_counter()
+    session = ort.InferenceSession(path)
+    session.run(None, {"input": x})
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

@@ -79,12 +79,20 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
 
 
 def _specs(rows: Sequence[Any]) -> tuple[TensorSpec, ...]:
-    import ml_dtypes  # noqa: F401  (teaches numpy names such as bfloat16)
-
     return tuple(
-        TensorSpec(name, None if shape is None else tuple(shape), np.dtype(dtype))
+        TensorSpec(name, None if shape is None else tuple(shape), _dtype(dtype))
         for name, shape, dtype in rows
     )
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        # It teaches numpy names such as bfloat16, and loads more slowly than most models.
+        import ml_dtypes  # noqa: F401
+
+        return np.dtype(name)
 
 
 def _checksum(file: Path, model: Path) -> str:

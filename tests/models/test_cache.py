@@ -123,3 +123,11 @@ def test_a_large_file_is_checked_after_the_main_thread_has_returned(tmp_path):
         threading.Thread(target=late).start()
     """)
     assert printed == f"{cache.checksum(path)}\n"
+
+
+def test_a_type_that_numpy_lacks_is_read_back_from_the_cache(tmp_path):
+    path = nets.save(
+        tmp_path / "m.onnx", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }"
+    )
+    program = f"from evo.zoo import find_model; print(*find_model({str(path)!r})[0].inputs)"
+    assert [python(program), python(program)] == ["x bfloat16(2)\n"] * 2

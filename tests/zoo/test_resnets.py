@@ -36,4 +36,4 @@ def test_a_photo_gets_its_label_on_every_device(built_in):
 def test_a_cached_model_opens_without_the_hub_or_the_onnx_package(built_in):
     evo.Engine(built_in("resnet18")).close()
     modules = python("import evo, sys; evo.Engine('resnet18'); print(*sys.modules)").split()
-    assert {"onnx", "huggingface_hub", "onnxruntime"} & set(modules) == {"onnxruntime"}
+    assert {"onnx", "ml_dtypes", "huggingface_hub", "onnxruntime"} & set(modules) == {"onnxruntime"}
