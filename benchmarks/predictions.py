@@ -1,5 +1,6 @@
 """Predictions against measurements, and split models: `python -m benchmarks.predictions`."""
 
+import contextlib
 import itertools
 import statistics
 import time
@@ -8,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import evo
-from benchmarks.pairs import main, seconds, speed_ratio
+from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from benchmarks.work import models, noise, written
 from evo.analysis.calibrate import calibrate
 from evo.analysis.capacity import plan
@@ -28,25 +29,34 @@ def slow_devices(**clocks):
 
 
 def calibrated_cpu():
-    print(profile := calibrate("CPU", None, 0, 30))
-    runtime = evo.Runtime(profiles=[written("cpu.toml", profile.encode())])
-    errors = {"latency": [], "throughput": []}
+    """Calibrations take turns with the measurements, or drift would pass for their error."""
+    with contextlib.ExitStack() as stack:
+        measures = {}
+        for name, path in models().items():
+            one = stack.enter_context(evo.Engine(path))
+            many = stack.enter_context(evo.Engine(path, run_mode="throughput"))
+            measures[name, "latency"] = partial(latency, one, [noise(one)], 0.2)
+            measures[name, "throughput"] = partial(_seconds_a_frame, many, [noise(many)], 0.2)
+        rounds = list(pairs(_predicted, lambda: in_turns(measures, 5), 9, lambda side: side()))
+    errors = {key: [100 * (ours[key] / real[key] - 1) for ours, real in rounds] for key in measures}
+    for (name, mode), each in errors.items():
+        report(f"{name} {mode}, error of the prediction", each, "%", 0)
+    for mode in "latency", "throughput":
+        sizes = np.abs([errors[name, mode] for name in models()])
+        report(f"median error over the models, {mode}", np.median(sizes, axis=0), "%", 1)
+
+
+def _predicted():
+    profile = calibrate("CPU", None, 0, 15)
+    runtime, times = evo.Runtime(profiles=[written("cpu.toml", profile.encode())]), {}
     for name, path in models().items():
-        predicted = evo.estimate(path, "FP32:CPU", runtime)
-        with evo.Engine(path) as one, evo.Engine(path, run_mode="throughput") as many:
-            x = [noise(one)]
-            measures = {
-                "latency": partial(latency, one, x, 0.4),
-                "throughput": lambda: 1 / drive([many], x, 0.4).fps,  # noqa: B023
-            }
-            measured = in_turns(measures, 7)
-        for mode, time_ in ("latency", predicted.seconds), ("throughput", 1 / predicted.fps):
-            errors[mode].append(error := time_ / measured[mode] - 1)
-            print(
-                f"{name} {mode}: {time_ * 1e3:.1f} ms for {measured[mode] * 1e3:.1f}, {error:+.0%}"
-            )
-    for mode, each in errors.items():
-        print(f"median error in {mode}: {statistics.median(map(abs, each)):.1%}")
+        estimate = evo.estimate(path, "FP32:CPU", runtime)
+        times |= {(name, "latency"): estimate.seconds, (name, "throughput"): 1 / estimate.fps}
+    return times
+
+
+def _seconds_a_frame(engine, inputs, duration):
+    return 1 / drive([engine], inputs, duration).fps
 
 
 def overlap():
