@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
-from evo.devices.ort_options import Level, session_options
+from evo.devices.ort_options import Level, cpu_session, session_options
 from evo.errors import ModelError
 from evo.models import cache
 from evo.models.model import Model
@@ -68,7 +68,7 @@ def saturates() -> bool:
 
 def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.InferenceSession:
     try:
-        return ort.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=0)
+        return cpu_session(path, options)
     except Exception as error:  # onnxruntime's errors derive from Exception alone
         reason = str(error).replace(str(path), model.path.name)
         raise ModelError(f"onnxruntime cannot load {model.path}: {reason}") from None

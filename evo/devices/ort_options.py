@@ -1,5 +1,6 @@
 """The settings with which Evo uses onnxruntime."""
 
+from pathlib import Path
 from typing import TypeAlias
 
 import onnxruntime as ort
@@ -18,6 +19,11 @@ def session_options(threads: int, level: Level) -> ort.SessionOptions:
     # Without VNNI, full-range 8-bit weights would saturate; this runs them on a safe kernel.
     options.add_session_config_entry("session.x64quantprecision", "1")
     return options
+
+
+def cpu_session(model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
+    """Whatever other providers the installed build has."""
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
 def run_options() -> ort.RunOptions:

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime as ort
 from onnx import ModelProto, helper
 
-from evo.devices.ort_options import Level, run_options, session_options
+from evo.devices.ort_options import Level, cpu_session, run_options, session_options
 from evo.errors import FrameError, ModelError
 from evo.models import graphs
 from evo.tensors import Tensors
@@ -37,11 +37,8 @@ class Probe:
 
 
 def _open(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
-    providers = ["CPUExecutionProvider"]
     if graphs.weight_bytes(model) < _LARGEST_MESSAGE:
-        return ort.InferenceSession(
-            model.SerializeToString(), options, providers, enable_fallback=0
-        )
+        return cpu_session(model.SerializeToString(), options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         graphs.save(graphs.copy(model), path := Path(scratch, "model.onnx"))
-        return ort.InferenceSession(path, options, providers, enable_fallback=0)
+        return cpu_session(path, options)

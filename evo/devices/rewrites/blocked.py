@@ -8,10 +8,9 @@ to its result, and then applies its `activation`.
 import functools
 
 import numpy as np
-import onnxruntime as ort
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from evo.devices.ort_options import Level, session_options
+from evo.devices.ort_options import Level, cpu_session, session_options
 from evo.models import graphs
 
 DOMAIN = "com.microsoft.nchwc"
@@ -44,7 +43,7 @@ def block_size() -> int | None:
     )
     options = session_options(1, Level.ORT_DISABLE_ALL)
     try:
-        session = ort.InferenceSession(_probe(kernel).SerializeToString(), options)
+        session = cpu_session(_probe(kernel).SerializeToString(), options)
         [found] = session.run(None, {"x": x, "more": more})
     except Exception:  # this CPU or build has no such operator
         return None

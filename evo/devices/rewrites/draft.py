@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnxruntime as ort
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from evo.devices.ort_options import Level, session_options
+from evo.devices.ort_options import Level, cpu_session, session_options
 from evo.models import graphs
 from evo.tensors import Array
 
@@ -93,7 +92,7 @@ def _float_shapes(model: ModelProto, path: Path) -> dict[str, Shape]:
         "session.model_external_initializers_file_folder_path", str(path.parent)
     )
     try:
-        session = ort.InferenceSession(exposed.SerializeToString(), options)
+        session = cpu_session(exposed.SerializeToString(), options)
     except Exception:  # then nothing is known, and the graph stays as it is
         return {}
     values = *session.get_inputs(), *session.get_outputs()

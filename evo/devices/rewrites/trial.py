@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
-from evo.devices.ort_options import Level, run_options, session_options
+from evo.devices.ort_options import Level, cpu_session, run_options, session_options
 from evo.tensors import Array, TensorSpec, noise
 
 _TOLERANCE = 1e-4  # of an output's largest value
@@ -32,7 +31,7 @@ def _shape(spec: TensorSpec) -> list[int]:
 
 
 def _outputs(path: Path, feed: dict[str, Array]) -> Any:
-    session = ort.InferenceSession(path, session_options(1, Level.ORT_DISABLE_ALL))
+    session = cpu_session(path, session_options(1, Level.ORT_DISABLE_ALL))
     return session.run(None, feed, run_options())
 
 
