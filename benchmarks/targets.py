@@ -1,11 +1,8 @@
 """Single figures that do not fit the table of peers: `python -m benchmarks.targets`."""
 
 import contextlib
-import os
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from unittest import mock
 
 import evo  # first, to turn onnxruntime's telemetry off
 
@@ -17,10 +14,6 @@ from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from benchmarks.peers import settle
 from benchmarks.rivals import Evo, Tutorial
 from benchmarks.work import Case, models, noise, written
-from evo.devices.arithmetic import Arithmetic
-from evo.devices.optimised import REWRITES, optimised
-from evo.devices.ort_options import Level, session_options
-from evo.zoo import find_model
 
 
 def settled(work):
@@ -69,19 +62,6 @@ def _outside_the_session(mode):
         session.run = timed
         times = pairs(lambda: engine.infer(x), lambda: session.run(None, feed), 200, outside)
         return *np.transpose(list(times)), np.median(inside)
-
-
-def rewrites():
-    """The model alone, on one thread."""
-    for name, path in models().items():
-        model, sides = find_model(path)[0], []
-        feed = {model.inputs[0].name: noise(model)}
-        for setting in "1", "0":
-            with mock.patch.dict(os.environ, {REWRITES: setting}):
-                graph = optimised(model, Arithmetic()).path
-            session = ort.InferenceSession(graph, session_options(1, Level.ORT_DISABLE_ALL))
-            sides.append(partial(session.run, None, feed))
-        speed_ratio(f"{name}, rewritten / as onnxruntime optimises it", *sides, 60)
 
 
 def slow_device_first():
@@ -135,4 +115,4 @@ def _open_session(path, x):
 
 
 if __name__ == "__main__":
-    main(tutorial_loop, own_share, rewrites, slow_device_first, opening)
+    main(tutorial_loop, own_share, slow_device_first, opening)

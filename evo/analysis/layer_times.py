@@ -11,7 +11,6 @@ from pathlib import Path
 from evo.devices.arithmetic import arithmetic_of
 from evo.devices.optimised import open_session, optimised
 from evo.devices.ort_options import Level, session_options
-from evo.devices.rewrites.draft import origin
 from evo.models.model import Model
 from evo.tensors import Tensors
 
@@ -43,8 +42,7 @@ def layer_times(
             name = event["name"].removesuffix(_SUFFIX)
             times[name, event["args"]["op_name"]].append(event["dur"] / 1e6)
     totals = defaultdict[tuple[str, str], float](float)
-    for node, each in times.items():
-        name, op = origin(*node)
+    for (name, op), each in times.items():
         totals[name.removesuffix("_nchwc"), op] += statistics.median(each)
     layers = (LayerTime(*layer, seconds) for layer, seconds in totals.items())
     return tuple(sorted(layers, key=lambda layer: -layer.seconds))

@@ -78,7 +78,7 @@ def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> fl
         return 0.0
     if format not in profile.formats or (profile.name, format) == ("CPU", "FP16"):
         format = profile.formats[0]  # the CPU computes FP16 in FP32
-    direct = (format, layer.variant) == ("I8", "ConvWide")  # integers cannot take the short cut
+    direct = (format, layer.variant) == ("I8", "ConvWide")  # its own rate is for floats
     rate = (
         profile.rate(layer.op, layer.op if direct else layer.variant) * profile.format_speed[format]
     )

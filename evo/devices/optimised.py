@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import functools
 import json
-import os
 import platform
 import sys
 import tempfile
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 REWRITES = "EVO_CPU_REWRITES"
-_RECIPE = 3  # raise it when the same model would be optimised differently
+_RECIPE = 4  # raise it when the same model would be optimised differently
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,9 @@ class Optimised:
 
 
 def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
-    in_fp32 = not arithmetic.activations and not model.quantised
-    rewriting = in_fp32 and os.environ.get(REWRITES) != "0"
-    recipe = vars(arithmetic), rewriting, _RECIPE
+    recipe = vars(arithmetic), _RECIPE
     key = cache.key_of(model.fingerprint, recipe, ort.__version__, _cpu_identity())
-    folder = cache.entry("optimised", key, functools.partial(_build, model, arithmetic, rewriting))
+    folder = cache.entry("optimised", key, functools.partial(_build, model, arithmetic))
     too_large = json.loads((folder / "too_large.json").read_bytes())
     return Optimised(folder / "model.onnx", tuple(too_large))
 
@@ -113,30 +110,12 @@ def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[s
     return graph, too_large
 
 
-def _build(model: Model, arithmetic: Arithmetic, rewriting: bool, folder: Path) -> None:
-    from evo.models import shortcuts
-
+def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
     graph, too_large = prepared(model, arithmetic)
-    if rewriting and shortcuts.may_apply(graph):
-        graph = shortcuts.shortened(graph if arithmetic.weights else folded(model))
-    path = _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
+    _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
     del graph
-    if rewriting:
-        _rewrite(path, model)
     (folder / "too_large.json").write_text(json.dumps(too_large))
     _return_freed_memory()
-
-
-def _rewrite(path: Path, model: Model) -> None:
-    from evo.devices.rewrites import rewritten, trial
-
-    if graph := rewritten(path):
-        unloadable = contextlib.suppress(ModelError)  # which is no fault of the user's model
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, unloadable:
-            faster = _optimise(graph, Path(scratch), Level.ORT_DISABLE_ALL, model)
-            if trial.agree(path, faster, model.inputs):
-                for file in faster.parent.iterdir():
-                    file.replace(path.parent / file.name)
 
 
 def _optimise(graph: "ModelProto", folder: Path, level: Level, model: Model) -> Path:

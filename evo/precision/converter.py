@@ -154,7 +154,7 @@ class Converter:
 def _speedup(converted: ModelProto, original: Model, feed: Tensors) -> float:
     """The median ratio of interleaved pairs, for about two seconds.
 
-    The original runs as it would in an engine, with the rewrites that only floats get.
+    The original runs on onnxruntime, as the converted graph does.
     """
 
     def seconds(run: Callable[[Tensors], Tensors]) -> float:
