@@ -58,7 +58,8 @@ def refresh_estimates(client: Client, feed: Tensors, now: float) -> None:
 
 def give_up_at(lane: Lane, timeout: float) -> float:
     """When to stop waiting for abandoned calls that leave no room for this lane, if any do."""
-    stuck = [(each.abandoned, each.units) for each in lane.device.running if each.abandoned]
+    timed = (each for each in lane.device.running if each.paused is None)
+    stuck = [(each.abandoned, each.units) for each in timed if each.abandoned]
     if lane.device.units - sum(units for _, units in stuck) >= lane.widths[-1]:
         return math.inf
     return max(since for since, _ in stuck) + max(timeout, TIME_TO_STOP)

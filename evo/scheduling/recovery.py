@@ -39,9 +39,21 @@ def fail(board: Board, attempt: Attempt, reason: str, now: float) -> None:
     board.end_stranded(client)
 
 
+def resume(board: Board, attempt: Attempt, now: float) -> None:
+    """The call has finished preparing: move its deadlines on by the time that took."""
+    if attempt.paused is None:  # Ctrl-C struck before the pause
+        return
+    seconds, attempt.paused = now - attempt.paused, None
+    attempt.preparation += seconds
+    attempt.deadline += seconds
+    if attempt.abandoned:  # only now can it begin to stop
+        attempt.abandoned = now
+    board.wake_by(attempt.abandoned or attempt.deadline)
+
+
 def _time_out(board: Board, client: Client, now: float) -> None:
     for attempt in client.attempts():
-        if attempt.deadline <= now and not attempt.abandoned:
+        if attempt.deadline <= now and attempt.paused is None and not attempt.abandoned:
             _abandon(board, attempt)
             fail(board, attempt, f"no answer within device_timeout={client.timeout:g}", now)
 
@@ -51,7 +63,8 @@ def _check_lane(board: Board, client: Client, lane: Lane, now: float) -> float:
     if lane.probe_at <= now:
         health.queue_probe(client, lane, client.blank)
         board.turns[client] = None
-    deadlines = [each.deadline for each in lane.device.running if not each.abandoned]
+    timed = (each for each in lane.device.running if each.paused is None)
+    deadlines = [each.deadline for each in timed if not each.abandoned]
     return min(_check_blocked(board, client, lane, now), lane.probe_at, *deadlines)
 
 

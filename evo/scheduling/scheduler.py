@@ -16,6 +16,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from evo.devices.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
 from evo.scheduling.board import Board, cancellation
@@ -29,6 +30,21 @@ from evo.tensors import Tensors
 # A call stops only between layers. A caller with a short timeout wants it kept to the second, so
 # its thread stays free to return while a worker sits out the layer.
 _PUNCTUAL_BELOW = 10.0
+
+
+class _AttemptClock:
+    """Lets a call suspend its deadline while it does one-off work."""
+
+    def __init__(self, lock: threading.Lock, board: Board, attempt: Attempt) -> None:
+        self._lock, self._board, self._attempt = lock, board, attempt
+
+    def pause(self) -> None:
+        with self._lock:
+            self._attempt.paused = perf_counter()
+
+    def resume(self) -> None:
+        with self._lock:
+            recovery.resume(self._board, self._attempt, perf_counter())
 
 
 class Scheduler:
@@ -151,9 +167,12 @@ class Scheduler:
         job, outputs, error, attempt.begun = attempt.job, None, None, True
         started = perf_counter()
         try:
+            this_thread.clock = _AttemptClock(self._lock, self._board, attempt)
             outputs = attempt.call.run()
         except Exception as caught:
             error = caught
+        finally:
+            this_thread.clock = None
         now, then = perf_counter(), None
         with self._lock:
             self._board.release(attempt, now)
@@ -165,7 +184,7 @@ class Scheduler:
                 job.outputs = outputs
                 if job.brief and attempt.lane.runner.inline:
                     then, job.then = job.then, None
-                self._board.answered(attempt, error, started, now)
+                self._board.answered(attempt, error, started + attempt.preparation, now)
             following = self._board.advance(keep_one=not attempt.borrowed)
         if then:
             then(job)

@@ -213,4 +213,6 @@ class Attempt:
     deadline: float
     borrowed: bool  # runs on the thread of the job's caller
     begun: bool = False
+    paused: float | None = None  # since when it has been preparing, which is not timed
+    preparation: float = 0.0  # the seconds of its pauses that have ended
     abandoned: float | None = None  # since when; it holds its units until the call returns
