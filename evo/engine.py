@@ -121,7 +121,10 @@ class Engine:
     def _open(self, runtime: Runtime, request: Request) -> None:
         self._lease = lease = runtime._open(self._model, request, self._plan)
         loaded = zip(self._plan.devices, (lane.runner for lane in lease.client.lanes), strict=True)
-        facts = (replace(d, precision=r.precision, fallbacks=r.fallbacks) for d, r in loaded)
+        facts = (
+            replace(device, precision=r.precision, fallbacks=r.fallbacks, notes=r.notes)
+            for device, r in loaded
+        )
         self._plan = replace(self._plan, devices=tuple(facts))
         ending: list[threading.Thread] = []
         self._ending = ending  # the threads that end when this engine has drained

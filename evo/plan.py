@@ -9,7 +9,8 @@ from evo.text import counted, listing, table
 class DevicePlan:
     """`units` has one entry a stream: its threads on the CPU, its share of units elsewhere.
 
-    `fallbacks` are the nodes that the device leaves to the CPU.
+    `fallbacks` are the nodes that the device leaves to the CPU. `notes` are sentences, one for
+    each way in which the device does not run the model as usual.
     """
 
     name: str
@@ -18,6 +19,7 @@ class DevicePlan:
     precision: str
     backend: str
     fallbacks: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def streams(self) -> int:
@@ -54,6 +56,7 @@ class Plan:
             f"{self.mode} mode, {route}, at most {self.max_pending} frames "
             f"pending, a shared budget of {counted(self.cpu_threads, 'CPU thread')}."
             + "".join(f"\n{left_to_cpu(x.name, x.fallbacks)}" for x in self.devices if x.fallbacks)
+            + "".join(f"\n{x.name}: {note}" for x in self.devices for note in x.notes)
         )
 
 

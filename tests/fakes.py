@@ -48,7 +48,7 @@ class Device:
 
     self_timed = False
     names = "x", "y"  # of its input and output
-    precision, fallbacks = "FP32", ()
+    precision, fallbacks, notes = "FP32", (), ()
 
     def __init__(self, inline):
         self.inline = self.stoppable = inline

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from evo.devices.arithmetic import arithmetic_of
 from evo.devices.optimised import open_session, optimised
-from evo.devices.ort_options import Level, session_options
 from evo.models.model import Model
 from evo.tensors import Tensors
 
@@ -29,10 +28,11 @@ def layer_times(
     model: Model, format: str, threads: int, feeds: Sequence[Tensors]
 ) -> tuple[LayerTime, ...]:
     """Medians, the slowest first."""
+    graph = optimised(model, arithmetic_of(format))
     with tempfile.TemporaryDirectory() as folder:
-        options = session_options(threads, Level.ORT_DISABLE_ALL)
+        options = graph.options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "layers"))
-        session = open_session(optimised(model, arithmetic_of(format)).path, options, model)
+        session = open_session(graph.path, options, model)
         for number in range(_RUNS):
             session.run(None, feeds[number % len(feeds)])
         events = json.loads(Path(session.end_profiling()).read_bytes())

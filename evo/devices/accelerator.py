@@ -69,6 +69,7 @@ class _Runner:
     def __init__(self, runner: Runner, model: Model, overflow: OverflowWatch) -> None:
         self._runner, self.model, self.overflow = runner, model, overflow
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
+        self.notes = runner.notes
 
     def prepare(self, units: int, streams: int) -> None:
         self._runner.prepare(units, streams)

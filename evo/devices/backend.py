@@ -17,7 +17,10 @@ class Call(Protocol):
     """After `run`, the seconds that a simulated device's profile predicts. None on hardware."""
 
     def run(self) -> Tensors:
-        """Raises FrameError if the input is at fault; anything else counts against the device."""
+        """Raises FrameError if the input is at fault; anything else counts against the device.
+
+        One-off work, such as compiling, belongs inside `preparation.preparing`, which is not timed.
+        """
 
     def stop(self) -> None:
         """From another thread, before or during `run`: make it end soon, if that can be done."""
@@ -37,6 +40,9 @@ class Runner(Protocol):
 
     fallbacks: tuple[str, ...]
     """The nodes that the device leaves to the CPU."""
+
+    notes: tuple[str, ...]
+    """Sentences for the user, one for each way in which the model is not run as usual."""
 
     def prepare(self, units: int, streams: int) -> None:
         """Do now the slow work for `streams` calls at once, each on `units`."""

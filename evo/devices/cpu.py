@@ -23,6 +23,7 @@ class CpuRunner:
         self._sessions = sessions_for(model, arithmetic_of(format))
         self._spare: list[ort.RunOptions] = []  # slow to make, so used again unless stopped
         self.precision = precision_on_cpu(format)
+        self.notes = self._sessions.notes
 
     def prepare(self, units: int, streams: int) -> None:
         self._sessions.prepare(units)

@@ -17,11 +17,14 @@ import openvino as ov
 from evo.devices.arithmetic import arithmetic_of, native_arithmetic, precision_on_cpu
 from evo.devices.hardware import INTEL, Hardware
 from evo.devices.optimised import portable, saturates
+from evo.devices.preparation import preparing
 from evo.errors import DeviceError, ModelError, warn
 from evo.models.model import FORMAT_KEY, Model
 from evo.tensors import Tensors, refusal
 
 _STREAMS = 2
+# The CPU plugin keeps the kernels that it builds for each input size: by default, 5,000 of a kind.
+_CACHED_KERNELS = 64
 _compiled_in: set[int] = set()  # processes
 
 
@@ -58,6 +61,7 @@ class OpenVinoBackend:
 class OpenVinoRunner:
     self_timed = False
     fallbacks: tuple[str, ...] = ()  # it refuses a model that the device cannot run whole
+    notes: tuple[str, ...] = ()
 
     def __init__(self, device: str, model: Model, format: str) -> None:
         self._device, self._model, self._format = device, model, format
@@ -77,7 +81,7 @@ class OpenVinoRunner:
             warn(f"OpenVINO computes in 32 bits, so large values of {wide[0]} would be cut short.")
 
     def prepare(self, units: int, streams: int) -> None:
-        with self._compiling:
+        with preparing(), self._compiling:
             if streams > self._streams[units]:
                 self._compile(units, streams - self._streams[units])
 
@@ -85,10 +89,13 @@ class OpenVinoRunner:
         return OpenVinoCall(self, feed, units)
 
     def take(self, units: int) -> ov.InferRequest:
-        with self._compiling:
-            if not self._idle[units]:
-                self._compile(units, max(1, self._streams[units]))
-            return self._idle[units].pop()
+        while True:
+            try:
+                return self._idle[units].pop()
+            except IndexError:
+                with preparing(), self._compiling:
+                    if not self._idle[units]:
+                        self._compile(units, max(1, self._streams[units]))
 
     def give_back(self, units: int, request: ov.InferRequest) -> None:
         self._idle[units].append(request)
@@ -114,8 +121,10 @@ class OpenVinoRunner:
             reason = str(error).replace(str(path), self._model.path.name).strip()
             raise kind(f"OpenVINO cannot load {self._model.path}: {reason}") from None
         # It drops the inputs that nothing reads, and may give one the name of an output too.
-        names = [spec.name for spec in self._model.inputs]
-        self._inputs = [next(n for n in names if n in port.names) for port in compiled.inputs]
+        places = {spec.name: place for place, spec in enumerate(self._model.inputs)}
+        self._inputs = [
+            min(places.keys() & port.names, key=places.__getitem__) for port in compiled.inputs
+        ]
         self._idle[units] += [compiled.create_infer_request() for _ in range(streams)]
         self._streams[units] += streams
 
@@ -127,6 +136,7 @@ class OpenVinoRunner:
                 "ENABLE_CPU_PINNING": False,  # other engines share these cores
                 "ENABLE_HYPER_THREADING": True,  # the budget has decided that already
                 "INFERENCE_PRECISION_HINT": "f32",  # some CPUs would choose bf16
+                "CPU_RUNTIME_CACHE_CAPACITY": str(_CACHED_KERNELS),
             }
         settings = {"PERFORMANCE_HINT": "LATENCY" if units == _STREAMS else "THROUGHPUT"}
         if self._format == "FP32":

@@ -1,6 +1,7 @@
 """Graphs that onnxruntime has optimised for this CPU, kept in the cache.
 
 Their weights lie in a file that every InferenceSession maps, so all of them share one copy.
+A graph that cannot be optimised, saved and loaded again is kept as it is instead.
 """
 
 import contextlib
@@ -8,11 +9,14 @@ import ctypes
 import functools
 import json
 import platform
+import re
+import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+import textwrap
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnxruntime as ort
 
@@ -26,21 +30,42 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 REWRITES = "EVO_CPU_REWRITES"
-_RECIPE = 4  # raise it when the same model would be optimised differently
+_RECIPE = 6  # raise it when the same model would be optimised differently
 
 
 @dataclass(frozen=True)
 class Optimised:
+    """A graph to open with `options`. If optimising failed, it is the source, as `notes` say."""
+
     path: Path
-    too_large: tuple[str, ...]  # the weights beyond FP16's range
+    too_large: tuple[str, ...] = ()  # the weights beyond FP16's range
+    notes: tuple[str, ...] = ()
+    level: int = int(Level.ORT_DISABLE_ALL)  # the optimisation that is left to each session
+    exact_8_bit: bool = True
+
+    def options(self, threads: int) -> ort.SessionOptions:
+        return session_options(threads, Level(self.level), self.exact_8_bit)
+
+
+class _Prepared(NamedTuple):
+    graph: "ModelProto"
+    too_large: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
+    def build(folder: Path) -> None:
+        graph = _build(model, arithmetic, folder)
+        facts = vars(graph) | {"path": graph.path.relative_to(folder).as_posix()}
+        (folder / "facts.json").write_text(json.dumps(facts))
+        _return_freed_memory()
+
     recipe = vars(arithmetic), _RECIPE
     key = cache.key_of(model.fingerprint, recipe, ort.__version__, _cpu_identity())
-    folder = cache.entry("optimised", key, functools.partial(_build, model, arithmetic))
-    too_large = json.loads((folder / "too_large.json").read_bytes())
-    return Optimised(folder / "model.onnx", tuple(too_large))
+    folder = cache.entry("optimised", key, build)
+    facts = json.loads((folder / "facts.json").read_bytes())
+    too_large, notes = tuple(facts["too_large"]), tuple(facts["notes"])
+    return Optimised(folder / facts["path"], too_large, notes, facts["level"], facts["exact_8_bit"])
 
 
 def portable(model: Model, arithmetic: Arithmetic) -> Path:
@@ -53,7 +78,7 @@ def portable(model: Model, arithmetic: Arithmetic) -> Path:
         graphs.name_nodes(graph.graph)
         graphs.save(graph, folder / "model.onnx")
 
-    key = cache.key_of(model.fingerprint, vars(arithmetic), ort.__version__)
+    key = cache.key_of(model.fingerprint, vars(arithmetic), _RECIPE, ort.__version__)
     return cache.entry("portable", key, build) / "model.onnx"
 
 
@@ -72,69 +97,127 @@ def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.I
 
 
 def folded(model: Model, least_opset: int = 0) -> "ModelProto":
-    """The graph in standard operators, with constants and batch normalisation folded."""
-    from evo.models import clean, graphs
+    """The graph in standard operators, with constants and batch normalisation folded.
 
-    graph = model.graph()
-    if clean.opset_of(graph) < least_opset:
-        graph = clean.upgrade(graph, least_opset)
-    with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
-        graph = graphs.load(_optimise(graph, Path(scratch), Level.ORT_ENABLE_BASIC, model))
-    # onnxruntime declares every domain that it knows, which other tools would refuse.
-    used = {"", "ai.onnx", *(node.domain for node in graphs.nodes(graph.graph))}
-    for unused in [each for each in graph.opset_import if each.domain not in used]:
-        graph.opset_import.remove(unused)
-    return graph
+    If onnxruntime can load the model but folding fails, this is the graph without folding.
+    """
+    return _folded(model, least_opset).graph
 
 
 def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[str]]:
     """The graph that computes as `arithmetic` says, and the weights beyond FP16's range."""
+    graph, too_large, _ = _prepared(model, arithmetic)
+    return graph, list(too_large)
+
+
+def _folded(model: Model, least_opset: int = 0) -> _Prepared:
+    from evo.devices.ort_optimiser import check_loads, optimise
+    from evo.models import clean, graphs
+
+    def recent(graph: "ModelProto") -> "ModelProto":
+        return clean.upgrade(graph, least_opset) if clean.opset_of(graph) < least_opset else graph
+
+    with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
+        path = Path(scratch, "model.onnx")
+        try:
+            optimise(recent(model.graph()), path, Level.ORT_ENABLE_BASIC)
+            graph = graphs.load(path)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            notes = (f"The graph's constants are not folded. {_cause(error, path.parent)}",)
+        else:
+            # onnxruntime declares every domain that it knows, which other tools would refuse.
+            called = (node for function in graph.functions for node in function.node)
+            used = {"", "ai.onnx", *(x.domain for x in (*graphs.nodes(graph.graph), *called))}
+            for unused in [each for each in graph.opset_import if each.domain not in used]:
+                graph.opset_import.remove(unused)
+            return _Prepared(graph)
+        with contextlib.suppress(Exception):  # the cleaning may be what fails
+            graphs.save(recent(model.graph()), path)
+            check_loads(path)
+            return _Prepared(graphs.load(path), notes=notes)
+        graphs.save(recent(model.source_graph()), path)
+        open_session(path, session_options(1, Level.ORT_ENABLE_ALL, exact_8_bit=False), model)
+        return _Prepared(graphs.load(path), notes=notes)
+
+
+def _prepared(model: Model, arithmetic: Arithmetic) -> _Prepared:
     from evo.models import fp16, graphs, half
 
     graph = model.graph()
     if not arithmetic.weights:
-        return graph, []
+        return _Prepared(graph)
     if half.computes_in_fp16(graph):  # so what it leaves in FP32, it leaves there on purpose
         if arithmetic.activations:
             half.make_rounding_explicit(graph)
-        return graph, []
+        return _Prepared(graph)
     # A device folds first and rounds afterwards; a variance alone may not fit FP16.
-    graph = folded(model)
+    graph, _, notes = _folded(model)
     if arithmetic.native:
         graphs.name_nodes(graph.graph)
         safe = fp16.convertible_nodes(graph).keys() - fp16.unsafe_nodes(graph, {}).keys()
-        return fp16.build(graph, safe), []
+        return _Prepared(fp16.build(graph, safe), notes=notes)
     too_large = half.round_weights(graph, arithmetic.activations)
     if arithmetic.activations:
         half.round_activations(graph, arithmetic.spared)
-    return graph, too_large
+    return _Prepared(graph, tuple(too_large), notes)
 
 
-def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> None:
-    graph, too_large = prepared(model, arithmetic)
-    _optimise(graph, folder, Level.ORT_ENABLE_ALL, model)
-    del graph
-    (folder / "too_large.json").write_text(json.dumps(too_large))
-    _return_freed_memory()
-
-
-def _optimise(graph: "ModelProto", folder: Path, level: Level, model: Model) -> Path:
+def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> Optimised:
+    """Fill the folder with the optimised graph, or if that fails, with one that loads."""
+    from evo.devices.ort_optimiser import optimise
     from evo.models import graphs
 
-    options = session_options(1, level)
-    options.optimized_model_filepath = str(folder / "model.onnx")
-    prefix = "session.optimized_model_external_initializers"
-    options.add_session_config_entry(f"{prefix}_file_name", "weights")
-    options.add_session_config_entry(f"{prefix}_min_size_in_bytes", "1024")
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        graphs.save(graph, source := Path(scratch, "source.onnx"))
-        try:
-            open_session(source, options, model)
-        except ModelError:
-            # Its error does not say whether the model or the disk is at fault.
-            open_session(source, session_options(1, level), model)
-            raise OSError("onnxruntime could not save the optimised model") from None
-    return folder / "model.onnx"
+    path = folder / "model.onnx"
+    try:
+        graph, too_large, notes = _prepared(model, arithmetic)
+        optimise(graph, path, Level.ORT_ENABLE_ALL)
+        return Optimised(path, too_large, notes)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        note = f"The source graph is used, because optimising it failed. {_cause(error, folder)}"
+    _empty(folder)
+    notes = (note,)
+    if arithmetic.weights:
+        with contextlib.suppress(Exception):  # the rounding may be what fails
+            graph, too_large, _ = _prepared(model, arithmetic)
+            graphs.save(graph, path)
+            return _loadable(Optimised(path, too_large, notes), model)
+        _empty(folder)
+        notes += ("Nothing is rounded to FP16.",)
+    model.source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
+    return _loadable(Optimised(model.copy_to(folder / "source"), notes=notes), model)
+
+
+def _loadable(source: Optimised, model: Model) -> Optimised:
+    """Give a source graph the first settings that load it. The last are onnxruntime's defaults."""
+    usual = replace(source, level=int(Level.ORT_ENABLE_ALL))
+    plain = replace(usual, exact_8_bit=False)
+    choices = [usual]
+    if model.quantised and saturates():
+        # Basic optimisation leaves DequantizeLinear unfused, so no 8-bit kernel can saturate.
+        note = "Its quantised layers are computed in floats, which is slower."
+        choices += [replace(plain, level=int(Level.ORT_ENABLE_BASIC), notes=(*plain.notes, note))]
+    for choice in choices:
+        with contextlib.suppress(ModelError):
+            open_session(choice.path, choice.options(1), model)
+            return choice
+    open_session(plain.path, plain.options(1), model)
+    return plain
+
+
+def _cause(error: Exception, folder: Path) -> str:
+    """An error as a short sentence, without onnxruntime's codes or the paths in `folder`."""
+    text = re.sub(rf"{re.escape(str(folder))}\S*", "the graph", str(error)) or type(error).__name__
+    reason = re.split(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", text)[-1]
+    return f"The error was: {textwrap.shorten(reason, 200, placeholder=' ...').rstrip('. ')}."
+
+
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder)
+    folder.mkdir()
 
 
 @functools.cache

@@ -51,6 +51,7 @@ def on_adapter(adapter: ort.OrtEpDevice) -> Callable[[ort.SessionOptions], None]
 
 class ProviderRunner:
     inline = self_timed = False
+    notes: tuple[str, ...] = ()
 
     def __init__(self, provider: Provider, model: Model, format: str) -> None:
         path = portable(model, native_arithmetic(format))

@@ -22,6 +22,7 @@ class _Relay:
         self._runner, self._inputs, self._onward = runner, inputs, onward
         self.inline, self.self_timed = runner.inline, runner.self_timed
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
+        self.notes = runner.notes
 
     def prepare(self, units: int, streams: int) -> None:
         self._runner.prepare(units, streams)

@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
 from evo.devices.optimised import open_session, optimised
-from evo.devices.ort_options import Level, session_options
+from evo.devices.preparation import preparing
 from evo.models.model import Model
 from evo.tensors import Tensors, refusal
 
@@ -22,15 +22,16 @@ class Sessions:
         self._model = model
         self._arithmetic = arithmetic
         self._names = [spec.name for spec in model.outputs]
-        self._graph = optimised(model, arithmetic)
-        self.too_large = self._graph.too_large
+        with preparing():
+            self._graph = optimised(model, arithmetic)
+        self.too_large, self.notes = self._graph.too_large, self._graph.notes
         self._creating = threading.Lock()
         self._single: ort.InferenceSession | None = None
         self._idle: defaultdict[int, list[ort.InferenceSession]] = defaultdict(list)
         self._prepared: set[int] = set()
 
     def prepare(self, threads: int) -> None:
-        with self._creating:
+        with preparing(), self._creating:
             if threads not in self._prepared:
                 if threads == 1:
                     self._single = self._create(1)
@@ -44,7 +45,8 @@ class Sessions:
         try:
             session = self._single if threads == 1 else self._idle[threads].pop()
         except IndexError:
-            session = self._create(threads)
+            with preparing():
+                session = self._create(threads)
         assert session is not None
         try:
             values = session.run(self._names, feed, options)
@@ -59,7 +61,7 @@ class Sessions:
     def _create(self, threads: int) -> ort.InferenceSession:
         if not self._graph.path.exists():  # the cache was cleared under a running program
             self._graph = optimised(self._model, self._arithmetic)
-        options = session_options(threads, Level.ORT_DISABLE_ALL)
+        options = self._graph.options(threads)
         # onnxruntime would keep a memory plan for every input shape that it ever sees.
         options.enable_mem_pattern = all(spec.static for spec in self._model.inputs)
         return open_session(self._graph.path, options, self._model)

@@ -44,6 +44,8 @@ class SimulatedRunner:
             (part, sessions_for(part, arithmetic_of(format, None if piece.apart else profile)))
             for piece, part in zip(costs.pieces, split.stored(model, costs.pieces), strict=True)
         ]
+        notes = (note for _, sessions in self.pieces for note in sessions.notes)
+        self.notes = tuple(dict.fromkeys(notes))
         self.overflow = OverflowWatch(f"the simulated {profile.name}", format)
         if names := [name for _, sessions in self.pieces for name in sessions.too_large]:
             self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")

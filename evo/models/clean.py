@@ -1,19 +1,22 @@
 """Repairs that let onnxruntime load an exported graph and optimise it fully."""
 
+import contextlib
+
 import onnx
 from onnx import ModelProto, version_converter
 
 from evo.errors import ModelError
 from evo.models import graphs
 
-_OLDEST_OPSET = 7  # that onnxruntime runs
+_OLDEST_OPSET = 7  # that onnxruntime runs in full
 _SETTLED_OPSET, _SETTLED_IR = 21, 10  # every supported onnxruntime reads these
 
 
 def clean(model: ModelProto) -> ModelProto:
     """The same computation, in the form that loads and runs best. May change `model` itself."""
     if opset_of(model) < _OLDEST_OPSET:
-        model = upgrade(model, _OLDEST_OPSET + 1)
+        with contextlib.suppress(ModelError):  # onnxruntime runs some older operators as they are
+            model = upgrade(model, _OLDEST_OPSET + 1)
     graphs.name_nodes(model.graph)
     _hide_weights(model)
     _lower_versions(model)

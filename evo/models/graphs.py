@@ -25,6 +25,9 @@ from evo.tensors import oversized
 Message = TypeVar("Message", ModelProto, NodeProto, TensorProto, TypeProto)
 Ends = tuple[Sequence[ValueInfoProto], Sequence[ValueInfoProto]]
 
+EXTERNAL_MIN_BYTES = 1024  # a smaller weight stays in the model's own file
+_ALIGNMENT = 64  # bytes; external weights are mapped into memory and read in place
+_LONGEST_SHAPE = 2**20  # elements, such as the sizes of a Split's outputs
 _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
 
 
@@ -66,8 +69,32 @@ def load_external(model: ModelProto, folder: Path) -> None:
 
 
 def save(model: ModelProto, path: Path) -> None:
-    """Write a model of any size, its weights in a file beside it. This empties `model`."""
-    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+    """Write a model of any size, its weights in a file beside it. This empties `model`.
+
+    onnx's own writer looks for the weights' file in the working folder, and refuses if it is there.
+    """
+    weights = (tensor for graph in subgraphs(model.graph) for tensor in graph.initializer)
+    with path.with_name(f"{path.name}.data").open("wb") as file:
+        for tensor in weights:
+            data = tensor.raw_data
+            if len(data) < EXTERNAL_MIN_BYTES or _may_set_a_shape(tensor):
+                continue
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            storage = {"location": f"{path.name}.data", "offset": file.tell(), "length": len(data)}
+            file.write(data)
+            tensor.ClearField("raw_data")
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in storage.items():
+                tensor.external_data.add(key=key, value=str(value))
+    path.write_bytes(model.SerializeToString())
+
+
+def load_shapes(model: ModelProto, folder: Path) -> bool:
+    """Load the external tensors that shape inference may need. Returns whether there were any."""
+    shapes = list(filter(_may_set_a_shape, _external(model)))
+    for tensor in shapes:
+        _load_tensor(tensor, folder)
+    return bool(shapes)
 
 
 def external_files(model: ModelProto, path: Path) -> list[str]:
@@ -128,6 +155,12 @@ def nodes(graph: GraphProto) -> Iterator[NodeProto]:
     return (node for each in subgraphs(graph) for node in each.node)
 
 
+def has_nested_bodies(graph: GraphProto) -> bool:
+    """Whether the body of an If, Loop or Scan holds another such node."""
+    bodies = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+    return any(each.HasField("g") for x in bodies for node in x.node for each in node.attribute)
+
+
 def reads(node: NodeProto) -> list[str]:
     """Its inputs. An If or a Loop also reads whatever its bodies do."""
     bodies = [body for each in node.attribute for body in subgraphs(each.g)]
@@ -179,10 +212,14 @@ def rebuilt(
 def name_nodes(graph: GraphProto) -> None:
     """Give each node a name of its own, by which a user can pick it."""
     taken: set[str] = set()
+    latest: dict[str, str] = {}  # for each wanted name, the last one given in its place
     for node in nodes(graph):
-        while not node.name or node.name in taken:
-            node.name = f"{node.name}_" if node.name else next(filter(None, node.output), "_")
-        taken.add(node.name)
+        wanted = node.name or next(filter(None, node.output), "_")
+        name = latest.get(wanted, wanted)
+        while name in taken:
+            name += "_"
+        node.name = latest[wanted] = name
+        taken.add(name)
 
 
 def weight_bytes(model: ModelProto) -> int:
@@ -190,9 +227,24 @@ def weight_bytes(model: ModelProto) -> int:
     return sum(4 * math.prod(tensor.dims) for tensor in model.graph.initializer)
 
 
+def _may_set_a_shape(tensor: TensorProto) -> bool:
+    """Whether shape inference may need its values, which it cannot read from external data."""
+    integers = tensor.data_type in (TensorProto.INT64, TensorProto.INT32)
+    return integers and len(tensor.dims) <= 1 and math.prod(tensor.dims) <= _LONGEST_SHAPE
+
+
 def _external(model: ModelProto) -> list[TensorProto]:
-    tensors = [tensor for graph in subgraphs(model.graph) for tensor in graph.initializer]
-    tensors += [attribute.t for node in nodes(model.graph) for attribute in node.attribute]
+    """The tensors whose values are in other files, wherever in the model they are."""
+    attributes = [each for f in model.functions for node in f.node for each in node.attribute]
+    attributes += [each for function in model.functions for each in function.attribute_proto]
+    roots = [model.graph, *(each.g for each in attributes if each.HasField("g"))]
+    bodies = [body for root in roots for body in subgraphs(root)]
+    attributes += [each for body in bodies for node in body.node for each in node.attribute]
+    sparse = [each for body in bodies for each in body.sparse_initializer]
+    sparse += [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
+    tensors = [tensor for body in bodies for tensor in body.initializer]
+    tensors += [each.t for each in attributes if each.HasField("t")]
+    tensors += [part for each in sparse for part in (each.values, each.indices)]
     return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
 
 

@@ -1,6 +1,7 @@
 """A model file, identified by its content."""
 
 import json
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,14 +45,34 @@ class Model:
 
     def graph(self) -> "ModelProto":
         """A fresh, cleaned copy of the graph, with its weights."""
-        from evo.models import clean, graphs
+        from evo.models import clean
+
+        return clean.clean(self.source_graph())
+
+    def source_graph(self) -> "ModelProto":
+        """A fresh copy of the graph as the file has it, with its weights."""
+        from evo.models import graphs
 
         try:
             graph = graphs.load(self.path)
         except OSError as error:
             raise _unreadable(error, self.path) from None
+        self._check_fingerprint()
+        return graph
+
+    def copy_to(self, folder: Path) -> Path:
+        """Copy the model's file and its external data byte for byte, and return the new path."""
+        from evo.models import graphs
+
+        self._check_fingerprint()
+        for name in self.path.name, *graphs.external_files(graphs.read(self.path), self.path):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.path.parent / name, folder / name)
+        self._check_fingerprint()
+        return folder / self.path.name
+
+    def _check_fingerprint(self) -> None:
         _check_unchanged(self.path, open_model(self.path).fingerprint == self.fingerprint)
-        return clean.clean(graph)
 
 
 def open_model(path: Path, checksum: str | None = None) -> Model:

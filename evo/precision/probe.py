@@ -22,7 +22,7 @@ class Probe:
         outputs.extend(map(helper.make_empty_tensor_value_info, sorted({*expose} - declared)))
         self._names = [value.name for value in outputs]
         try:
-            self._session = _open(model, session_options(threads, Level.ORT_ENABLE_ALL))
+            self._session = _open_exact(model, threads)
         except Exception as error:  # onnxruntime's errors derive from Exception alone
             raise ModelError(f"onnxruntime cannot load the rewritten model: {error}") from None
         finally:
@@ -34,6 +34,14 @@ class Probe:
         except Exception as error:
             raise FrameError(f"The model cannot run on one of the frames: {error}") from None
         return dict(zip(self._names, values, strict=True))
+
+
+def _open_exact(model: ModelProto, threads: int) -> ort.InferenceSession:
+    """Open a session whose 8-bit layers cannot saturate."""
+    try:
+        return _open(model, session_options(threads, Level.ORT_ENABLE_ALL))
+    except Exception:  # the exact 8-bit kernels refuse some graphs; without fusion, none is needed
+        return _open(model, session_options(threads, Level.ORT_ENABLE_BASIC, exact_8_bit=False))
 
 
 def _open(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
