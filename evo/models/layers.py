@@ -69,6 +69,7 @@ class Count(NamedTuple):
     layers: list[Layer]
     shapes: dict[str, Shape | None]  # of every tensor
     misfits: list[str]  # why a layer refuses the shapes that it is given
+    element_types: dict[str, int]  # of every tensor, as ONNX numbers them
 
 
 class LayerCounter:
@@ -103,7 +104,7 @@ class LayerCounter:
             for name, kind in self._inputs.items()
         }
         constants = dict(self._constants)
-        varying = set(self._inputs)
+        varying = self._inputs.keys() - self._weights.keys()
         layers, misfits = [], []
         for index, node in enumerate(self._nodes):
             try:
@@ -133,7 +134,9 @@ class LayerCounter:
                     outputs[0] is not None and not _opaque(node),
                 )
             )
-        return Count(layers, {name: _shape(kind) for name, kind in types.items()}, misfits)
+        found = {name: _shape(kind) for name, kind in types.items()}
+        element_types = {name: kind.tensor_type.elem_type for name, kind in types.items()}
+        return Count(layers, found, misfits, element_types)
 
     def _infer(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
@@ -248,4 +251,4 @@ def _macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape | None)
         return math.prod(output) * math.prod(weights[1:])
     if op == "ConvTranspose":
         return math.prod(data) * math.prod(weights[1:])
-    return math.prod(output) * data[-1] if op == "MatMul" else math.prod(data) * output[1]
+    return math.prod(output) * data[-1] if op == "MatMul" else math.prod(data) * output[-1]

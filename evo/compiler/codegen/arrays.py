@@ -1,0 +1,154 @@
+"""Arrays in generated code. Indexing one emits a load or a store, after checking its bounds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from evo.compiler.codegen.builder import Builder
+from evo.compiler.codegen.indices import Index, Lanes, bounds
+from evo.compiler.codegen.vectors import (
+    F32,
+    I1,
+    I32,
+    Vector,
+    integers,
+    shuffle,
+    vector_type,
+    zeros,
+)
+from evo.compiler.errors import require
+
+Position = Sequence[Index | Lanes]
+"""One coordinate for each axis. With `Lanes` on one axis it means a vector, and else one value."""
+
+
+def width_at(position: Position) -> int:
+    """The lanes of the vector that holds a position's values."""
+    return max((index.width for index in position if isinstance(index, Lanes)), default=1)
+
+
+_MAX_SHUFFLED_STRIDE = 4  # up to here, loading the gaps too is faster than loading one at a time
+_ALL_CACHES_BUT_L1 = 2
+
+
+class StridedArray:
+    """Loads give float32 and stores take it, whatever type the memory holds.
+
+    No access touches a byte before the array's first element or after its last, and no store
+    touches the gaps, which may belong to another thread.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        pointer: ir.Value,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self._builder, self._pointer, self.dtype = builder, pointer, dtype
+        self.shape, self.strides = list(shape), list(strides)  # strides count elements
+        self._element = F32 if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+
+    def __getitem__(self, position: Position) -> Vector:
+        value = self.load_raw(position)
+        if self.dtype.kind != "f":
+            code = self._builder.code
+            convert = code.uitofp if self.dtype.kind == "u" else code.sitofp
+            value = convert(value, vector_type(F32, value.type.count))
+        return Vector(self._builder, value)
+
+    def __setitem__(self, position: Position, vector: Vector) -> None:
+        """Store a vector. For an integer type, its lanes must be whole numbers that fit."""
+        code, (offset, lanes, stride) = self._builder.code, self._locate(position)
+        value = vector.resized(lanes.width).value
+        if self.dtype.kind != "f":
+            whole = code.fptosi(value, vector_type(I32, lanes.width))
+            value = code.trunc(whole, vector_type(self._element, lanes.width))
+        if stride == 1:
+            self._store_run(offset, value, lanes.count)
+        else:
+            for lane in range(lanes.count):
+                self._store_run(offset + lane * stride, shuffle(code, value, [lane]), 1)
+
+    def load_raw(self, position: Position) -> ir.Value:
+        """Load a vector of the stored type. An axis that repeats one value gives one lane."""
+        code, (offset, lanes, stride) = self._builder.code, self._locate(position)
+        if stride == 0 or lanes.count == 1:
+            return self._load_run(offset, 1)
+        if stride == 1:
+            return self._load_run(offset, lanes.count)
+        if 0 < stride <= _MAX_SHUFFLED_STRIDE:
+            run = self._load_run(offset, (lanes.count - 1) * stride + 1)
+            return shuffle(code, run, range(0, lanes.width * stride, stride))
+        value = zeros(vector_type(self._element, lanes.width))
+        for lane in range(lanes.count):
+            element = code.load(self._address(offset + lane * stride), typ=self._element, align=1)
+            value = code.insert_element(value, element, I32(lane))
+        return value
+
+    def prefetch(self, offset: Index) -> None:
+        """Ask for the line at an offset in bytes. That never faults, so it needs no bounds."""
+        pointer = self._builder.address(self._pointer, offset)
+        hints = I32(0), I32(_ALL_CACHES_BUT_L1), I32(1)  # for reading, and as data
+        self._builder.call("llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
+
+    def _locate(self, position: Position) -> tuple[Index, Lanes, int]:
+        """Return the offset of a position's first element, its lanes, and their stride."""
+        offset: Index = 0
+        lanes, lane_stride = Lanes(0, 1), 1
+        for index, size, stride in zip(position, self.shape, self.strides, strict=True):
+            count = 1
+            if isinstance(index, Lanes):
+                lanes, lane_stride = index, stride
+                index, count = index
+            low, high = bounds(index)
+            require(low >= 0 and high + count <= size, "a kernel would leave its array")
+            if stride and high:
+                offset += index * stride
+        return offset, lanes, lane_stride
+
+    def _address(self, offset: Index) -> ir.Value:
+        return self._builder.address(self._pointer, offset * self.dtype.itemsize)
+
+    def _load_run(self, offset: Index, count: int) -> ir.Value:
+        """Load consecutive elements, padded with zeros to a whole vector."""
+        builder, pointer, width = self._builder, self._address(offset), Lanes(0, count).width
+        kind = vector_type(self._element, width)
+        if count < width and builder.target.masked_memory:
+            arguments = pointer, I32(1), _mask(count, width), zeros(kind)
+            return builder.call(f"llvm.masked.load.{self._suffix(width)}", kind, *arguments)
+        value = builder.code.load(pointer, typ=vector_type(self._element, count), align=1)
+        return value if count == width else shuffle(builder.code, value, range(width))
+
+    def _store_run(self, offset: Index, value: ir.Value, count: int) -> None:
+        builder, pointer, width = self._builder, self._address(offset), value.type.count
+        if count < width and builder.target.masked_memory:
+            arguments = value, pointer, I32(1), _mask(count, width)
+            builder.call(f"llvm.masked.store.{self._suffix(width)}", ir.VoidType(), *arguments)
+        else:
+            kept = value if count == width else shuffle(builder.code, value, range(count))
+            builder.code.store(kept, pointer, align=1)
+
+    def _suffix(self, width: int) -> str:
+        return f"v{width}{self._element.intrinsic_name}.p0"
+
+
+def merge_axes(arrays: Sequence[StridedArray], outer: int, inner: int) -> bool:
+    """Fold one axis into another in all the arrays, if in each it just continues the other."""
+    for array in arrays:
+        continues = array.strides[outer] == array.strides[inner] * array.shape[inner]
+        if not (continues or array.shape[outer] == 1 or array.shape[inner] == 1):
+            return False
+    for array in arrays:
+        if array.shape[inner] == 1:
+            array.strides[inner] = array.strides[outer]
+        array.shape[inner] *= array.shape[outer]
+        array.shape[outer], array.strides[outer] = 1, 0
+    return True
+
+
+def _mask(count: int, width: int) -> ir.Constant:
+    return integers(tuple(int(lane < count) for lane in range(width)), I1)

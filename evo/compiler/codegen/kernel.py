@@ -1,0 +1,126 @@
+"""The function that computes one operation, and the arrays that it is given.
+
+A kernel's work is a number of equal units, and each call does a range of them. Its code holds no
+address, so layers with the same shapes share it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from evo.compiler.codegen.arrays import StridedArray
+from evo.compiler.codegen.builder import Builder
+from evo.compiler.codegen.indices import Index, bounded
+from evo.compiler.codegen.vectors import I32, I64, POINTER
+from evo.compiler.errors import require
+from evo.compiler.layout import Buffer, Layout, outermost_first
+from evo.compiler.memory import aligned
+from evo.compiler.runtime.program import Address, Flag, Region
+from evo.compiler.target import Target
+from evo.compiler.views import FLOAT, View
+from evo.tensors import Array
+
+# The regions' addresses, the step's arguments, the first unit and the end, and scratch memory.
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64, POINTER])
+
+
+class Kernel(Builder):
+    def __init__(
+        self,
+        target: Target,
+        layout: Layout,
+        addresses: dict[Buffer, Address],
+        add_constant: Callable[[Array], Address],
+    ) -> None:
+        self._layout, self._addresses, self._add_constant = layout, addresses, add_constant
+        function = ir.Function(ir.Module(), _SIGNATURE, "kernel")
+        function.attributes.add("nounwind")
+        self._regions, self._table, self._first, self._end, self._scratch = function.args
+        self._prologue = ir.IRBuilder(function.append_basic_block())
+        super().__init__(function, target)
+        self._body = self.code.block
+        self.arguments: list[Address] = []
+        self.units = self.scratch_bytes = 0
+
+    def finish(self) -> str:
+        """End the function, and return its module as text."""
+        self._prologue.branch(self._body)
+        self.code.ret_void()
+        return str(self.code.module)
+
+    def parallel(self, *shape: int) -> Iterator[list[Index]]:
+        """Loop over this call's share of a grid of units. Each kernel does so exactly once."""
+        assert not self.units
+        self.units = math.prod(shape)
+        for unit in self.loop_between(self._first, self._end):
+            self._unit = unit
+            yield self.unravel(bounded(unit, 0, self.units - 1), shape)
+
+    def is_first_unit(self) -> ir.Value:
+        """Whether the current unit is the first of this call."""
+        return self.code.icmp_signed("==", self._unit, self._first)
+
+    def bind(self, view: View, like: StridedArray | None = None) -> StridedArray:
+        """Make a view available as an array. A constant gets the order of axes of `like`."""
+        if view.tensor.data is not None:
+            return self._bind_constant(view, like)
+        buffer, offset, shape, strides, dtype = self._layout.locate(view)
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        first = offset + sum(reach for reach in reaches if reach < 0)
+        last = offset + sum(reach for reach in reaches if reach > 0)
+        inside = first >= 0 and (last + 1) * dtype.itemsize <= buffer.size
+        require(inside, "a view would leave its buffer")
+        region, start = self._addresses[buffer]
+        pointer = self._argument(Address(region, start + offset * dtype.itemsize))
+        return StridedArray(self, pointer, shape, strides, dtype)
+
+    def constant(self, values: Array) -> StridedArray:
+        """Store an array with the program's weights, in row-major order."""
+        pointer = self._argument(self._add_constant(values))
+        return StridedArray(self, pointer, values.shape, _row_major(values.shape), values.dtype)
+
+    def scratch(self, *shape: int, dtype: np.dtype[Any] = FLOAT) -> StridedArray:
+        """Reserve an array that belongs to the running thread."""
+        pointer = self._prologue.gep(
+            self._scratch, [I64(self.scratch_bytes)], source_etype=ir.IntType(8)
+        )
+        self.scratch_bytes += aligned(math.prod(shape) * dtype.itemsize)
+        return StridedArray(self, pointer, shape, _row_major(shape), dtype)
+
+    def raise_flag(self, flag: Flag) -> None:
+        pointer = self._argument(Address(Region.FLAGS, 4 * flag))
+        self.code.store(I32(1), pointer)
+
+    def _bind_constant(self, view: View, like: StridedArray | None) -> StridedArray:
+        assert view.tensor.data is not None
+        coordinates: list[Any] = list(view.origin)
+        for axis, factors in enumerate(view.axes):
+            for size, tensor_axis, step in factors:
+                if step:
+                    along_axis = np.arange(size).reshape(-1, *[1] * (view.rank - 1 - axis))
+                    coordinates[tensor_axis] = coordinates[tensor_axis] + step * along_axis
+        values = np.array(view.tensor.data[tuple(coordinates)], ndmin=view.rank)
+        order = outermost_first(like.strides) if like else list(range(view.rank))
+        array = self.constant(values.transpose(order))
+        strides = dict(zip(order, array.strides, strict=True))
+        array.shape = list(view.shape)
+        array.strides = [strides[axis] * (size > 1) for axis, size in enumerate(values.shape)]
+        return array
+
+    def _argument(self, address: Address) -> ir.Value:
+        """Add an address to the step's arguments, and load it at the start of the function."""
+        code, place = self._prologue, 2 * len(self.arguments)
+        self.arguments.append(address)
+        region, offset = (
+            code.load(code.gep(self._table, [I64(place + field)], source_etype=I64), typ=I64)
+            for field in range(2)
+        )
+        base = code.load(code.gep(self._regions, [region], source_etype=POINTER), typ=POINTER)
+        return code.gep(base, [offset], source_etype=ir.IntType(8))
+
+
+def _row_major(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -1,0 +1,148 @@
+"""Vectors of floats in generated code. Python's operators on them emit instructions."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from llvmlite import ir
+
+if TYPE_CHECKING:
+    from evo.compiler.codegen.builder import Builder
+
+F32, I1, I8, I32, I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 32, 64))
+POINTER = ir.PointerType()
+
+
+@functools.cache
+def vector_type(element: ir.Type, width: int) -> ir.VectorType:
+    return ir.VectorType(element, width)
+
+
+@functools.cache
+def integers(values: tuple[int, ...], element: ir.IntType = I32) -> ir.Constant:
+    return ir.Constant(vector_type(element, len(values)), list(values))
+
+
+@functools.cache
+def zeros(kind: ir.Type) -> ir.Constant:
+    return ir.Constant(kind, None)
+
+
+def splat_integer(value: int, width: int) -> ir.Constant:
+    return integers((value,) * width)
+
+
+def splat_float(value: float, width: int) -> ir.Constant:
+    return _floats(float(value).hex(), width)  # as text, or the cache would take -0.0 for 0.0
+
+
+@functools.lru_cache(maxsize=1024)
+def _floats(value: str, width: int) -> ir.Constant:
+    return ir.Constant(vector_type(F32, width), [float.fromhex(value)] * width)
+
+
+def shuffle(code: ir.IRBuilder, value: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    """Pick lanes by number. A number past the end picks a zero."""
+    width = value.type.count
+    picks = tuple([min(lane, width) for lane in lanes])
+    return code.shuffle_vector(value, zeros(value.type), integers(picks))
+
+
+class Vector:
+    """One or more float32 lanes. A number or a single lane is broadcast to the other operand."""
+
+    __slots__ = ("builder", "value")
+
+    def __init__(self, builder: "Builder", value: ir.Value) -> None:
+        self.builder, self.value = builder, value
+
+    @property
+    def width(self) -> int:
+        return int(self.value.type.count)
+
+    def resized(self, width: int) -> "Vector":
+        """Broadcast a single lane, or else keep the first lanes and pad with zeros."""
+        if width == self.width:
+            return self
+        return self.pick([0] * width if self.width == 1 else range(width))
+
+    def pick(self, lanes: Iterable[int]) -> "Vector":
+        return Vector(self.builder, shuffle(self.builder.code, self.value, lanes))
+
+    def __add__(self, other: "Operand") -> "Vector":
+        return self._arithmetic(self.builder.code.fadd, other)
+
+    def __sub__(self, other: "Operand") -> "Vector":
+        return self._arithmetic(self.builder.code.fsub, other)
+
+    def __mul__(self, other: "Operand") -> "Vector":
+        return self._arithmetic(self.builder.code.fmul, other)
+
+    def __truediv__(self, other: "Operand") -> "Vector":
+        return self._arithmetic(self.builder.code.fdiv, other)
+
+    def __rtruediv__(self, other: float) -> "Vector":
+        return self.builder.number(other, self.width) / self
+
+    def fma(self, factor: "Operand", addend: "Operand") -> "Vector":
+        """Return `self * factor + addend`, rounded once."""
+        return self.intrinsic("fma", factor, addend)
+
+    def intrinsic(self, name: str, *others: "Operand") -> "Vector":
+        """Call one of LLVM's portable functions of floats, such as `sqrt`."""
+        values = self._values(*others)
+        full_name = f"llvm.{name}.v{values[0].type.count}f32"
+        return Vector(self.builder, self.builder.call(full_name, values[0].type, *values))
+
+    def where(self, test: str, other: "Operand", yes: "Operand", no: "Operand") -> "Vector":
+        """Choose lane by lane. `test` is a comparison such as "<", or "uno" for either NaN."""
+        left, right, *choices = self._values(other, yes, no)
+        code = self.builder.code
+        return Vector(self.builder, code.select(code.fcmp_ordered(test, left, right), *choices))
+
+    def at_least(self, low: "Operand") -> "Vector":
+        """Raise the lanes that are below a bound. A NaN stays."""
+        return self.where("<", low, low, self)
+
+    def at_most(self, high: "Operand") -> "Vector":
+        return self.where(">", high, high, self)
+
+    def bits(self) -> ir.Value:
+        return self.builder.code.bitcast(self.value, vector_type(I32, self.width))
+
+    def with_bits(self, bits: ir.Value) -> "Vector":
+        return Vector(self.builder, self.builder.code.bitcast(bits, self.value.type))
+
+    def zero_unless(self, condition: ir.Value | None) -> "Vector":
+        """Clear all lanes, NaN included, if a scalar condition is false. None counts as true."""
+        if condition is None:
+            return self
+        code = self.builder.code
+        mask = code.bitcast(code.sext(condition, I32), vector_type(I32, 1))
+        return self.with_bits(code.and_(self.bits(), shuffle(code, mask, [0] * self.width)))
+
+    def _arithmetic(self, emit: Callable[..., ir.Value], other: "Operand") -> "Vector":
+        # "contract" lets LLVM fuse a multiplication with an addition.
+        return Vector(self.builder, emit(*self._values(other), flags=("contract",)))
+
+    def _values(self, *others: "Operand") -> list[ir.Value]:
+        operands = (self, *others)
+        width = max(x.width for x in operands if isinstance(x, Vector))
+        return [
+            x.resized(width).value if isinstance(x, Vector) else splat_float(x, width)
+            for x in operands
+        ]
+
+
+Operand = Vector | float
+
+
+def concatenate(vectors: Sequence[Vector]) -> Vector:
+    """Join vectors of one width. LLVM keeps the parts in their own registers."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    left, right = concatenate(vectors[:half]), concatenate(vectors[half:])
+    lanes = integers(tuple(range(left.width + right.width)))
+    padded = right.pick(range(left.width)) if right.width < left.width else right
+    return Vector(left.builder, left.builder.code.shuffle_vector(left.value, padded.value, lanes))

@@ -1,0 +1,31 @@
+"""One file for each operation, which emits its loops for given shapes and strides."""
+
+from collections.abc import Callable
+from typing import Any
+
+from evo.compiler import operations
+from evo.compiler.codegen.kernel import Kernel
+from evo.compiler.kernels import (
+    convolution,
+    elementwise,
+    matrix_product,
+    reduce,
+    resample,
+    window,
+    winograd,
+)
+
+_EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
+    operations.Convolution: convolution.emit,
+    operations.Depthwise: window.emit_depthwise,
+    operations.Elementwise: elementwise.emit,
+    operations.MatrixProduct: matrix_product.emit,
+    operations.Pool: window.emit_pool,
+    operations.Reduce: reduce.emit,
+    operations.Resample: resample.emit,
+    operations.WinogradConvolution: winograd.emit,
+}
+
+
+def emit(kernel: Kernel, operation: operations.Operation) -> None:
+    _EMITTERS[type(operation)](kernel, operation)

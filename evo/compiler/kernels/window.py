@@ -1,0 +1,85 @@
+"""Depthwise convolution and pooling, in which each channel is computed from itself alone.
+
+Vectors run along the channels. A tile is some pixels of one row, so each loaded input serves every
+tap that covers it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+from evo.compiler.codegen.indices import Index, Lanes
+from evo.compiler.codegen.kernel import Kernel
+from evo.compiler.codegen.vectors import Vector
+from evo.compiler.kernels.convolution import pack_panels
+from evo.compiler.kernels.edges import TileRun, tile_runs
+from evo.compiler.kernels.functions import FUNCTIONS, IDENTITIES
+from evo.compiler.kernels.output import Output
+from evo.compiler.kernels.tiles import even_part
+from evo.compiler.operations import Depthwise, Pool, Windowed
+
+_MAX_TILE_PIXELS = 14
+
+_Start = Callable[[Lanes], Vector]
+"""Gives the value that the results for some channels start from."""
+
+_Combine = Callable[[Vector, Vector, int], Vector]
+"""Takes a running result, an input and the number of its tap in the row."""
+
+
+def emit_depthwise(kernel: Kernel, operation: Depthwise) -> None:
+    channels = len(operation.weights)
+    padded = channels + -channels % kernel.target.lanes
+    [weights] = pack_panels(operation.weights, 1, padded)
+    table, bias = kernel.constant(weights), kernel.constant(pack_panels(operation.bias, 1, padded))
+
+    def row_of_taps(tap_y: Index, lanes: Lanes) -> _Combine:
+        whole = Lanes(lanes.start, lanes.width)
+        factors = [table[tap_y, tap_x, whole] for tap_x in range(operation.columns.taps)]
+        return lambda total, value, tap_x: value.fma(factors[tap_x], total)
+
+    _slide(kernel, operation, lambda lanes: bias[0, Lanes(lanes.start, lanes.width)], row_of_taps)
+
+
+def emit_pool(kernel: Kernel, operation: Pool) -> None:
+    function, identity = FUNCTIONS[operation.function], IDENTITIES[operation.function]
+
+    def row_of_taps(tap_y: Index, lanes: Lanes) -> _Combine:
+        return lambda total, value, tap_x: function(total, value)
+
+    _slide(kernel, operation, lambda lanes: kernel.number(identity, lanes.width), row_of_taps)
+
+
+def _slide(
+    kernel: Kernel,
+    operation: Windowed,
+    start: _Start,
+    row_of_taps: Callable[[Index, Lanes], _Combine],
+) -> None:
+    source, output = kernel.bind(operation.inputs[0]), Output(kernel, operation)
+    rows, columns = operation.rows, operation.columns
+    batch, channels, height, width = operation.output.shape
+    free_registers = max(kernel.target.registers - columns.taps - 2, 4)
+    tile_pixels = even_part(width, min(free_registers, _MAX_TILE_PIXELS))
+
+    def tile(image: Index, lanes: Lanes, y: Index, x: Index, run: TileRun) -> None:
+        uses = defaultdict[int, list[tuple[int, int]]](list)  # of each input column
+        for tap_x, pixels in enumerate(run.inside):
+            for pixel in pixels:
+                uses[pixel * columns.stride + tap_x * columns.dilation].append((pixel, tap_x))
+        totals = [start(lanes)] * run.pixels
+        for tap_y in kernel.loop(rows.taps, totals):
+            unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
+            for input_y in kernel.within(unchecked_y, 0, source.shape[2], totals):
+                combine = row_of_taps(tap_y, lanes)
+                for offset in sorted(uses):
+                    value = source[image, lanes, input_y, x * columns.stride + offset - columns.pad]
+                    for pixel, tap_x in uses[offset]:
+                        totals[pixel] = combine(totals[pixel], value, tap_x)
+        output.store_tile(totals, [lanes], lambda pixel, part: (image, part, y, x + pixel))
+
+    for image, y, tile_in_row in kernel.parallel(batch, height, math.ceil(width / tile_pixels)):
+        for run in tile_runs(columns, source.shape[3], width, tile_pixels):
+            for number in kernel.within(tile_in_row, run.first, run.first + run.count):
+                for lanes in kernel.blocks(channels, kernel.target.lanes):
+                    tile(image, lanes, y, number * tile_pixels, run)

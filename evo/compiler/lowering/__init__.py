@@ -1,0 +1,69 @@
+"""Lowers ONNX nodes to the compiler's operations. Each file here has the rules for one family."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import NodeProto
+
+from evo.compiler.errors import UnsupportedError, require
+from evo.compiler.lowering import convolution, elementwise, matrices, movement, reduction, resize
+from evo.compiler.lowering.graph_builder import GraphBuilder
+from evo.compiler.lowering.node import Node, Rule
+from evo.compiler.operations import Graph, Source
+from evo.compiler.views import Shape, Tensor, View
+from evo.tensors import Array
+
+RULES: dict[str, Rule] = {
+    **convolution.RULES,
+    **elementwise.RULES,
+    **matrices.RULES,
+    **movement.RULES,
+    **reduction.RULES,
+    **resize.RULES,
+}
+
+NEWEST_OPSET = 28
+"""The rules follow ONNX up to this version. A later one may change what an operator means."""
+
+_INPUT_TYPES = ("float32", "uint8", "int8")
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+def lower(
+    nodes: Iterable[NodeProto],
+    inputs: Mapping[str, TensorType],
+    outputs: Sequence[str],
+    constants: Mapping[str, Array],
+    opset: int,
+) -> Graph:
+    """Lower nodes that are in topological order, or raise UnsupportedError."""
+    require(opset <= NEWEST_OPSET, f"opset {opset} is newer than the compiler")
+    for shape, dtype in inputs.values():
+        require(dtype.name in _INPUT_TYPES, f"it reads a tensor of {dtype}")
+        require(min(shape, default=1) > 0, "it reads an empty tensor")
+    builder = GraphBuilder()
+    tensors = {name: Tensor(*kind) for name, kind in inputs.items()}
+    values = {name: View.of(tensor) for name, tensor in tensors.items()}
+    for proto in nodes:
+        builder.source = Source(proto.name, proto.op_type)
+        results = _lower_node(builder, Node(proto, values, constants, opset))
+        require(not any(proto.output[len(results) :]), "its optional outputs are used")
+        values.update(zip(proto.output, results, strict=False))
+    results_by_name = {name: builder.copy(values[name]).tensor for name in outputs}
+    return Graph(tensors, results_by_name, builder.operations)
+
+
+def _lower_node(builder: GraphBuilder, node: Node) -> Sequence[View]:
+    require(node.is_standard and node.op_type in RULES, "there is no kernel for the operator")
+    try:
+        results = RULES[node.op_type](builder, node)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise UnsupportedError(f"its inputs or attributes are unusual ({error})") from error
+    # An attribute that a rule does not know might change the result.
+    require(not node.unread, f"it has the attribute {min(node.unread, default='')}")
+    return [results] if isinstance(results, View) else results

@@ -1,0 +1,152 @@
+"""The few operations to which ONNX's operators are lowered. Each has a file in kernels/.
+
+Every view here is strided, and those in an epilogue have the output's shape.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evo.compiler.expressions import RESULT, Expression, Load
+from evo.compiler.views import Tensor, View
+from evo.tensors import Array
+
+CHANNELS = 1
+"""The axis of the channels in a view of an image, whose axes are N, C, H and W."""
+
+
+class Source(NamedTuple):
+    """The ONNX node that an operation came from. It is for reports, and never enters the code."""
+
+    name: str
+    op_type: str
+
+
+class Sweep(NamedTuple):
+    """How a window moves along one axis. Taps that fall outside the input are left out."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0  # before the first element; the output's size implies the padding after the last
+
+
+@dataclass(eq=False, kw_only=True)
+class Operation:
+    """Computes a result for each element of `output`, and stores the `epilogue` of that."""
+
+    source: Source
+    output: View
+    inputs: tuple[View, ...] = ()
+    epilogue: Expression = RESULT
+
+    def reads(self) -> list[View]:
+        return [*self.inputs, *self.epilogue.views()]
+
+    @property
+    def macs(self) -> int:
+        """Its multiply-accumulates by the textbook method."""
+        return 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Elementwise(Operation):
+    """Consists of its epilogue alone."""
+
+    @property
+    def is_copy(self) -> bool:
+        return isinstance(self.epilogue, Load)
+
+
+@dataclass(eq=False, kw_only=True)
+class Windowed(Operation):
+    """Slides a window over an image."""
+
+    rows: Sweep = Sweep()  # noqa: RUF009  (it is immutable)
+    columns: Sweep = Sweep()  # noqa: RUF009
+
+
+@dataclass(eq=False, kw_only=True)
+class Convolution(Windowed):
+    """A dense or grouped convolution, or a matrix product against weights."""
+
+    weights: Array  # (output channels, input channels of a group, rows, columns)
+    bias: Array
+    groups: int = 1
+
+    @property
+    def macs(self) -> int:
+        return int(self.output.size * self.weights[0].size)
+
+
+@dataclass(eq=False, kw_only=True)
+class WinogradConvolution(Convolution):
+    """A dense 3x3 convolution of stride 1, computed a tile of outputs at a time."""
+
+    tile: tuple[int, int]  # its height and width
+
+
+@dataclass(eq=False, kw_only=True)
+class Depthwise(Windowed):
+    weights: Array  # (channels, rows, columns)
+    bias: Array
+
+    @property
+    def macs(self) -> int:
+        return int(self.output.size * self.weights[0].size)
+
+
+@dataclass(eq=False, kw_only=True)
+class Pool(Windowed):
+    function: str  # "add" or "maximum"
+
+
+@dataclass(eq=False, kw_only=True)
+class Reduce(Operation):
+    """The input has the output's axes, followed by those to be reduced."""
+
+    function: str  # "add", "maximum" or "minimum"
+
+
+@dataclass(eq=False, kw_only=True)
+class Resample(Operation):
+    """Along one axis, each output is a weighted sum of the inputs at given positions."""
+
+    axis: int
+    positions: Array  # (outputs, taps)
+    weights: Array | None  # likewise; None to copy a single tap
+
+
+@dataclass(eq=False, kw_only=True)
+class MatrixProduct(Operation):
+    """Multiplies two variable tensors, (..., M, K) by (..., K, N)."""
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * self.inputs[0].shape[-1]
+
+
+@dataclass
+class Graph:
+    """Operations in the order in which they run. Its inputs and outputs are row-major arrays."""
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    operations: list[Operation]
+
+
+def readers_of(operations: Iterable[Operation]) -> defaultdict[Tensor, set[Operation]]:
+    readers = defaultdict[Tensor, set[Operation]](set)
+    for operation in operations:
+        for view in operation.reads():
+            readers[view.tensor].add(operation)
+    return readers
+
+
+def writers_of(operations: Iterable[Operation]) -> defaultdict[Tensor, list[Operation]]:
+    """A tensor has several writers if each fills a part of it, as for a Concat."""
+    writers = defaultdict[Tensor, list[Operation]](list)
+    for operation in operations:
+        writers[operation.output.tensor].append(operation)
+    return writers

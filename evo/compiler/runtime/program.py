@@ -1,0 +1,86 @@
+"""What the compiler stores for one region of a graph, and how its code finds its data."""
+
+import ctypes
+import enum
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+CODE_FILE, WEIGHTS_FILE, _DESCRIPTION_FILE = "code.bin", "weights.bin", "program.json"
+
+
+class Region(enum.IntEnum):
+    """The blocks of memory whose addresses each call is given, in order."""
+
+    CODE = 0
+    WEIGHTS = 1
+    ARENA = 2
+    FLAGS = 3
+    FIRST_PORT = 4  # then each input, and then each output
+
+
+class Flag(enum.IntEnum):
+    """The 32-bit integers in `Region.FLAGS`."""
+
+    STOP = 0  # set by any thread, to end the call early
+    NOT_FINITE = 1  # set by a kernel whose result is wrong for such input
+
+
+class Flags(ctypes.Array[ctypes.c_int32]):
+    """The flags of one call."""
+
+    _type_, _length_ = ctypes.c_int32, len(Flag)
+
+
+class Address(NamedTuple):
+    region: int
+    offset: int  # in bytes
+
+
+class Step(NamedTuple):
+    """One run of a kernel. The steps are a table of 64-bit integers among the weights."""
+
+    kernel: int  # its offset in the code
+    arguments: int  # the offset among the weights of its table of Addresses
+    units: int
+    most_pieces: int  # that are worth handing to different threads
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Layer(NamedTuple):
+    """Describes a step. The name and operator are those of the first node fused into it."""
+
+    name: str
+    op_type: str
+    kernel: str
+    macs: int
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    layers: tuple[Layer, ...]
+    driver: int  # its offset in the code
+    steps: int  # the table's offset among the weights
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+
+    def save(self, folder: Path) -> None:
+        (folder / _DESCRIPTION_FILE).write_text(json.dumps(vars(self)))
+
+    @staticmethod
+    def load(folder: Path) -> "Program":
+        fields = json.loads((folder / _DESCRIPTION_FILE).read_bytes())
+        for key in "inputs", "outputs":
+            fields[key] = tuple(Port(name, tuple(shape), kind) for name, shape, kind in fields[key])
+        fields["layers"] = tuple(Layer(*layer) for layer in fields["layers"])
+        return Program(**fields)
