@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from evo import checks, process
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
-from evo.devices.catalogue import BACKENDS, SIMULATE
+from evo.devices.catalogue import SIMULATE
+from evo.devices.registry import BACKEND_CHOICES
 from evo.errors import EngineClosedError, FrameError, ModelError
 from evo.flights import Flights, in_callback
 from evo.frames.recipe import Preprocess
@@ -50,7 +51,8 @@ class Engine:
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
     dispatch: round-robin, priority or earliest-finish.
     simulate: which devices to simulate: missing, never or always.
-    backend: what runs the CPU device: onnxruntime, the default, or openvino.
+    backend: what runs the CPU device: native, onnxruntime, openvino, or by default auto,
+        which is the fastest of them for this model.
     split_at: tensors that cut the model into one group of layers for each device, in order.
     device_timeout: the seconds after which a device counts as hung.
     max_pending: how many frames `submit`, or one `map`, may have under way.
@@ -83,7 +85,7 @@ class Engine:
             checks.choice("simulate", simulate, SIMULATE),
             checks.positive("device_timeout", device_timeout, _LONGEST_TIMEOUT),
             None if max_pending is None else checks.whole("max_pending", max_pending, least=1),
-            None if backend is None else checks.choice("backend", backend, BACKENDS),
+            None if backend is None else checks.choice("backend", backend, BACKEND_CHOICES),
             checks.cuts(split_at, descriptor.devices),
         )
         self._plan = runtime._plan(request)
@@ -93,6 +95,8 @@ class Engine:
         if self._plan.format == "I8" and not self._model.quantised:
             self._quantise(model, calibration, request)
         self._model.check_allowed(self._name, self._plan.format)
+        if preprocessor := self._stages.preprocessor:
+            self._model = replace(self._model, recipe_shape=preprocessor.shape)
 
         try:
             self._open(runtime, request)
@@ -120,12 +124,7 @@ class Engine:
 
     def _open(self, runtime: Runtime, request: Request) -> None:
         self._lease = lease = runtime._open(self._model, request, self._plan)
-        loaded = zip(self._plan.devices, (lane.runner for lane in lease.client.lanes), strict=True)
-        facts = (
-            replace(device, precision=r.precision, fallbacks=r.fallbacks, notes=r.notes)
-            for device, r in loaded
-        )
-        self._plan = replace(self._plan, devices=tuple(facts))
+        self._plan = replace(self._plan, devices=lease.devices)
         ending: list[threading.Thread] = []
         self._ending = ending  # the threads that end when this engine has drained
         decoders = Workers("evo-decoder", limit=runtime._machine.threads)

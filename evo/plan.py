@@ -20,6 +20,7 @@ class DevicePlan:
     backend: str
     fallbacks: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    compiled_share: float = 0.0
 
     @property
     def streams(self) -> int:

@@ -1,10 +1,12 @@
 """Progress bars on standard error, shown only if that is a terminal."""
 
+import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
 T = TypeVar("T")
@@ -24,3 +26,16 @@ def tracked(items: Iterable[T], doing: str, total: int | None = None) -> Iterato
         for item in items:
             yield item
             bar.advance(task)
+
+
+@contextlib.contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes the share of the work that is done."""
+    if not console.is_terminal:
+        yield lambda share: None
+        return
+    # A console of its own, since several threads may open engines inside another bar.
+    own = Console(stderr=True)
+    with Progress(console=own, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+        task = bar.add_task(escape(doing), total=1)
+        yield lambda share: bar.update(task, completed=share)

@@ -7,17 +7,18 @@ loaded outside it, so that opening one engine holds up no other.
 import os
 import threading
 import weakref
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evo import checks
 from evo.descriptors import DeviceDescriptor, RunMode, parse_devices_of, split_unit
+from evo.devices import auto, registry
 from evo.devices.arithmetic import precision_on_cpu
 from evo.devices.backend import Backend, Runner
 from evo.devices.catalogue import Catalogue, Choice
 from evo.devices.relay import relays
-from evo.errors import ConfigError, SimulatedDeviceWarning, warn
+from evo.errors import ConfigError, DeviceError, SimulatedDeviceWarning, warn
 from evo.models.model import Model
 from evo.plan import DevicePlan, Plan
 from evo.scheduling import host_pools, planning
@@ -51,6 +52,7 @@ class Lease:
     request: Request
     scheduler: Scheduler
     client: Client
+    devices: tuple[DevicePlan, ...]  # as they were loaded
 
 
 class Runtime:
@@ -75,7 +77,7 @@ class Runtime:
         self._scheduler = Scheduler()
         self._devices: dict[Unit, Device] = {}
         self._backends: dict[tuple[Unit, str], Backend] = {}
-        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str], Runner]()
+        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str, str], Runner]()
 
     def __reduce__(self) -> tuple[type["Runtime"], tuple[int, list[Path]]]:
         """A copy, for another process, has the same settings and no engines."""
@@ -117,7 +119,7 @@ class Runtime:
     def _open(self, model: Model, request: Request, plan: Plan) -> Lease:
         # Warnings come first: the host may have turned them into errors.
         self._warn(request, plan)
-        runners = self._load_all(model, request, plan)
+        runners, devices = self._load_all(model, request, plan)
         with self._lock:
             if not self._scheduler.started:
                 self._scheduler.start_threads(self._machine.cores)
@@ -130,7 +132,7 @@ class Runtime:
                 for d, runner in zip(plan.devices, runners, strict=True)
             ]
             client = Client(lanes, plan.dispatch, request.timeout, chained=bool(plan.split_at))
-            lease = Lease(request, self._scheduler, client)
+            lease = Lease(request, self._scheduler, client, devices)
             self._leases[request] = lease
             self._apply_budget()
             lease.scheduler.add(lease.client)
@@ -149,19 +151,27 @@ class Runtime:
             host_pools.release(self)
             return self._scheduler.stop_threads()
 
-    def _load_all(self, model: Model, request: Request, plan: Plan) -> list[Runner]:
+    def _load_all(
+        self, model: Model, request: Request, plan: Plan
+    ) -> tuple[Sequence[Runner], tuple[DevicePlan, ...]]:
         groups = [model] * len(plan.devices)
         if plan.split_at:
             from evo.models import split
 
             groups = split.stored(model, split.at(model.graph().graph, plan.split_at))
         each = zip(groups, self._choices(request), plan.devices, strict=True)
-        runners = [self._load(group, plan.format, choice, device) for group, choice, device in each]
-        return relays(model, groups, runners) if plan.split_at else runners
+        loaded = [self._load(group, plan.format, choice, device) for group, choice, device in each]
+        runners, devices = zip(*loaded, strict=True)
+        return relays(model, groups, runners) if plan.split_at else runners, devices
 
-    def _load(self, model: Model, format: str, choice: Choice, device: DevicePlan) -> Runner:
-        place = _unit(device), device.backend
-        key = *place, model.fingerprint, format
+    def _load(
+        self, model: Model, format: str, choice: Choice, device: DevicePlan
+    ) -> tuple[Runner, DevicePlan]:
+        """Load a model on a device, and complete the device's plan with what came of that."""
+        if choice.backend == registry.AUTO:
+            return self._load_fastest(model, format, choice, device)
+        place = _unit(device), choice.backend
+        key = *place, model.fingerprint, format, str(model.expected_shapes())
         runner = self._runners.get(key)
         if runner is None:
             backend = self._backends.get(place) or self._backends.setdefault(
@@ -170,7 +180,26 @@ class Runtime:
             runner = self._runners.setdefault(key, backend.load(model, format))
         for width in set(device.units):
             runner.prepare(width, device.units.count(width))
-        return runner
+        return runner, replace(
+            device,
+            backend=choice.backend,
+            precision=runner.precision,
+            fallbacks=runner.fallbacks,
+            notes=(*runner.notes, *device.notes),
+            compiled_share=runner.compiled_share,
+        )
+
+    def _load_fastest(
+        self, model: Model, format: str, choice: Choice, device: DevicePlan
+    ) -> tuple[Runner, DevicePlan]:
+        def load(selection: auto.Selection) -> tuple[Runner, DevicePlan]:
+            chosen = replace(choice, backend=selection.backend)
+            return self._load(model, format, chosen, replace(device, notes=selection.notes))
+
+        try:
+            return load(auto.select_backend(model, format))
+        except DeviceError as error:  # such as OpenVINO's, in a forked child
+            return load(auto.Selection(auto.DEFAULT, (str(error),)))
 
     def _device(self, plan: DevicePlan) -> Device:
         return self._devices.setdefault(_unit(plan), Device(sum(plan.units)))

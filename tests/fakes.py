@@ -48,7 +48,7 @@ class Device:
 
     self_timed = False
     names = "x", "y"  # of its input and output
-    precision, fallbacks, notes = "FP32", (), ()
+    precision, fallbacks, notes, compiled_share = "FP32", (), (), 0.0
 
     def __init__(self, inline):
         self.inline = self.stoppable = inline

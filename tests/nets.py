@@ -65,6 +65,28 @@ def convnet(path, size=32):
     )
 
 
+def detector(path, size=48, tail="y = Identity(rows)", shape=None, **weights):
+    """Large enough to be worth compiling, with Winograd, depthwise and pointwise layers."""
+    text = f"""g (float[{shape or f"1,3,{size},{size}"}] x) => (float y) {{
+        a = Conv<pads=[1,1,1,1]>(x, w1) b = Relu(a)
+        c = Conv<pads=[1,1,1,1]>(b, w2) s = Sigmoid(c) d = Mul(c, s)
+        e = Conv<pads=[1,1,1,1], strides=[2,2], group=32>(d, w3)
+        f = Conv(e, w4) flat = Reshape(f, six) rows = Transpose<perm=[0,2,1]>(flat)
+        {tail} }}"""
+    model = parse(
+        text,
+        w1=noise(32, 3, 3, 3, scale=0.3),
+        w2=noise(32, 32, 3, 3, seed=1, scale=0.1),
+        w3=noise(32, 1, 3, 3, seed=2, scale=0.3),
+        w4=noise(6, 32, 1, 1, seed=3, scale=0.2),
+        six=np.array([0, 6, -1]),
+        **weights,
+    )
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, path)
+    return path
+
+
 def overflowing(path):
     """Its squares pass FP16's 65,504, though its input and output are modest."""
     text = """g (float[1,64] x) => (float[1,64] y) {

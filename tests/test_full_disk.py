@@ -41,7 +41,7 @@ def test_the_cache_is_rebuilt(tmp_path, monkeypatch, size, killed):
 
 
 @pytest.mark.parametrize(
-    "changed", ["evo.devices.optimised._cpu_identity", "onnxruntime.__version__"]
+    "changed", ["evo.devices.optimised.cpu_identity", "onnxruntime.__version__"]
 )
 def test_another_cpu_or_onnxruntime_gets_its_own_entry(tmp_path, monkeypatch, double, changed):
     from evo.devices.arithmetic import Arithmetic

@@ -19,6 +19,7 @@ from evo.analysis.fit import Sample, fit
 from evo.analysis.measure import drive, in_turns
 from evo.descriptors import DEVICE_FORMATS, parse_devices
 from evo.devices.cost import BYTES
+from evo.devices.registry import AUTO
 from evo.engine import Engine
 from evo.errors import DeviceError, EvoWarning
 from evo.models.layers import LayerCounter
@@ -40,6 +41,8 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
         raise DeviceError(unknown("device", device, ["CPU", "GPU", "NPU"]))
     formats, runtime = DEVICE_FORMATS[kind], Runtime(cpu_threads)
     parse_devices(f"{formats[0]}:{device}")
+    if backend in (None, AUTO):  # a profile describes one backend, and this is the usual choice
+        backend = "native"
     choice = runtime._catalogue.choose(device, backend=backend)
     if choice.simulated:
         raise DeviceError(f"Only a real device can be measured, and {device} is not: {choice.why}.")

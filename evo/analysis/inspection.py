@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evo import checks
 from evo.descriptors import DeviceDescriptor
 from evo.devices.catalogue import Choice
 from evo.devices.cost import CostModel
+from evo.frames.preprocessor import Preprocessor
 from evo.models import split
 from evo.models.layers import Layer, LayerCounter, Shape
 from evo.models.model import Model
-from evo.plan import left_to_cpu
+from evo.plan import DevicePlan, left_to_cpu
 from evo.runtime import Runtime
 from evo.tensors import TensorSpec
 from evo.text import counted, dimensions, labelled, listing, table
@@ -27,6 +28,9 @@ class Placed:
     layers: int
     pieces: int | None  # None where a real device's provider decides
     fallbacks: tuple[str, ...]
+    backend: str
+    compiled_share: float = 0.0
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class Inspection:
         for each in self.devices:
             pieces = f" in {counted(each.pieces, 'piece')}" if each.pieces else ""
             name = labelled(each.name, each.simulated)
-            lines.append(f"{name} gets {counted(each.layers, 'layer')}{pieces}.")
+            backend = "" if each.simulated else f", on {each.backend}"
+            lines.append(f"{name} gets {counted(each.layers, 'layer')}{pieces}{backend}.")
+            lines += [f"  {note}" for note in each.notes]
             lines += [left_to_cpu(each.name, each.fallbacks)] * bool(each.fallbacks)
         return "\n".join(lines)
 
@@ -71,8 +77,10 @@ def inspect(
     runtime: Runtime,
     split_at: Sequence[str] | None,
 ) -> Inspection:
-    """A real accelerator is asked, by loading the model on it. The others need only the graph."""
-    model, _ = find_model(reference)
+    """A real device is asked, by loading the model on it. The others need only the graph."""
+    model, recipe = find_model(reference)
+    if recipe:
+        model = replace(model, recipe_shape=Preprocessor(recipe, model.inputs).shape)
     descriptor = runtime._parse(devices or model.usual_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
@@ -109,7 +117,18 @@ def _place(
     catalogue = runtime._catalogue
     profile = catalogue.profile(choice.name if choice.simulated else "CPU")
     costs = CostModel(model.graph(), profile, catalogue.profile("CPU"), format)
-    pieces, left = None if choice.hardware else len(costs.pieces), costs.fallbacks
-    if choice.hardware:
-        left = catalogue.backend(choice).load(model, format).fallbacks
-    return costs.layers, Placed(choice.name, choice.simulated, len(costs.layers), pieces, left)
+    pieces = None if choice.hardware else len(costs.pieces)
+    placed = Placed(
+        choice.name, choice.simulated, len(costs.layers), pieces, costs.fallbacks, choice.backend
+    )
+    if choice.simulated:
+        return costs.layers, placed
+    blank = DevicePlan(choice.name, False, (), format, choice.backend)
+    _, plan = runtime._load(model, format, choice, blank)
+    return costs.layers, replace(
+        placed,
+        fallbacks=plan.fallbacks,
+        backend=plan.backend,
+        compiled_share=plan.compiled_share,
+        notes=plan.notes,
+    )

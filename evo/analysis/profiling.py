@@ -57,7 +57,7 @@ class Profile:
         return "\n\n".join(
             [
                 table(("stage", "a frame", "share"), stages),
-                table(("slowest layers on onnxruntime's CPU", "operator", "time", "share"), layers),
+                table(("slowest layers on the CPU", "operator", "time", "share"), layers),
                 f"{self.fps:,.1f} frames a second{where}, once they are decoded.",
                 "\n".join(self.advice or ["No other setting that was tried is clearly faster."]),
             ]
@@ -86,7 +86,8 @@ def profile(
         waits = in_turns({k: partial(latency, e, frames, each) for k, e in modes.items()}, _ROUNDS)
         plan, feeds = engine.plan, [engine._stages.prepare(frame).feed for frame in frames[:8]]
         threads = plan.cpu_threads if plan.mode == "latency" else 1
-        layers = layer_times(engine._model, plan.format, threads, feeds)
+        cpu = next((x.runner for x in engine._lease.client.lanes if x.name == "CPU"), None)
+        layers = layer_times(engine._model, plan.format, threads, feeds, cpu)
     simulated = any(device.simulated for device in plan.devices)
     base, *trials = (
         Trial(flag, findings[flag], fps[flag], waits.get(flag), _modelled_gain(engine, other))

@@ -11,8 +11,7 @@ from typing import Any
 from evo.analysis.compare import compare
 from evo.analysis.measure import drive, in_turns, latency
 from evo.descriptors import DEVICE_FORMATS, DeviceDescriptor, RunMode, split_unit
-from evo.devices import hardware
-from evo.devices.catalogue import BACKENDS
+from evo.devices import hardware, registry
 from evo.engine import Engine
 from evo.errors import DeviceError, EvoError, EvoWarning
 from evo.progress import tracked
@@ -31,7 +30,7 @@ _CLEAR = 1.03  # what a less usual setting must gain, so that noise does not cho
 class Settings:
     devices: str
     run_mode: str
-    backend: str = BACKENDS[0]
+    backend: str = registry.AUTO
     dispatch: str = "round-robin"
 
 
@@ -114,7 +113,7 @@ def candidates(
     machine: Machine, accelerators: Sequence[str], formats: Sequence[str], goal: str, threads: int
 ) -> Iterator[Settings]:
     """The most usual and most precise come first."""
-    backends = list(filter(hardware.installed, BACKENDS))
+    backends = registry.installed_for("CPU")
     for format in formats:
         if format != "FP16":  # which the CPU computes in FP32
             for backend, mode in itertools.product(backends, _modes(machine, goal, threads)):

@@ -24,10 +24,10 @@ def calibrate(
     from evo import checks
     from evo.analysis.calibrate import calibrate
     from evo.atomic import check_writable, write_text
-    from evo.devices.catalogue import BACKENDS
+    from evo.devices.registry import BACKEND_CHOICES
 
     if backend is not None:
-        checks.choice("backend", backend, BACKENDS)
+        checks.choice("backend", backend, BACKEND_CHOICES)
     if output is None:
         print(calibrate(device, backend, cpu_threads, seconds), end="")
         return

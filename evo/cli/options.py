@@ -58,7 +58,7 @@ ENGINE: Group = (
         "run_mode": Flag(str, "How to use them. Default: throughput.", "DRM"),
         "dispatch": Flag(str, "round-robin, priority or earliest-finish."),
         "simulate": Flag(str, "missing, never or always."),
-        "backend": Flag(str, "For the CPU: onnxruntime (the default) or openvino."),
+        "backend": Flag(str, "For the CPU: auto (the default), native, onnxruntime or openvino."),
         "split_at": Flag(
             list[str], "Cut the model here, for the next device. May be repeated.", "TENSOR"
         ),

@@ -22,7 +22,7 @@ _TINY = """<ir_version: 8, opset_import: ["": 17]>
         y = Relu(scaled) }"""
 
 
-def tiny_fault(backend: Backend, format: str) -> str | None:
+def tiny_fault(backend: Backend, format: str, must_compile: bool = False) -> str | None:
     """Why a tiny model gives no right answer on this backend, or None if it does."""
 
     def write(folder: Path) -> None:
@@ -31,7 +31,10 @@ def tiny_fault(backend: Backend, format: str) -> str | None:
     model = open_model(cache.entry("tiny", cache.key_of(_TINY), write) / "tiny.onnx")
     x = np.arange(-8, 8, dtype=np.float32).reshape(1, 1, 4, 4)
     try:
-        y = backend.load(model, format).call({"x": x}, 1, 30).run()["y"]
+        runner = backend.load(model, format)
+        if must_compile and not runner.compiled_share:
+            return " ".join(runner.notes).rstrip(".")
+        y = runner.call({"x": x}, 1, 30).run()["y"]
     except Exception as error:
         return str(error).strip()
     right = np.array_equal(y, np.maximum(np.hstack([2 * x, -x]), 0))
@@ -64,6 +67,7 @@ class Accelerator:
 
 
 class _Runner:
+    compiled_share = 0.0
     inline = self_timed = False
 
     def __init__(self, runner: Runner, model: Model, overflow: OverflowWatch) -> None:

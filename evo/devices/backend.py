@@ -44,6 +44,9 @@ class Runner(Protocol):
     notes: tuple[str, ...]
     """Sentences for the user, one for each way in which the model is not run as usual."""
 
+    compiled_share: float
+    """The share of the model's multiply-accumulates that Evo's own kernels do."""
+
     def prepare(self, units: int, streams: int) -> None:
         """Do now the slow work for `streams` calls at once, each on `units`."""
 

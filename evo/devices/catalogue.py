@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
-from evo.devices import hardware
+from evo.devices import hardware, registry
 from evo.devices.arithmetic import Arithmetic, arithmetic_of
 from evo.devices.backend import Backend
 from evo.devices.hardware import Hardware
@@ -16,7 +16,6 @@ from evo.errors import ConfigError, DeviceError
 from evo.text import counted
 
 SIMULATE = ("missing", "never", "always")
-BACKENDS = ("onnxruntime", "openvino")
 
 TO_INSTALL = {
     "GPU": "A real one needs its driver, and onnxruntime-gpu (NVIDIA), onnxruntime-directml "
@@ -34,7 +33,7 @@ class Choice:
     """What serves one device of an engine. `why` says why it is simulated."""
 
     name: str
-    backend: str  # onnxruntime, openvino, simulation, or the hardware's backend
+    backend: str  # a choice of `backend=`, simulation, or the hardware's backend
     units: int | None  # None for the CPU, which has the budget's
     hardware: Hardware | None = None
     why: str = ""
@@ -80,9 +79,10 @@ class Catalogue:
         """Raises DeviceError if the device is missing and may not be simulated."""
         kind, number = split_unit(device)
         if kind == "CPU":
-            if backend and not hardware.installed(backend):
+            backend = backend or registry.AUTO
+            if backend != registry.AUTO and not registry.is_installed(backend):
                 raise DeviceError(f"backend={backend!r} needs Evo's extra `{backend}`; install it.")
-            return Choice(device, backend or BACKENDS[0], None)
+            return Choice(device, backend, None)
         why = "simulate='always' asks for that"
         if simulate != "always" or kind == "NPU":
             if number < len(found := hardware.units_of(kind)):
@@ -109,13 +109,8 @@ class Catalogue:
             from evo.devices.simulated import SimulatedBackend
 
             return SimulatedBackend(self.profile(choice.name), self.profile("CPU"))
-        if choice.backend == "openvino":
-            from evo.devices.openvino import OpenVinoBackend
-
-            return OpenVinoBackend("CPU")
-        from evo.devices.cpu import CpuBackend
-
-        return CpuBackend()
+        backend: Backend = registry.module_of(choice.backend).cpu_backend()
+        return backend
 
     def arithmetic(self, device: str, format: str) -> Arithmetic:
         """How to imitate the device's rounding on the host."""

@@ -14,7 +14,12 @@ class CpuBackend:
         return CpuRunner(model, format)
 
 
+def cpu_backend() -> CpuBackend:
+    return CpuBackend()
+
+
 class CpuRunner:
+    compiled_share = 0.0
     inline = True
     self_timed = False
     fallbacks: tuple[str, ...] = ()

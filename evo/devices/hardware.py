@@ -1,22 +1,17 @@
 """The real accelerators that the installed backends list, in the order that numbers them."""
 
 import functools
-import importlib
-import importlib.util
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from evo.devices import registry
 from evo.devices.backend import Backend
 from evo.errors import ConfigError, DeviceError
 
 VISIBLE = "EVO_VISIBLE_GPUS"
 NVIDIA, INTEL, APPLE = 0x10DE, 0x8086, 0x106B  # PCI vendor numbers
-
-# The files in this package that look for each kind, the preferred backend first.
-_FINDERS = {"GPU": ("cuda", "directml", "coreml", "openvino", "webgpu"), "NPU": ("openvino",)}
-_NEEDS = {"openvino": "openvino", "webgpu": "onnxruntime_ep_webgpu"}
 
 
 @dataclass(frozen=True)
@@ -29,10 +24,6 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.name}, through {self.backend}"
-
-
-def installed(backend: str) -> bool:
-    return backend not in _NEEDS or importlib.util.find_spec(_NEEDS[backend]) is not None
 
 
 def units_of(kind: str) -> list[Hardware]:
@@ -50,10 +41,10 @@ def units_of(kind: str) -> list[Hardware]:
 def _listed(kind: str) -> list[Hardware]:
     """Several backends may reach one card, so a vendor's cards go to the first that lists any."""
     found: list[Hardware] = []
-    for backend in filter(installed, _FINDERS.get(kind, ())):
+    for backend in registry.installed_for(kind):
         taken = {each.vendor for each in found}
         try:
-            listed = importlib.import_module(f"evo.devices.{backend}").find(kind)
+            listed = registry.module_of(backend).find(kind)
         except Exception as error:  # a native library that does not load raises anything
             raise DeviceError(
                 f"The {backend} backend is installed, but cannot look for a {kind}: {error}. "

@@ -16,7 +16,8 @@ import openvino as ov
 
 from evo.devices.arithmetic import arithmetic_of, native_arithmetic, precision_on_cpu
 from evo.devices.hardware import INTEL, Hardware
-from evo.devices.optimised import portable, saturates
+from evo.devices.host_cpu import saturates
+from evo.devices.optimised import portable
 from evo.devices.preparation import preparing
 from evo.errors import DeviceError, ModelError, warn
 from evo.models.model import FORMAT_KEY, Model
@@ -58,7 +59,12 @@ class OpenVinoBackend:
         return OpenVinoRunner(self.device, model, format)
 
 
+def cpu_backend() -> OpenVinoBackend:
+    return OpenVinoBackend("CPU")
+
+
 class OpenVinoRunner:
+    compiled_share = 0.0
     self_timed = False
     fallbacks: tuple[str, ...] = ()  # it refuses a model that the device cannot run whole
     notes: tuple[str, ...] = ()

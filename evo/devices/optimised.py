@@ -6,9 +6,7 @@ A graph that cannot be optimised, saved and loaded again is kept as it is instea
 
 import contextlib
 import ctypes
-import functools
 import json
-import platform
 import re
 import shutil
 import sys
@@ -21,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import onnxruntime as ort
 
 from evo.devices.arithmetic import Arithmetic
+from evo.devices.host_cpu import cpu_identity, saturates
 from evo.devices.ort_options import Level, cpu_session, session_options
 from evo.errors import ModelError
 from evo.models import cache
@@ -29,7 +28,6 @@ from evo.models.model import Model
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-REWRITES = "EVO_CPU_REWRITES"
 _RECIPE = 6  # raise it when the same model would be optimised differently
 
 
@@ -61,7 +59,7 @@ def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
         _return_freed_memory()
 
     recipe = vars(arithmetic), _RECIPE
-    key = cache.key_of(model.fingerprint, recipe, ort.__version__, _cpu_identity())
+    key = cache.key_of(model.fingerprint, recipe, ort.__version__, cpu_identity())
     folder = cache.entry("optimised", key, build)
     facts = json.loads((folder / "facts.json").read_bytes())
     too_large, notes = tuple(facts["too_large"]), tuple(facts["notes"])
@@ -80,12 +78,6 @@ def portable(model: Model, arithmetic: Arithmetic) -> Path:
 
     key = cache.key_of(model.fingerprint, vars(arithmetic), _RECIPE, ort.__version__)
     return cache.entry("portable", key, build) / "model.onnx"
-
-
-def saturates() -> bool:
-    """Whether this CPU adds 8-bit products in 16 bits, which full-range weights overflow."""
-    machine, flags, *_ = _cpu_identity()
-    return machine.lower() in ("x86_64", "amd64") and "vnni" not in flags
 
 
 def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.InferenceSession:
@@ -218,16 +210,6 @@ def _cause(error: Exception, folder: Path) -> str:
 def _empty(folder: Path) -> None:
     shutil.rmtree(folder)
     folder.mkdir()
-
-
-@functools.cache
-def _cpu_identity() -> list[str]:
-    """The optimised layout of weights depends on the instruction set."""
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        for line in lines:
-            if line.startswith(("flags", "Features")):
-                return [platform.machine(), line]
-    return [platform.machine(), platform.processor(), platform.node()]
 
 
 def _return_freed_memory() -> None:

@@ -50,6 +50,7 @@ def on_adapter(adapter: ort.OrtEpDevice) -> Callable[[ort.SessionOptions], None]
 
 
 class ProviderRunner:
+    compiled_share = 0.0
     inline = self_timed = False
     notes: tuple[str, ...] = ()
 

@@ -20,6 +20,7 @@ def relays(whole: Model, groups: Sequence[Model], runners: Sequence[Runner]) -> 
 class _Relay:
     def __init__(self, runner: Runner, inputs: Sequence[str], onward: Sequence[str]) -> None:
         self._runner, self._inputs, self._onward = runner, inputs, onward
+        self.compiled_share = runner.compiled_share
         self.inline, self.self_timed = runner.inline, runner.self_timed
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
         self.notes = runner.notes

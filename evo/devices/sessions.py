@@ -19,7 +19,7 @@ from evo.tensors import Tensors, refusal
 
 class Sessions:
     def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
-        self._model = model
+        self.model = model
         self._arithmetic = arithmetic
         self._names = [spec.name for spec in model.outputs]
         with preparing():
@@ -60,11 +60,11 @@ class Sessions:
 
     def _create(self, threads: int) -> ort.InferenceSession:
         if not self._graph.path.exists():  # the cache was cleared under a running program
-            self._graph = optimised(self._model, self._arithmetic)
+            self._graph = optimised(self.model, self._arithmetic)
         options = self._graph.options(threads)
         # onnxruntime would keep a memory plan for every input shape that it ever sees.
-        options.enable_mem_pattern = all(spec.static for spec in self._model.inputs)
-        return open_session(self._graph.path, options, self._model)
+        options.enable_mem_pattern = all(spec.static for spec in self.model.inputs)
+        return open_session(self._graph.path, options, self.model)
 
 
 _shared = weakref.WeakValueDictionary[tuple[str, Arithmetic], Sessions]()

@@ -31,6 +31,7 @@ class SimulatedBackend:
 
 
 class SimulatedRunner:
+    compiled_share = 0.0
     inline = False
     self_timed = True  # a slow host is not the device's fault
 

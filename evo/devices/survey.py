@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evo.devices import hardware
+from evo.devices import hardware, registry
 from evo.devices.accelerator import tiny_fault
-from evo.devices.catalogue import BACKENDS, TO_INSTALL, Catalogue, Choice
+from evo.devices.catalogue import TO_INSTALL, Catalogue, Choice
 from evo.errors import DeviceError
 from evo.text import table
 
@@ -37,7 +37,7 @@ def survey(catalogue: Catalogue) -> Survey:
 
 
 def _findings(catalogue: Catalogue) -> Iterator[Finding]:
-    for backend in filter(hardware.installed, BACKENDS):
+    for backend in registry.installed_for("CPU"):
         yield _tried(catalogue, catalogue.choose("CPU", backend=backend), catalogue.formats["CPU"])
     for kind, formats in list(catalogue.formats.items())[1:]:
         try:
@@ -57,6 +57,10 @@ def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Fi
         return Finding(choice.name, formats, "simulated", choice.backend, choice.why, True)
     backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
     what = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"
+    if choice.backend == "native":
+        fault = tiny_fault(backend, "FP32", must_compile=True)
+        status = "unavailable" if fault else "real"
+        return Finding(choice.name, formats, status, choice.backend, fault or what)
     faults = {each: tiny_fault(backend, each) for each in formats if each != "I8"}
     if all(faults.values()):
         advice = TO_INSTALL.get(choice.name.partition(".")[0], "Reinstall the backend")

@@ -6,6 +6,7 @@ undamaged entry or none.
 """
 
 import atexit
+import contextlib
 import functools
 import json
 import os
@@ -79,12 +80,47 @@ def entry(kind: str, key: str, build: Callable[[Path], None]) -> Path:
     relative = Path(f"v{FORMAT_VERSION}", kind, key)
     if _whole(root() / relative):
         return root() / relative
-    folder = writable_root() / relative
+    return _rebuilt(writable_root() / relative, build, _whole)
+
+
+def private_entry(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    """Like `entry`, for machine code: no other user can have written it, or replace it.
+
+    An entry that was made for another key, such as another CPU's, counts as damaged.
+    """
+    from evo.models.permissions import is_private, is_safe_place, make_private
+
+    def build_private(folder: Path) -> None:
+        build(folder)
+        (folder / f"{key}.key").touch()
+
+    def is_trusted(folder: Path) -> bool:
+        is_ours = (folder / f"{key}.key").exists() and is_safe_place(folder.parent)
+        return is_ours and _whole(folder) and is_private(folder)
+
+    relative = Path(f"v{FORMAT_VERSION}", kind, key)
+    # Links are followed once, here, so that the place that is checked is the place that is read.
+    if is_trusted(folder := (root() / relative).parent.resolve() / key):
+        return folder
+    folder = (writable_root() / relative).parent.resolve() / key
+    with contextlib.suppress(OSError):
+        folder.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+    if not is_safe_place(folder.parent) or not os.access(folder.parent, os.W_OK):
+        folder = _private_stand_in(folder.parent) / key
+    return _rebuilt(folder, build_private, is_trusted, finish=make_private)
+
+
+def _rebuilt(
+    folder: Path,
+    build: Callable[[Path], None],
+    is_usable: Callable[[Path], bool],
+    finish: Callable[[Path], None] | None = None,
+) -> Path:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
-            if not _whole(folder):
-                _build(folder, build)
+            if not is_usable(folder):
+                _build(folder, build, finish)
     except OSError as error:
         raise ModelError(
             f"Cannot write to the cache at {folder.parent}: {error.strerror or error}. "
@@ -93,13 +129,17 @@ def entry(kind: str, key: str, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _build(folder: Path, build: Callable[[Path], None]) -> None:
+def _build(
+    folder: Path, build: Callable[[Path], None], finish: Callable[[Path], None] | None
+) -> None:
     partial = Path(f"{folder}.partial")
     shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
-    partial.mkdir()
+    partial.mkdir(mode=0o700 if finish else 0o777)
     try:
         build(partial)
         (partial / _MANIFEST).write_text(json.dumps(_checksums(partial)))
+        if finish:
+            finish(partial)
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
     finally:
@@ -126,6 +166,21 @@ def _stand_in(unusable: Path, reason: str | None) -> Path:
         f"Cannot write to the cache at {unusable} ({reason}), so models will be prepared anew in "
         "each run. Set EVO_CACHE_DIR to a writable folder."
     )
+    return _temporary_folder()
+
+
+@functools.cache
+def _private_stand_in(shared: Path) -> Path:
+    warn(
+        f"The cache at {shared} is not yours alone, and machine code is never read from a place "
+        "that another user can write to. So models will be compiled anew in each run. Set "
+        "EVO_CACHE_DIR to a folder that only you can write to."
+    )
+    return _temporary_folder().resolve()
+
+
+def _temporary_folder() -> Path:
+    """A folder that only this user can enter, and that lasts as long as this process."""
     folder, owner = Path(tempfile.mkdtemp(prefix="evo-")), os.getpid()
 
     @atexit.register

@@ -65,8 +65,9 @@ def test_the_candidates_cover_backends_plans_formats_and_accelerators():
         "throughput",
         *(f"throughput:{x}" for x in ("streams(2)", "streams(1)", "cpu_threads(8)")),
     ]
+    backends = "native", "onnxruntime", "openvino"
     assert found == {
-        *(("FP32:CPU", m, b, "round-robin") for m in modes for b in ("onnxruntime", "openvino")),
-        ("FP16:NPU", "throughput", "onnxruntime", "round-robin"),
-        ("FP16:NPU,CPU", "throughput", "onnxruntime", "earliest-finish"),
+        *(("FP32:CPU", m, b, "round-robin") for m in modes for b in backends),
+        ("FP16:NPU", "throughput", "auto", "round-robin"),
+        ("FP16:NPU,CPU", "throughput", "auto", "earliest-finish"),
     }

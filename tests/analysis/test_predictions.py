@@ -83,7 +83,8 @@ def test_a_fit_recovers_the_profile_that_made_its_times():
 
 def test_calibrate_writes_a_profile_that_estimate_reads(tmp_path):
     model, profile = nets.convnet(tmp_path / "net.onnx"), tmp_path / "cpu.toml"
-    assert evo_command("calibrate", "--seconds", 0.1, "-o", profile).returncode == 0
+    quickly = "--seconds", 0.1, "--backend", "onnxruntime"  # which compiles none of its networks
+    assert evo_command("calibrate", *quickly, "-o", profile).returncode == 0
     assert tomllib.loads(profile.read_text())["format_speed"].keys() == {"FP16", "I8"}
     done = evo_command("estimate", model, "--devices", "FP32:CPU", "--profile", profile, "--json")
     report = json.loads(done.stdout)

@@ -92,7 +92,7 @@ def test_a_mistake_gets_a_message_and_status_2(folder, command, message):
 
 def test_check_explains_the_plan_and_needs_no_hardware():
     done = evo_command("check", "FP16:CPU,MYRIAD", "throughput:cpu_threads(1)")
-    assert "CPU     on onnxruntime  1 of 1 thread  FP16 weights, computed in FP32" in done.stdout
+    assert "CPU     on auto    1 of 1 thread  FP16 weights, computed in FP32" in done.stdout
     done = evo_command("check", "I8:NPU", "--json")
     assert (done.returncode, json.loads(done.stdout)["plan"]) == (0, None)
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs 
 BASE, PAGE = 0x400000, 0x10000
 # Calls the driver as thread 0 of 2, so that it takes the absent thread's pieces too, and then
 # writes the outputs to standard output.
-START = """define void @start() {{
+START = """define void @start() nounwind {{
   call void inttoptr (i64 {driver} to ptr)(i64 {regions}, i64 {steps}, i64 {count}, i64 {scratch},
                                            i64 0, i64 2, i64 {counters}, i64 0)
   call void inttoptr (i64 {system_call} to ptr)(i64 1, i64 {outputs}, i64 {size}, i64 64)

@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 from evo.compiler.errors import UnsupportedError
-from evo.compiler.lowering import RULES
+from evo.compiler.lowering import NEWEST_OPSET, RULES
 from evo.models import clean, graphs
 from tests.compiler.harness import compiled, run_guarded
 
@@ -39,6 +39,8 @@ def as_model_and_feed(case, inputs):
             model.graph.initializer.append(numpy_helper.from_array(arrays.pop(name), name))
     if model.graph.node[0].op_type == "LayerNormalization":  # its others are for training
         del model.graph.node[0].output[1:], model.graph.output[1:]
+    for opset in model.opset_import:  # a later one has only allowed more, so far
+        opset.version = min(opset.version, NEWEST_OPSET)
     return clean.clean(model), arrays
 
 

@@ -10,13 +10,11 @@ from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
 TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "I8": 5e-2}
-# A descriptor, and the fixture that a backend other than the default needs.
+CPU_BACKENDS = "native", "onnxruntime", "openvino"
+# A descriptor, and the CPU's backend or the fixture that gives a GPU.
 BACKENDS = [
-    *(
-        (devices, None)
-        for devices in ("FP32:CPU", "FP16:CPU", "FP32:GPU", "FP16:GPU", "FP16:MYRIAD")
-    ),
-    *(("FP32:CPU", "openvino"), ("FP16:CPU", "openvino")),
+    *((devices, None) for devices in ("FP32:GPU", "FP16:GPU", "FP16:MYRIAD")),
+    *((devices, backend) for devices in ("FP32:CPU", "FP16:CPU") for backend in CPU_BACKENDS),
     *(("FP32:GPU", "real_gpu"), ("FP16:GPU", "real_gpu")),
 ]
 I8_BACKENDS = [
@@ -51,9 +49,9 @@ def case(request, tmp_path_factory, built_in):
 
 @pytest.fixture
 def backend(request, needs):
-    if needs:
+    if needs in ("openvino", "real_gpu"):
         request.getfixturevalue(needs)
-    return "openvino" if needs == "openvino" else None
+    return needs if needs in CPU_BACKENDS else None
 
 
 @pytest.mark.filterwarnings("ignore:.*cannot compute in FP16")
@@ -67,6 +65,8 @@ def test_outputs_match_the_reference(case, devices, needs, backend):
             if devices.startswith("FP16") and engine.plan.devices[0].precision == "FP32":
                 pytest.skip("this GPU has no FP16, so it runs the FP32 graph")
             result = engine.infer(x)
+            if backend == "native" and engine.inputs[0].static:
+                assert engine.plan.devices[0].compiled_share == 1
         assert result.simulated == (not devices.endswith("CPU") and not needs)
         assert list(result.outputs) == list(reference)
         for name, expected in reference.items():

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import evo
-from evo.devices import cuda, hardware
+from evo.devices import cuda, hardware, registry
 from evo.devices.accelerator import Accelerator
 from evo.devices.arithmetic import native_arithmetic
 from evo.devices.hardware import INTEL, NVIDIA, Hardware
@@ -33,7 +33,7 @@ def machine_with(monkeypatch):
             monkeypatch.setitem(sys.modules, f"evo.devices.{backend}", finder)
 
     monkeypatch.delenv(hardware.VISIBLE)
-    monkeypatch.setattr(hardware, "installed", lambda backend: True)
+    monkeypatch.setattr(registry, "is_installed", lambda backend: True)
     monkeypatch.setattr(hardware, "_listed", hardware._listed.__wrapped__)
     return install
 

@@ -108,7 +108,8 @@ def test_the_budget_follows_the_open_engines(rig):
 
 def test_the_runtime_caps_the_budget(double, four_cores):
     runtime = evo.Runtime(cpu_threads=3)
-    with evo.Engine(double, run_mode="throughput:cpu_threads(6)", runtime=runtime) as engine:
+    mode = "throughput:cpu_threads(6)"
+    with evo.Engine(double, run_mode=mode, backend="onnxruntime", runtime=runtime) as engine:
         assert str(engine.plan) == (
             "device  runs            streams        arithmetic\n"
             "CPU     on onnxruntime  3 of 1 thread  FP32\n"
