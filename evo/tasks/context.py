@@ -44,15 +44,14 @@ class Context:
         x, y, across, down = self._fit()
         size = self._size()
         least, (width, height) = (0.0, map(float, size)) if size else (-inf, (inf, inf))
-        return [
-            (
-                min(max((x1 - x) / across, least), width),
-                min(max((y1 - y) / down, least), height),
-                min(max((x2 - x) / across, least), width),
-                min(max((y2 - y) / down, least), height),
-            )
-            for x1, y1, x2, y2 in boxes
-        ]
+        mapped = []
+        for x1, y1, x2, y2 in boxes:
+            x1, y1, x2, y2 = (x1 - x) / across, (y1 - y) / down, (x2 - x) / across, (y2 - y) / down
+            if not (least <= x1 <= x2 <= width and least <= y1 <= y2 <= height):
+                x1, x2 = min(max(x1, least), width), min(max(x2, least), width)
+                y1, y2 = min(max(y1, least), height), min(max(y2, least), height)
+            mapped.append((x1, y1, x2, y2))
+        return mapped
 
     def _fit(self) -> tuple[float, float, float, float]:
         """Where the frame's corner is in the input, and its scale across and down."""

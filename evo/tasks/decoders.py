@@ -28,6 +28,10 @@ class Candidates(NamedTuple):
     final: bool = False  # the model has suppressed overlaps itself
 
 
+_NO_CANDIDATES = Candidates(np.empty((0, 4)), np.empty(0), np.empty(0, int))
+_SAMPLED_ROWS = 256  # enough to tell one family's boxes from another's
+
+
 @dataclass(frozen=True)
 class Decoder:
     decode: Callable[[Sequence[Array], Size, float], Candidates]
@@ -48,19 +52,25 @@ def _yolox(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates
     if len(rows) != len(grid):
         raise _misread("yolox", f"{len(rows):,} rows are not its grids for {size[0]}x{size[1]}")
     kept, scores, class_ids = _with_objectness(rows, threshold)
-    offsets, cells, strides = rows[kept, :4].astype(np.float64), grid[kept, :2], grid[kept, 2:]
-    if offsets[:, 2:].max(initial=0) > 10:
+    if not len(kept):
+        return _NO_CANDIDATES
+    offsets, cells = rows[kept, :4].astype(np.float64), grid.take(kept, axis=0)
+    if offsets[:, 2:].max() > 10:
         raise _misread("yolox", "its boxes are decoded already; export without decode_in_inference")
-    boxes = _corners((offsets[:, :2] + cells) * strides, np.exp(offsets[:, 2:]) * strides)
+    strides = cells[:, 2:]
+    boxes = _corners((offsets[:, :2] + cells[:, :2]) * strides, np.exp(offsets[:, 2:]) * strides)
     return Candidates(boxes, scores, class_ids)
 
 
 def _yolov5(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
     rows = outputs[0][0]
-    if rows[:, 2:4].min(initial=0) < 0:
-        raise _misread("yolov5", "some sizes are negative, as in YOLOX's raw output")
     kept, scores, class_ids = _with_objectness(rows, threshold)
-    return Candidates(_corners(rows[kept, :2], rows[kept, 2:4]), scores, class_ids)
+    boxes = rows[kept, :4]
+    # A sample of the other rows shows the wrong decoder even in a frame with nothing in it.
+    sample = rows[:: len(rows) // _SAMPLED_ROWS + 1, 2:4]
+    if sample.min(initial=0) < 0 or boxes[:, 2:].min(initial=0) < 0:
+        raise _misread("yolov5", "some sizes are negative, as in YOLOX's raw output")
+    return Candidates(_corners(boxes[:, :2], boxes[:, 2:]), scores, class_ids)
 
 
 def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
@@ -70,34 +80,40 @@ def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidate
         if (rows[:, 5] % 1).any():
             raise _misread("yolov8", "the last column is not a class number, so try 'yolov5'")
         return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), final=True)
-    scores = _probabilities(table[4:].max(axis=0))
-    rows = table[:, scores > threshold].T
-    boxes = _corners(rows[:, :2], rows[:, 2:4])
-    return Candidates(boxes, scores[scores > threshold], rows[:, 4:].argmax(axis=1))
+    kept, scores = _above(table[4:].max(axis=0), threshold)
+    if not len(kept):
+        return _NO_CANDIDATES
+    rows = table.take(kept, axis=1).T
+    return Candidates(_corners(rows[:, :2], rows[:, 2:4]), scores, rows[:, 4:].argmax(axis=1))
 
 
 def _ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
     scores, boxes = sorted(outputs, key=lambda each: each.shape[2])
     kept, faces = _above(scores[0, :, 1], threshold)
+    if not len(kept):
+        return _NO_CANDIDATES
     boxes = boxes[0].take(kept, axis=0)
-    if any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in boxes.tolist()):
+    if (boxes[:, 2:] < boxes[:, :2]).any():
         raise _misread("ultraface", "the boxes are raw offsets; export it with its postprocessing")
-    return Candidates(boxes * (size * 2), faces, np.array([1] * len(kept), int))
+    return Candidates(boxes * (size * 2), faces, np.ones(len(kept), int))
 
 
 def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
     """The indices, scores and classes of the rows whose objectness times best class passes."""
     likely, objectness = _above(rows[:, 4], threshold)
-    classes = _probabilities(rows[likely, 5:]).astype(np.float32)
-    scores = objectness * classes.max(axis=1)
-    passed = scores > threshold
+    if not len(likely):
+        return likely, objectness, likely
+    classes = rows[likely, 5:]
+    scores = objectness * _probabilities(classes.max(axis=1)).astype(np.float32, copy=False)
+    [passed] = (scores > threshold).nonzero()
     return likely[passed], scores[passed], classes.argmax(axis=1)[passed]
 
 
 def _above(scores: Array, threshold: float) -> tuple[Array, Array]:
     """The places and values of those that pass, in one pass: NaN does too, and is then refused."""
     [places] = (~(scores <= threshold)).nonzero()
-    return places, _probabilities(scores[places])
+    passed = scores[places]
+    return places, _probabilities(passed) if len(places) else passed
 
 
 def _probabilities(scores: Array) -> Array:
@@ -110,8 +126,8 @@ def _probabilities(scores: Array) -> Array:
 
 
 def _corners(centres: Array, sizes: Array) -> Array:
-    halves = sizes.astype(np.float64) / 2
-    return np.hstack([centres - halves, centres + halves])
+    halves = np.multiply(sizes, 0.5, dtype=np.float64)
+    return np.concatenate([centres - halves, centres + halves], axis=1)
 
 
 @functools.lru_cache(maxsize=32)

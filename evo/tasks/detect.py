@@ -3,11 +3,9 @@
 import copy
 import json
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,6 +15,7 @@ from evo.frames.recipe import Preprocess
 from evo.tasks.context import Box, Context
 from evo.tasks.decoders import DECODERS, Candidates, Decoder
 from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
+from evo.tasks.nms import non_max_suppression
 from evo.tasks.task import Task
 from evo.tensors import Tensors, TensorSpec
 from evo.text import listing, unknown
@@ -75,16 +74,24 @@ class Detect(Task):
             specs = [TensorSpec(name, each.shape, each.dtype) for name, each in outputs.items()]
             return self._bind(specs, {})(outputs, context)
         found = self._candidates(outputs, context)
+        if not len(found.scores):
+            return []
         # Few pass the threshold, and on so few, plain lists are several times faster than numpy.
         boxes, scores, ids = found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist()
         if not math.isfinite(sum(map(sum, boxes))):
             raise FrameError("The model's boxes hold NaN or infinity.")
         if self.labels and ids and not 0 <= min(ids) <= max(ids) < len(self.labels):
             raise FrameError(f"The model gave a class beyond its {len(self.labels)} labels.")
-        kept = [n for n, each in enumerate(ids) if self._wanted is None or each in self._wanted]
+        kept = sorted(
+            range(len(ids)), key=scores.__getitem__, reverse=True
+        )  # ties keep their order
+        if self._wanted is not None:
+            kept = [n for n in kept if ids[n] in self._wanted]
         if not found.final:
-            kept = self._unsuppressed(kept, boxes, scores, ids)
-        kept.sort(key=lambda n: (-scores[n], n))
+            by_class = self._known is None or self._known.by_class
+            groups = [ids[n] for n in kept] if by_class else None
+            places = non_max_suppression([boxes[n] for n in kept], self.iou, groups)
+            kept = [kept[place] for place in places]
         return [
             Detection(box, scores[n], ids[n], label_of(ids[n], self.labels))
             for n, box in zip(kept, context._map_few([boxes[n] for n in kept]), strict=True)
@@ -106,19 +113,6 @@ class Detect(Task):
         if context.input_size is None:
             raise FrameError("Detect needs the input's size; give the engine preprocess=.")
         return self._known.decode(tensors, context.input_size, self.score)
-
-    def _unsuppressed(
-        self, among: list[int], boxes: list[Box], scores: list[float], class_ids: list[int]
-    ) -> list[int]:
-        by_class, groups = self._known is None or self._known.by_class, defaultdict(list)
-        for n in among:
-            groups[class_ids[n] if by_class else 0].append(n)
-        kept: list[int] = []
-        for group in groups.values():
-            rectangles = [(x, y, x2 - x, y2 - y) for x, y, x2, y2 in (boxes[n] for n in group)]
-            best = cv2.dnn.NMSBoxes(rectangles, [scores[n] for n in group], 0, self.iou)
-            kept += (group[place] for place in best)
-        return kept
 
     def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Detect":
         bound = copy.copy(self)
