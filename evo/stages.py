@@ -73,6 +73,7 @@ class Stages:
                 warn(f"{name} has no effect without fit={fit!r}.")
         self.recipe = recipe
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
+        self._max_reduction = self.preprocessor.max_reduction if self.preprocessor else None
         self.pixel_format = pixel_format
         if pixel_format is not None:
             checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
@@ -91,6 +92,10 @@ class Stages:
         tensor, placement = self.preprocessor(frame)
         feed = {self.preprocessor.input.name: tensor}
         return Prepared(feed, frame, placement, perf_counter() - started)
+
+    def read_image(self, path: str | os.PathLike[str]) -> Frame:
+        """Decode an image file, at reduced size if it is a JPEG and the recipe allows that."""
+        return images.read_image(path, self._max_reduction)
 
     def detach(self, x: Input) -> Input | Prepared:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
@@ -140,9 +145,9 @@ class Stages:
         if isinstance(x, np.ndarray | tuple) and self.pixel_format:
             return Frame(x, self.pixel_format)
         if isinstance(x, str | os.PathLike):
-            return images.read_image(x)
+            return self.read_image(x)
         if isinstance(x, bytes | bytearray | memoryview):
-            return images.decode_image(bytes(x))
+            return images.decode_image(bytes(x), max_reduction=self._max_reduction)
         if isinstance(x, Image.Image):
             return images.from_pil(x)
         hint = " cv2.imread and VideoCapture.read give None on failure." if x is None else ""

@@ -73,7 +73,7 @@ class Inputs:
     ) -> Iterator[Record]:
         def step(x: Frame | Path) -> tuple[Frame, Result]:
             began = perf_counter()
-            frame = read_image(x) if isinstance(x, Path) else x
+            frame = engine._stages.read_image(x) if isinstance(x, Path) else x
             decoded = began if frame is x else perf_counter()
             result = engine.infer(frame)
             if trace:

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from evo.frames.color import rounded
+from evo.frames.geometry import Extent
 from evo.tensors import Array
 
 _BAND = 8  # output pixels to a product: more would mostly multiply zeros
@@ -40,10 +41,19 @@ class _Axis(NamedTuple):
     bands: list[tuple[slice, slice, Array]]  # of the result, of what is read, and the weights
 
 
-def resize(plane: Array, size: tuple[int, int], columns: range, rows: range, name: str) -> Array:
-    """Those columns and rows of `plane` resized to `size`."""
-    across = _axis(plane.shape[1], size[0], columns, name)
-    down = _axis(plane.shape[0], size[1], rows, name)
+def resize(
+    plane: Array,
+    size: tuple[int, int],
+    columns: range,
+    rows: range,
+    name: str,
+    extents: tuple[Extent, Extent] | None = None,
+) -> Array:
+    """Those columns and rows of `plane`, or of its `extents` across and down, resized to `size`."""
+    height, width = plane.shape[:2]
+    extents = extents or (Extent(0, width), Extent(0, height))
+    across = _axis(width, extents[0], size[0], columns, name)
+    down = _axis(height, extents[1], size[1], rows, name)
     narrow = _shrink_rows(cv2.transpose(plane[down.read, across.read]), across)
     return _shrink_rows(cv2.transpose(narrow), down)
 
@@ -57,13 +67,13 @@ def _shrink_rows(pixels: Array, axis: _Axis) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _axis(before: int, after: int, kept: range, name: str) -> _Axis:
+def _axis(before: int, extent: Extent, after: int, kept: range, name: str) -> _Axis:
     kernel, reach = FILTERS[name]
-    step = before / after
+    step = extent.length / after
     width = max(step, 1)
     # Whole bands, so that all the weights come from one array; the surplus is cut off below.
     places = kept.start + np.arange(-(-len(kept) // _BAND) * _BAND)
-    centres = (np.minimum(places, kept[-1]).reshape(-1, _BAND, 1) + 0.5) * step
+    centres = extent.start + (np.minimum(places, kept[-1]).reshape(-1, _BAND, 1) + 0.5) * step
     firsts = np.maximum(centres[:, 0, 0] - reach * width, 0).astype(int)
     ends = np.minimum(np.ceil(centres[:, -1, 0] + reach * width), before).astype(int)
     sources = firsts[:, None, None] + np.arange((ends - firsts).max())

@@ -19,6 +19,13 @@ class Placement(NamedTuple):
     ratio: float | None = None  # to map coordinates by, in place of the rounded sizes
 
 
+class Extent(NamedTuple):
+    """The part of one side of an array that a picture fills, in pixels, which need not be whole."""
+
+    start: float
+    length: float
+
+
 def letterbox(source: Size, target: Size, anchor: str) -> Placement:
     """Each anchor follows the training code that it comes from: YOLOX's, or Ultralytics'."""
     ratio = min(target[0] / source[0], target[1] / source[1])

@@ -2,7 +2,7 @@
 
 import io
 import os
-import struct
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,18 +11,17 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evo import limits
 from evo.errors import FrameError
+from evo.frames import jpeg
 from evo.frames.frame import Frame
+from evo.frames.reduced import MaxReduction, decode_reduced
 from evo.text import redacted
 
 _SMALL_FILE = 2**24  # bytes
-_SEGMENT = struct.Struct(">HHBHH")  # a JPEG marker, its length, and what follows in a frame's
-_JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
-_JPEG_PREAMBLE = {0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)}  # tables and metadata
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
 
-def read_image(path: str | os.PathLike[str]) -> Frame:
+def read_image(path: str | os.PathLike[str], max_reduction: MaxReduction | None = None) -> Frame:
     """Decode a file by its content, whatever its name says."""
     if isinstance(path, str) and "://" in path:
         raise FrameError(f"{redacted(path)} is a URL; read its frames with evo.open_source.")
@@ -37,7 +36,7 @@ def read_image(path: str | os.PathLike[str]) -> Frame:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise FrameError(f"Cannot read the image {redacted(str(path))}: {reason}.") from None
-    return decode_image(data, str(path))
+    return decode_image(data, str(path), max_reduction)
 
 
 def is_image(path: Path) -> bool:
@@ -48,10 +47,15 @@ def is_image(path: Path) -> bool:
         return False
 
 
-def decode_image(data: bytes, name: str = "The encoded image") -> Frame:
-    if size := _jpeg_size(data):
+def decode_image(
+    data: bytes, name: str = "The encoded image", max_reduction: MaxReduction | None = None
+) -> Frame:
+    """Decode an image. With `max_reduction`, a large JPEG may give a `ReducedFrame`."""
+    if size := jpeg.stored_size(data):
         check_size(*size, name)
-        return _decoded(data, name, "JPEG")
+        decode = partial(_decoded, data, name, "JPEG")
+        reduced = decode_reduced(data, size, max_reduction, decode) if max_reduction else None
+        return reduced or decode()
     image = _header(io.BytesIO(data), name)
     if image.format == "TIFF":  # OpenCV would multiply its colours by their alpha
         return from_pil(image, name)
@@ -80,19 +84,6 @@ def from_pil(image: Image.Image, name: str | None = None) -> Frame:
         return Frame(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), "rgb")
     except Exception as error:  # Pillow's decoders raise many kinds
         raise FrameError(f"{name} is truncated, damaged or closed: {error}.") from error
-
-
-def _jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """Of an ordinary JPEG. Pillow reads any other; it would add a tenth to a small one's time."""
-    at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + _SEGMENT.size <= len(data):
-        marker, length, bits, height, width = _SEGMENT.unpack_from(data, at)
-        if marker in _JPEG_FRAMES and bits == 8 and width and height:
-            return width, height
-        if marker not in _JPEG_PREAMBLE or length < 2:
-            break
-        at += 2 + length
-    return None
 
 
 def _header(file: io.RawIOBase | io.BufferedIOBase, name: str) -> Image.Image:

@@ -7,16 +7,19 @@ import numpy as np
 
 from evo import limits
 from evo.errors import ConfigError
-from evo.frames import color, geometry, resize
+from evo.frames import antialias, color, geometry, resize
 from evo.frames.color import Encoding
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement, Size
 from evo.frames.normalise import Normaliser, by_channel
 from evo.frames.recipe import PerChannel, Preprocess
+from evo.frames.reduced import ReducedFrame
 from evo.tensors import Array, TensorSpec, oversized
 from evo.text import listing
 
 _SWAPPED = {"rgb", "bgr"}
+# A reduced JPEG keeps this many pixels, each way, for each one that the recipe resizes it to.
+_REDUCTION_MARGIN = 2
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32")
 
 
@@ -50,6 +53,8 @@ class Preprocessor:
         needed = self.size[0] * self.size[1] * self._channels * spec.dtype.itemsize
         if needed > limits.TENSOR_BYTES:
             raise ConfigError(oversized(f"An input of {self.size[0]}x{self.size[1]}", needed))
+        lengths = {"N": 1, "C": self._channels, "W": self.size[0], "H": self.size[1]}
+        self.shape = tuple(lengths[axis] for axis in self._layout if axis in sizes)
         self._fit = recipe.fit or "stretch"
         self._anchor = recipe.anchor or "center"
         self._crop_fraction = recipe.crop_fraction or 1.0
@@ -72,13 +77,29 @@ class Preprocessor:
         dense = width <= 2 * at.width and height <= 2 * at.height
         # Planes can change places for nothing.
         swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _SWAPPED
+        extents = None
+        # Another engine, with a smaller input, may have chosen the factor.
+        if isinstance(frame, ReducedFrame) and frame.factor <= self.max_reduction((width, height)):
+            extents, frame = frame.extents, frame.reduced
         pixels = frame._resampled(
-            lambda plane: resize.resize(plane, at, self.size, self._interpolation),
+            lambda plane: resize.resize(plane, at, self.size, self._interpolation, extents),
             Encoding(frame.pixel_format) if swap else self._encoding,
             round_once=dense and self._interpolation == "linear",
         )
         tensor = self._normaliser(self._padded(pixels, at, swap), swap)
         return tensor[None] if self._batched else tensor, at
+
+    def max_reduction(self, source: Size) -> float:
+        """The most by which a decoder may divide a picture's sides, for nearly the same tensor.
+
+        A reduced decode averages pixels, as an antialiasing filter does. The other filters sample a
+        few pixels, or cannot place a picture between pixels, so they need the full size.
+        """
+        is_strip = self._fit == "center-crop" and geometry.middle(source, self.size)
+        if self._interpolation not in antialias.FILTERS or is_strip:
+            return 1
+        at = self._place(source)
+        return min(source[0] / at.width, source[1] / at.height) / _REDUCTION_MARGIN
 
     def size_of(self, tensor: Array) -> Size:
         """The width and height of any tensor for this input, whose size may be dynamic."""

@@ -3,7 +3,7 @@
 import cv2
 
 from evo.frames import antialias
-from evo.frames.geometry import Placement, Size
+from evo.frames.geometry import Extent, Placement, Size
 from evo.tensors import Array
 
 _OPENCV = {
@@ -16,13 +16,22 @@ SLOW = ("area", *antialias.FILTERS)
 """The filters that read every source pixel, and so cost more than copying the picture."""
 
 
-def resize(plane: Array, at: Placement, target: Size, interpolation: str) -> Array:
-    """Resize to the placement's size, and return the part that falls inside the target."""
+def resize(
+    plane: Array,
+    at: Placement,
+    target: Size,
+    interpolation: str,
+    extents: tuple[Extent, Extent] | None = None,
+) -> Array:
+    """Resize to the placement's size, and return the part that falls inside the target.
+
+    `extents` are for a picture that does not fill its plane, and need an antialiasing filter.
+    """
     size = at.width, at.height
     left, top = max(0, -at.x), max(0, -at.y)
     if plane.shape[1::-1] != size:
         if interpolation in antialias.FILTERS:
             columns, rows = range(at.width)[left:][: target[0]], range(at.height)[top:][: target[1]]
-            return antialias.resize(plane, size, columns, rows, interpolation)
+            return antialias.resize(plane, size, columns, rows, interpolation, extents)
         plane = cv2.resize(plane, size, interpolation=_OPENCV[interpolation])
     return plane[top : top + target[1], left : left + target[0]]
