@@ -1,0 +1,41 @@
+"""The warning for a quantised file whose scales round an output's values away."""
+
+import json
+from pathlib import Path
+
+from evo.errors import warn
+from evo.models import cache
+from evo.models.model import Model
+
+_RULES_VERSION = 1
+"""Part of the cache key. Raise it when the same graph would give other findings."""
+
+
+def warn_if_badly_quantised(model: Model) -> None:
+    """Warn of each damaged output. The findings are cached, so a model is parsed only once."""
+    if not model.quantised:
+        return
+
+    def examine(folder: Path) -> None:
+        from evo.models.quantisation_faults import find_faults
+
+        faults = find_faults(model.source_graph().graph)
+        findings = {output: fault._asdict() for output, fault in faults.items()}
+        (folder / "faults.json").write_text(json.dumps(findings))
+
+    folder = cache.entry("faults", cache.key_of(model.fingerprint, _RULES_VERSION), examine)
+    for output, fault in json.loads((folder / "faults.json").read_bytes()).items():
+        warn(f"{model.path.name} is badly quantised. {_explanation(output, **fault)}")
+
+
+def _explanation(
+    output: str, tensor: str, activation: str | None, width: float, step: float
+) -> str:
+    source = f"the {activation} {tensor!r}" if activation else repr(tensor)
+    levels = round(width / step) + 1
+    outcome = "all round to the same number" if levels == 1 else f"keep only {levels} levels"
+    return (
+        f"In its output {output!r}, the values from {source} span {width:.3g} but share a scale "
+        f"with much larger ones, in steps of {step:.3g}, so they {outcome}. Quantise the float "
+        "model again with `evo convert`, or leave the nodes that join these values in float."
+    )
