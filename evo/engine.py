@@ -18,6 +18,7 @@ from evo.flights import Flights, in_callback
 from evo.frames.recipe import Preprocess
 from evo.frames.sources import Source
 from evo.mapping import ThreadedWindow, Window
+from evo.models.quantisation_warning import warn_if_badly_quantised
 from evo.plan import Plan
 from evo.result import Result
 from evo.runtime import Request, Runtime, chosen_runtime
@@ -95,6 +96,7 @@ class Engine:
         if self._plan.format == "I8" and not self._model.quantised:
             self._quantise(model, calibration, request)
         self._model.check_allowed(self._name, self._plan.format)
+        warn_if_badly_quantised(self._model)
         if preprocessor := self._stages.preprocessor:
             self._model = replace(self._model, recipe_shape=preprocessor.shape)
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -207,6 +207,17 @@ def rebuilt(
     twin.graph.initializer.extend(t for t in (*old.initializer, *constants) if t.name in used)
     twin.graph.sparse_initializer.extend(old.sparse_initializer)
     return twin
+
+
+def fix_input_shapes(model: ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Give the inputs these shapes, and forget the other declared ones, which may be stale."""
+    for value in model.graph.input:
+        kind = value.type.tensor_type.elem_type
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[value.name]))
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
 
 
 def name_nodes(graph: GraphProto) -> None:

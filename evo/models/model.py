@@ -31,6 +31,22 @@ class Model:
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
     quantised: bool
+    recipe_shape: tuple[int, ...] | None = None  # that preprocessing gives its only input
+
+    def expected_shapes(self) -> dict[str, tuple[int, ...]] | None:
+        """The input shapes that most frames will have, if they are known. A free batch is 1."""
+        if self.recipe_shape:
+            return {self.inputs[0].name: self.recipe_shape}
+        shapes = {}
+        for spec in self.inputs:
+            sizes = list(spec.shape or ())
+            if len(sizes) > 1 and not isinstance(sizes[0], int):
+                sizes[0] = 1
+            fixed = tuple(size for size in sizes if isinstance(size, int))
+            if spec.shape is None or len(fixed) < len(sizes):
+                return None
+            shapes[spec.name] = fixed
+        return shapes
 
     @property
     def usual_devices(self) -> str:

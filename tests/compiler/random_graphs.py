@@ -126,6 +126,11 @@ def conv_transpose(graph, x):
     groups, per_group = graph.pick(1, 1, graph.divisor(channels)), graph.pick(1, 2, 5, 16)
     weights = graph.weights(channels, per_group, *window["kernel_shape"])
     window["output_padding"] = [graph.pick(0, stride - 1) for stride in window["strides"]]
+    if graph.chance(0.3):
+        window |= {"pads": None, "auto_pad": graph.pick("SAME_UPPER", "SAME_LOWER", "VALID")}
+    elif graph.chance(0.3):
+        sides = zip(graph.shapes[x][2:], window["strides"], strict=True)
+        window |= {"pads": None, "output_shape": [side * stride for side, stride in sides]}
     bias = graph.weights(groups * per_group)
     return graph.add("ConvTranspose", x, weights, bias, group=groups, **window)
 

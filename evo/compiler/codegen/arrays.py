@@ -95,6 +95,11 @@ class StridedArray:
         hints = I32(0), I32(_ALL_CACHES_BUT_L1), I32(1)  # for reading, and as data
         self._builder.call("llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
 
+    def prefetch_beyond(self, position: Position, axis: int, distance: int) -> None:
+        """Ask for the line that lies some way along an axis from a position."""
+        offset, _, _ = self._locate(position)
+        self.prefetch((offset + distance * self.strides[axis]) * self.dtype.itemsize)
+
     def _locate(self, position: Position) -> tuple[Index, Lanes, int]:
         """Return the offset of a position's first element, its lanes, and their stride."""
         offset: Index = 0

@@ -119,7 +119,8 @@ class _DirectConvolution:
         for tap_y in kernel.loop(rows.taps, sums):
             unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
             for input_y in kernel.within(unchecked_y, 0, self.source.shape[2], sums):
-                self._prefetch_planes(image, input_y + rows.stride, x * columns.stride)
+                later = input_y + rows.stride, x * columns.stride
+                self._prefetch_planes(image, *later, run.pixels * columns.stride)
                 for tap_x, pixels, step in self._row_of_taps(run, sums):
                     first_x = x * columns.stride + tap_x * columns.dilation - columns.pad
                     row = image, Lanes(group * self.depth + step * fold, fold), input_y
@@ -150,16 +151,15 @@ class _DirectConvolution:
                     yield first + tap, pixels, step
             first += count
 
-    def _prefetch_planes(self, image: Index, y: Index, x: Index) -> None:
+    def _prefetch_planes(self, image: Index, y: Index, x: Index, pixels: int) -> None:
         """Fetch a later row of a planar input, which has too many streams for the CPU to follow."""
-        batch, channel, row, column = (stride * 4 for stride in self.source.strides)
-        if column == 4 and self.source.shape[CHANNELS] <= _MAX_UNROLLED_STEPS:
-            reach = self.tile.rows * self.columns.stride * column
-            for plane in range(self.source.shape[CHANNELS]):
-                for line in range(0, reach, CACHE_LINE_BYTES):
-                    self.source.prefetch(
-                        image * batch + plane * channel + y * row + x * column + line
-                    )
+        source = self.source
+        if source.strides[3] == 1 and source.shape[CHANNELS] <= _MAX_UNROLLED_STEPS:
+            size = source.dtype.itemsize
+            row = image * source.strides[0] + y * source.strides[2] + x
+            for plane in range(source.shape[CHANNELS]):
+                for line in range(0, pixels * size, CACHE_LINE_BYTES):
+                    source.prefetch((row + plane * source.strides[CHANNELS]) * size + line)
 
     def _unfold(self, sums: list[Vector], outputs: list[Lanes]) -> list[Vector]:
         """Add up each filter's lanes."""

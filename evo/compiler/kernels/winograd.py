@@ -18,7 +18,7 @@ from evo.compiler.kernels.tiles import accumulate, choose_tile, even_part, prefe
 from evo.compiler.kernels.winograd_transforms import filter_matrix, mix_inputs, mix_products
 from evo.compiler.operations import WinogradConvolution
 from evo.compiler.runtime.program import Flag
-from evo.compiler.target import L2_BYTES
+from evo.compiler.target import L1_BYTES, L2_BYTES
 from evo.tensors import Array
 
 _Grid = list[list[Vector]]
@@ -66,7 +66,7 @@ class _Winograd:
         rows = self.register_tile.rows
         band_bytes = rows * self.positions * (self.depth + self.group_width) * 4
         weight_bytes = self.positions * self.depth * self.filters * 4
-        room = L2_BYTES // 4 if weight_bytes <= L2_BYTES else 2 * L2_BYTES
+        room = L1_BYTES if weight_bytes <= L2_BYTES else 2 * L2_BYTES
         return even_part(math.ceil(self.tiles / rows), room // band_bytes)
 
     def _mixed_weights(self, weights: Array) -> Array:
@@ -107,6 +107,8 @@ class _Winograd:
             rows = []
             for y, has_row in ys:
                 row = [self.source[image, channels, y, x].zero_unless(has) for x, has in xs]
+                for x, _ in xs[2:]:  # the columns that the next tile does not share
+                    self.source.prefetch_beyond((image, channels, y, x), 3, self.width)
                 rows.append([value.zero_unless(has_row) for value in mix_inputs(row)])
             whole = Lanes(channels.start, channels.width)
             for x, column in enumerate(zip(*rows, strict=True)):

@@ -12,6 +12,7 @@ from evo.compiler.expressions import Load
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view, new_view
 from evo.compiler.lowering.movement import repeat_each
 from evo.compiler.lowering.node import Node, Rule
+from evo.compiler.lowering.reduction import mean
 from evo.compiler.operations import CHANNELS, Convolution, Depthwise, Pool, Sweep
 from evo.compiler.views import View
 from evo.tensors import Array
@@ -158,14 +159,21 @@ def conv_transpose(builder: GraphBuilder, node: Node) -> View:
 
     auto_pad, sizes, phases = node.attribute("auto_pad") or "NOTSET", [], []
     extras = _per_axis(node, "output_padding", 0)
-    for size, sweep, after, extra in zip(x.shape[2:], *_sweeps(node, taps), extras, strict=True):
+    stated = node.attribute("output_shape")
+    wanted = _as_2d([1, 1, *stated[2 - node.view().rank :]])[2:] if stated else (None, None)
+    axes = zip(x.shape[2:], *_sweeps(node, taps), extras, wanted, strict=True)
+    for size, sweep, after, extra, outputs in axes:
         require(sweep.stride**2 <= _MAX_PHASES, "its stride is too large")
         full = (size - 1) * sweep.stride + _span(sweep) + extra
-        if auto_pad != "NOTSET":
-            total = full - size * sweep.stride
-            require(auto_pad[:4] == "SAME" and total >= 0, "its automatic padding is ambiguous")
-            before, after = _split_padding(total, auto_pad)
+        if outputs is None and auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            outputs = size * sweep.stride
+        if outputs is not None:
+            require(full >= outputs, "its automatic padding is ambiguous")
+            before, after = _split_padding(full - outputs, auto_pad)
             sweep = sweep._replace(pad=before)
+        else:
+            plain = auto_pad == "NOTSET" or not (sweep.pad or after)
+            require(plain, "its automatic padding is ambiguous")
         sizes.append(full - sweep.pad - after)
         phases.append(_phases(sweep, sizes[-1]))
 
@@ -188,10 +196,29 @@ def _taps_inside(extent: _Extent, size: int, with_padding: bool) -> Array:
     return np.asarray(((positions >= low) & (positions < high)).sum(axis=1))
 
 
+def _covers_input(node: Node, x: View, taps: Sequence[int], round_up: bool) -> bool:
+    """Whether a pool has one window, with the whole input in it and no padding."""
+    is_plain = (
+        node.attribute("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+        and not any(_per_axis(node, "pads", 0, per_axis=2))
+        and _per_axis(node, "dilations", 1) == [1, 1]
+    )
+    node.attribute("count_include_pad")  # there is no padding to count
+    return is_plain and all(
+        count == size or (round_up and size < count < size + stride)
+        for count, size, stride in zip(
+            taps, x.shape[2:], _per_axis(node, "strides", 1), strict=True
+        )
+    )
+
+
 def pool(builder: GraphBuilder, node: Node) -> View:
     x, is_average = _image(builder, node), node.op_type == "AveragePool"
     node.attribute("storage_order")  # it is for the indices, which are not compiled
     taps, round_up = _per_axis(node, "kernel_shape", 1), bool(node.attribute("ceil_mode"))
+    if _covers_input(node, x, taps, round_up):
+        whole = mean(builder, x, (2, 3)) if is_average else builder.reduce("maximum", x, (2, 3))
+        return _like_input(builder, node, whole)
     rows, columns = _extents(node, x, taps, round_up)
     axes = list(zip((rows, columns), x.shape[2:], strict=True))
     require(all(_taps_inside(*axis, False).all() for axis in axes), "a window is all padding")

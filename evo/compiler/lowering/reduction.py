@@ -10,7 +10,7 @@ from evo.compiler.lowering.node import Node, Rule, axis_of
 from evo.compiler.views import View
 
 
-def _mean(builder: GraphBuilder, x: View, axes: Sequence[int]) -> View:
+def mean(builder: GraphBuilder, x: View, axes: Sequence[int]) -> View:
     count = math.prod(x.shape[axis] for axis in axes)
     return builder.compute(Load(builder.reduce("add", x, axes)) / count)
 
@@ -25,7 +25,7 @@ def reduce(builder: GraphBuilder, node: Node) -> View:
     require(not node.attribute("noop_with_empty_axes") or named, "it reduces no axis")
     axes = sorted({axis_of(axis, x.rank) for axis in named or range(x.rank)})
     if node.op_type == "ReduceMean":
-        result = _mean(builder, x, axes)
+        result = mean(builder, x, axes)
     elif node.op_type == "ReduceL2":
         result = _norm(builder, x, axes)
     else:
@@ -37,7 +37,7 @@ def reduce(builder: GraphBuilder, node: Node) -> View:
 
 
 def global_average_pool(builder: GraphBuilder, node: Node) -> View:
-    return _mean(builder, node.view(), range(2, node.view().rank))
+    return mean(builder, node.view(), range(2, node.view().rank))
 
 
 def global_max_pool(builder: GraphBuilder, node: Node) -> View:
@@ -58,8 +58,8 @@ def softmax(builder: GraphBuilder, node: Node) -> View:
 
 def _standardise(builder: GraphBuilder, node: Node, axes: Sequence[int]) -> Expression:
     """The first input, less its mean and over its standard deviation."""
-    centred = node.term() - Load(_mean(builder, node.view(), axes))
-    variance = Load(_mean(builder, builder.compute(centred * centred), axes))
+    centred = node.term() - Load(mean(builder, node.view(), axes))
+    variance = Load(mean(builder, builder.compute(centred * centred), axes))
     deviation = apply("sqrt", variance + node.attribute("epsilon", 1e-5))
     return centred * Load(builder.compute(apply("divide", 1, deviation)))
 
