@@ -8,11 +8,22 @@ from importlib.metadata import version
 
 import psutil
 
+from evo.devices.host_cpu import cpu_identity
+
 
 def seconds(work):
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def settle():
+    """Wait out the threads that the last side left spinning."""
+    while True:
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
 
 
 def pairs(ours, theirs, count, measure=seconds):
@@ -38,8 +49,9 @@ def speed_ratio(name, ours, theirs, count, digits=2):
 
 
 def print_machine():
+    facts = (" ".join(line.split()) for line in cpu_identity() if line.startswith(("model", "cpu")))
     print(
-        f"{psutil.cpu_count(logical=False)} cores, {platform.machine()}, "
+        f"{psutil.cpu_count(logical=False)} cores, {platform.machine()}, {', '.join(facts)}, "
         f"Python {platform.python_version()}, onnxruntime {version('onnxruntime')}"
     )
 

@@ -8,12 +8,11 @@ import dataclasses
 import itertools
 import statistics
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.pairs import print_machine, seconds
+from benchmarks.pairs import print_machine, seconds, settle
 from benchmarks.rivals import Evo, peers_for
 from benchmarks.work import FRAMES, KINDS, Case
 
@@ -21,15 +20,6 @@ PAIRS = {"rfb320": 21}  # its samples are short, and its ratios near 1
 CONTENDS = 1.15  # a peer this close to the best in the better of two trials is measured in full
 USUAL_BEST = "onnxruntime"  # and so is this one, lest a bad moment leave Evo a weaker rival
 MODES, INSTANCES = ("latency", "throughput"), (1, 4)
-
-
-def settle():
-    """Wait out the threads that the last side left spinning."""
-    while True:
-        used = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - used < 0.002:
-            return
 
 
 def check(name, case, ours, theirs):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from evo import checks, process
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
 from evo.devices.catalogue import SIMULATE
+from evo.devices.native import NativeRunner
 from evo.devices.registry import BACKEND_CHOICES
 from evo.errors import EngineClosedError, FrameError, ModelError
 from evo.flights import Flights, in_callback
@@ -98,7 +99,7 @@ class Engine:
         self._model.check_allowed(self._name, self._plan.format)
         warn_if_badly_quantised(self._model)
         if preprocessor := self._stages.preprocessor:
-            self._model = replace(self._model, recipe_shape=preprocessor.shape)
+            self._model = replace(self._model, image_input=preprocessor.image_input)
 
         try:
             self._open(runtime, request)
@@ -117,7 +118,10 @@ class Engine:
         from evo.precision.convert import quantised
 
         source, threads = self._model, self._plan.cpu_threads
-        self._model = quantised(model, source, self._stages, calibration, threads)
+        # Other devices round every tensor that the file quantises, as onnxruntime does.
+        only_cpu = request.devices.devices == ("CPU",)
+        backend = self._plan.devices[0].backend if only_cpu else "onnxruntime"
+        self._model = quantised(model, source, self._stages, calibration, threads, backend)
         if request.split_at:
             from evo.models.split import surviving
 
@@ -135,7 +139,10 @@ class Engine:
             lease.scheduler.watchdog.post,
             lambda: ending.extend(decoders.stop() + runtime._close(request)),
         )
-        self._flights = Flights(self._stages, self._ledger, lease.scheduler, lease.client, decoders)
+        first, *others = (lane.runner for lane in lease.client.lanes)
+        takes_pixels = not others and isinstance(first, NativeRunner) and first.pixel_converter
+        stages = self._stages.feeding_pixels() if takes_pixels else self._stages
+        self._flights = Flights(stages, self._ledger, lease.scheduler, lease.client, decoders)
         self._windows = weakref.WeakValueDictionary[int, Window]()
         self._gates = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
         self._pid = process.pid

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evo import checks
+from evo.compiler.runtime import helpers
 from evo.descriptors import DeviceDescriptor, RunMode, parse_devices_of, split_unit
 from evo.devices import auto, registry
 from evo.devices.arithmetic import precision_on_cpu
@@ -77,7 +78,7 @@ class Runtime:
         self._scheduler = Scheduler()
         self._devices: dict[Unit, Device] = {}
         self._backends: dict[tuple[Unit, str], Backend] = {}
-        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str, str], Runner]()
+        self._runners = weakref.WeakValueDictionary[tuple[Unit, str, str, str, object], Runner]()
 
     def __reduce__(self) -> tuple[type["Runtime"], tuple[int, list[Path]]]:
         """A copy, for another process, has the same settings and no engines."""
@@ -149,7 +150,7 @@ class Runtime:
                 self._apply_budget()
                 return []
             host_pools.release(self)
-            return self._scheduler.stop_threads()
+            return [*self._scheduler.stop_threads(), *helpers.dismiss_idle()]
 
     def _load_all(
         self, model: Model, request: Request, plan: Plan
@@ -171,7 +172,7 @@ class Runtime:
         if choice.backend == registry.AUTO:
             return self._load_fastest(model, format, choice, device)
         place = _unit(device), choice.backend
-        key = *place, model.fingerprint, format, str(model.expected_shapes())
+        key = *place, model.fingerprint, format, model.image_input
         runner = self._runners.get(key)
         if runner is None:
             backend = self._backends.get(place) or self._backends.setdefault(

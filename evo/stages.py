@@ -1,5 +1,6 @@
 """What happens to a frame before and after its device. Nothing here knows of queues or threads."""
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from evo.frames.recipe import Preprocess
 from evo.models.model import Model
 from evo.tasks.context import Context
 from evo.tasks.task import Postprocess, Task
-from evo.tensors import Array, Tensors, check_feed
+from evo.tensors import Array, PixelFeed, Tensors, check_feed
 
 Input: TypeAlias = (
     Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
@@ -75,10 +76,17 @@ class Stages:
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
         self._max_reduction = self.preprocessor.max_reduction if self.preprocessor else None
         self.pixel_format = pixel_format
+        self._feeds_pixels = False
         if pixel_format is not None:
             checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
             if recipe is None:
                 raise ConfigError(_NO_RECIPE)
+
+    def feeding_pixels(self) -> "Stages":
+        """Return a copy that leaves normalising to the backend, and gives it a PixelFeed."""
+        twin = copy.copy(self)
+        twin._feeds_pixels = True
+        return twin
 
     def prepare(self, x: Input) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
@@ -89,8 +97,13 @@ class Stages:
         frame = self._frame(x)
         if self.preprocessor is None:
             raise FrameError(_NO_RECIPE)
-        tensor, placement = self.preprocessor(frame)
-        feed = {self.preprocessor.input.name: tensor}
+        name = self.preprocessor.input.name
+        if self._feeds_pixels:
+            pixels, placement = self.preprocessor.pixels(frame)
+            feed = PixelFeed({name: pixels})
+        else:
+            tensor, placement = self.preprocessor(frame)
+            feed = {name: tensor}
         return Prepared(feed, frame, placement, perf_counter() - started)
 
     def read_image(self, path: str | os.PathLike[str]) -> Frame:
@@ -131,7 +144,9 @@ class Stages:
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
         if self.postprocess is None:
             return None
-        size = self.preprocessor.size_of(*prepared.feed.values()) if self.preprocessor else None
+        size = self.preprocessor.size if self.preprocessor else None
+        if self.preprocessor and not isinstance(prepared.feed, PixelFeed):
+            size = self.preprocessor.size_of(*prepared.feed.values())
         return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
 
     def _is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,20 @@ class TensorSpec:
             size == wanted or not isinstance(wanted, int)
             for size, wanted in zip(shape, self.shape, strict=True)
         )
+
+
+class ImageInput(NamedTuple):
+    """How a recipe makes a model's input from resized pixels: each times a gain, plus an offset."""
+
+    shape: tuple[int, ...]  # of the input
+    pixel_shape: tuple[int, int, int]  # height, width and channels
+    is_planar: bool
+    gain: tuple[float, ...]  # for each channel
+    offset: tuple[float, ...]
+
+
+class PixelFeed(Tensors):
+    """A feed whose one entry is still 8-bit pixels, for a backend that converts them itself."""
 
 
 def check_feed(specs: Sequence[TensorSpec], x: Array | Mapping[str, Any]) -> Tensors:

@@ -80,7 +80,7 @@ def inspect(
     """A real device is asked, by loading the model on it. The others need only the graph."""
     model, recipe = find_model(reference)
     if recipe:
-        model = replace(model, recipe_shape=Preprocessor(recipe, model.inputs).shape)
+        model = replace(model, image_input=Preprocessor(recipe, model.inputs).image_input)
     descriptor = runtime._parse(devices or model.usual_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()

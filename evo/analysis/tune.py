@@ -10,7 +10,7 @@ from typing import Any
 
 from evo.analysis.compare import compare
 from evo.analysis.measure import drive, in_turns, latency
-from evo.descriptors import DEVICE_FORMATS, DeviceDescriptor, RunMode, split_unit
+from evo.descriptors import DEVICE_FORMATS, FORMATS, DeviceDescriptor, RunMode, split_unit
 from evo.devices import hardware, registry
 from evo.engine import Engine
 from evo.errors import DeviceError, EvoError, EvoWarning
@@ -73,7 +73,7 @@ def tune(
     if find_model(arguments["model"])[0].quantised:
         formats = ["I8"]
     else:
-        formats = ["FP32", "FP16", "I8"] if arguments.get("calibration") else ["FP32"]
+        formats = list(FORMATS) if arguments.get("calibration") else ["FP32"]
     engines: dict[Settings, Engine] = {}
     agreements: dict[Settings, float] = {}
     errors: dict[Settings, str] = {}
@@ -117,7 +117,8 @@ def candidates(
     for format in formats:
         if format != "FP16":  # which the CPU computes in FP32
             for backend, mode in itertools.product(backends, _modes(machine, goal, threads)):
-                yield Settings(f"{format}:CPU", str(mode), backend)
+                if format != "BF16" or backend == "native":  # likewise on the others
+                    yield Settings(f"{format}:CPU", str(mode), backend)
         able = [name for name in accelerators if format in DEVICE_FORMATS[split_unit(name)[0]]]
         usual = str(RunMode(goal, threads))
         yield from (Settings(f"{format}:{name}", usual) for name in able)

@@ -13,7 +13,7 @@ from evo.cli.console import print_report
 def convert(
     flags: dict[str, Any],
     model: options.Model,
-    format: Annotated[str, Argument(metavar="FORMAT", help="FP16 or I8.")],
+    format: Annotated[str, Argument(metavar="FORMAT", help="FP16, BF16 or I8.")],
     output: Annotated[Path, Argument(metavar="OUTPUT", help="The .onnx file to write.")],
     calibration: options.Calibration = None,
     method: Annotated[str | None, Option(help="minmax, percentile (the default) or kl.")] = None,
@@ -27,7 +27,7 @@ def convert(
     force: Annotated[bool, Option("--force", help="Write it even if it fails the check.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Convert a model to FP16 or I8, and check it against the original."""
+    """Convert a model to FP16, BF16 or I8, and check it against the original."""
     from evo.cli.arguments import engine_arguments
     from evo.precision.convert import convert
 

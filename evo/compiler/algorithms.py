@@ -1,37 +1,67 @@
-"""Decides which convolutions use Winograd's method, by their shapes and what follows them."""
+"""Chooses how each dense convolution is computed: directly, by Winograd's method, or narrow."""
 
 import itertools
 import math
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+import numpy as np
+
+from evo.compiler.dot_products import BFLOAT16_PAIRS, DotProduct
+from evo.compiler.encodings import BFLOAT16, Encoding
 from evo.compiler.expressions import Apply, Number
+from evo.compiler.integer_weights import integer_weights
 from evo.compiler.kernels.winograd_transforms import TILE_SIZES
-from evo.compiler.operations import Convolution, Graph, Operation, WinogradConvolution
+from evo.compiler.operations import (
+    Convolution,
+    Graph,
+    NarrowConvolution,
+    Operation,
+    WinogradConvolution,
+)
 from evo.compiler.target import Target
+from evo.tensors import Array
 
-_MACS_PER_WEIGHT = 12  # that a core can do while one weight arrives from main memory
-_MIXING_COST = 6  # in multiply-adds, for each channel and position of a mixed tile
-_MIN_GAIN = 1.15
+# Costs are in float multiply-adds.
+_MACS_PER_WEIGHT = 12  # that a core can do while one float weight arrives from main memory
+_MIXING_COST = 6  # for each channel and position of a mixed tile
+_CONVERSION_COST = 2  # for each input and output of a narrow layer
+_WINOGRAD_HANDICAP = 1.15  # since its products are smaller and less efficient
+_MAX_INTEGER_DEPTH = 2**31 // (255 * 128)  # products that a 32-bit sum always holds
 
 
-def choose_algorithms(graph: Graph, target: Target, exact_outputs: Collection[str] = ()) -> Graph:
-    """Use Winograd's method wherever it is faster and its rounding cannot matter.
+@dataclass(frozen=True)
+class Options:
+    """What the compiler may do. It may always use 8 bits where the graph's quantisers allow.
 
-    Its error is relative to a tile's largest value, so a result that should be exactly zero or
-    never negative may be slightly negative. That is harmless unless it reaches a square root or a
-    divisor, or one of `exact_outputs`, before another layer mixes values of both signs.
+    sensitive_outputs: the outputs that go on to unknown operators; see `choose_algorithms`.
+    bfloat16: the layers that may use it. "rounded" are those whose weights it holds exactly.
     """
-    sensitive = {graph.outputs[name] for name in exact_outputs}
+
+    winograd: bool = True
+    sensitive_outputs: Collection[str] = ()
+    bfloat16: Literal["none", "rounded", "all"] = "none"
+
+
+def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
+    """Give each convolution the cheapest method that is allowed.
+
+    Winograd's error is relative to a tile's largest value, so a result that should be exactly zero
+    or never negative may be slightly negative. That is harmless unless it reaches a square root or
+    a divisor, or one of `sensitive_outputs`, before another layer mixes values of both signs.
+    """
+    sensitive = {graph.outputs[name] for name in options.sensitive_outputs}
     operations = []
     for operation in reversed(graph.operations):
         is_sensitive = operation.output.tensor in sensitive or _is_singular(operation)
-        if is_sensitive:
-            mixes = isinstance(operation, Convolution) and _mixes_signs(operation)
-            views = operation.epilogue.views() if mixes else operation.reads()
-            sensitive.update(view.tensor for view in views)
-        elif isinstance(operation, Convolution) and (tile := _best_tile(operation, target)):
-            operation = WinogradConvolution(**vars(operation), tile=tile)
+        if is_sensitive and not (isinstance(operation, Convolution) and _mixes_signs(operation)):
+            sensitive.update(view.tensor for view in operation.reads())
+        if isinstance(operation, Convolution):
+            candidates = [operation, *_narrow_forms(operation, target, options)]
+            if options.winograd and not is_sensitive:
+                candidates += _winograd_forms(operation, target)
+            operation = min(candidates, key=lambda candidate: _cost(candidate, target))
         operations.append(operation)
     return replace(graph, operations=operations[::-1])
 
@@ -52,26 +82,59 @@ def _mixes_signs(convolution: Convolution) -> bool:
     return not one_signed.all()
 
 
-def _best_tile(convolution: Convolution, target: Target) -> tuple[int, int] | None:
-    """The fastest size of tile, or None if the direct method is about as fast or does not apply."""
+def _winograd_forms(convolution: Convolution, target: Target) -> Iterator[Convolution]:
     sweeps = convolution.rows, convolution.columns
-    if convolution.groups > 1 or any(sweep[:3] != (3, 1, 1) for sweep in sweeps):
-        return None
+    applies = convolution.groups == 1 and all(sweep[:3] == (3, 1, 1) for sweep in sweeps)
+    if (
+        applies
+        and min(convolution.weights.shape[:2]) >= target.lanes / 2
+        and _mixes_signs(convolution)
+    ):
+        for tile in itertools.product(TILE_SIZES, TILE_SIZES):
+            yield WinogradConvolution(**vars(convolution), tile=tile)
+
+
+def _narrow_forms(
+    convolution: Convolution, target: Target, options: Options
+) -> Iterator[Convolution]:
+    weights, quantisation = convolution.weights, convolution.inputs[0].tensor.quantisation
+
+    def form(
+        dot: DotProduct, encoding: Encoding, narrow: Array, scales: Array
+    ) -> Iterator[Convolution]:
+        if weights.shape[1] >= dot.per_lane or convolution.groups == 1:
+            fields: dict[str, Any] = vars(convolution) | {
+                "narrow_weights": narrow,
+                "weight_scales": scales,
+            }
+            yield NarrowConvolution(**fields, dot=dot, encoding=encoding)
+
+    integer_kinds = [dot for dot in target.dot_products if dot.weights.kind == "i"]
+    may_be_integer = quantisation and integer_kinds and weights[0].size <= _MAX_INTEGER_DEPTH
+    if may_be_integer and (found := integer_weights(weights)):
+        largest = max(-int(found[0].min()), int(found[0].max()))
+        for dot in integer_kinds:
+            if largest <= dot.max_weight:
+                yield from form(dot, Encoding(dot.inputs, quantisation), *found)
+    if options.bfloat16 != "none" and BFLOAT16_PAIRS in target.dot_products:
+        rounded = weights.astype(BFLOAT16).astype(np.float32)
+        if options.bfloat16 == "all" or np.array_equal(rounded, weights):
+            yield from form(BFLOAT16_PAIRS, Encoding(BFLOAT16), rounded, np.ones(len(weights)))
+
+
+def _cost(convolution: Convolution, target: Target) -> float:
     batch, filters, height, width = convolution.output.shape
-    depth = convolution.weights.shape[1]
-    if min(filters, depth) < target.lanes / 2 or not _mixes_signs(convolution):
-        return None
-    padded_filters, padded_depth = (n + -n % target.lanes for n in (filters, depth))
-
-    def cost(uses_of_a_weight: int, taps: int) -> float:
-        return float(taps * depth * padded_filters * max(uses_of_a_weight, _MACS_PER_WEIGHT))
-
-    def winograd_cost(tile: tuple[int, int]) -> float:
-        tiles = batch * math.ceil(height / tile[0]) * math.ceil(width / tile[1])
-        positions = (tile[0] + 2) * (tile[1] + 2)
-        mixing = tiles * positions * (padded_depth + padded_filters) * _MIXING_COST
-        return cost(tiles, positions) + mixing
-
-    best = min(itertools.product(TILE_SIZES, TILE_SIZES), key=winograd_cost)
-    direct = cost(batch * height * width, 9)
-    return best if winograd_cost(best) * _MIN_GAIN < direct else None
+    _, depth, *taps = convolution.weights.shape
+    pixels, lanes = batch * height * width, filters + -filters % target.lanes
+    if isinstance(convolution, WinogradConvolution):
+        rows, columns = convolution.tile
+        tiles = batch * math.ceil(height / rows) * math.ceil(width / columns)
+        products = depth * lanes * max(tiles, _MACS_PER_WEIGHT)
+        mixing = tiles * (depth + -depth % target.lanes + lanes) * _MIXING_COST
+        return float((rows + 2) * (columns + 2) * (products + mixing) * _WINOGRAD_HANDICAP)
+    if isinstance(convolution, NarrowConvolution):
+        dot = convolution.dot
+        weights = math.prod(taps) * (depth + -depth % dot.per_lane) * lanes
+        products = weights * max(pixels / dot.speed, _MACS_PER_WEIGHT / dot.per_lane)
+        return float(products + (convolution.inputs[0].size + pixels * lanes) * _CONVERSION_COST)
+    return float(math.prod(taps) * depth * lanes * max(pixels, _MACS_PER_WEIGHT))

@@ -1,22 +1,22 @@
 """Takes a lowered graph through the remaining stages, and writes the program to a folder."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from evo.compiler import kernels
-from evo.compiler.algorithms import choose_algorithms
+from evo.compiler.algorithms import Options, choose_algorithms
 from evo.compiler.codegen.driver import driver_module
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.linker import Image
 from evo.compiler.codegen.machine_code import assemble
-from evo.compiler.fusion import fuse
+from evo.compiler.fusion import fuse, remove_unused
 from evo.compiler.layout import Buffer, Layout, choose_layout
 from evo.compiler.memory import aligned, plan_arena
-from evo.compiler.operations import Graph, Operation
+from evo.compiler.operations import Convolution, Depthwise, Graph, NarrowConvolution, Operation
 from evo.compiler.runtime.program import (
     CODE_FILE,
     WEIGHTS_FILE,
@@ -24,12 +24,14 @@ from evo.compiler.runtime.program import (
     Layer,
     Port,
     Program,
-    Region,
+    Segment,
     Step,
 )
+from evo.compiler.storage import choose_storage
 from evo.compiler.target import Target
 from evo.compiler.views import Tensor
 from evo.tensors import Array
+from evo.text import dimensions
 
 _MACS_PER_ELEMENT = 8  # that take about as long as reading or writing one element
 _MIN_PIECE_MACS = 200_000  # a few microseconds, below which sharing a step costs more than it saves
@@ -39,15 +41,12 @@ def build_program(
     graph: Graph,
     target: Target,
     folder: Path,
-    winograd: bool = True,
-    exact_outputs: Collection[str] = (),
+    options: Options = Options(),  # noqa: B008  (it is immutable)
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Program:
-    """Compile a graph into `folder`. `choose_algorithms` explains `exact_outputs`."""
-    graph = fuse(graph)
-    if winograd:
-        graph = choose_algorithms(graph, target, exact_outputs)
-    graph, layout = choose_layout(graph)
+    """Compile a graph into `folder`."""
+    graph = choose_algorithms(remove_unused(graph), target, options)
+    graph, layout = choose_layout(fuse(choose_storage(graph)))
     addresses, arena_bytes = _addresses(graph, layout)
 
     image, steps, scratch_bytes = Image(), list[Step](), 0
@@ -69,7 +68,7 @@ def build_program(
         table = _append(weights, np.array(steps, np.int64)).offset
     (folder / CODE_FILE).write_bytes(image.content)
 
-    layers = tuple(Layer(*x.source, type(x).__name__, x.macs) for x in graph.operations)
+    layers = tuple(map(_describe, graph.operations))
     ports = _ports(graph.inputs), _ports(graph.outputs)
     program = Program(*ports, layers, driver, table, arena_bytes, scratch_bytes)
     program.save(folder)
@@ -78,10 +77,10 @@ def build_program(
 
 def _addresses(graph: Graph, layout: Layout) -> tuple[dict[Buffer, Address], int]:
     offsets, arena_bytes = plan_arena(graph, layout)
-    addresses = {buffer: Address(Region.ARENA, offset) for buffer, offset in offsets.items()}
+    addresses = {buffer: Address(Segment.ARENA, offset) for buffer, offset in offsets.items()}
     ports = *graph.inputs.values(), *graph.outputs.values()
-    for region, tensor in enumerate(ports, start=Region.FIRST_PORT):
-        addresses[layout[tensor].buffer] = Address(region, 0)
+    for segment, tensor in enumerate(ports, start=Segment.FIRST_PORT):
+        addresses[layout[tensor].buffer] = Address(segment, 0)
     return addresses, arena_bytes
 
 
@@ -89,12 +88,22 @@ def _append(file: BinaryIO, array: Array) -> Address:
     offset = file.tell()
     file.write(np.ascontiguousarray(array).data)
     file.write(bytes(aligned(array.nbytes) - array.nbytes))
-    return Address(Region.WEIGHTS, offset)
+    return Address(Segment.WEIGHTS, offset)
+
+
+def _describe(operation: Operation) -> Layer:
+    arithmetic, shapes = "FP32", dimensions(operation.output.shape)
+    if isinstance(operation, NarrowConvolution):
+        arithmetic = "I8" if operation.encoding.quantisation else "BF16"
+    if isinstance(operation, Convolution | Depthwise):
+        shapes += f" by {dimensions(operation.weights.shape[1:])}"
+    return Layer(*operation.source, type(operation).__name__, operation.macs, arithmetic, shapes)
 
 
 def _work(operation: Operation) -> int:
     elements = sum(view.size for view in (*operation.reads(), operation.output))
-    return operation.macs + elements * _MACS_PER_ELEMENT
+    speed = operation.dot.speed if isinstance(operation, NarrowConvolution) else 1
+    return int(operation.macs / speed) + elements * _MACS_PER_ELEMENT
 
 
 def _ports(tensors: dict[str, Tensor]) -> tuple[Port, ...]:

@@ -87,6 +87,7 @@ def apply(function: str, *arguments: Expression | float) -> Expression:
     terms = tuple(x if isinstance(x, Expression) else Number(float(x)) for x in arguments)
     if function == "multiply":
         for value, gate in terms, terms[::-1]:
-            if gate == Apply("sigmoid", (value,)):
-                return Apply("silu", (value,))
+            for sigmoid, silu in ("sigmoid", "silu"), ("coarse_sigmoid", "coarse_silu"):
+                if gate == Apply(sigmoid, (value,)):
+                    return Apply(silu, (value,))
     return Apply(function, terms)

@@ -10,8 +10,8 @@ _MAX_EXPRESSION_SIZE = 120
 
 
 def fuse(graph: Graph) -> Graph:
-    """Return the graph without unused operations, and with as few element-wise ones as possible."""
-    operations = _used_operations(graph)
+    """Return the graph with as few element-wise ones as possible."""
+    operations = graph.operations
     readers, writers = readers_of(operations), writers_of(operations)
     # A fused operation runs where its last part did, by when all its inputs are ready.
     order = {operation: place for place, operation in enumerate(operations)}
@@ -22,6 +22,9 @@ def fuse(graph: Graph) -> Graph:
             writers[view.tensor][0]
             for view in consumer.reads()
             if readers[view.tensor] == {consumer} and len(writers[view.tensor]) == 1
+            # Storing in a narrow type saturates, which must not be lost.
+            if graph.encodings.get(view.tensor)
+            in (None, graph.encodings.get(consumer.output.tensor))
         ]
         # Element-wise producers first, since fusing any other kind ends the chain. Then the
         # latest, whose inputs are still in the cache.
@@ -45,13 +48,14 @@ def fuse(graph: Graph) -> Graph:
     return replace(graph, operations=sorted(order, key=order.__getitem__))
 
 
-def _used_operations(graph: Graph) -> list[Operation]:
+def remove_unused(graph: Graph) -> Graph:
+    """Return the graph without the operations that no output depends on."""
     wanted, used = set(graph.outputs.values()), []
     for operation in reversed(graph.operations):
         if operation.output.tensor in wanted:
             wanted.update(view.tensor for view in operation.reads())
             used.append(operation)
-    return used[::-1]
+    return replace(graph, operations=used[::-1])
 
 
 def _combine(producer: Operation, consumer: Operation, outputs: set[Tensor]) -> Operation | None:

@@ -8,17 +8,18 @@ another, as for a Concat or an output, is placed inside that other one instead.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from evo.compiler.encodings import Encoding
 from evo.compiler.expressions import Load
 from evo.compiler.operations import (
     CHANNELS,
     Convolution,
     Elementwise,
     Graph,
+    Interleave,
     MatrixProduct,
+    NarrowConvolution,
     Operation,
     Windowed,
     readers_of,
@@ -46,7 +47,7 @@ class Strided(NamedTuple):
     offset: int
     shape: Shape
     strides: Shape
-    dtype: np.dtype[Any]
+    encoding: Encoding
 
 
 class Layout(dict[Tensor, Strided]):
@@ -59,21 +60,29 @@ class Layout(dict[Tensor, Strided]):
             sum(whole.strides[factor.axis] * factor.step for factor in axis if factor.step)
             for axis in view.axes
         )
-        return Strided(whole.buffer, whole.offset + offset, view.shape, strides, whole.dtype)
+        return Strided(whole.buffer, whole.offset + offset, view.shape, strides, whole.encoding)
 
 
 def choose_layout(graph: Graph) -> tuple[Graph, Layout]:
     """Return the graph with copies added and removed, and where its tensors lie."""
     layout, operations = Layout(), list[Operation]()
     for tensor in *graph.inputs.values(), *graph.outputs.values():
-        layout[tensor] = _allocate(tensor, range(len(tensor.shape)), padded=False)
+        layout[tensor] = _allocate(tensor, Encoding(tensor.dtype), range(len(tensor.shape)), False)
     writers = writers_of(graph.operations)
+    narrow_inputs = {
+        x.inputs[0].tensor: x.inputs[0]
+        for x in graph.operations
+        if isinstance(x, NarrowConvolution)
+    }
     for operation in graph.operations:
         tensor = operation.output.tensor
         operations += _with_contiguous_input(operation, layout)
         if tensor not in layout and operation is writers[tensor][-1]:
             largest = max(writers[tensor], key=lambda writer: writer.output.size)
-            layout[tensor] = _allocate_for(largest.output, _preferred_order(largest, layout))
+            view, order = largest.output, _preferred_order(largest, layout)
+            if tensor in narrow_inputs and isinstance(largest, Elementwise):
+                view, order = narrow_inputs[tensor], _CHANNELS_LAST
+            layout[tensor] = _allocate_for(view, graph.encoding_of(tensor), order)
     graph = replace(graph, operations=operations)
     return replace(graph, operations=_remove_copies(graph, layout)), layout
 
@@ -98,21 +107,21 @@ def _preferred_order(operation: Operation, layout: Layout) -> Sequence[int]:
     return outermost_first(max(variables, key=distinct_elements).strides[:rank])
 
 
-def _allocate_for(view: View, order: Sequence[int]) -> Strided:
+def _allocate_for(view: View, encoding: Encoding, order: Sequence[int]) -> Strided:
     """Lay out a view's tensor so that the view's axes lie in the given order."""
     depth = {factor.axis: place for place, axis in enumerate(order) for factor in view.axes[axis]}
     axes = sorted(range(len(view.tensor.shape)), key=lambda axis: depth.get(axis, -1))
-    return _allocate(view.tensor, axes, padded=True)
+    return _allocate(view.tensor, encoding, axes, padded=True)
 
 
-def _allocate(tensor: Tensor, order: Sequence[int], padded: bool) -> Strided:
-    strides, size, width = [0] * len(order), 1, tensor.dtype.itemsize
+def _allocate(tensor: Tensor, encoding: Encoding, order: Sequence[int], padded: bool) -> Strided:
+    strides, size, width = [0] * len(order), 1, encoding.dtype.itemsize
     for axis in reversed(order):
         strides[axis], is_innermost = size, size == 1
         size *= tensor.shape[axis]
         if padded and is_innermost:
             size = _padded_row_bytes(size * width) // width
-    return Strided(Buffer(size * width), 0, tensor.shape, tuple(strides), tensor.dtype)
+    return Strided(Buffer(size * width), 0, tensor.shape, tuple(strides), encoding)
 
 
 def _padded_row_bytes(size: int) -> int:
@@ -127,18 +136,18 @@ def _with_contiguous_input(operation: Operation, layout: Layout) -> list[Operati
     """Put a transposing copy before an operation that loads vectors along a scattered axis."""
     if isinstance(operation, MatrixProduct):
         position, order = 1, tuple(range(operation.output.rank))
-    elif isinstance(operation, Windowed):
+    elif isinstance(operation, Windowed) and not isinstance(operation, Interleave):
         position, order = 0, _CHANNELS_LAST
     else:
         return [operation]
     view = operation.inputs[position]
-    least = _MIN_CHANNELS_TO_TRANSPOSE if isinstance(operation, Convolution) else 2
+    least = _MIN_CHANNELS_TO_TRANSPOSE if type(operation) is Convolution else 2
     if view.shape[order[-1]] < least or view.tensor not in layout:
         return [operation]
     if layout.locate(view).strides[order[-1]] == 1:
         return [operation]
     copy = View.of(Tensor(view.shape, view.tensor.dtype))
-    layout[copy.tensor] = _allocate_for(copy, order)
+    layout[copy.tensor] = _allocate_for(copy, layout[view.tensor].encoding, order)
     inputs = (*operation.inputs[:position], copy, *operation.inputs[position + 1 :])
     transposition = Elementwise(source=operation.source, output=copy, epilogue=Load(view))
     return [transposition, replace(operation, inputs=inputs)]
@@ -154,7 +163,7 @@ def _remove_copies(graph: Graph, layout: Layout) -> list[Operation]:
             [view] = operation.reads()
             tensor = view.tensor
             moved = _place_within(view, layout.locate(operation.output))
-            if moved and tensor in movable:
+            if moved and tensor in movable and moved.encoding == layout[tensor].encoding:
                 users = {*readers[tensor], *writers[tensor]}
                 only_copied = len(readers[tensor]) == 1 and all(
                     isinstance(user, Elementwise) for user in users
@@ -170,7 +179,7 @@ def _remove_copies(graph: Graph, layout: Layout) -> list[Operation]:
 def _place_within(view: View, destination: Strided) -> Strided | None:
     """The place for a view's tensor that makes the view coincide with `destination`, if any."""
     tensor = view.tensor
-    if not view.is_whole or tensor.dtype != destination.dtype:
+    if not view.is_whole:
         return None
     strides: dict[int, int] = {}
     for axis, stride in zip(view.axes, destination.strides, strict=True):

@@ -5,9 +5,11 @@ Every view here is strided, and those in an epilogue have the output's shape.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evo.compiler.dot_products import DotProduct
+from evo.compiler.encodings import Encoding
 from evo.compiler.expressions import RESULT, Expression, Load
 from evo.compiler.views import Tensor, View
 from evo.tensors import Array
@@ -54,6 +56,8 @@ class Operation:
 class Elementwise(Operation):
     """Consists of its epilogue alone."""
 
+    saturates: bool = False  # to the range of its output's quantisation
+
     @property
     def is_copy(self) -> bool:
         return isinstance(self.epilogue, Load)
@@ -85,6 +89,21 @@ class WinogradConvolution(Convolution):
     """A dense 3x3 convolution of stride 1, computed a tile of outputs at a time."""
 
     tile: tuple[int, int]  # its height and width
+
+
+@dataclass(eq=False, kw_only=True)
+class NarrowConvolution(Convolution):
+    """A convolution by dot products of 8-bit or 16-bit values."""
+
+    dot: DotProduct
+    encoding: Encoding  # of its input
+    narrow_weights: Array
+    weight_scales: Array  # of each filter
+
+
+@dataclass(eq=False, kw_only=True)
+class Interleave(Windowed):
+    """Copies an image into one with more channels, which are zero."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -134,6 +153,10 @@ class Graph:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     operations: list[Operation]
+    encodings: dict[Tensor, Encoding] = field(default_factory=dict)  # of the narrow tensors
+
+    def encoding_of(self, tensor: Tensor) -> Encoding:
+        return self.encodings.get(tensor) or Encoding(tensor.dtype)
 
 
 def readers_of(operations: Iterable[Operation]) -> defaultdict[Tensor, set[Operation]]:

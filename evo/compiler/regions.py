@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
+from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import TensorType, lower
 from evo.compiler.operations import Graph
@@ -14,6 +16,7 @@ from evo.models.layers import LayerCounter
 from evo.models.split import Piece
 from evo.tensors import Array
 
+_HEAVY_OPERATORS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "If", "Loop", "MatMul", "Scan")
 _MAX_NODES = 10_000
 _MAX_NODE_WIDTH = 256  # inputs and outputs, each of which may become a kernel
 MIN_REGION_MACS = 500_000  # with less work, handing tensors over costs more than compiling gains
@@ -24,6 +27,7 @@ class Region:
     piece: Piece
     graph: Graph | None  # lowered, or None if onnxruntime runs it
     macs: int
+    is_counted: bool = True  # whether all its heavy work is in `macs`
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,17 @@ class Partition:
     reasons: dict[int, str]  # why a node is not compiled, by its place in the graph
 
 
-def partition(model: ModelProto, min_region_macs: int = MIN_REGION_MACS) -> Partition:
+def partition(
+    model: ModelProto,
+    quantisations: Mapping[str, Quantisation] = MappingProxyType({}),
+    min_region_macs: int = MIN_REGION_MACS,
+) -> Partition:
     """Find the fewest regions. The model's inputs must have fixed shapes."""
     nodes, opset = model.graph.node, opset_of(model)
     require(len(nodes) <= _MAX_NODES, f"the graph has over {_MAX_NODES:,} nodes")
     constants, count = _constants(model), LayerCounter(model).count({})
     macs = {layer.node: layer.macs for layer in count.layers}
+    uncounted = {x.node for x in count.layers if not x.counted and x.op in _HEAVY_OPERATORS}
     varying = {value.name for value in model.graph.input}
     varying.update(name for place in macs for name in nodes[place].output)
     types = {
@@ -70,12 +79,13 @@ def partition(model: ModelProto, min_region_macs: int = MIN_REGION_MACS) -> Part
     regions = []
     for piece, piece_macs in zip(pieces, work, strict=True):
         if piece.apart or compiled.isdisjoint(piece.nodes):
-            regions.append(Region(piece, None, piece_macs))
+            regions.append(Region(piece, None, piece_macs, uncounted.isdisjoint(piece.nodes)))
             continue
         own = [nodes[place] for place in piece.nodes if place in compiled]
         made = {name for node in own for name in node.output}
         outputs = tuple(name for name in piece.outputs if name in made)
-        graph = lower(own, {name: types[name] for name in piece.inputs}, outputs, constants, opset)
+        inputs = {name: types[name] for name in piece.inputs}
+        graph = lower(own, inputs, outputs, constants, opset, quantisations)
         regions.append(Region(replace(piece, outputs=outputs), graph, piece_macs))
         if fixed := tuple(name for name in piece.outputs if name not in made):  # such as anchors
             makers = tuple(place for place in piece.nodes if place not in compiled)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import require
 from evo.tensors import Array
 
@@ -20,11 +21,15 @@ FLOAT = np.dtype(np.float32)
 
 @dataclass(eq=False)
 class Tensor:
-    """An array that is written once. A constant has its `data`."""
+    """An array that is written once. A constant has its `data`.
+
+    With a `quantisation`, its values lie in that range, and the model allows rounding them to it.
+    """
 
     shape: Shape
     dtype: np.dtype[Any] = FLOAT
     data: Array | None = field(default=None, repr=False)
+    quantisation: Quantisation | None = None
 
     @property
     def size(self) -> int:

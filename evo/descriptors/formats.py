@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
-FORMATS = ("FP32", "FP16", "I8")
+FORMATS = ("FP32", "FP16", "BF16", "I8")
 
 FormatTable = Mapping[str, tuple[str, ...]]
 """A device's name to its formats, the preferred one first."""
 
 DEVICE_FORMATS: FormatTable = MappingProxyType(
     {
-        "CPU": ("FP32", "FP16", "I8"),
+        "CPU": ("FP32", "FP16", "BF16", "I8"),
         "GPU": ("FP16", "FP32", "I8"),
         "MYRIAD": ("FP16",),
         "NPU": ("FP16", "I8"),

@@ -26,7 +26,9 @@ def arithmetic_of(format: str, profile: Profile | None = None) -> Arithmetic:
 
 
 def precision_on_cpu(format: str) -> str:
-    return "FP16 weights, computed in FP32" if format == "FP16" else format
+    """What onnxruntime and OpenVINO make of a format."""
+    widened = {"FP16": "FP16 weights, computed in FP32", "BF16": "FP32, as only native has BF16"}
+    return widened.get(format, format)
 
 
 def native_arithmetic(format: str) -> Arithmetic:

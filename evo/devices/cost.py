@@ -13,7 +13,7 @@ from evo.models.split import Piece
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-BYTES = {"FP32": 4, "FP16": 2, "I8": 1}
+BYTES = {"FP32": 4, "FP16": 2, "BF16": 2, "I8": 1}
 _ENCODINGS = ("QuantizeLinear", "DequantizeLinear")
 
 

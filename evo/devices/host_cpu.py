@@ -25,3 +25,7 @@ def saturates() -> bool:
     """Whether this CPU adds 8-bit products in 16 bits, which full-range weights overflow."""
     machine, *facts = cpu_identity()
     return machine.lower() in ("x86_64", "amd64") and not any("vnni" in line for line in facts)
+
+
+def has_bfloat16() -> bool:
+    return any("avx512_bf16" in line for line in cpu_identity())

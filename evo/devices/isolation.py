@@ -22,6 +22,8 @@ Progress = Callable[[float], None]
 """Is told what share of the work is done."""
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; import evo.devices.isolation as i; i.serve()"
+_GREETING = b"evo is ready\n"
+_START_SECONDS = 30
 
 
 class ChildFailedError(Exception):
@@ -36,15 +38,13 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
         if getattr(sys, "frozen", False):  # the executable is the user's program, and not Python
             return function(*arguments, progress)
         with tempfile.TemporaryFile() as errors, _start(errors) as child:
-            assert child.stdin and child.stdout
             try:
-                with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                    child.stdin.write(pickle.dumps((function, arguments)))
-                    replies = io.BufferedReader(child.stdout)  # type: ignore[type-var]
-                    while not isinstance(message := pickle.load(replies), tuple):
-                        progress(message)
-                    result: T = message[0]
-                    return result
+                if replies := _await_greeting(child, pickle.dumps((function, arguments))):
+                    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # it has died
+                        while not isinstance(message := pickle.load(replies), tuple):
+                            progress(message)
+                        result: T = message[0]
+                        return result
                 status = child.wait()
             finally:
                 child.kill()
@@ -69,6 +69,23 @@ def _start(errors: IO[bytes]) -> "subprocess.Popen[bytes]":
         raise ChildFailedError(f"its process could not start: {error}") from None
 
 
+def _await_greeting(child: "subprocess.Popen[bytes]", request: bytes) -> IO[bytes] | None:
+    """Skip whatever the child prints as it starts, and send the request. Returns its replies."""
+    assert child.stdin and child.stdout
+    replies = io.BufferedReader(child.stdout)  # type: ignore[type-var]
+    # In a program that embeds Python, the executable may be something else, and never answer.
+    timer = threading.Timer(_START_SECONDS, child.kill)
+    timer.start()
+    try:
+        if not any(line.endswith(_GREETING) for line in replies):
+            return None
+    finally:
+        timer.cancel()
+    with contextlib.suppress(BrokenPipeError):
+        child.stdin.write(request)
+    return replies
+
+
 def serve() -> None:
     """The child's side. It sends shares of the work as floats, and then the result in a tuple."""
     replies = os.fdopen(os.dup(1), "wb")
@@ -82,6 +99,8 @@ def serve() -> None:
         os.read(0, 1)
         os._exit(1)
 
+    replies.write(_GREETING)
+    replies.flush()
     function, arguments = pickle.load(sys.stdin.buffer)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     reply((function(*arguments, reply),))

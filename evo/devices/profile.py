@@ -74,6 +74,8 @@ def _profile(keys: dict[str, Any]) -> Profile:
     formats = tuple(checks.choice("format", each, FORMATS) for each in _names(keys, "formats"))
     if not formats:
         raise ConfigError("formats must list at least one format")
+    if "BF16" in formats and name != "CPU":
+        raise ConfigError("BF16 is for the CPU alone; take it out of formats")
     with within("macs_per_cycle"):
         rates = _rates(section(keys["macs_per_cycle"], required=["default"]))
     with within("format_speed"):

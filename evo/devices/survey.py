@@ -61,7 +61,7 @@ def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Fi
         fault = tiny_fault(backend, "FP32", must_compile=True)
         status = "unavailable" if fault else "real"
         return Finding(choice.name, formats, status, choice.backend, fault or what)
-    faults = {each: tiny_fault(backend, each) for each in formats if each != "I8"}
+    faults = {each: tiny_fault(backend, each) for each in formats if each.startswith("FP")}
     if all(faults.values()):
         advice = TO_INSTALL.get(choice.name.partition(".")[0], "Reinstall the backend")
         fault = " ".join(str(faults.get("FP32") or faults["FP16"]).split())

@@ -13,11 +13,12 @@ from evo.devices.backend import Runner
 from evo.devices.isolation import Progress
 from evo.devices.native import NativeRunner
 from evo.devices.native.store import Compiled
-from evo.errors import EvoError, EvoWarning
+from evo.errors import EvoWarning, FrameError
 from evo.models.model import Model
 from evo.tensors import Tensors, noise
 
 _LEAD = 1.05  # that a backend needs over a preferred one
+_TOLERANCES = {"I8": 0.05}  # as in the conformance suite; the others are held to FP32's
 _CLEAR_LEAD = 1.2  # in every round, which ends the timing early
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 41, 3.0
 
@@ -34,8 +35,8 @@ def run_trial(model: Model, format: str, compiled: Compiled, progress: Progress)
             runners["native"] = NativeRunner(model, format, compiled)
         runners[DEFAULT] = registry.module_of(DEFAULT).cpu_backend().load(model, format)
         expected = _run(runners[DEFAULT], feed) if others or compiled.stages else {}
-    except (EvoError, OSError):
-        return Selection(DEFAULT, ("No other backend is tried, as the model fails on noise.",))
+    except FrameError:
+        return Selection(DEFAULT, ("No backends are timed, as the model rejects a random input.",))
     progress(0.3)
 
     for name in others:
@@ -45,7 +46,8 @@ def run_trial(model: Model, format: str, compiled: Compiled, progress: Progress)
                 found = _run(runner, feed)
         except Exception:  # a native library that does not load raises anything
             continue
-        if all(is_close(found[output], values) for output, values in expected.items()):
+        tolerance = _TOLERANCES.get(format)
+        if all(is_close(found[output], values, tolerance) for output, values in expected.items()):
             runners[name] = runner
     progress(0.7)
     if len(runners) == 1:

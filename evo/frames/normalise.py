@@ -25,6 +25,7 @@ class Normaliser:
         # On planes of float32, arithmetic takes half the time of a look-up table.
         self._computed = self._planar and spec.dtype == np.float32
         gain, offset = (x.astype(np.float32).reshape(-1, 1, 1) for x in (scale / std, -mean / std))
+        self.factors = tuple(gain.ravel().tolist()), tuple(offset.ravel().tolist())
         self._gain = gain if (gain != 1).any() else None
         self._offset = offset if offset.any() else None
 

@@ -14,7 +14,7 @@ from evo.frames.geometry import Placement, Size
 from evo.frames.normalise import Normaliser, by_channel
 from evo.frames.recipe import PerChannel, Preprocess
 from evo.frames.reduced import ReducedFrame
-from evo.tensors import Array, TensorSpec, oversized
+from evo.tensors import Array, ImageInput, TensorSpec, oversized
 from evo.text import listing
 
 _SWAPPED = {"rgb", "bgr"}
@@ -53,23 +53,42 @@ class Preprocessor:
         needed = self.size[0] * self.size[1] * self._channels * spec.dtype.itemsize
         if needed > limits.TENSOR_BYTES:
             raise ConfigError(oversized(f"An input of {self.size[0]}x{self.size[1]}", needed))
-        lengths = {"N": 1, "C": self._channels, "W": self.size[0], "H": self.size[1]}
-        self.shape = tuple(lengths[axis] for axis in self._layout if axis in sizes)
         self._fit = recipe.fit or "stretch"
         self._anchor = recipe.anchor or "center"
         self._crop_fraction = recipe.crop_fraction or 1.0
         self._interpolation = recipe.interpolation or "linear"
         self._normaliser = Normaliser(recipe, spec, self._channels, self._layout)
+        lengths = {"N": 1, "C": self._channels, "W": self.size[0], "H": self.size[1]}
+        self.image_input = ImageInput(
+            tuple(lengths[axis] for axis in self._layout if axis in sizes),
+            (self.size[1], self.size[0], self._channels),
+            self._layout == "NCHW",
+            *self._normaliser.factors,
+        )
         self._padding = self._padding_pixel(recipe.pad)
         self.slow = self._interpolation in resize.SLOW
 
     def __call__(self, frame: Frame) -> tuple[Array, Placement]:
         """A new tensor, and where the frame lies in it."""
+        pixels, swap, at = self._resized(frame)
+        tensor = self._normaliser(pixels, swap)
+        return tensor[None] if self._batched else tensor, at
+
+    def pixels(self, frame: Frame) -> tuple[Array, Placement]:
+        """Like a call, but stop at new 8-bit pixels of shape (height, width, channels)."""
+        pixels, swap, at = self._resized(frame)
+        if not pixels.flags.owndata or (at.width, at.height) == (frame.width, frame.height):
+            pixels = pixels.copy()  # or they could be the caller's own
+        pixels = pixels.reshape(self.image_input.pixel_shape)
+        return pixels[..., ::-1] if swap else pixels, at
+
+    def _resized(self, frame: Frame) -> tuple[Array, bool, Placement]:
+        """Return pixels of the input's size, whether their channels are reversed, and the place."""
         width, height = frame.width, frame.height
         if self._fit == "center-crop" and (box := geometry.middle((width, height), self.size)):
-            tensor, at = self(part := frame.crop(box))
+            pixels, swap, at = self._resized(part := frame.crop(box))
             x, y = round(box[0] * at.width / part.width), round(box[1] * at.height / part.height)
-            return tensor, Placement(at.x - x, at.y - y, at.width + 2 * x, at.height + 2 * y)
+            return pixels, swap, Placement(at.x - x, at.y - y, at.width + 2 * x, at.height + 2 * y)
 
         at = self._place((width, height))
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
@@ -86,8 +105,7 @@ class Preprocessor:
             Encoding(frame.pixel_format) if swap else self._encoding,
             round_once=dense and self._interpolation == "linear",
         )
-        tensor = self._normaliser(self._padded(pixels, at, swap), swap)
-        return tensor[None] if self._batched else tensor, at
+        return self._padded(pixels, at, swap), swap, at
 
     def max_reduction(self, source: Size) -> float:
         """The most by which a decoder may divide a picture's sides, for nearly the same tensor.

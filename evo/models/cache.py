@@ -98,16 +98,20 @@ def private_entry(kind: str, key: str, build: Callable[[Path], None]) -> Path:
         is_ours = (folder / f"{key}.key").exists() and is_safe_place(folder.parent)
         return is_ours and _whole(folder) and is_private(folder)
 
-    relative = Path(f"v{FORMAT_VERSION}", kind, key)
+    relative = Path(f"v{FORMAT_VERSION}", kind)
     # Links are followed once, here, so that the place that is checked is the place that is read.
-    if is_trusted(folder := (root() / relative).parent.resolve() / key):
+    if is_trusted(folder := (root() / relative).resolve() / key):
         return folder
-    folder = (writable_root() / relative).parent.resolve() / key
-    with contextlib.suppress(OSError):
-        folder.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-    if not is_safe_place(folder.parent) or not os.access(folder.parent, os.W_OK):
-        folder = _private_stand_in(folder.parent) / key
-    return _rebuilt(folder, build_private, is_trusted, finish=make_private)
+    # A cache that several users share still serves for the rest, so each keeps code apart.
+    own = Path(tempfile.gettempdir(), f"evo-{os.geteuid()}-{kind}")
+    for place in (writable_root() / relative).resolve(), own.resolve():
+        with contextlib.suppress(OSError):
+            place.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if is_safe_place(place) and os.access(place, os.W_OK):
+            break
+    else:
+        place = _private_stand_in(root())
+    return _rebuilt(place / key, build_private, is_trusted, finish=make_private)
 
 
 def _rebuilt(

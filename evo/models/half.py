@@ -135,3 +135,19 @@ def _through_fp16(source: str, target: str) -> list[NodeProto]:
         helper.make_node("Cast", [source], [f"{source}/fp16"], to=TensorProto.FLOAT16),
         helper.make_node("Cast", [f"{source}/fp16"], [target], to=TensorProto.FLOAT),
     ]
+
+
+def widen(model: ModelProto) -> None:
+    """Make a graph that is FP16 inside, but not at its ends, compute in FP32 as the CPU does."""
+    graph = model.graph
+    ends = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+    attributes = [each for node in graph.node for each in node.attribute]
+    if TensorProto.FLOAT16 in ends or any(each.HasField("g") for each in attributes):
+        return
+    for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
+        if tensor.data_type == TensorProto.FLOAT16:
+            wide = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT

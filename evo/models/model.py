@@ -12,7 +12,7 @@ import numpy as np
 from evo import limits
 from evo.errors import ModelError
 from evo.models import cache
-from evo.tensors import TensorSpec
+from evo.tensors import ImageInput, TensorSpec
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -31,12 +31,12 @@ class Model:
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
     quantised: bool
-    recipe_shape: tuple[int, ...] | None = None  # that preprocessing gives its only input
+    image_input: ImageInput | None = None  # if an engine has a recipe for its only input
 
     def expected_shapes(self) -> dict[str, tuple[int, ...]] | None:
         """The input shapes that most frames will have, if they are known. A free batch is 1."""
-        if self.recipe_shape:
-            return {self.inputs[0].name: self.recipe_shape}
+        if self.image_input:
+            return {self.inputs[0].name: self.image_input.shape}
         shapes = {}
         for spec in self.inputs:
             sizes = list(spec.shape or ())

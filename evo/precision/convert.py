@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evo.atomic import check_writable, replacing
+from evo.devices.registry import AUTO
 from evo.errors import ConfigError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.models import cache
@@ -36,7 +37,7 @@ def convert(
     max_frames: int = Settings.max_frames,
     force: bool = False,
 ) -> Conversion:
-    """Write `model` in FP16 or I8 to `path`, checked against the original, and report on it.
+    """Write `model` in FP16, BF16 or I8 to `path`, checked against the original, and report on it.
 
     calibration: typical frames, as a folder, a glob, a video or an iterable. I8 needs them.
     preprocess, postprocess, pixel_format: as for Engine. With Classify or Detect, the check is on
@@ -57,16 +58,21 @@ def convert(
         raise ConfigError(f"Writing {path} would overwrite the original model.")
     stages = Stages(source, recipe, preprocess, _task(model, postprocess), pixel_format)
     with _sampled(calibration, source, stages, settings) as samples:
-        report = _write(source, stages, samples, settings, read_machine().cores, path, force)
+        report = _write(source, stages, samples, settings, read_machine().cores, path, AUTO, force)
     for message in report.warnings:
         warn(message)
     return report
 
 
 def quantised(
-    reference: ModelReference, source: Model, stages: Stages, calibration: Frames, threads: int
+    reference: ModelReference,
+    source: Model,
+    stages: Stages,
+    calibration: Frames,
+    threads: int,
+    backend: str,
 ) -> Model:
-    """An engine's I8 model, cached by the original, the sampled tensors and the task.
+    """An engine's I8 model, cached by the original, the sampled tensors, the task and the backend.
 
     The tensors stand for both the data and the recipe.
     """
@@ -76,12 +82,16 @@ def quantised(
     with _sampled(calibration, source, stages, settings) as samples:
 
         def build(folder: Path) -> None:
-            report = _write(source, stages, samples, settings, threads, folder / "model.onnx")
+            report = _write(
+                source, stages, samples, settings, threads, folder / "model.onnx", backend
+            )
             (folder / "warnings.json").write_text(json.dumps(report.warnings))
 
         assert samples
         judged_by = task._identity() if isinstance(task, Task) else None
         key = cache.key_of(source.fingerprint, samples.checksums(), judged_by, vars(settings))
+        if backend != "onnxruntime":  # which judged every model that is cached under that key
+            key = cache.key_of(key, backend)
         folder = cache.entry("quantised", key, build)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
@@ -108,13 +118,19 @@ def _write(
     settings: Settings,
     threads: int,
     path: Path,
+    backend: str,
     force: bool = False,
 ) -> Conversion:
-    from onnx import helper
-
     from evo.precision.converter import Converter
 
-    graph, report = Converter(source, stages, samples, settings, threads).run(path)
+    metadata = {
+        **source.metadata,
+        FORMAT_KEY: settings.format,
+        **stored_recipe.entry(stages.recipe),
+    }
+    graph, report = Converter(source, stages, samples, settings, threads, metadata, backend).run(
+        path
+    )
     if report.failure:
         failure = (
             f"The {report.format} model fails its check, with {len(report.float_layers)} of "
@@ -126,8 +142,6 @@ def _write(
                 "recipe, or convert with a larger tolerance or with force."
             )
         warn(f"{failure} It was written only because that was forced.")
-    ours = {FORMAT_KEY: settings.format, **stored_recipe.entry(stages.recipe)}
-    helper.set_model_props(graph, {**source.metadata, **ours})
     try:
         with replacing(path) as partial:
             partial.write_bytes(graph.SerializeToString())

@@ -1,37 +1,34 @@
-"""From a float model and sample frames to a checked FP16 or I8 graph."""
+"""From a float model and sample frames to a checked FP16, BF16 or I8 graph."""
 
-import statistics
-import time
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, helper
 
-from evo.devices.arithmetic import Arithmetic
+from evo.devices.host_cpu import has_bfloat16
 from evo.devices.optimised import folded
-from evo.devices.ort_options import run_options
-from evo.devices.sessions import sessions_for
 from evo.errors import ConfigError, ModelError
-from evo.models import fp16, graphs, half
+from evo.models import bfloat16, fp16, graphs, half
 from evo.models.model import Model
+from evo.precision.deployment import Deployed
 from evo.precision.int8 import Quantiser
 from evo.precision.judge import BY_DISTANCE, Judge, Verdict
 from evo.precision.probe import Probe
 from evo.precision.ranges import Observer, observe
 from evo.precision.report import Conversion
 from evo.precision.samples import Samples
-from evo.precision.search import fewest_floats
+from evo.precision.search import Build, fewest_floats
 from evo.precision.settings import Settings
 from evo.progress import tracked
 from evo.stages import Stages
-from evo.tensors import Tensors
 from evo.text import unknown
 
-_PER_CHANNEL_OPSET = 13
+_LEAST_OPSET = {"I8": 13, "BF16": 13}  # for scales by channel, and for casting bfloat16
 _ENOUGH_FRAMES = 20
+_CLEARLY_SLOWER = 0.97  # than timing the same code twice
 
 
 @dataclass(frozen=True)
@@ -51,25 +48,31 @@ class Converter:
         samples: Samples | None,
         settings: Settings,
         threads: int,
+        metadata: Mapping[str, str],
+        backend: str,
     ) -> None:
+        """`metadata` is that of the converted model, and `backend` is what will run it."""
         if model.quantised:
             raise ModelError(f"{model.path} is quantised already; run it as it is, under I8.")
         if half.computes_in_fp16(model.graph()):
             raise ModelError(f"{model.path} is in FP16 already; convert its FP32 original.")
-        self._model = model
+        image = stages.preprocessor.image_input if stages.preprocessor else None
+        self._model = replace(model, image_input=image)
+        self._metadata, self._backend = dict(metadata), backend
         self._settings = settings
         self._threads = threads
         self._samples = samples
-        self._graph = folded(model, _PER_CHANNEL_OPSET if settings.format == "I8" else 0)
+        self._graph = folded(model, _LEAST_OPSET.get(settings.format, 0))
         graphs.name_nodes(self._graph.graph)
         original = Probe(self._graph, threads)
         self._judge = Judge(original, stages, samples, settings.tolerance) if samples else None
 
     def run(self, path: Path) -> tuple[ModelProto, Conversion]:
         """The graph, and a report that says whether it passed. Nothing is written."""
-        outcome = self._to_i8() if self._settings.format == "I8" else self._to_fp16()
+        ways = {"FP16": self._to_fp16, "BF16": self._to_bf16, "I8": self._to_i8}
+        outcome = ways[self._settings.format]()
         samples, verdict = self._samples, outcome.verdict
-        return outcome.graph, Conversion(
+        return self._with_metadata(outcome.graph), Conversion(
             path,
             self._settings.format,
             verdict is None or verdict.passed,
@@ -98,12 +101,69 @@ class Converter:
         free = [name for name in layers if name not in floats]
         if not free:
             raise ModelError("There is no convolution or matrix product left to quantise.")
-        sensitive, verdict = fewest_floats(
-            free, lambda chosen: Probe(quantiser.build(chosen), self._threads), self._judge
-        )
-        floats |= dict.fromkeys(sensitive, "it is sensitive")
-        graph = quantiser.build({*free} - floats.keys())
-        return _Outcome(graph, len(layers), floats, verdict, _speedup(graph, self._model, used[0]))
+        as_compiled = self._original.is_compiled
+
+        def build(chosen: Collection[str]) -> ModelProto:
+            """Where the CPU has BF16, the sensitive layers are offered its 16 bits."""
+            graph = quantiser.build(chosen)
+            if as_compiled and has_bfloat16():
+                offered = {*free}.difference(chosen).intersection(bfloat16.layers_of(graph))
+                graph = bfloat16.round_weights(graph, offered, kept=floats)
+            return graph
+
+        def probe(chosen: Collection[str]) -> Probe:
+            return Probe(quantiser.build(chosen, as_compiled), self._threads)
+
+        return self._search(len(layers), floats, free, probe, build)
+
+    def _to_bf16(self) -> _Outcome:
+        layers = bfloat16.layers_of(self._graph)
+        floats = self._named(layers)
+        free = [name for name in layers if name not in floats]
+
+        def build(chosen: Collection[str]) -> ModelProto:
+            return bfloat16.round_weights(self._graph, chosen, kept={*layers}.difference(chosen))
+
+        def probe(chosen: Collection[str]) -> Probe:
+            return Probe(bfloat16.emulate(self._graph, chosen), self._threads)
+
+        if self._judge is None:
+            return _Outcome(build(free), len(layers), floats)
+        return self._search(len(layers), floats, free, probe, build)
+
+    def _search(
+        self,
+        layers: int,
+        floats: dict[str, str],
+        free: list[str],
+        probe: Build,
+        build: Callable[[Collection[str]], ModelProto],
+    ) -> _Outcome:
+        """Find the sensitive layers on onnxruntime, and check the result on the real backend."""
+        assert self._samples and self._judge
+        graphs_tried: list[tuple[ModelProto, Deployed]] = []
+
+        def deploy(chosen: Collection[str]) -> Deployed:
+            graph, format = self._with_metadata(build(chosen)), self._settings.format
+            deployed = Deployed.of_graph(graph, self._model, format, self._backend, self._threads)
+            graphs_tried[:] = [(graph, deployed)]
+            return deployed
+
+        sensitive, verdict = fewest_floats(free, probe, self._judge, deploy)
+        [(graph, deployed)] = graphs_tried
+        why = "it is sensitive"
+        if self._settings.format == "I8" and "BF16" in deployed.precision:
+            why = "it is sensitive; it may use BF16 unless it is depthwise"
+        speedup = deployed.speed_against(self._original, self._samples[0])
+        return _Outcome(graph, layers, floats | dict.fromkeys(sensitive, why), verdict, speedup)
+
+    @functools.cached_property
+    def _original(self) -> Deployed:
+        return Deployed(self._model, "FP32", self._backend, 1)
+
+    def _with_metadata(self, graph: ModelProto) -> ModelProto:
+        helper.set_model_props(graph, self._metadata)
+        return graph
 
     def _to_fp16(self) -> _Outcome:
         layers = fp16.convertible_nodes(self._graph)
@@ -139,31 +199,16 @@ class Converter:
         return dict.fromkeys(found, "it was named")
 
     def _warnings(self, outcome: _Outcome) -> Iterable[str]:
+        format = self._settings.format
         if self._samples is None:
-            yield "Without sample frames, the FP16 model was not checked for overflow or accuracy."
+            risks = "overflow or accuracy" if format == "FP16" else "accuracy"
+            yield f"Without sample frames, the {format} model was not checked for {risks}."
         elif len(self._samples) < _ENOUGH_FRAMES:
             yield f"{len(self._samples)} frames make a weak check; around 100 work well."
         if self._judge and self._judge.one_class:
             yield "Only raw outputs were checked, as all the frames show one class. Vary them."
         elif self._judge and self._judge.measure == BY_DISTANCE and self._settings.format == "I8":
             yield "Only raw outputs were checked. With Classify or Detect, the answers would be."
-        if outcome.speedup and outcome.speedup < 1:
-            yield f"I8 is slower than FP32 for this model on this CPU: {outcome.speedup:.2f}x."
-
-
-def _speedup(converted: ModelProto, original: Model, feed: Tensors) -> float:
-    """The median ratio of interleaved pairs, for about two seconds.
-
-    The original runs on onnxruntime, as the converted graph does.
-    """
-
-    def seconds(run: Callable[[Tensors], Tensors]) -> float:
-        started = time.perf_counter()
-        run(feed)
-        return time.perf_counter() - started
-
-    new = Probe(converted, threads=1)
-    old = partial(sessions_for(original, Arithmetic()).run, threads=1, options=run_options())
-    old(feed)  # its session is made on first use
-    pairs = min(max(round(2 / (seconds(new) + seconds(old))), 5), 50)
-    return statistics.median(seconds(old) / seconds(new) for _ in range(pairs))
+        if outcome.speedup and outcome.speedup < _CLEARLY_SLOWER:
+            speedup = f"{outcome.speedup:.2f}x"
+            yield f"{format} is slower than FP32 for this model on this CPU: {speedup}."

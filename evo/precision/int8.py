@@ -5,7 +5,7 @@ hundreds of variants, so ranges and integer weights are worked out once and each
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -63,24 +63,31 @@ class Quantiser:
             floor, ceiling = self._useful_range(name)
             self._ranges[name] = max(low, floor), min(high, ceiling)
 
-    def build(self, layers: Collection[str]) -> ModelProto:
-        """The model with these layers in integers, and whatever lies between them."""
+    def build(self, layers: Collection[str], as_compiled: bool = False) -> ModelProto:
+        """The model with these layers in integers, and whatever lies between them.
+
+        `as_compiled` imitates what Evo's own kernels make of it: they round only the tensors that a
+        dense layer reads, and just saturate the others.
+        """
         integer_nodes, like = self._integer_tensors(layers)
-        graph = _Graph()
+        dense_inputs = {self.layers[name].input[0] for name in layers if self._is_dense(name)}
+        graph = _Graph(rounds=lambda name: not as_compiled or name in dense_inputs)
         for node in self._model.graph.node:
             copy = graphs.copy(node)
             if node.name in layers:
                 source = node.input[0]
                 scale, zero = self._step(like.get(source, source))
                 if source not in like:
-                    copy.input[0] = graph.round_trip(source, f"{source}/rounded", scale, zero)
+                    copy.input[0] = graph.round_trip(
+                        source, f"{source}/rounded", scale, zero, source
+                    )
                 for index, each in enumerate(self._weights(node, scale), 1):
                     name = graph.dequantise(f"{node.name}/{index}", *each)
                     copy.input[index : index + 1] = [name]
             graph.nodes.append(copy)
             if (name := node.output[0]) in like and node.name in integer_nodes:
                 copy.output[0] = f"{name}/exact"
-                graph.round_trip(copy.output[0], name, *self._step(like[name]))
+                graph.round_trip(copy.output[0], name, *self._step(like[name]), name)
         return graphs.rebuilt(self._model, graph.nodes, graph.constants)
 
     def _integer_tensors(self, layers: Collection[str]) -> tuple[set[str], dict[str, str]]:
@@ -128,6 +135,11 @@ class Quantiser:
         scale = max(high - low, 1e-8) / 255
         return scale, round(-low / scale)
 
+    def _is_dense(self, layer: str) -> bool:
+        node = self.layers[layer]
+        is_grouped = graphs.settings(node).get("group", 1) > 1
+        return not is_grouped or self._constants[node.input[1]].dims[1] > 1
+
     def _is_layer(self, node: NodeProto) -> bool:
         if node.op_type not in _WEIGHTED or node.input[0] not in self._floats:
             return False
@@ -165,19 +177,27 @@ class Quantiser:
 
 
 class _Graph:
-    def __init__(self) -> None:
+    def __init__(self, rounds: Callable[[str], bool]) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self._made: set[str] = set()
+        self._rounds = rounds
 
-    def round_trip(self, source: str, target: str, scale: float, zero: int) -> str:
-        if target not in self._made:
-            self._made.add(target)
-            step = self._step(target, np.array(scale, np.float32), np.array(zero, np.uint8))
-            self.nodes += [
-                helper.make_node("QuantizeLinear", [source, *step], [f"{target}/u8"]),
-                helper.make_node("DequantizeLinear", [f"{target}/u8", *step], [target]),
-            ]
+    def round_trip(self, source: str, target: str, scale: float, zero: int, original: str) -> str:
+        """Quantise and dequantise what the float graph calls `original`, or only saturate it."""
+        if target in self._made:
+            return target
+        self._made.add(target)
+        if not self._rounds(original):
+            ends = {"low": -zero * scale, "high": (255 - zero) * scale}
+            limits = [self._constant(f"{target}/{k}", np.array(v, "f")) for k, v in ends.items()]
+            self.nodes.append(helper.make_node("Clip", [source, *limits], [target]))
+            return target
+        step = self._step(target, np.array(scale, np.float32), np.array(zero, np.uint8))
+        self.nodes += [
+            helper.make_node("QuantizeLinear", [source, *step], [f"{target}/u8"]),
+            helper.make_node("DequantizeLinear", [f"{target}/u8", *step], [target]),
+        ]
         return target
 
     def dequantise(self, name: str, steps: Array, scales: Array, axis: int) -> str:

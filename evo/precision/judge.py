@@ -1,7 +1,7 @@
 """Holding a converted graph to the original's answers on the sample frames."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 from evo.errors import ConfigError, FrameError
 from evo.precision.agreement import Agreement, matches, measure_of
 from evo.precision.metrics import Difference, comparable
-from evo.precision.probe import Probe
 from evo.precision.samples import Samples, spread
 from evo.progress import tracked
 from evo.stages import Prepared, Stages
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tensors import Tensors
+
+Runnable = Callable[[Tensors], Tensors]
 
 _FEW = 8  # frames, for ranking layers
 BY_DISTANCE = "1 - relative distance"
@@ -33,7 +34,9 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, original: Probe, stages: Stages, samples: Samples, tolerance: float) -> None:
+    def __init__(
+        self, original: Runnable, stages: Stages, samples: Samples, tolerance: float
+    ) -> None:
         self._original = original
         self._stages = stages
         self._tolerance = tolerance
@@ -58,7 +61,7 @@ class Judge:
         elif self.measure != BY_DISTANCE and not any(self._answers[self._held]):
             self._blind = f"the original detects nothing in the {len(self._held)} held-out frames"
 
-    def verdict(self, tested: Probe) -> Verdict:
+    def verdict(self, tested: Runnable) -> Verdict:
         """The tolerance must hold over all frames, and on the held-out ones alone.
 
         Those are few, so there the number of misses allowed is rounded up.
@@ -92,7 +95,7 @@ class Judge:
             f"({self.measure}) on {where}",
         )
 
-    def harm(self, tested: Probe) -> float:
+    def harm(self, tested: Runnable) -> float:
         """A smooth measure of damage on a few calibration frames, for ranking layers."""
         if not isinstance(self._stages.postprocess, Detect):
             return self._distance(tested, spread(self._used, _FEW))
@@ -107,7 +110,7 @@ class Judge:
             harm += 0.1 * (len(answers[index]) - len(pairs))
         return harm
 
-    def _answer(self, model: Probe, feed: Tensors) -> Any:
+    def _answer(self, model: Runnable, feed: Tensors) -> Any:
         outputs = model(feed)
         try:
             return self._stages.value(outputs, Prepared(feed, None, None, 0))
@@ -117,11 +120,11 @@ class Judge:
                 "context.frame is None there; use context.input_size."
             ) from error
 
-    def _count(self, count: Agreement, tested: Probe, part: Samples) -> None:
+    def _count(self, count: Agreement, tested: Runnable, part: Samples) -> None:
         for feed, expected in zip(tracked(part, "Checking"), self._answers[part], strict=True):
             count.add(self._answer(tested, feed), expected)
 
-    def _distance(self, tested: Probe, feeds: Sequence[Tensors]) -> float:
+    def _distance(self, tested: Runnable, feeds: Sequence[Tensors]) -> float:
         """That of the worst output."""
         differences: dict[str, Difference] = {}
         whole_numbers = set()

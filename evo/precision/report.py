@@ -11,8 +11,8 @@ from evo.text import counted, table
 class Conversion:
     """`agreement` is on the held-out frames, by `measure`; None if there was nothing to judge by.
 
-    `float_layers` maps each layer that stayed in FP32 to the reason. `speedup` is for I8: measured
-    on one thread of this CPU, against the original.
+    `float_layers` maps each layer that stayed in FP32 to the reason. `speedup` is for I8 and BF16:
+    measured on one thread of this CPU, against the original, each on the backend that runs it.
     """
 
     path: Path

@@ -1,38 +1,48 @@
 """Finding the few layers that have to stay in float."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 
-from evo.precision.judge import Judge, Verdict
-from evo.precision.probe import Probe
+from evo.precision.judge import Judge, Runnable, Verdict
 from evo.progress import tracked
+
+Build = Callable[[Collection[str]], Runnable]
+"""Converts the given layers, and leaves the others in float."""
 
 
 def fewest_floats(
-    layers: Sequence[str], build: Callable[[Collection[str]], Probe], judge: Judge
+    layers: Sequence[str], build: Build, judge: Judge, deploy: Build | None = None
 ) -> tuple[list[str], Verdict]:
-    """The layers to keep in float, and the verdict then. `build` converts the layers given.
+    """The layers to keep in float, and the verdict then.
 
     Each layer is converted alone to see what harm it does. The most harmful are then kept, as
     few as will pass, and never more than half: beyond that, little would be gained.
+
+    `build` must be quick. `deploy` may be slow, and has the last word: it is tried on the search's
+    result, and then with more layers kept until it passes.
     """
-    verdicts = {0: judge.verdict(build(layers))}
     most = len(layers) // 2
-    if verdicts[0].passed or verdicts[0].agreement is None or not most:
-        return [], verdicts[0]
 
-    harm = {name: judge.harm(build([name])) for name in tracked(layers, "Finding sensitive layers")}
-    ranked = sorted(layers, key=harm.__getitem__, reverse=True)
+    @functools.cache
+    def ranked() -> list[str]:
+        names = tracked(layers, "Finding sensitive layers")
+        harm = {name: judge.harm(build([name])) for name in names}
+        return sorted(layers, key=harm.__getitem__, reverse=True)
 
-    def passes(kept: int) -> bool:
-        verdicts[kept] = judge.verdict(build(ranked[kept:]))
-        return verdicts[kept].passed
+    @functools.cache
+    def verdict(builder: Build, kept: int) -> Verdict:
+        return judge.verdict(builder(ranked()[kept:] if kept else layers))
 
-    failing, enough = 0, 1
-    while not passes(enough):
-        if enough == most:
-            return ranked[:most], verdicts[most]
-        failing, enough = enough, min(2 * enough, most)
-    while enough - failing > 1:
-        middle = (failing + enough) // 2
-        failing, enough = (failing, middle) if passes(middle) else (middle, enough)
-    return ranked[:enough], verdicts[enough]
+    def is_settled(builder: Build, kept: int) -> bool:
+        found = verdict(builder, kept)
+        return found.passed or found.agreement is None or kept == most
+
+    failing, kept = -1, 0
+    while not is_settled(build, kept):
+        failing, kept = kept, min(max(2 * kept, 1), most)
+    while kept - failing > 1 and verdict(build, kept).passed:
+        middle = (failing + kept) // 2
+        failing, kept = (failing, middle) if verdict(build, middle).passed else (middle, kept)
+    while deploy and not is_settled(deploy, kept):
+        kept = min(kept + kept // 2 + 2, most)
+    return ranked()[:kept] if kept else [], verdict(deploy or build, kept)

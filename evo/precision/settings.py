@@ -16,7 +16,7 @@ class Settings:
     max_frames: int = 128
 
     def __post_init__(self) -> None:
-        checks.choice("format", self.format, ("FP16", "I8"))
+        checks.choice("format", self.format, ("FP16", "BF16", "I8"))
         checks.choice("method", self.method, METHODS)
         checks.number("tolerance", self.tolerance, 0, 1)
         checks.whole("max_frames", self.max_frames, least=2)

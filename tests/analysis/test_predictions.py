@@ -85,7 +85,7 @@ def test_calibrate_writes_a_profile_that_estimate_reads(tmp_path):
     model, profile = nets.convnet(tmp_path / "net.onnx"), tmp_path / "cpu.toml"
     quickly = "--seconds", 0.1, "--backend", "onnxruntime"  # which compiles none of its networks
     assert evo_command("calibrate", *quickly, "-o", profile).returncode == 0
-    assert tomllib.loads(profile.read_text())["format_speed"].keys() == {"FP16", "I8"}
+    assert tomllib.loads(profile.read_text())["format_speed"].keys() == {"FP16", "BF16", "I8"}
     done = evo_command("estimate", model, "--devices", "FP32:CPU", "--profile", profile, "--json")
     report = json.loads(done.stdout)
     assert (report["macs"], report["notes"]) == (1_667_424, [])

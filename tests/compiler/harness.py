@@ -31,17 +31,17 @@ def target_with(lanes):
     return dataclasses.replace(wanted, triple=host.triple, cpu=host.cpu, features=host.features)
 
 
-def lowered(model):
+def lowered(model, quantisations=None):
     """The model as one region. Raises UnsupportedError if any node is declined."""
-    parts = partition(model, min_region_macs=0)
+    parts = partition(model, quantisations or {}, min_region_macs=0)
     for place, reason in parts.reasons.items():
         raise UnsupportedError(f"{model.graph.node[place].op_type}: {reason}")
     [region] = parts.regions
     return region.graph
 
 
-def compiled(model, folder, lanes=16, **settings):
-    build_program(lowered(model), target_with(lanes), Path(folder), **settings)
+def compiled(model, folder, lanes=16):
+    build_program(lowered(model), target_with(lanes), Path(folder))
     return Executable(Path(folder))
 
 
@@ -61,7 +61,7 @@ def run_guarded(executable, feed, threads=1, at_start=False):
     flags = Flags()
     outputs = executable.run(copies, threads, flags, lambda *kind: guarded(*kind, at_start))
     assert all(np.array_equal(copies[name], x, equal_nan=True) for name, x in feed.items())
-    return None if flags[Flag.NOT_FINITE] else outputs
+    return None if flags[Flag.OUT_OF_RANGE] else outputs
 
 
 def reference(model, feed):

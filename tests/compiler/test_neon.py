@@ -11,10 +11,12 @@ import pytest
 from evo.compiler.assembly import build_program
 from evo.compiler.codegen.linker import Image
 from evo.compiler.codegen.machine_code import assemble
+from evo.compiler.quantised_graphs import relax
 from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE
-from evo.compiler.target import NEON
+from evo.compiler.target import NEON, NEON_DOT
 from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference
+from tests.compiler.quantised import random_layer
 from tests.compiler.random_graphs import RandomGraph
 
 pytestmark = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
@@ -32,9 +34,9 @@ START = """define void @start() nounwind {{
 SYSTEM_CALL = struct.pack("<3I", 0xAA0303E8, 0xD4000001, 0xD65F03C0)  # mov x8, x3; svc 0; ret
 
 
-def run_on_arm(model, feed, folder):
+def run_on_arm(model, feed, folder, target=NEON):
     """Lay the program and its data out as a static executable, and return its outputs."""
-    program, memory = build_program(lowered(model), NEON, folder), bytearray(PAGE)
+    program, memory = build_program(lowered(*relax(model)), target, folder), bytearray(PAGE)
 
     def place(content):
         memory.extend(bytes(-len(memory) % PAGE))
@@ -67,8 +69,8 @@ def run_on_arm(model, feed, folder):
     memory[: len(header + segment)] = header + segment
     (path := folder / "program").write_bytes(memory)
     path.chmod(0o700)
-    # A Raspberry Pi 3's core, which has nothing beyond the first version of the architecture.
-    command = ["qemu-aarch64", "-cpu", "cortex-a53", path]
+    # The cores of a Raspberry Pi 5, and of a Pi 3, which has only the architecture's first version.
+    command = ["qemu-aarch64", "-cpu", "cortex-a76" if target.dot_products else "cortex-a53", path]
     written = subprocess.run(command, capture_output=True, check=True, timeout=200).stdout
     return {
         port.name: np.frombuffer(written[start : start + size], port.dtype).reshape(port.shape)
@@ -89,3 +91,11 @@ def test_winograd_matches_onnxruntime(tmp_path):
     feed = {"x": nets.noise(1, 24, 18, 21)}
     assert_close(run_on_arm(model, feed, tmp_path), reference(model, feed))
     assert "WinogradConvolution" in (tmp_path / "program.json").read_text()
+
+
+@pytest.mark.usefixtures("always_narrow")
+@pytest.mark.parametrize("seed", range(6))
+def test_the_dot_product_is_exact(tmp_path, seed):
+    model, feed = random_layer([seed, 64])
+    assert_close(run_on_arm(model, feed, tmp_path, NEON_DOT), reference(model, feed), 1e-6)
+    assert "NarrowConvolution" in (tmp_path / "program.json").read_text()

@@ -88,7 +88,7 @@ def test_winograd_is_used_only_where_an_exact_zero_does_not_matter(tmp_path, bod
     assert ("WinogradConvolution" in kernels_of(executable)) == expected
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e9])
 def test_winograd_reports_a_value_that_would_spoil_its_tile(tmp_path, value):
     executable = checked("c = Conv<pads=[1,1,1,1]>(x, w3) y = Relu(c)", tmp_path)
     for y, x in np.ndindex(5, 5):

@@ -12,7 +12,7 @@ from PIL import Image
 
 import evo
 from evo.compiler.kernels import functions
-from evo.compiler.runtime import pages
+from evo.compiler.runtime import helpers, pages
 from evo.compiler.runtime.program import CODE_FILE
 from evo.devices import isolation
 from evo.devices.native import NativeBackend, store
@@ -70,8 +70,8 @@ def test_every_mode_gives_the_same_bits_inside_the_budget(model, four_cores, mod
         expected = [engine.infer(x).outputs["y"] for x in frames]
     with evo.Engine(model, run_mode=mode, backend="native") as engine:
         found = [result.outputs["y"] for result in engine.map(frames)]
-        helpers = [thread for thread in threading.enumerate() if thread.name == "evo-kernels"]
-        assert len(helpers) <= 4 - engine.plan.devices[0].streams
+        started = [thread for thread in threading.enumerate() if thread.name == "evo-kernels"]
+        assert len(started) <= 4 - engine.plan.devices[0].streams
     np.testing.assert_array_equal(found, expected)
 
 
@@ -121,10 +121,11 @@ def test_a_stopped_call_ends_and_stops_no_other(model):
             stopped.run()
         found = runner.call({"x": X}, threads, 30).run()
         assert_close(found, reference(onnx.load(model), {"x": X}))
+    helpers.dismiss_idle()
 
 
 def test_code_that_fails_its_check_is_not_used(model, own_cache, in_process, monkeypatch):
-    monkeypatch.setitem(functions.FUNCTIONS, "silu", functions.sigmoid)
+    monkeypatch.setitem(functions.FUNCTIONS, "silu", functions.FUNCTIONS["sigmoid"])
     plan = run(model)
     assert plan.compiled_share == 0
     assert "its output 'y' differs from onnxruntime's on a dense input" in plan.notes[0]
@@ -176,19 +177,25 @@ def test_a_damaged_or_foreign_entry_is_rebuilt(model, own_cache, in_process, spo
     assert len(in_process) == 2
 
 
-@pytest.mark.parametrize("changed", ["cpu_identity", "_compiler_checksum"])
+@pytest.mark.parametrize("changed", ["cpu_identity", "compiler_checksum"])
 def test_another_cpu_or_compiler_gets_its_own_entry(model, monkeypatch, changed):
     before = store.key_for(open_model(model), "FP32")
     monkeypatch.setattr(store, changed, lambda: "another")
     assert store.key_for(open_model(model), "FP32") != before
 
 
-def test_code_is_not_read_from_a_cache_that_others_can_write_to(model, own_cache, in_process):
+def test_code_is_not_read_from_a_cache_that_others_can_write_to(
+    model, own_cache, in_process, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     run(model)
     own_cache.chmod(0o777)
+    assert run(model).compiled_share == run(model).compiled_share == 1
+    assert len(in_process) == 2  # once more, into a folder of this user's
+    next(tmp_path.glob("evo-*-native")).chmod(0o777)
     with pytest.warns(evo.EvoWarning, match="not yours alone"):
         assert run(model).compiled_share == 1
-    assert len(in_process) == 2
+    assert len(in_process) == 3
 
 
 def test_a_lax_umask_does_not_open_an_entry(model, own_cache, in_process):

@@ -1,15 +1,13 @@
 """Arrays in generated code. Indexing one emits a load or a store, after checking its bounds."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from evo.compiler.codegen.builder import Builder
+from evo.compiler.codegen.conversions import decode, encode, storage_type
 from evo.compiler.codegen.indices import Index, Lanes, bounds
 from evo.compiler.codegen.vectors import (
-    F32,
     I1,
     I32,
     Vector,
@@ -18,6 +16,7 @@ from evo.compiler.codegen.vectors import (
     vector_type,
     zeros,
 )
+from evo.compiler.encodings import Encoding
 from evo.compiler.errors import require
 
 Position = Sequence[Index | Lanes]
@@ -46,32 +45,31 @@ class StridedArray:
         pointer: ir.Value,
         shape: Sequence[int],
         strides: Sequence[int],
-        dtype: np.dtype[Any],
+        encoding: Encoding,
     ) -> None:
-        self._builder, self._pointer, self.dtype = builder, pointer, dtype
+        self._builder, self._pointer = builder, pointer
+        self.encoding, self.dtype = encoding, encoding.dtype
         self.shape, self.strides = list(shape), list(strides)  # strides count elements
-        self._element = F32 if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+        self._element = storage_type(encoding)
 
     def __getitem__(self, position: Position) -> Vector:
-        value = self.load_raw(position)
-        if self.dtype.kind != "f":
-            code = self._builder.code
-            convert = code.uitofp if self.dtype.kind == "u" else code.sitofp
-            value = convert(value, vector_type(F32, value.type.count))
-        return Vector(self._builder, value)
+        return decode(Vector(self._builder, self.load_raw(position)), self.encoding)
 
     def __setitem__(self, position: Position, vector: Vector) -> None:
-        """Store a vector. For an integer type, its lanes must be whole numbers that fit."""
-        code, (offset, lanes, stride) = self._builder.code, self._locate(position)
-        value = vector.resized(lanes.width).value
-        if self.dtype.kind != "f":
-            whole = code.fptosi(value, vector_type(I32, lanes.width))
-            value = code.trunc(whole, vector_type(self._element, lanes.width))
+        self.store_raw(position, self.encode(vector.resized(width_at(position))).value)
+
+    def encode(self, vector: Vector) -> Vector:
+        return encode(vector, self.encoding)
+
+    def store_raw(self, position: Position, value: ir.Value) -> None:
+        """Store a vector that has the stored type."""
+        offset, lanes, stride = self._locate(position)
         if stride == 1:
             self._store_run(offset, value, lanes.count)
         else:
             for lane in range(lanes.count):
-                self._store_run(offset + lane * stride, shuffle(code, value, [lane]), 1)
+                single = shuffle(self._builder.code, value, [lane])
+                self._store_run(offset + lane * stride, single, 1)
 
     def load_raw(self, position: Position) -> ir.Value:
         """Load a vector of the stored type. An axis that repeats one value gives one lane."""

@@ -4,19 +4,19 @@
 ; what it wrote in the step before. A thread that has finished its own takes the others', so one
 ; that starts late or loses its core holds up one piece at most. Then it waits for the step's end.
 ;
-; %regions is indexed by runtime.program.Region, and %steps holds rows of runtime.program.Step.
+; %segments is indexed by runtime.program.Segment, and %steps holds rows of runtime.program.Step.
 ; %counters starts as zeros: a row for each thread, of the pieces claimed from it in each step,
 ; and then a row of the pieces finished.
 
 %Step = type { i64, i64, i64, i64 }  ; kernel offset, arguments offset, units, most pieces
 
-define void @run(ptr %regions, ptr %steps, i64 %step_count, ptr %scratch,
+define void @run(ptr %segments, ptr %steps, i64 %step_count, ptr %scratch,
                  i64 %me, i64 %threads, ptr %counters, ptr %yield) nounwind {
 entry:
-  %code = load ptr, ptr %regions
-  %weights_at = getelementptr ptr, ptr %regions, i64 1
+  %code = load ptr, ptr %segments
+  %weights_at = getelementptr ptr, ptr %segments, i64 1
   %weights = load ptr, ptr %weights_at
-  %flags_at = getelementptr ptr, ptr %regions, i64 3
+  %flags_at = getelementptr ptr, ptr %segments, i64 3
   %stop_flag = load ptr, ptr %flags_at
   %alone = icmp eq i64 %threads, 1
   %wanted_pieces = mul i64 %threads, $pieces_per_thread
@@ -46,7 +46,7 @@ check_stop:
   br i1 %stopped, label %exit, label %run_whole_step
 
 run_whole_step:
-  call void %kernel(ptr %regions, ptr %arguments, i64 0, i64 %units, ptr %scratch)
+  call void %kernel(ptr %segments, ptr %arguments, i64 0, i64 %units, ptr %scratch)
   br label %step_done
 
 next_owner:
@@ -84,7 +84,7 @@ run_piece:
   %scaled_end = add i64 %scaled_first, %units
   %first_unit = udiv i64 %scaled_first, %pieces
   %end_unit = udiv i64 %scaled_end, %pieces
-  call void %kernel(ptr %regions, ptr %arguments, i64 %first_unit, i64 %end_unit, ptr %scratch)
+  call void %kernel(ptr %segments, ptr %arguments, i64 %first_unit, i64 %end_unit, ptr %scratch)
   br label %piece_done
 
 piece_done:

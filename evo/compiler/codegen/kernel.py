@@ -15,15 +15,16 @@ from evo.compiler.codegen.arrays import StridedArray
 from evo.compiler.codegen.builder import Builder
 from evo.compiler.codegen.indices import Index, bounded
 from evo.compiler.codegen.vectors import I32, I64, POINTER
+from evo.compiler.encodings import Encoding
 from evo.compiler.errors import require
 from evo.compiler.layout import Buffer, Layout, outermost_first
 from evo.compiler.memory import aligned
-from evo.compiler.runtime.program import Address, Flag, Region
+from evo.compiler.runtime.program import Address, Flag, Segment
 from evo.compiler.target import Target
 from evo.compiler.views import FLOAT, View
 from evo.tensors import Array
 
-# The regions' addresses, the step's arguments, the first unit and the end, and scratch memory.
+# The segments' addresses, the step's arguments, the first unit and the end, and scratch memory.
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64, POINTER])
 
 
@@ -38,7 +39,7 @@ class Kernel(Builder):
         self._layout, self._addresses, self._add_constant = layout, addresses, add_constant
         function = ir.Function(ir.Module(), _SIGNATURE, "kernel")
         function.attributes.add("nounwind")
-        self._regions, self._table, self._first, self._end, self._scratch = function.args
+        self._segments, self._table, self._first, self._end, self._scratch = function.args
         self._prologue = ir.IRBuilder(function.append_basic_block())
         super().__init__(function, target)
         self._body = self.code.block
@@ -67,31 +68,33 @@ class Kernel(Builder):
         """Make a view available as an array. A constant gets the order of axes of `like`."""
         if view.tensor.data is not None:
             return self._bind_constant(view, like)
-        buffer, offset, shape, strides, dtype = self._layout.locate(view)
+        buffer, offset, shape, strides, encoding = self._layout.locate(view)
+        dtype = encoding.dtype
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         first = offset + sum(reach for reach in reaches if reach < 0)
         last = offset + sum(reach for reach in reaches if reach > 0)
         inside = first >= 0 and (last + 1) * dtype.itemsize <= buffer.size
         require(inside, "a view would leave its buffer")
-        region, start = self._addresses[buffer]
-        pointer = self._argument(Address(region, start + offset * dtype.itemsize))
-        return StridedArray(self, pointer, shape, strides, dtype)
+        segment, start = self._addresses[buffer]
+        pointer = self._argument(Address(segment, start + offset * dtype.itemsize))
+        return StridedArray(self, pointer, shape, strides, encoding)
 
     def constant(self, values: Array) -> StridedArray:
         """Store an array with the program's weights, in row-major order."""
         pointer = self._argument(self._add_constant(values))
-        return StridedArray(self, pointer, values.shape, _row_major(values.shape), values.dtype)
+        shape = values.shape
+        return StridedArray(self, pointer, shape, _row_major(shape), Encoding(values.dtype))
 
-    def scratch(self, *shape: int, dtype: np.dtype[Any] = FLOAT) -> StridedArray:
+    def scratch(self, *shape: int) -> StridedArray:
         """Reserve an array that belongs to the running thread."""
         pointer = self._prologue.gep(
             self._scratch, [I64(self.scratch_bytes)], source_etype=ir.IntType(8)
         )
-        self.scratch_bytes += aligned(math.prod(shape) * dtype.itemsize)
-        return StridedArray(self, pointer, shape, _row_major(shape), dtype)
+        self.scratch_bytes += aligned(math.prod(shape) * FLOAT.itemsize)
+        return StridedArray(self, pointer, shape, _row_major(shape), Encoding(FLOAT))
 
     def raise_flag(self, flag: Flag) -> None:
-        pointer = self._argument(Address(Region.FLAGS, 4 * flag))
+        pointer = self._argument(Address(Segment.FLAGS, 4 * flag))
         self.code.store(I32(1), pointer)
 
     def _bind_constant(self, view: View, like: StridedArray | None) -> StridedArray:
@@ -114,11 +117,11 @@ class Kernel(Builder):
         """Add an address to the step's arguments, and load it at the start of the function."""
         code, place = self._prologue, 2 * len(self.arguments)
         self.arguments.append(address)
-        region, offset = (
+        segment, offset = (
             code.load(code.gep(self._table, [I64(place + field)], source_etype=I64), typ=I64)
             for field in range(2)
         )
-        base = code.load(code.gep(self._regions, [region], source_etype=POINTER), typ=POINTER)
+        base = code.load(code.gep(self._segments, [segment], source_etype=POINTER), typ=POINTER)
         return code.gep(base, [offset], source_etype=ir.IntType(8))
 
 

@@ -9,8 +9,16 @@ from llvmlite import ir
 if TYPE_CHECKING:
     from evo.compiler.codegen.builder import Builder
 
-F32, I1, I8, I32, I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 32, 64))
+F32, I1, I8, I16, I32, I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 16, 32, 64))
 POINTER = ir.PointerType()
+
+
+class _BFloatType(ir.Type):  # type: ignore[misc]  # llvmlite has no annotations
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+BFLOAT = _BFloatType()
 
 
 @functools.cache
@@ -49,7 +57,10 @@ def shuffle(code: ir.IRBuilder, value: ir.Value, lanes: Iterable[int]) -> ir.Val
 
 
 class Vector:
-    """One or more float32 lanes. A number or a single lane is broadcast to the other operand."""
+    """One or more lanes. A number or a single lane is broadcast to the other operand.
+
+    Arithmetic is for float32. Vectors of other types are only rearranged and carried through loops.
+    """
 
     __slots__ = ("builder", "value")
 

@@ -27,7 +27,7 @@ _MIN_PREFETCHED_BYTES = 64 * 1024
 
 
 def emit(kernel: Kernel, operation: Convolution) -> None:
-    _DirectConvolution(kernel, operation).emit()
+    DirectConvolution(kernel, operation, operation.weights).emit()
 
 
 def pack_panels(values: Array, groups: int, width: int) -> Array:
@@ -37,54 +37,79 @@ def pack_panels(values: Array, groups: int, width: int) -> Array:
     return np.moveaxis(np.pad(grouped, padding).reshape(-1, width, *values.shape[1:]), 1, -1)
 
 
-class _DirectConvolution:
-    def __init__(self, kernel: Kernel, operation: Convolution) -> None:
+class DirectConvolution:
+    """The float kernel. The narrow one overrides the public methods that do arithmetic."""
+
+    min_width = 1  # of a vector of sums
+    temporaries = 0  # registers that a multiplication needs
+    can_loop_over_last_step = True
+
+    def __init__(self, kernel: Kernel, operation: Convolution, weights: Array) -> None:
+        """`weights` has the operation's axes, with 32 bits in each element."""
         self.kernel, self.rows, self.columns = kernel, operation.rows, operation.columns
         self.source, self.output = kernel.bind(operation.inputs[0]), Output(kernel, operation)
-        self.groups, self.depth = operation.groups, operation.weights.shape[1]
-        self.filters = len(operation.weights) // self.groups  # in a group
+        self.groups, self.depth = operation.groups, weights.shape[1]
+        self.filters = len(weights) // self.groups  # in a group
         same_size = self.source.shape[2:] == self.output.destination.shape[2:]
         if self.rows == self.columns == Sweep() and same_size:
             for outer in 2, 0:  # so that tiles can run across the ends of rows
                 merge_axes([self.source, *self.output.arrays], outer, 3)
 
         batch, _, height, width = self.output.destination.shape
-        self.fold = self._choose_fold(operation.weights[0].size)
-        self.steps = operation.weights[0].size // self.fold
-        self.tile = choose_tile(kernel.target, width, self.filters * self.fold, self.steps)
+        self.fold = min(self.possible_folds(), key=lambda x: self._cost_of(x, weights[0].size))
+        self.steps, columns = weights[0].size // self.fold, self.filters * self.fold
+        self.tile = choose_tile(kernel.target, width, columns, self.steps, False, self.temporaries)
         self.grid = batch, height, math.ceil(width / self.tile.rows)
-        lanes = min(
-            self.tile.vectors * kernel.target.lanes, Lanes(0, self.filters * self.fold).width
-        )
+        lanes = min(self.tile.vectors * kernel.target.lanes, self._width(Lanes(0, columns)))
         self.panel_filters = lanes // self.fold
         self.panels = math.ceil(self.filters / self.panel_filters)  # in a group
-        by_tap = operation.weights.transpose(0, 2, 3, 1)
+        by_tap = weights.transpose(0, 2, 3, 1)
         self.weights = self._pack(by_tap.reshape(*by_tap.shape[:3], -1, self.fold))
-        self.bias = self._pack(np.pad(operation.bias[:, None], [(0, 0), (0, self.fold - 1)]))
-        self.block = self._tiles_per_block(operation.weights.nbytes)
-        self.prefetches = operation.weights.nbytes >= _MIN_PREFETCHED_BYTES and self.block > 1
+        self.bias = self.pack_first_lanes(operation.bias)
+        self.block = self._tiles_per_block(weights.nbytes)
+        self.prefetches = weights.nbytes >= _MIN_PREFETCHED_BYTES and self.block > 1
 
-    def _choose_fold(self, depth: int) -> int:
-        """How many neighbouring input channels each step takes at once.
+    def possible_folds(self) -> list[int]:
+        """The numbers of neighbouring input channels that each step could take at once.
 
         With few filters, most lanes would be idle. So each filter gets several lanes, each lane
         sums its own share of the channels, and they are added up at the end.
         """
-        lanes = self.kernel.target.lanes
+        most = self.kernel.target.lanes if self.source.strides[CHANNELS] == 1 else 1
+        return [2**n for n in range(most.bit_length()) if self.depth % 2**n == 0]
 
-        def instructions(fold: int) -> float:
-            vectors = math.ceil(self.filters * fold / lanes)
-            return vectors * depth / fold + _FOLD_COST * (vectors - 1 + math.log2(fold)) * (
-                fold > 1
-            )
+    def start_sums(self, panel: Index, y: Index, run: TileRun, parts: list[Lanes]) -> list[Vector]:
+        return [self.bias[panel, part] for part in parts] * run.pixels
 
-        folds = [2**n for n in range(lanes.bit_length()) if self.depth % 2**n == 0]
-        return min(folds, key=instructions) if self.source.strides[CHANNELS] == 1 else 1
+    def load_inputs(self, image: Index, group: Index, step: Index, y: Index, x: Index) -> Vector:
+        return self.source[image, Lanes(group * self.depth + step * self.fold, self.fold), y, x]
+
+    def multiply_add(self, inputs: Vector, weights: Vector, sums: Vector) -> Vector:
+        return inputs.fma(weights, sums)
+
+    def finish_sums(self, sums: list[Vector], panel: Index, outputs: list[Lanes]) -> list[Vector]:
+        """Return one vector for each pixel and each of `outputs`."""
+        count = math.ceil(sum(x.count for x in outputs) * self.fold / self.kernel.target.lanes)
+        by_pixel = (sums[start : start + count] for start in range(0, len(sums), count))
+        return [total for row in by_pixel for total in self._unfold(row, outputs)]
+
+    def pack_first_lanes(self, values: Array) -> StridedArray:
+        """Store (filters, ...) as (panels, ..., lanes), each value in its filter's first lane."""
+        return self._pack(np.pad(values[..., None], [(0, 0)] * values.ndim + [(0, self.fold - 1)]))
 
     def _pack(self, values: Array) -> StridedArray:
         """Store (filters, ..., fold) as (panels, ..., lanes)."""
         panels = pack_panels(values, self.groups, self.panel_filters).swapaxes(-1, -2)
         return self.kernel.constant(panels.reshape(*panels.shape[:-2], -1))
+
+    def _width(self, lanes: Lanes) -> int:
+        return max(lanes.width, self.min_width)
+
+    def _cost_of(self, fold: int, depth: int) -> float:
+        """Roughly the instructions for one pixel."""
+        vectors = math.ceil(self.filters * fold / self.kernel.target.lanes)
+        unfolding = _FOLD_COST * (vectors - 1 + math.log2(fold)) if fold > 1 else 0
+        return vectors * depth / fold + unfolding
 
     def _tiles_per_block(self, weight_bytes: int) -> int:
         if weight_bytes <= L1_BYTES or self.groups * self.panels == 1:
@@ -114,40 +139,42 @@ class _DirectConvolution:
         """Compute one register tile, whose first output pixel is at (image, y, x)."""
         kernel, rows, columns, (image, y, x) = self.kernel, self.rows, self.columns, pixel
         lanes, fold = kernel.target.lanes, self.fold
-        in_panel = [Lanes(n.start, n.width) for n in split_lanes(0, filters.count * fold, lanes)]
-        sums = [self.bias[panel, part] for part in in_panel] * run.pixels
+        parts = split_lanes(0, filters.count * fold, lanes)
+        parts = [Lanes(part.start, self._width(part)) for part in parts]
+        sums = self.start_sums(panel, y, run, parts)
         for tap_y in kernel.loop(rows.taps, sums):
             unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
             for input_y in kernel.within(unchecked_y, 0, self.source.shape[2], sums):
                 later = input_y + rows.stride, x * columns.stride
                 self._prefetch_planes(image, *later, run.pixels * columns.stride)
                 for tap_x, pixels, step in self._row_of_taps(run, sums):
-                    first_x = x * columns.stride + tap_x * columns.dilation - columns.pad
-                    row = image, Lanes(group * self.depth + step * fold, fold), input_y
-                    weights = [self.weights[panel, tap_y, tap_x, step, part] for part in in_panel]
+                    words = (self.weights.load_raw((panel, tap_y, tap_x, step, n)) for n in parts)
+                    weights = [Vector(kernel, value) for value in words]
                     for number in pixels:
-                        inputs = self.source[*row, first_x + number * columns.stride]
-                        accumulate(sums, number, inputs, weights)
+                        input_x = (x + number) * columns.stride + tap_x * columns.dilation
+                        inputs = self.load_inputs(
+                            image, group, step, input_y, input_x - columns.pad
+                        )
+                        accumulate(sums, number, inputs, weights, self.multiply_add)
                     if self.prefetches:
                         step += (tap_y * columns.taps + tap_x) * (self.depth // fold)
                         place = panel, self.tile_in_block, self.block, step, self.steps
                         prefetch_next_panel(self.weights, *place)
         outputs = split_lanes(group * self.filters + filters.start, filters.count, lanes)
-        if fold > 1:
-            by_pixel = (sums[n : n + len(in_panel)] for n in range(0, len(sums), len(in_panel)))
-            sums = [total for row_sums in by_pixel for total in self._unfold(row_sums, outputs)]
-        self.output.store_tile(sums, outputs, lambda number, part: (image, part, y, x + number))
+        results = self.finish_sums(sums, panel, outputs)
+        self.output.store_tile(results, outputs, lambda number, part: (image, part, y, x + number))
 
     def _row_of_taps(
         self, run: TileRun, sums: list[Vector]
     ) -> Iterator[tuple[Index, range, Index]]:
         """Loop over the taps in one row of the window, and over the steps through the channels."""
         kernel, first, steps = self.kernel, 0, self.depth // self.fold
+        looped = steps if self.can_loop_over_last_step else steps - 1
+        looped = looped if steps > _MAX_UNROLLED_STEPS else 0
         for pixels, alike in itertools.groupby(run.inside):
             count = sum(1 for _ in alike)
             for tap in kernel.loop(count if pixels else 0, sums):
-                unrolled = steps <= _MAX_UNROLLED_STEPS
-                for step in range(steps) if unrolled else kernel.loop(steps, sums):
+                for step in itertools.chain(kernel.loop(looped, sums), range(looped, steps)):
                     yield first + tap, pixels, step
             first += count
 
@@ -163,6 +190,8 @@ class _DirectConvolution:
 
     def _unfold(self, sums: list[Vector], outputs: list[Lanes]) -> list[Vector]:
         """Add up each filter's lanes."""
+        if self.fold == 1:
+            return [total.resized(part.width) for total, part in zip(sums, outputs, strict=True)]
         total = concatenate([vector.resized(sums[0].width) for vector in sums])
         for _ in range(self.fold.bit_length() - 1):
             total = total.pick(range(0, total.width, 2)) + total.pick(range(1, total.width, 2))

@@ -8,7 +8,10 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from evo.compiler.operations import Sweep
+from evo.tensors import Array
 
 
 class TileRun(NamedTuple):
@@ -18,6 +21,13 @@ class TileRun(NamedTuple):
     count: int  # type: ignore[assignment]  # it hides tuple.count
     pixels: int  # in each tile
     inside: tuple[range, ...]  # for each tap, the tile's pixels that read the input there
+
+
+def taps_inside(sweep: Sweep, inputs: int, outputs: int) -> Array:
+    """For each output and each tap, whether it reads the input."""
+    starts = np.arange(outputs)[:, None] * sweep.stride - sweep.pad
+    positions = starts + np.arange(sweep.taps) * sweep.dilation
+    return (positions >= 0) & (positions < inputs)
 
 
 def tile_runs(sweep: Sweep, inputs: int, outputs: int, tile_pixels: int) -> Iterator[TileRun]:

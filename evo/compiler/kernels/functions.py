@@ -1,4 +1,4 @@
-"""The functions that an expression can apply, each good to a few units in the last place.
+"""The functions that an expression can apply, good to a few units in the last place.
 
 All of them pass a NaN on, and give the limit for an infinite argument.
 """
@@ -7,14 +7,15 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
+from evo.compiler.codegen.conversions import ROUNDER
 from evo.compiler.codegen.vectors import Vector, splat_integer
 
 _LOG2_E = 1 / math.log(2)
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
-_ROUNDER = 1.5 * 2**_MANTISSA_BITS  # adding it leaves a number's nearest integer in the low bits
 
 # Minimax fits, constant term first: (2^f - 1) / f for |f| <= 0.5, and log2(erfc x) / x up to 4.
 _EXP2 = (0.693146978, 0.240222421, 0.0555073375, 0.00967151313, 0.00132647271)
+_COARSE_EXP2 = (0.69328293, 0.24221096, 0.05500893)  # good to 1e-4
 _LOG_ERFC = (
     *(-1.62790735, -0.91842542, -0.148519874, 0.0285847974),
     *(-0.00149644891, -0.000810426258, 0.000156546586),
@@ -31,8 +32,8 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 def _split_power(exponent: Vector) -> tuple[Vector, Vector]:
     """Return 2^n and f, where n + f is the exponent. An n of -127 gives 0, and 128 infinity."""
-    rounded = exponent + (_ROUNDER + _EXPONENT_BIAS)
-    fraction = exponent - (rounded - (_ROUNDER + _EXPONENT_BIAS))
+    rounded = exponent + (ROUNDER + _EXPONENT_BIAS)
+    fraction = exponent - (rounded - (ROUNDER + _EXPONENT_BIAS))
     shift = splat_integer(_MANTISSA_BITS, exponent.width)
     return rounded.with_bits(exponent.builder.code.shl(rounded.bits(), shift)), fraction
 
@@ -47,7 +48,7 @@ def exp(x: Vector) -> Vector:
     # Half of the exponent is split and the result squared, so that the whole range of floats is
     # reached. The constant's second part restores the bits that rounding it to float32 loses.
     x = x.at_least(-110).at_most(90)
-    whole = x.fma(_LOG2_E / 2, _ROUNDER) - _ROUNDER
+    whole = x.fma(_LOG2_E / 2, ROUNDER) - ROUNDER
     scale, _ = _split_power(whole)
     rest = whole.fma(-2 * 0.693359375, x)
     fraction = whole.fma(2 * 2.12194440e-4, rest) * (_LOG2_E / 2)
@@ -55,17 +56,9 @@ def exp(x: Vector) -> Vector:
     return root * root
 
 
-def _one_plus_exp_of_negative(x: Vector) -> Vector:
+def _one_plus_exp_of_negative(x: Vector, fit: Sequence[float] = _EXP2) -> Vector:
     scale, fraction = _split_power((x * -_LOG2_E).at_least(-127).at_most(128))
-    return _polynomial(fraction, (1, *_EXP2)).fma(scale, 1)
-
-
-def sigmoid(x: Vector) -> Vector:
-    return 1 / _one_plus_exp_of_negative(x)
-
-
-def silu(x: Vector) -> Vector:
-    return x / _one_plus_exp_of_negative(x)
+    return _polynomial(fraction, (1, *fit)).fma(scale, 1)
 
 
 def tanh(x: Vector) -> Vector:
@@ -98,6 +91,8 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "add": operator.add,
     "at_least": Vector.at_least,
     "at_most": Vector.at_most,
+    "coarse_sigmoid": lambda x: 1 / _one_plus_exp_of_negative(x, _COARSE_EXP2),
+    "coarse_silu": lambda x: x / _one_plus_exp_of_negative(x, _COARSE_EXP2),
     "divide": operator.truediv,
     "erf": erf,
     "exp": exp,
@@ -105,15 +100,17 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "maximum": maximum,
     "minimum": minimum,
     "multiply": operator.mul,
-    "sigmoid": sigmoid,
-    "silu": silu,
+    "sigmoid": lambda x: 1 / _one_plus_exp_of_negative(x),
+    "silu": lambda x: x / _one_plus_exp_of_negative(x),
     "softplus": softplus,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "subtract": operator.sub,
     "tanh": tanh,
 }
 
-LONG_FUNCTIONS = frozenset(("erf", "exp", "sigmoid", "silu", "softplus", "tanh"))
+LONG_FUNCTIONS = frozenset(
+    ("coarse_sigmoid", "coarse_silu", "erf", "exp", "sigmoid", "silu", "softplus", "tanh")
+)
 """Those that take a dozen instructions or more."""
 
 IDENTITIES = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}

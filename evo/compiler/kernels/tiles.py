@@ -5,7 +5,7 @@ each of its rows. All its sums stay in registers.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from evo.compiler.codegen.arrays import StridedArray
@@ -29,7 +29,7 @@ def even_part(size: int, most: int) -> int:
 
 
 def choose_tile(
-    target: Target, rows: int, columns: int, depth: int, padded: bool = False
+    target: Target, rows: int, columns: int, depth: int, padded: bool = False, temporaries: int = 0
 ) -> TileShape:
     """Pick the fastest tile for a (rows, depth) by (depth, columns) product.
 
@@ -51,7 +51,7 @@ def choose_tile(
         )
         return total * (1.15 if panel_bytes > L2_BYTES else 1)
 
-    shapes, spare = [], target.registers // 16  # for the broadcast inputs
+    shapes, spare = [], target.registers // 16 + temporaries  # beside the sums and the weights
     for width in range(1, min(vectors, _MAX_VECTORS) + 1):
         most = min((target.registers - spare) // width - 1, _MAX_ROWS)
         shapes += [TileShape(even_part(rows, height), width) for height in range(most, 0, -1)]
@@ -66,11 +66,17 @@ def _cycles_per_step(target: Target, rows: int, vectors: int, panel_bytes: int) 
     return max(rows * vectors / 2, loads, from_l2, _FMA_LATENCY) + 0.1 * loads + 0.2
 
 
-def accumulate(sums: list[Vector], row: int, value: Vector, weights: Sequence[Vector]) -> None:
+def accumulate(
+    sums: list[Vector],
+    row: int,
+    value: Vector,
+    weights: Sequence[Vector],
+    multiply_add: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
+) -> None:
     """Add an input, repeated across the lanes, times a row of weights to a row of the sums."""
     broadcast = value.pick([lane % value.width for lane in range(weights[0].width)])
     for place, weight in enumerate(weights, start=row * len(weights)):
-        sums[place] = broadcast.resized(weight.width).fma(weight, sums[place])
+        sums[place] = multiply_add(broadcast.resized(weight.width), weight, sums[place])
 
 
 def prefetch_next_panel(

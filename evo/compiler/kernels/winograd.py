@@ -22,6 +22,7 @@ from evo.compiler.target import L1_BYTES, L2_BYTES
 from evo.tensors import Array
 
 _Grid = list[list[Vector]]
+_LARGEST_RESULT = 2.0**18  # a trained network's are far smaller
 _FILTERS_PER_GROUP = 64  # are finished together; threads can share a block by these groups
 
 
@@ -155,7 +156,7 @@ class _Winograd:
             for x in range(side)
         ]
         tile = [mix_products(row) for row in zip(*columns, strict=True)]
-        self._flag_if_not_finite(tile)
+        self._flag_if_out_of_range(tile)
         bias, filters = self.bias[group, whole], Lanes(first_filter + part.start, part.count)
         _, _, height, width = self.output.destination.shape
         xs = [kernel.clamp(left + n, width) for n in range(self.width)]
@@ -167,17 +168,15 @@ class _Winograd:
                     for _ in kernel.when(is_inside):
                         self.output.destination[position] = value
 
-    def _flag_if_not_finite(self, tile: _Grid) -> None:
-        """A NaN or an infinity spoils a whole tile, so such a frame must be computed another way.
+    def _flag_if_out_of_range(self, tile: _Grid) -> None:
+        """A NaN, or a huge marker value, spoils its whole tile. That frame needs another method.
 
         Every input of a tile reaches at least one of its corners.
         """
-        kernel, code = self.kernel, self.kernel.code
-        corners = (tile[0][0] + tile[0][-1]) + (tile[-1][0] + tile[-1][-1])
-        nan_if_not_finite = (corners * 0).value
-        lanes = code.fcmp_ordered("uno", nan_if_not_finite, nan_if_not_finite)
-        any_lane = kernel.call(
-            f"llvm.vector.reduce.or.v{corners.width}i1", lanes.type.element, lanes
-        )
-        for _ in kernel.when(any_lane):
-            kernel.raise_flag(Flag.NOT_FINITE)
+        kernel = self.kernel
+        corners = ((tile[0][0] + tile[0][-1]) + (tile[-1][0] + tile[-1][-1])).intrinsic("fabs")
+        limit = kernel.number(_LARGEST_RESULT, corners.width)
+        lanes = kernel.code.fcmp_unordered(">", corners.value, limit.value)
+        name = f"llvm.vector.reduce.or.v{corners.width}i1"
+        for _ in kernel.when(kernel.call(name, lanes.type.element, lanes)):
+            kernel.raise_flag(Flag.OUT_OF_RANGE)

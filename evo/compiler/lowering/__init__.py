@@ -1,11 +1,13 @@
 """Lowers ONNX nodes to the compiler's operations. Each file here has the rules for one family."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
+from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import convolution, elementwise, matrices, movement, reduction, resize
 from evo.compiler.lowering.graph_builder import GraphBuilder
@@ -35,23 +37,33 @@ class TensorType(NamedTuple):
 
 
 def lower(
-    nodes: Iterable[NodeProto],
+    nodes: Sequence[NodeProto],
     inputs: Mapping[str, TensorType],
     outputs: Sequence[str],
     constants: Mapping[str, Array],
     opset: int,
+    quantisations: Mapping[str, Quantisation] = MappingProxyType({}),
 ) -> Graph:
-    """Lower nodes that are in topological order, or raise UnsupportedError."""
+    """Lower nodes that are in topological order, or raise UnsupportedError.
+
+    `quantisations` are those of a relaxed graph, by the outputs of the Clips that stand for them.
+    """
     require(opset <= NEWEST_OPSET, f"opset {opset} is newer than the compiler")
+    is_known = all(node.domain in ("", "ai.onnx") and node.op_type in RULES for node in nodes)
+    require(is_known, "there is no kernel for the operator")
     for shape, dtype in inputs.values():
         require(dtype.name in _INPUT_TYPES, f"it reads a tensor of {dtype}")
         require(min(shape, default=1) > 0, "it reads an empty tensor")
     builder = GraphBuilder()
-    tensors = {name: Tensor(*kind) for name, kind in inputs.items()}
+    tensors = {name: Tensor(*kind, None, quantisations.get(name)) for name, kind in inputs.items()}
     values = {name: View.of(tensor) for name, tensor in tensors.items()}
     for proto in nodes:
         builder.source = Source(proto.name, proto.op_type)
-        results = _lower_node(builder, Node(proto, values, constants, opset))
+        node = Node(proto, values, constants, opset)
+        if quantisation := quantisations.get(proto.output[0]):
+            values[proto.output[0]] = builder.saturate(node.view(), quantisation)
+            continue
+        results = _lower_node(builder, node)
         require(not any(proto.output[len(results) :]), "its optional outputs are used")
         values.update(zip(proto.output, results, strict=False))
     results_by_name = {name: builder.copy(values[name]).tensor for name in outputs}
@@ -59,7 +71,6 @@ def lower(
 
 
 def _lower_node(builder: GraphBuilder, node: Node) -> Sequence[View]:
-    require(node.is_standard and node.op_type in RULES, "there is no kernel for the operator")
     try:
         results = RULES[node.op_type](builder, node)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load, apply
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view
 from evo.compiler.lowering.node import Node, Rule
-from evo.compiler.views import View
+from evo.compiler.views import FLOAT, View
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -126,7 +126,8 @@ def batch_normalization(builder: GraphBuilder, node: Node) -> View:
 def cast(builder: GraphBuilder, node: Node) -> View:
     require(node.attribute("to") == TensorProto.FLOAT, "it makes another type than float32")
     node.attribute("saturate"), node.attribute("round_mode")  # these are for 8-bit floats
-    return builder.compute(Load(node.any_view(0)))
+    x = node.any_view(0)
+    return x if x.tensor.dtype == FLOAT else builder.compute(Load(x))
 
 
 RULES: dict[str, Rule] = {

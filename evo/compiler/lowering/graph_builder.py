@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from evo import limits
+from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load
 from evo.compiler.operations import Elementwise, Operation, Reduce, Resample, Source
@@ -50,7 +51,18 @@ class GraphBuilder:
 
     def copy(self, view: View) -> View:
         output = new_view(view.shape, view.tensor.dtype)
+        output.tensor.quantisation = view.tensor.quantisation
         self.assign(output, Load(view))
+        return output
+
+    def saturate(self, view: View, quantisation: Quantisation) -> View:
+        """Clamp to a quantisation's range, and allow rounding to it."""
+        if view.tensor.quantisation == quantisation:
+            return view
+        output = new_view(view.shape)
+        output.tensor.quantisation = quantisation
+        formula, split_shape = self._align(Load(view), view.shape)
+        self.add(Elementwise, self.reshape(output, split_shape), epilogue=formula, saturates=True)
         return output
 
     def strided(self, view: View) -> View:

@@ -28,7 +28,6 @@ class Node:
         opset: int,
     ) -> None:
         self.op_type, self.opset = proto.op_type, opset
-        self.is_standard = proto.domain in ("", "ai.onnx")
         self.input_count, self.output_count = len(proto.input), len(proto.output)
         self._names, self._values, self._constants = proto.input, values, constants
         self._attributes = graphs.settings(proto)
@@ -41,7 +40,9 @@ class Node:
         return self.has(position) and self._names[position] in self._constants
 
     def constant(self, position: int) -> Array:
-        require(self.is_constant(position), f"its input {position} is not a constant")
+        require(
+            self.is_constant(position), "its weights or settings are computed as the model runs"
+        )
         return self._constants[self._names[position]]
 
     def weights(self, position: int) -> Array:

@@ -11,9 +11,9 @@ from time import perf_counter
 import numpy as np
 
 from evo.compiler.runtime import pages
-from evo.compiler.runtime.helpers import Helpers
+from evo.compiler.runtime.helpers import helped_by
 from evo.compiler.runtime.pages import address_of
-from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE, Flags, Program, Region, Step
+from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE, Flags, Program, Segment, Step
 from evo.tensors import Array, Tensors
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -24,13 +24,12 @@ _STEP_BYTES = 8 * len(Step._fields)
 
 
 class _Workspace:
-    """The memory and the helper threads that one call at a time may use."""
+    """The memory that one call at a time may use."""
 
     def __init__(self, program: Program, threads: int) -> None:
         sizes = program.arena_bytes, *[program.scratch_bytes] * threads
         self._memory = list(map(pages.guarded_bytes, sizes))
         self.arena, *self.scratch = map(address_of, self._memory)
-        self.helpers = Helpers(threads - 1)
 
 
 class Executable:
@@ -45,7 +44,7 @@ class Executable:
         self._driver = _Driver(self._code + self.program.driver)
         self._inputs = [(x.name, x.shape, np.dtype(x.dtype)) for x in self.program.inputs]
         ports = *self.program.inputs, *self.program.outputs
-        self._regions = _POINTER * (Region.FIRST_PORT + len(ports))
+        self._segments = _POINTER * (Segment.FIRST_PORT + len(ports))
         self._idle = defaultdict[int, list[_Workspace]](list)  # by their number of threads
 
     def accepts(self, feed: Tensors) -> bool:
@@ -102,12 +101,12 @@ class Executable:
     ) -> float:
         """Run some steps on the workspace's threads, and return the seconds that they took."""
         fixed = self._code, self._weights, workspace.arena, ctypes.addressof(flags)
-        regions = self._regions(*fixed, *map(address_of, arrays))
+        segments = self._segments(*fixed, *map(address_of, arrays))
         steps = self._weights + self.program.steps + first * _STEP_BYTES
         threads = len(workspace.scratch)
         if threads == 1:
             started = perf_counter()
-            self._driver(regions, steps, count, workspace.scratch[0], 0, 1, None, None)
+            self._driver(segments, steps, count, workspace.scratch[0], 0, 1, None, None)
             return perf_counter() - started
 
         # Each call has counters of its own. So a helper that wakes after its call has ended finds
@@ -116,10 +115,10 @@ class Executable:
 
         def take_part(me: int, keep_alive: object = None) -> None:
             scratch = workspace.scratch[me]
-            self._driver(regions, steps, count, scratch, me, threads, counters, pages.SCHED_YIELD)
+            self._driver(segments, steps, count, scratch, me, threads, counters, pages.SCHED_YIELD)
 
         started = perf_counter()
-        tasks = [functools.partial(take_part, me, (arrays, flags)) for me in range(1, threads)]
-        workspace.helpers.start(list(tasks))
-        take_part(0)
+        owners = arrays, flags
+        with helped_by([functools.partial(take_part, me, owners) for me in range(1, threads)]):
+            take_part(0)
         return perf_counter() - started

@@ -1,41 +1,63 @@
-"""The threads that help a caller with its frame in latency mode. They sleep between frames."""
+"""The threads that help callers with their frames in latency mode. They sleep between frames.
+
+All programs share them, so there are only as many as have been needed at one time. A helper is
+either in `_idle` or borrowed by one call, and list operations are atomic, so there is no lock.
+"""
 
 import contextlib
+import os
 import queue
 import threading
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
-THREAD_NAME = "evo-kernels"
-
-_Task = Callable[[], None]
+Task = Callable[[], None]
 
 
-class Helpers:
-    """Serves one call at a time. The threads end when this object is dropped."""
+class _Helper:
+    def __init__(self) -> None:
+        self.inbox = queue.SimpleQueue[Task | None]()
+        self.thread = threading.Thread(target=self._serve, name="evo-kernels", daemon=True)
+        self.thread.start()
 
-    def __init__(self, count: int) -> None:
-        self._inboxes: list[queue.SimpleQueue[_Task | None]] = []
-        weakref.finalize(self, _dismiss, self._inboxes)
-        # A call does the work of a helper that never comes, so having too few is only slower.
+    def _serve(self) -> None:
+        while task := self.inbox.get():
+            task()
+            del task  # it holds the frame's arrays
+
+
+_idle: list[_Helper] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+@contextlib.contextmanager
+def helped_by(tasks: Sequence[Task]) -> Iterator[None]:
+    """Start each task on a thread of its own, without waiting for any of them.
+
+    A call does the work of a helper that never comes, so failing to start one is only slower.
+    """
+    borrowed = []
+    try:
         with contextlib.suppress(RuntimeError):
-            for _ in range(count):
-                inbox = queue.SimpleQueue[_Task | None]()
-                threading.Thread(target=_serve, args=[inbox], name=THREAD_NAME, daemon=True).start()
-                self._inboxes.append(inbox)
-
-    def start(self, tasks: list[_Task]) -> None:
-        """Hand each helper a task, and return at once."""
-        for inbox, task in zip(self._inboxes, tasks, strict=False):
-            inbox.put(task)
+            for task in tasks:
+                borrowed.append(helper := _take_idle() or _Helper())
+                helper.inbox.put(task)
+        yield
+    finally:
+        _idle.extend(reversed(borrowed))  # so that each gets the same part of the next frame
 
 
-def _serve(inbox: queue.SimpleQueue[_Task | None]) -> None:
-    while task := inbox.get():
-        task()
-        del task  # it holds the frame's arrays
+def dismiss_idle() -> list[threading.Thread]:
+    """End the helpers that no call has borrowed, and return their threads."""
+    threads = []
+    while helper := _take_idle():
+        helper.inbox.put(None)
+        threads.append(helper.thread)
+    return threads
 
 
-def _dismiss(inboxes: list[queue.SimpleQueue[_Task | None]]) -> None:
-    for inbox in inboxes:
-        inbox.put(None)
+def _take_idle() -> _Helper | None:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return None

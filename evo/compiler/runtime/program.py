@@ -10,7 +10,7 @@ from typing import NamedTuple
 CODE_FILE, WEIGHTS_FILE, _DESCRIPTION_FILE = "code.bin", "weights.bin", "program.json"
 
 
-class Region(enum.IntEnum):
+class Segment(enum.IntEnum):
     """The blocks of memory whose addresses each call is given, in order."""
 
     CODE = 0
@@ -21,10 +21,10 @@ class Region(enum.IntEnum):
 
 
 class Flag(enum.IntEnum):
-    """The 32-bit integers in `Region.FLAGS`."""
+    """The 32-bit integers in `Segment.FLAGS`."""
 
     STOP = 0  # set by any thread, to end the call early
-    NOT_FINITE = 1  # set by a kernel whose result is wrong for such input
+    OUT_OF_RANGE = 1  # set by a kernel whose result is wrong for such input
 
 
 class Flags(ctypes.Array[ctypes.c_int32]):
@@ -34,7 +34,7 @@ class Flags(ctypes.Array[ctypes.c_int32]):
 
 
 class Address(NamedTuple):
-    region: int
+    segment: int
     offset: int  # in bytes
 
 
@@ -62,6 +62,8 @@ class Layer(NamedTuple):
     op_type: str
     kernel: str
     macs: int
+    arithmetic: str  # FP32, BF16 or I8
+    shapes: str  # of its output and its weights
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """The CPU, through Evo's own kernels. onnxruntime runs whatever they do not."""
 
+import contextlib
 import functools
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from evo.compiler.runtime.program import Flag, Flags
 from evo.devices.arithmetic import Arithmetic, arithmetic_of, precision_on_cpu
@@ -9,14 +12,15 @@ from evo.devices.native import store
 from evo.devices.ort_options import run_options
 from evo.devices.preparation import preparing
 from evo.devices.sessions import Sessions, sessions_for
-from evo.errors import DeviceError
+from evo.errors import DeviceError, ModelError
 from evo.models.model import Model, open_model
-from evo.tensors import Tensors
+from evo.tensors import PixelFeed, Tensors
 
 if TYPE_CHECKING:
     import onnxruntime as ort
 
     from evo.compiler.runtime.executable import Executable
+    from evo.devices.native.pixels import PixelConverter
 
 
 class NativeBackend:
@@ -41,14 +45,16 @@ class NativeRunner:
 
     def __init__(self, model: Model, format: str, compiled: store.Compiled) -> None:
         self._model, self._format = model, format
-        self.precision, self.compiled_share = precision_on_cpu(format), compiled.share
+        self.precision = compiled.precision or precision_on_cpu(format)
+        self.compiled_share = compiled.share
         self.stages = list(map(_load, compiled.stages))
+        self._is_heavy = dict(zip(self.stages, (x.is_heavy for x in compiled.stages), strict=True))
         self.shapes = list((model.expected_shapes() or {}).items())
         self.outputs = [spec.name for spec in model.outputs]
         self.notes = compiled.notes if self.stages else (*compiled.notes, *self.whole_model.notes)
         if self.stages and not all(spec.static for spec in model.inputs):
             sizes = ", ".join(f"{name} {shape}" for name, shape in self.shapes)
-            self.notes += (f"They are compiled for {sizes}, and onnxruntime runs other sizes.",)
+            self.notes += (f"The model is compiled for {sizes}, and onnxruntime runs other sizes.",)
 
     @functools.cached_property
     def whole_model(self) -> Sessions:
@@ -58,7 +64,23 @@ class NativeRunner:
     def prepare(self, units: int, streams: int) -> None:
         for stage in self.stages or [self.whole_model]:
             if isinstance(stage, Sessions):
-                stage.prepare(units)
+                stage.prepare(self.threads_for(stage, units))
+
+    def threads_for(self, sessions: Sessions, units: int) -> int:
+        return units if self._is_heavy.get(sessions, True) else 1
+
+    @functools.cached_property
+    def pixel_converter(self) -> "PixelConverter | None":
+        """If there is one, a feed may hold 8-bit pixels in place of the model's float input."""
+        image = self._model.image_input
+        if not self.stages or image is None or self._model.inputs[0].dtype != np.float32:
+            return None
+        from evo.devices.native.pixels import PixelConverter
+
+        try:
+            return PixelConverter(image)
+        except (DeviceError, OSError):  # then numpy does the same, more slowly
+            return None
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "NativeCall":
         return NativeCall(self, feed, units)
@@ -81,8 +103,14 @@ class NativeCall:
         self._options: ort.RunOptions | None = None  # slow to make, and seldom needed
 
     def run(self) -> Tensors:
-        if (outputs := self._run_stages()) is not None:
-            return outputs
+        if isinstance(self._feed, PixelFeed):
+            convert, [(name, pixels)] = self._runner.pixel_converter, self._feed.items()
+            assert convert
+            self._feed = {name: convert(pixels)}
+        # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
+        with contextlib.suppress(ModelError):
+            if (outputs := self._run_stages()) is not None:
+                return outputs
         with preparing():
             sessions = self._runner.whole_model
         return self._run_on_onnxruntime(sessions, self._feed)
@@ -107,7 +135,7 @@ class NativeCall:
             known |= stage.run(known, self._threads, flags)
             if flags[Flag.STOP]:
                 raise DeviceError("the call was stopped")
-            if flags[Flag.NOT_FINITE]:
+            if flags[Flag.OUT_OF_RANGE]:
                 return None
         return {name: known[name] for name in runner.outputs}
 
@@ -116,4 +144,4 @@ class NativeCall:
         options = self._options = self._options or run_options()
         if self._flags[Flag.STOP]:
             options.terminate = True
-        return sessions.run(feed, self._threads, options)
+        return sessions.run(feed, self._runner.threads_for(sessions, self._threads), options)

@@ -25,6 +25,7 @@ class Stage(NamedTuple):
 
     path: Path
     is_compiled: bool
+    is_heavy: bool  # enough for onnxruntime to be given a pool of threads for it
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class Compiled:
     stages: tuple[Stage, ...] = ()
     share: float = 0.0  # of the multiply-accumulates that are compiled
     notes: tuple[str, ...] = ()
+    precision: str | None = None  # in words, if the format's name does not say it all
 
 
 def key_for(model: Model, format: str) -> str:
     shapes = model.expected_shapes()
-    return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), _compiler_checksum())
+    return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler_checksum())
 
 
 def compiled(model: Model, format: str) -> Compiled:
@@ -59,13 +61,13 @@ def compiled(model: Model, format: str) -> Compiled:
             raise DeviceError(
                 f"Nothing is compiled, because the compiler failed: {error}"
             ) from None
-        stages = [(stage.path.name, stage.is_compiled) for stage in result.stages]
+        stages = [(stage.path.name, *stage[1:]) for stage in result.stages]
         (folder / _MANIFEST).write_text(json.dumps(vars(result) | {"stages": stages}))
 
     folder = cache.private_entry("native", key_for(model, format), build)
     facts = json.loads((folder / _MANIFEST).read_bytes())
-    stages = tuple(Stage(folder / name, is_compiled) for name, is_compiled in facts["stages"])
-    return Compiled(stages, facts["share"], tuple(facts["notes"]))
+    stages = tuple(Stage(folder / name, *rest) for name, *rest in facts["stages"])
+    return Compiled(stages, facts["share"], tuple(facts["notes"]), facts["precision"])
 
 
 def _compile(*arguments: object) -> Compiled:
@@ -76,7 +78,7 @@ def _compile(*arguments: object) -> Compiled:
 
 
 @functools.cache
-def _compiler_checksum() -> str:
+def compiler_checksum() -> str:
     root = Path(__file__).parents[2]
     files = (file for name in _SOURCES for file in (root / name).rglob("*.*"))
     return cache.key_of([cache.checksum(x) for x in sorted(files) if x.suffix in (".py", ".ll")])

@@ -1,0 +1,62 @@
+"""Converts vectors between float32 and the type in which they are stored."""
+
+from llvmlite import ir
+
+from evo.compiler.codegen.vectors import BFLOAT, F32, I16, I32, Vector, splat_integer, vector_type
+from evo.compiler.dot_products import BFLOAT16_PAIRS
+from evo.compiler.encodings import BFLOAT16, Encoding
+from evo.compiler.views import FLOAT
+
+ROUNDER = 1.5 * 2**23
+"""Adding it to a float leaves the nearest integer in the low bits."""
+
+
+def storage_type(encoding: Encoding) -> ir.Type:
+    """LLVM's type for one stored element. A bfloat16 is handled as its bits."""
+    return F32 if encoding.dtype == FLOAT else ir.IntType(8 * encoding.dtype.itemsize)
+
+
+def decode(stored: Vector, encoding: Encoding) -> Vector:
+    builder, width = stored.builder, stored.width
+    if encoding.dtype == FLOAT:
+        return stored
+    extend = builder.code.sext if encoding.dtype.kind == "i" else builder.code.zext
+    wide, floats = extend(stored.value, vector_type(I32, width)), vector_type(F32, width)
+    if encoding.dtype == BFLOAT16:
+        bits = builder.code.shl(wide, splat_integer(16, width))
+        return Vector(builder, builder.code.bitcast(bits, floats))
+    whole = Vector(builder, builder.code.sitofp(wide, floats))
+    if encoding.quantisation is None:
+        return whole
+    # Subtracting first keeps zero exact.
+    return (whole - encoding.zero if encoding.zero else whole) * encoding.quantisation.scale
+
+
+def encode(real: Vector, encoding: Encoding) -> Vector:
+    """Round to the nearest stored value. Plain integers must be whole numbers that fit."""
+    if encoding.dtype == FLOAT:
+        return real
+    if encoding.dtype == BFLOAT16:
+        return _to_bfloat16(real)
+    if encoding.quantisation is None:
+        rounded = real + ROUNDER
+    else:
+        lowest = ROUNDER + encoding.lowest
+        scaled = real.fma(1 / encoding.quantisation.scale, ROUNDER + encoding.zero)
+        rounded = scaled.where(">", lowest, scaled, lowest).at_most(lowest + 255)  # NaN is lowest
+    kind = vector_type(storage_type(encoding), real.width)
+    return Vector(real.builder, real.builder.code.trunc(rounded.bits(), kind))
+
+
+def _to_bfloat16(real: Vector) -> Vector:
+    builder, code, width = real.builder, real.builder.code, real.width
+    target = builder.target
+    if BFLOAT16_PAIRS in target.dot_products and not target.emulates_dot_products:
+        narrow = code.fptrunc(real.resized(max(width, 8)).value, vector_type(BFLOAT, max(width, 8)))
+        bits = code.bitcast(narrow, vector_type(I16, max(width, 8)))
+        return Vector(builder, bits).pick(range(width))
+    sixteen, bits = splat_integer(16, width), real.bits()
+    odd = code.and_(code.lshr(bits, sixteen), splat_integer(1, width))  # a tie goes to even
+    rounded = real.with_bits(code.add(code.add(bits, splat_integer(0x7FFF, width)), odd))
+    kept = real.where("uno", real, float("nan"), rounded)
+    return Vector(builder, code.trunc(code.lshr(kept.bits(), sixteen), vector_type(I16, width)))

@@ -1,0 +1,32 @@
+"""The instructions that multiply several narrow values in each 32-bit lane, and add them up."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evo.compiler.encodings import BFLOAT16
+
+_U8, _I8, _I16 = map(np.dtype, (np.uint8, np.int8, np.int16))
+
+
+class DotProduct(NamedTuple):
+    """`name` is a key of `kernels.dot_instructions.INSTRUCTIONS`."""
+
+    name: str
+    inputs: np.dtype[Any]
+    weights: np.dtype[Any]
+    speed: float  # against float multiply-adds, in a whole layer
+    temporaries: int = 0  # vector registers
+    max_weight: int = 128  # in magnitude
+
+    @property
+    def per_lane(self) -> int:
+        return 4 // self.inputs.itemsize
+
+
+VNNI = DotProduct("vnni", _U8, _I8, 3.6)
+SDOT = DotProduct("sdot", _I8, _I8, 3.6)
+# Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which holds 2 * 255 * 64 and no more.
+BYTE_PAIRS = DotProduct("byte_pairs", _U8, _I8, 1.7, temporaries=2, max_weight=64)
+WORD_PAIRS = DotProduct("word_pairs", _I16, _I16, 1.5, temporaries=1)
+BFLOAT16_PAIRS = DotProduct("bfloat16_pairs", BFLOAT16, BFLOAT16, 1.8)

@@ -1,0 +1,94 @@
+"""Turns dynamically quantised layers back into float ones.
+
+Such a layer is DynamicQuantizeLinear, ConvInteger or MatMulInteger, a Cast, and a Mul by two
+scales. Finding each input's range takes a pass over it, and keeps its producer from storing
+integers. So the layer is computed on the float input, as if that had a scale of 1.
+"""
+
+from collections import defaultdict
+
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from evo.models import graphs
+from evo.tensors import Array
+
+_PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+
+
+def along_axis(values: Array, rank: int, axis: int) -> Array:
+    """Shape one value, or one for each position of an axis, to broadcast against a tensor."""
+    if values.size == 1:
+        return values.reshape(())
+    return values.reshape(-1, *[1] * (rank - 1 - axis % rank))
+
+
+def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
+    """Rewrite each such layer whose intermediate values nothing else reads."""
+    matcher = _Matcher(model)
+    replacements: dict[str, NodeProto | None] = {}  # by the node's first output
+    constants = []
+    for quantiser in model.graph.node:
+        if quantiser.op_type != "DynamicQuantizeLinear" or not matcher.fits(quantiser):
+            continue
+        integers, scale, _ = quantiser.output
+        replacements[integers] = None
+        for rescaling in matcher.readers[scale]:
+            [factor] = (name for name in rescaling.input if name != scale)
+            replacements[rescaling.output[0]] = None
+            constants.append(numpy_helper.from_array(matcher.value(factor), rescaling.output[0]))
+        for product in matcher.readers[integers]:
+            op, result = _PRODUCTS[product.op_type], product.output[0]
+            _, name, _, zero, *_ = *product.input, ""
+            weights = matcher.value(name).astype("f")
+            if zero:
+                weights -= along_axis(matcher.value(zero), weights.ndim, 0 if op == "Conv" else -1)
+            constants.append(numpy_helper.from_array(weights, f"{result}#weights"))
+            inputs, settings = [quantiser.input[0], constants[-1].name], graphs.settings(product)
+            replacements[result] = helper.make_node(op, inputs, [result], product.name, **settings)
+    if not replacements:
+        return model
+    nodes = (replacements.get(node.output[0], node) for node in model.graph.node)
+    return graphs.rebuilt(model, filter(None, nodes), constants)
+
+
+class _Matcher:
+    def __init__(self, model: ModelProto) -> None:
+        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.readers = defaultdict[str, list[NodeProto]](list)
+        for node in model.graph.node:
+            for name in graphs.reads(node):
+                self.readers[name].append(node)
+        for value in model.graph.output:
+            self.readers[value.name].append(helper.make_node("GraphOutput", [value.name], ["-"]))
+
+    def value(self, name: str) -> Array:
+        return numpy_helper.to_array(self._constants[name])
+
+    def fits(self, quantiser: NodeProto) -> bool:
+        """Whether its outputs go only into products, each of which is then scaled exactly once."""
+        integers, scale, zero = quantiser.output
+        products, rescalings = self.readers[integers], self.readers[scale]
+        sums = {self._cast_sum(product, integers, zero) for product in products}
+        if "" in sums or len(self.readers[zero]) != len(products):
+            return False
+        if not all(x.op_type == "Mul" and self._constants.keys() & {*x.input} for x in rescalings):
+            return False
+        scales = {rescaling.output[0] for rescaling in rescalings}
+        return all(
+            reader.op_type == "Mul" and sums & {*reader.input} and scales & {*reader.input}
+            for name in sums | scales
+            for reader in self.readers[name]
+        )
+
+    def _cast_sum(self, product: NodeProto, integers: str, zero: str) -> str:
+        """The name of a product's result as floats, or "" if it has another form."""
+        source, weights, source_zero, weight_zero, *_ = *product.input, "", "", ""
+        is_product = product.op_type in _PRODUCTS and (source, source_zero) == (integers, zero)
+        if not is_product or not self._constants.keys() >= {weights, weight_zero or weights}:
+            return ""
+        match self.readers[product.output[0]]:
+            case [cast] if (
+                cast.op_type == "Cast" and graphs.settings(cast)["to"] == TensorProto.FLOAT
+            ):
+                return cast.output[0]
+        return ""

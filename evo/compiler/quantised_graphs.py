@@ -1,0 +1,250 @@
+"""Rewrites a quantised graph as a float one, in which each quantiser only saturates.
+
+A file's quantisers are a permission to be narrow, and not an order. So each becomes a Clip, and the
+compiler decides where to round as well. QDQ and QOperator files both get that form.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from evo.compiler.dynamic_quantisers import along_axis, remove_dynamic_quantisers
+from evo.compiler.encodings import Quantisation
+from evo.models import graphs
+from evo.models.clean import opset_of
+from evo.tensors import Array
+
+# Operators that move integers without changing their meaning.
+_MOVING = frozenset(
+    "DepthToSpace Flatten Gather Identity MaxPool Reshape Resize Slice SpaceToDepth Split "  # noqa: SIM905
+    "Squeeze Transpose Unsqueeze".split()
+)
+# For each QOperator, the places of its integer inputs, and that of its output's scale. Each integer
+# input is followed by its scale and zero point.
+_Q_OPERATORS = {
+    "QGemm": ((0, 3), 7),
+    "QLinearAdd": ((0, 3), 6),
+    "QLinearAveragePool": ((0,), 3),
+    "QLinearConv": ((0, 3), 6),
+    "QLinearGlobalAveragePool": ((0,), 3),
+    "QLinearLeakyRelu": ((0,), 3),
+    "QLinearMatMul": ((0, 3), 6),
+    "QLinearMul": ((0, 3), 6),
+    "QLinearSigmoid": ((0,), 3),
+    "QLinearSoftmax": ((0,), 3),
+}
+_BIAS_PLACES = {"QGemm": 6, "QLinearConv": 8}
+
+
+class _NotRelaxedError(Exception):
+    """This node stays as it is."""
+
+
+class _Twin(NamedTuple):
+    """The float tensor that stands for an integer one."""
+
+    name: str
+    quantisation: Quantisation
+    quantiser_inputs: tuple[str, ...]  # the scale and zero point, to make the integers if needed
+
+
+def relax(model: ModelProto) -> tuple[ModelProto, dict[str, Quantisation]]:
+    """Return the float graph, and the quantisation that each new Clip's output may be given."""
+    model = remove_dynamic_quantisers(model)
+    relaxer = _Relaxer(model)
+    for node in model.graph.node:
+        relaxer.add(node)
+    relaxer.make_integers([value.name for value in model.graph.output])
+    added = (numpy_helper.from_array(x, name) for name, x in relaxer.new_constants.items())
+    return graphs.rebuilt(model, relaxer.nodes, added), relaxer.quantisations
+
+
+def with_rounding(model: ModelProto, quantisations: Mapping[str, Quantisation]) -> ModelProto:
+    """Put the quantisers back into a relaxed graph, or a part of one."""
+    nodes, constants = [], list[TensorProto]()
+    for node in map(graphs.copy, model.graph.node):
+        nodes.append(node)
+        if (name := node.output[0]) in quantisations:
+            scale, zero = quantisations[name]
+            step = [f"{name}#rounding_scale", f"{name}#rounding_zero"]
+            constants += map(
+                numpy_helper.from_array, (np.array(scale, "f"), np.array(zero, "B")), step
+            )
+            node.output[0] = f"{name}#unrounded"
+            nodes += [
+                helper.make_node("QuantizeLinear", [node.output[0], *step], [f"{name}#integers"]),
+                helper.make_node("DequantizeLinear", [f"{name}#integers", *step], [name]),
+            ]
+    return graphs.rebuilt(model, nodes, constants)
+
+
+class _Relaxer:
+    def __init__(self, model: ModelProto) -> None:
+        self._opset = opset_of(model)
+        self._constants = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
+        self._twins: dict[str, _Twin] = {}
+        self._made: dict[str, None] = {}  # the integer tensors that have both a twin and a node
+        self.nodes: list[NodeProto] = []
+        self.new_constants: dict[str, Array] = {}
+        self.quantisations: dict[str, Quantisation] = {}
+
+    def add(self, node: NodeProto) -> None:
+        rules = {
+            **dict.fromkeys(_MOVING, self._move),
+            **dict.fromkeys(_Q_OPERATORS, self._q_operator),
+            "DequantizeLinear": self._dequantise,
+            "QLinearConcat": self._q_concat,
+            "QuantizeLinear": self._quantise,
+        }
+        count, made = len(self.nodes), len(self._made)
+        try:
+            if node.op_type not in rules or node.domain not in ("", "ai.onnx", "com.microsoft"):
+                raise _NotRelaxedError
+            rules[node.op_type](node)
+        except _NotRelaxedError:
+            del self.nodes[count:]
+            while len(self._made) > made:
+                self._made.popitem()
+            self.make_integers(graphs.reads(node))
+            self.nodes.append(node)
+
+    def make_integers(self, names: list[str]) -> None:
+        """Quantise the twins of these tensors, for a reader that needs the integers themselves."""
+        for name in names:
+            if name in self._twins and name not in self._made:
+                self._made[name] = None
+                twin = self._twins[name]
+                self._emit("QuantizeLinear", [twin.name, *twin.quantiser_inputs], name)
+
+    def _quantise(self, node: NodeProto) -> None:
+        source, scale, zero, *_ = *node.input, ""
+        settings = graphs.settings(node)
+        is_unsigned = settings.get("output_dtype", 0) in (0, TensorProto.UINT8)
+        if settings.get("block_size") or not (zero or is_unsigned):
+            raise _NotRelaxedError
+        if source not in self._constants:
+            self._saturate(source, node.output[0], scale, zero)
+            return
+        values, axis = self._constants[source], settings.get("axis", 1)
+        steps, offsets = self._parameters(scale, zero, values.ndim, axis)
+        if offsets.dtype not in (np.uint8, np.int8):
+            raise _NotRelaxedError
+        limits = np.iinfo(offsets.dtype)
+        integers = ((values / steps).round() + offsets).clip(limits.min, limits.max)
+        self._constant(node.output[0], integers.astype(offsets.dtype))
+
+    def _dequantise(self, node: NodeProto) -> None:
+        settings, result = graphs.settings(node), node.output[0]
+        if settings.get("block_size") or settings.get("output_dtype", 1) not in (0, 1):
+            raise _NotRelaxedError
+        real = self._real(node.input, settings.get("axis", 1), result)
+        if real != result:
+            self._emit("Identity", [real], result)
+
+    def _move(self, node: NodeProto) -> None:
+        interpolates = (
+            node.op_type == "Resize" and graphs.settings(node).get("mode", b"nearest") != b"nearest"
+        )
+        has_indices = node.op_type == "MaxPool" and len(node.output) > 1
+        if node.input[0] not in self._twins or interpolates or has_indices:
+            raise _NotRelaxedError
+        twin, moved = self._twins[node.input[0]], graphs.copy(node)
+        moved.input[0] = twin.name
+        moved.output[:] = [f"{name}#moved" for name in node.output]
+        self.nodes.append(moved)
+        for source, name in zip(moved.output, node.output, strict=True):
+            self._saturate(source, name, *twin.quantiser_inputs)
+
+    def _q_operator(self, node: NodeProto) -> None:
+        op, given = node.op_type, [*node.input, *[""] * 9]
+        places, output_place = _Q_OPERATORS[op]
+        settings = graphs.settings(node)
+        is_old_softmax = (settings.pop("opset", self._opset) < 13) != (self._opset < 13)
+        scales_its_bias = op == "QGemm" and settings.get("alpha", 1) != 1
+        if settings.pop("channels_last", 0) or is_old_softmax or scales_its_bias:
+            raise _NotRelaxedError
+        axis = 0 if op == "QLinearConv" or settings.get("transB") else -1
+        result = f"{node.output[0]}#exact" if given[output_place] else node.output[0]
+        inputs = [self._real(given[n : n + 3], axis, f"{result}#input{n}") for n in places]
+        if op in _BIAS_PLACES and (bias := given[_BIAS_PLACES[op]]):
+            scale = self._value(given[1]) * self._value(given[4])
+            inputs.append(self._constant(f"{result}#bias", (self._value(bias) * scale).astype("f")))
+        plain = op.removeprefix("QLinear").removeprefix("Q")
+        self._emit(plain, inputs, result, node.name, **settings)
+        if given[output_place]:
+            self._saturate(result, node.output[0], *given[output_place : output_place + 2])
+
+    def _q_concat(self, node: NodeProto) -> None:
+        scale, zero, *parts = node.input
+        result = f"{node.output[0]}#exact"
+        places = range(0, len(parts), 3)
+        inputs = [self._real(parts[n : n + 3], 0, f"{result}#input{n}") for n in places]
+        self._emit("Concat", inputs, result, node.name, **graphs.settings(node))
+        self._saturate(result, node.output[0], scale, zero)
+
+    def _real(self, names: Sequence[str], axis: int, name: str) -> str:
+        """Return a float tensor with the values that some integers mean. A new one gets `name`."""
+        source, scale, zero, *_ = *names, ""
+        if source in self._constants:
+            values = self._constants[source]
+            steps, offsets = self._parameters(scale, zero, values.ndim, axis)
+            if values.dtype.kind not in "iu":
+                raise _NotRelaxedError
+            return self._constant(name, ((values.astype(int) - offsets) * steps).astype("f"))
+        quantisation = self._quantisation(scale, zero)
+        if source in self._twins and self._twins[source].quantisation == quantisation:
+            return self._twins[source].name
+        if not zero:  # so the integers' type is not known
+            raise _NotRelaxedError
+        self.make_integers([source])
+        offset = self._constant(f"{name}#zero", self._value(zero).astype("f").reshape(()))
+        step = self._constant(f"{name}#scale", self._value(scale).reshape(()))
+        self._emit("Cast", [source], f"{name}#cast", to=1)
+        self._emit("Sub", [f"{name}#cast", offset], f"{name}#centred")
+        self._emit("Mul", [f"{name}#centred", step], f"{name}#scaled")
+        self._clip(f"{name}#scaled", name, quantisation)
+        return name
+
+    def _saturate(self, source: str, integers: str, scale: str, zero: str = "") -> None:
+        quantisation, twin = self._quantisation(scale, zero), f"{integers}#real"
+        self._clip(source, twin, quantisation)
+        self._twins[integers] = _Twin(twin, quantisation, (scale, zero) if zero else (scale,))
+
+    def _clip(self, source: str, result: str, quantisation: Quantisation) -> None:
+        self.quantisations[result] = quantisation
+        low, high = quantisation.limits
+        if self._opset < 11:
+            self._emit("Clip", [source], result, min=low, max=high)
+        else:
+            ends = {f"{result}#low": low, f"{result}#high": high}
+            limits = [self._constant(name, np.array(end, "f")) for name, end in ends.items()]
+            self._emit("Clip", [source, *limits], result)
+
+    def _quantisation(self, scale: str, zero: str) -> Quantisation:
+        steps, offsets = self._parameters(scale, zero, 1, 0)
+        is_plain = steps.size == offsets.size == 1 and offsets.dtype in (np.uint8, np.int8)
+        if not is_plain or not 1e-30 < steps.item() < 1e30:
+            raise _NotRelaxedError
+        return Quantisation(steps.item(), offsets.item() - np.iinfo(offsets.dtype).min)
+
+    def _parameters(self, scale: str, zero: str, rank: int, axis: int) -> tuple[Array, Array]:
+        steps, offsets = self._value(scale), self._value(zero) if zero else np.zeros((), np.uint8)
+        if steps.dtype != np.float32 or steps.ndim > 1:
+            raise _NotRelaxedError
+        return along_axis(steps, rank, axis), along_axis(offsets, rank, axis)
+
+    def _value(self, name: str) -> Array:
+        if name not in self._constants:
+            raise _NotRelaxedError
+        return self._constants[name]
+
+    def _constant(self, name: str, value: Array) -> str:
+        self._constants[name] = self.new_constants[name] = np.asarray(value)
+        return name
+
+    def _emit(
+        self, op: str, inputs: list[str], output: str, name: str = "", **settings: Any
+    ) -> None:
+        self.nodes.append(helper.make_node(op, inputs, [output], name or output, **settings))
