@@ -16,6 +16,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/dev
+	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.targets
 	$(BIN)/python -m benchmarks.engine

@@ -53,7 +53,10 @@ class Yolox:
     def resize(self, bgr):
         width, height = self.scaled(*bgr.shape[1::-1])
         small, grey = cv2.resize(bgr, (width, height)), (114, 114, 114)
-        return cv2.copyMakeBorder(small, 0, 416 - height, 0, 416 - width, 0, value=grey)
+        return cv2.copyMakeBorder(small, *self.borders(width, height), 0, value=grey)
+
+    def borders(self, width, height):
+        return 0, 416 - height, 0, 416 - width
 
     plain_resize = resize
 
@@ -68,6 +71,29 @@ class Yolox:
         )
         kept = cv2.dnn.NMSBoxes(boxes, scores, 0.3, 0.45)
         return [(scores[n], rows[n, 5:].argmax(), boxes[n]) for n in kept]
+
+
+class Yolov8(Yolox):
+    rgb = True
+    std = np.full(3, 255, np.float32)
+
+    def scaled(self, width, height):
+        ratio = 320 / max(width, height)
+        return round(width * ratio), round(height * ratio)
+
+    def borders(self, width, height):
+        top, left = (320 - height) // 2, (320 - width) // 2
+        return top, 320 - height - top, left, 320 - width - left
+
+    def answer(self, outputs, size):
+        best = outputs[0][0, 4:].max(0)
+        likely = best > 0.25
+        rows, scores = outputs[0][0][:, likely].T, best[likely]
+        top, _, left, _ = self.borders(*self.scaled(*size))
+        corners = rows[:, :2] - rows[:, 2:4] / 2 - (left, top)
+        boxes, classes = np.hstack([corners, rows[:, 2:4]]) * max(size) / 320, rows[:, 4:].argmax(1)
+        kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.25, 0.7)
+        return [(scores[n], classes[n], boxes[n]) for n in kept]
 
 
 class UltraFace:
@@ -93,6 +119,7 @@ RECIPES = {
     "resnet18": ResNet(235),
     "resnet50": ResNet(256),
     "yolox_nano": Yolox(),
+    "yolov8n_320": Yolov8(),
     "rfb320": UltraFace(),
 }
 

@@ -16,7 +16,7 @@ from benchmarks.pairs import print_machine, seconds, settle
 from benchmarks.rivals import Evo, peers_for
 from benchmarks.work import FRAMES, KINDS, Case
 
-PAIRS = {"rfb320": 21}  # its samples are short, and its ratios near 1
+PAIRS = {"rfb320": 11}  # its samples are short
 CONTENDS = 1.15  # a peer this close to the best in the better of two trials is measured in full
 USUAL_BEST = "onnxruntime"  # and so is this one, lest a bad moment leave Evo a weaker rival
 MODES, INSTANCES = ("latency", "throughput"), (1, 4)
@@ -28,7 +28,10 @@ def check(name, case, ours, theirs):
         for a, b in zip(itertools.chain(*ours), itertools.chain(*theirs), strict=True):
             assert np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(b), f"{name} differs on {case}"
         return
-    least, found = {"yolox_nano": 0.45, "rfb320": 0.85}.get(case.model, 0.2), []
+    least, found = (
+        {"yolox_nano": 0.45, "yolov8n_320": 0.45, "rfb320": 0.85}.get(case.model, 0.2),
+        [],
+    )
     for pair in zip(ours, theirs, strict=True):
         for one, other in pair, pair[::-1]:
             confident = (each for each in one if each[0] > least)
@@ -83,7 +86,7 @@ def main():
                 medians.append(median)
                 behind += high < 1
                 print(
-                    f"{case.model:11}{case.kind:8}{case.mode:11}{case.instances}  {median:.2f}x "
+                    f"{case.model:12}{case.kind:8}{case.mode:11}{case.instances}  {median:.2f}x "
                     f"({low:.2f} to {high:.2f})  {FRAMES[case.model] / took:5.0f} fps  {peer}",
                     flush=True,
                 )

@@ -23,6 +23,7 @@ TASKS = {
     "resnet18": evo.Classify(),
     "resnet50": evo.Classify(),
     "yolox_nano": evo.Detect("yolox"),
+    "yolov8n_320": evo.Detect("yolov8"),
     "rfb320": evo.Detect("ultraface"),
 }
 
@@ -193,7 +194,8 @@ class OpenVinoWhole(OpenVino):
             steps.resize(ResizeAlgorithm.RESIZE_LINEAR, height, width)
         steps.convert_element_type(ov.Type.f32)
         if isinstance(recipe, by_hand.Yolox):
-            steps.pad([0] * 4, [0, 416 - height, 416 - width, 0], 114.0, PaddingMode.CONSTANT)
+            top, bottom, left, right = recipe.borders(width, height)
+            steps.pad([0, top, left, 0], [0, bottom, right, 0], 114.0, PaddingMode.CONSTANT)
         if recipe.rgb:
             steps.convert_color(ColorFormat.RGB).mean(recipe.mean.tolist()).scale(
                 recipe.std.tolist()

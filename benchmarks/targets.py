@@ -1,8 +1,12 @@
 """Single figures that do not fit the table of peers: `python -m benchmarks.targets`."""
 
 import contextlib
+import functools
+import os
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import evo  # first, to turn onnxruntime's telemetry off
 
@@ -10,10 +14,12 @@ import evo  # first, to turn onnxruntime's telemetry off
 import numpy as np
 import onnxruntime as ort
 
-from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
-from benchmarks.peers import settle
+from benchmarks.networks import NETWORKS
+from benchmarks.pairs import main, pairs, report, seconds, settle, speed_ratio
 from benchmarks.rivals import Evo, Tutorial
 from benchmarks.work import Case, models, noise, written
+from evo.compiler.runtime.program import Flags
+from evo.zoo import find_model
 
 
 def settled(work):
@@ -31,22 +37,19 @@ def tutorial_loop():
 
 
 def own_share():
-    """All of `infer` but the session's own `run`, paired with the same for a bare `run`."""
+    """All of `infer` but the compiled code, paired with the same for a bare call of that code."""
     for mode in "latency", "throughput":
-        ours, bare, frame = _outside_the_session(mode)
+        ours, bare, frame = _outside_the_kernels(mode)
         report(f"Evo's own share of a resnet18 frame, {mode}", 100 * (ours - bare) / frame, "%")
         report("  in microseconds", 1e6 * (ours - bare), "", 0)
-        report("  the stopwatch's own share, which that leaves out", 100 * bare / frame, "%")
 
 
-def _outside_the_session(mode):
+def _outside_the_kernels(mode):
     """Seconds for `infer` and for a bare call, and the whole frame's."""
-    with evo.Engine("resnet18", run_mode=mode) as engine:
+    with evo.Engine("resnet18", run_mode=mode, backend="native") as engine:
         x, inside = noise(engine), []
-        sessions = engine._lease.client.lanes[0].runner._sessions
-        threads = engine.plan.devices[0].units[0]
-        session = sessions._idle[threads][0] if threads > 1 else sessions._single
-        run, feed = session.run, {"input": x}
+        [executable] = engine._lease.client.lanes[0].runner.stages
+        run, threads = executable.run, engine.plan.devices[0].units[0]
 
         def timed(*arguments):
             started = time.perf_counter()
@@ -59,8 +62,9 @@ def _outside_the_session(mode):
             work()
             return seconds(work) - inside[-1]
 
-        session.run = timed
-        times = pairs(lambda: engine.infer(x), lambda: session.run(None, feed), 200, outside)
+        executable.run = timed
+        bare = functools.partial(timed, {"input": x}, threads, Flags())
+        times = pairs(lambda: engine.infer(x), bare, 200, outside)
         return *np.transpose(list(times)), np.median(inside)
 
 
@@ -114,5 +118,19 @@ def _open_session(path, x):
     return time.perf_counter() - started
 
 
+def first_opening():
+    """With an empty cache: compiling alone, and then with `auto`'s trial of the other backends."""
+    for network in NETWORKS:
+        path, times = find_model(network.reference)[0].path, []
+        for backend in "native", "auto":
+            with (
+                tempfile.TemporaryDirectory() as cache,
+                mock.patch.dict(os.environ, EVO_CACHE_DIR=cache),
+            ):
+                settings = {"preprocess": network.recipe, "backend": backend}
+                times.append(seconds(lambda: evo.Engine(path, **settings).close()))  # noqa: B023
+        print(f"first opening of {network.name}: {times[0]:.1f} s native, {times[1]:.1f} s auto")
+
+
 if __name__ == "__main__":
-    main(tutorial_loop, own_share, slow_device_first, opening)
+    main(tutorial_loop, own_share, slow_device_first, opening, first_opening)

@@ -19,7 +19,8 @@ from evo.zoo import find_model
 
 CORES = read_machine().cores
 KINDS = "tensors", "jpeg", "bgr", "nv12", "video"
-FRAMES = {"resnet18": 16, "resnet50": 8, "yolox_nano": 24, "rfb320": 96}  # in one sample
+FRAMES = {"resnet18": 16, "resnet50": 8, "yolox_nano": 24, "yolov8n_320": 24, "rfb320": 96}
+"""The frames in one sample."""
 _scratch = tempfile.TemporaryDirectory()
 
 
@@ -32,7 +33,7 @@ def data():
 @functools.cache
 def models():
     built_in = {name: find_model(name)[0].path for name in ("resnet18", "resnet50")}
-    return built_in | {name: data() / f"models/{name}.onnx" for name in ("yolox_nano", "rfb320")}
+    return built_in | {name: data() / f"models/{name}.onnx" for name in FRAMES.keys() - built_in}
 
 
 def noise(engine):

@@ -5,7 +5,6 @@ process. And if new machine code or a library crashes, only the child dies.
 """
 
 import contextlib
-import io
 import os
 import pickle
 import subprocess
@@ -58,7 +57,6 @@ def _start(errors: IO[bytes]) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)],
-            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -72,18 +70,17 @@ def _start(errors: IO[bytes]) -> "subprocess.Popen[bytes]":
 def _await_greeting(child: "subprocess.Popen[bytes]", request: bytes) -> IO[bytes] | None:
     """Skip whatever the child prints as it starts, and send the request. Returns its replies."""
     assert child.stdin and child.stdout
-    replies = io.BufferedReader(child.stdout)  # type: ignore[type-var]
     # In a program that embeds Python, the executable may be something else, and never answer.
     timer = threading.Timer(_START_SECONDS, child.kill)
     timer.start()
     try:
-        if not any(line.endswith(_GREETING) for line in replies):
+        if not any(line.endswith(_GREETING) for line in child.stdout):
             return None
     finally:
         timer.cancel()
-    with contextlib.suppress(BrokenPipeError):
-        child.stdin.write(request)
-    return replies
+    with contextlib.suppress(BrokenPipeError):  # unbuffered, so closing has nothing left to send
+        os.write(child.stdin.fileno(), request)
+    return child.stdout
 
 
 def serve() -> None:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from evo import checks
 from evo.errors import FrameError
 from evo.frames import color, planes
@@ -87,9 +89,11 @@ class Frame:
         # The last chroma sample of an odd side covers one pixel, not two, and would skew the rest.
         sources = self._full_planes() if self.width % 2 or self.height % 2 else self._planes
         encoding = self._encoding(self.pixel_format)
-        if floating := round_once and encoding.color == "yuv444":
-            sources = tuple(plane.astype("float32") for plane in sources)
+        if floating := round_once and encoding.color == "yuv444":  # keep 8 bits of fraction
+            sources = tuple(np.left_shift(plane, 8, dtype=np.uint16) for plane in sources)
         pixels = planes.interleave([resize(plane) for plane in sources])
+        if floating:
+            pixels = np.multiply(pixels, 1 / 256, dtype=np.float32)
         pixels = color.convert(pixels, encoding, target)
         return color.rounded(pixels) if floating else pixels
 

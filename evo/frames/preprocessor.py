@@ -92,7 +92,7 @@ class Preprocessor:
 
         at = self._place((width, height))
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
-        # So only up to there can YUV be resized in floats, and rounded once, at little cost.
+        # So only up to there can YUV be resized in 16 bits, and rounded once, at little cost.
         dense = width <= 2 * at.width and height <= 2 * at.height
         # Planes can change places for nothing.
         swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _SWAPPED

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
+from evo.compiler.runtime import helpers
 from evo.devices.host_cpu import has_bfloat16
 from evo.devices.optimised import folded
 from evo.errors import ConfigError, ModelError
@@ -27,6 +28,7 @@ from evo.stages import Stages
 from evo.text import unknown
 
 _LEAST_OPSET = {"I8": 13, "BF16": 13}  # for scales by channel, and for casting bfloat16
+_SENSITIVE = "it is sensitive"
 _ENOUGH_FRAMES = 20
 _CLEARLY_SLOWER = 0.97  # than timing the same code twice
 
@@ -70,7 +72,10 @@ class Converter:
     def run(self, path: Path) -> tuple[ModelProto, Conversion]:
         """The graph, and a report that says whether it passed. Nothing is written."""
         ways = {"FP16": self._to_fp16, "BF16": self._to_bf16, "I8": self._to_i8}
-        outcome = ways[self._settings.format]()
+        try:
+            outcome = ways[self._settings.format]()
+        finally:
+            helpers.dismiss_idle()  # no engine's closing will
         samples, verdict = self._samples, outcome.verdict
         return self._with_metadata(outcome.graph), Conversion(
             path,
@@ -103,18 +108,30 @@ class Converter:
             raise ModelError("There is no convolution or matrix product left to quantise.")
         as_compiled = self._original.is_compiled
 
-        def build(chosen: Collection[str]) -> ModelProto:
-            """Where the CPU has BF16, the sensitive layers are offered its 16 bits."""
-            graph = quantiser.build(chosen)
-            if as_compiled and has_bfloat16():
-                offered = {*free}.difference(chosen).intersection(bfloat16.layers_of(graph))
-                graph = bfloat16.round_weights(graph, offered, kept=floats)
-            return graph
-
         def probe(chosen: Collection[str]) -> Probe:
             return Probe(quantiser.build(chosen, as_compiled), self._threads)
 
-        return self._search(len(layers), floats, free, probe, build)
+        outcome, deployed = self._search(len(layers), floats, free, probe, quantiser.build)
+        if deployed.is_compiled and has_bfloat16():
+            outcome, deployed = self._offer_16_bits(outcome, deployed)
+        return self._with_speedup(outcome, deployed)
+
+    def _offer_16_bits(self, outcome: _Outcome, deployed: Deployed) -> tuple[_Outcome, Deployed]:
+        """Let the sensitive layers use BF16, if the model then still passes and is faster."""
+        assert self._samples and self._judge
+        dense = bfloat16.layers_of(outcome.graph)
+        offered = [name for name in dense if outcome.floats.get(name) == _SENSITIVE]
+        if not offered:
+            return outcome, deployed
+        graph = bfloat16.round_weights(outcome.graph, offered, kept={*dense} - {*offered})
+        narrower = self._deploy(graph)
+        is_faster = (
+            "BF16" in narrower.precision and narrower.speed_against(deployed, self._samples[0]) > 1
+        )
+        if not is_faster or not (verdict := self._judge.verdict(narrower)).passed:
+            return outcome, deployed
+        floats = outcome.floats | dict.fromkeys(offered, f"{_SENSITIVE}; it may use BF16")
+        return replace(outcome, graph=graph, floats=floats, verdict=verdict), narrower
 
     def _to_bf16(self) -> _Outcome:
         layers = bfloat16.layers_of(self._graph)
@@ -129,7 +146,7 @@ class Converter:
 
         if self._judge is None:
             return _Outcome(build(free), len(layers), floats)
-        return self._search(len(layers), floats, free, probe, build)
+        return self._with_speedup(*self._search(len(layers), floats, free, probe, build))
 
     def _search(
         self,
@@ -138,24 +155,29 @@ class Converter:
         free: list[str],
         probe: Build,
         build: Callable[[Collection[str]], ModelProto],
-    ) -> _Outcome:
+    ) -> tuple[_Outcome, Deployed]:
         """Find the sensitive layers on onnxruntime, and check the result on the real backend."""
-        assert self._samples and self._judge
-        graphs_tried: list[tuple[ModelProto, Deployed]] = []
+        assert self._judge
+        latest: list[tuple[ModelProto, Deployed]] = []
 
         def deploy(chosen: Collection[str]) -> Deployed:
-            graph, format = self._with_metadata(build(chosen)), self._settings.format
-            deployed = Deployed.of_graph(graph, self._model, format, self._backend, self._threads)
-            graphs_tried[:] = [(graph, deployed)]
-            return deployed
+            graph = build(chosen)
+            latest[:] = [(graph, self._deploy(graph))]
+            return latest[0][1]
 
         sensitive, verdict = fewest_floats(free, probe, self._judge, deploy)
-        [(graph, deployed)] = graphs_tried
-        why = "it is sensitive"
-        if self._settings.format == "I8" and "BF16" in deployed.precision:
-            why = "it is sensitive; it may use BF16 unless it is depthwise"
-        speedup = deployed.speed_against(self._original, self._samples[0])
-        return _Outcome(graph, layers, floats | dict.fromkeys(sensitive, why), verdict, speedup)
+        [(graph, deployed)] = latest
+        floats = floats | dict.fromkeys(sensitive, _SENSITIVE)
+        return _Outcome(graph, layers, floats, verdict), deployed
+
+    def _deploy(self, graph: ModelProto) -> Deployed:
+        """The graph gets its metadata first, so that the file finds its code in the cache."""
+        graph, format = self._with_metadata(graph), self._settings.format
+        return Deployed.of_graph(graph, self._model, format, self._backend, self._threads)
+
+    def _with_speedup(self, outcome: _Outcome, deployed: Deployed) -> _Outcome:
+        assert self._samples
+        return replace(outcome, speedup=deployed.speed_against(self._original, self._samples[0]))
 
     @functools.cached_property
     def _original(self) -> Deployed:
@@ -180,7 +202,7 @@ class Converter:
 
         if self._judge:
             sensitive, verdict = fewest_floats(free, on_a_device, self._judge)
-            floats |= dict.fromkeys(sensitive, "it is sensitive")
+            floats |= dict.fromkeys(sensitive, _SENSITIVE)
         return _Outcome(
             fp16.build(self._graph, {*free} - floats.keys()), len(layers), floats, verdict
         )

@@ -87,3 +87,15 @@ def test_a_child_gives_its_result_or_the_cause_of_its_end():
     assert run_isolated("Dividing", chatty, 4) == 0.25
     with pytest.raises(ChildFailedError, match=r"status 1\. ZeroDivisionError: division by zero"):
         run_isolated("Dividing", chatty, 0)
+
+
+def test_what_a_child_prints_as_it_starts_is_ignored(monkeypatch):
+    monkeypatch.setattr(isolation, "_START", f"print('Loading', end=''); {isolation._START}")
+    assert run_isolated("Dividing", chatty, 4) == 0.25
+
+
+def test_a_child_that_never_answers_is_ended(monkeypatch):
+    monkeypatch.setattr(isolation, "_START", "input()")
+    monkeypatch.setattr(isolation, "_START_SECONDS", 0.1)
+    with pytest.raises(ChildFailedError):
+        run_isolated("Dividing", chatty, 4)

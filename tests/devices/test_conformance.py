@@ -9,17 +9,18 @@ from evo.zoo import find_model
 from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
-TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "I8": 5e-2}
+TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "BF16": 2e-2, "I8": 5e-2}
 CPU_BACKENDS = "native", "onnxruntime", "openvino"
 # A descriptor, and the CPU's backend or the fixture that gives a GPU.
 BACKENDS = [
     *((devices, None) for devices in ("FP32:GPU", "FP16:GPU", "FP16:MYRIAD")),
     *((devices, backend) for devices in ("FP32:CPU", "FP16:CPU") for backend in CPU_BACKENDS),
+    ("BF16:CPU", "native"),
     *(("FP32:GPU", "real_gpu"), ("FP16:GPU", "real_gpu")),
 ]
 I8_BACKENDS = [
-    *((devices, None) for devices in ("I8:CPU", "I8:GPU", "I8:EVE")),
-    *(("I8:CPU", "openvino"), ("I8:GPU", "real_gpu")),
+    *(("I8:CPU", backend) for backend in CPU_BACKENDS),
+    *(("I8:GPU", None), ("I8:EVE", None), ("I8:GPU", "real_gpu")),
 ]
 # Each model's input is noise with this shape and scale.
 MODELS = {

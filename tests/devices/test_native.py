@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from PIL import Image
 
@@ -239,3 +240,39 @@ def test_inspect_and_profile_report_on_the_compiled_layers(model, tmp_path):
     flags = "--backend", "native", "--scale", 1, "--seconds", 0.1, "--json"
     layers = json.loads(evo_command("profile", model, photo, *flags).stdout)["layers"]
     assert {x["name"] for x in layers if x["op"] == "Conv" and x["seconds"] > 0} == {*"acef"}
+
+
+def test_regions_share_their_threads_and_outlive_the_cache(tmp_path, own_cache, four_cores):
+    blocks = (f"c{n} = Conv(t{n}, w) t{n + 1} = Sin(c{n})" for n in range(4))
+    text = f"g (float[1,64,20,20] x) => (float[1,64,20,20] t4) {{ t0 = Neg(x) {' '.join(blocks)} }}"
+    path = nets.save(tmp_path / "m.onnx", text, w=nets.noise(64, 64, 1, 1, scale=0.1))
+    feed, before = {"x": nets.noise(1, 64, 20, 20)}, psutil.Process().num_threads()
+    with evo.Engine(path, backend="native") as engine:
+        assert_close(engine.infer(feed).outputs, reference(onnx.load(path), feed))
+        assert psutil.Process().num_threads() - before <= 3 + 2  # the helpers and the scheduler's
+        shutil.rmtree(own_cache)
+        with evo.Engine(path, run_mode="latency:cpu_threads(1)", backend="onnxruntime"):
+            assert_close(engine.infer(feed).outputs, reference(onnx.load(path), feed))
+
+
+def test_work_that_cannot_be_counted_is_not_claimed(tmp_path, in_process):
+    tail = "places = NonZero(rows) wide = Cast<to=1>(places) t = Transpose(wide) y = MatMul(t, m)"
+    plan = run(nets.detector(tmp_path / "m.onnx", tail=tail, m=nets.noise(3, 3)))
+    assert "of the nodes; the others' work cannot be counted" in plan.notes[0]
+
+
+def test_a_real_matte_and_a_dynamically_quantised_detector(data):
+    photo = sorted((data / "scenes").iterdir())[0]
+    recipe, outputs = evo.Preprocess(), []
+    for backend in "native", "onnxruntime":
+        with evo.Engine(data / "models/selfie.onnx", preprocess=recipe, backend=backend) as engine:
+            outputs.append(engine.infer(data / "faces/1.jpg").outputs)
+    assert_close(*outputs)
+    found, task = [], evo.Detect("yolov8", score=0.3)
+    for backend in "native", "onnxruntime":
+        model = data / "models/yolo26n_int8.onnx"
+        with evo.Engine(model, "I8:CPU", postprocess=task, backend=backend) as engine:
+            found.append(engine.infer(photo).value)
+            assert (engine.plan.devices[0].compiled_share > 0.99) == (backend == "native")
+    for ours, theirs in found, found[::-1]:
+        assert set() < {x.label for x in ours if x.score > 0.6} <= {x.label for x in theirs}
