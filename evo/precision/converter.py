@@ -13,6 +13,7 @@ from evo.devices.host_cpu import has_bfloat16
 from evo.devices.optimised import folded
 from evo.errors import ConfigError, ModelError
 from evo.models import bfloat16, fp16, graphs, half
+from evo.models.layers import LayerCounter
 from evo.models.model import Model
 from evo.precision.deployment import Deployed
 from evo.precision.int8 import Quantiser
@@ -99,7 +100,8 @@ class Converter:
         floats = self._named(quantiser.layers)
         layers = list(quantiser.layers)
         used, _ = self._samples.split()
-        quantiser.calibrate(self._observe(quantiser.activations, used, method != "minmax"), method)
+        names, correlated = quantiser.activations, quantiser.dense_inputs
+        quantiser.calibrate(self._observe(names, used, method != "minmax", correlated), method)
         floats |= {
             name: "it met NaN or infinity" for name in layers if name not in quantiser.layers
         }
@@ -165,7 +167,10 @@ class Converter:
             latest[:] = [(graph, self._deploy(graph))]
             return latest[0][1]
 
-        sensitive, verdict = fewest_floats(free, probe, self._judge, deploy)
+        counted = LayerCounter(self._graph).count(self._model.expected_shapes() or {}).layers
+        costs = {x.name: 0 if x.variant == "ConvDepthwise" else x.macs for x in counted}
+        costs = {name: costs.get(name, 0) for name in free}
+        sensitive, verdict = fewest_floats(free, probe, self._judge, deploy, costs)
         [(graph, deployed)] = latest
         floats = floats | dict.fromkeys(sensitive, _SENSITIVE)
         return _Outcome(graph, layers, floats, verdict), deployed
@@ -207,9 +212,13 @@ class Converter:
             fp16.build(self._graph, {*free} - floats.keys()), len(layers), floats, verdict
         )
 
-    def _observe(self, names: set[str], samples: Samples, histograms: bool) -> dict[str, Observer]:
+    def _observe(
+        self, names: set[str], samples: Samples, histograms: bool, correlated: Collection[str] = ()
+    ) -> dict[str, Observer]:
         probe = Probe(self._graph, self._threads, expose=names)
-        return observe(names, lambda: map(probe, tracked(samples, "Calibrating")), histograms)
+        return observe(
+            names, lambda: map(probe, tracked(samples, "Calibrating")), histograms, correlated
+        )
 
     def _named(self, layers: Collection[str]) -> dict[str, str]:
         found: list[str] = []

@@ -49,6 +49,11 @@ class Quantiser:
         inputs = {node.input[0] for node in self.layers.values()}
         return inputs | set(self._integer_tensors(self.layers)[1])
 
+    @property
+    def dense_inputs(self) -> set[str]:
+        """The tensors whose channels' correlations help in rounding weights."""
+        return {node.input[0] for name, node in self.layers.items() if self._is_dense(name)}
+
     def calibrate(self, observers: Mapping[str, Observer], method: str) -> None:
         self._observers = observers
         self.layers = {
@@ -165,7 +170,10 @@ class Quantiser:
             if node.input[2:] and node.input[2]:
                 bias += numpy_helper.to_array(self._constants[node.input[2]])
             # A channel with tiny weights needs coarser steps, for its bias to fit 32 bits.
-            steps, scales = weights.quantise_rows(rows, np.abs(bias) / input_scale / 2**30 + 1e-20)
+            least_scale = np.abs(bias) / input_scale / 2**30 + 1e-20
+            moments = self._observers[node.input[0]].moments if node.op_type == "Conv" else None
+            is_depthwise = not self._is_dense(node.name)
+            steps, scales = weights.quantise_rows(rows, least_scale, moments, is_depthwise)
             found = [(np.moveaxis(steps.reshape(by_channel.shape), 0, axis), scales, axis)]
             if node.op_type != "MatMul":
                 if (means := self._observers[node.input[0]].channel_means) is not None:

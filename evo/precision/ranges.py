@@ -1,7 +1,7 @@
 """What values each tensor takes, gathered frame by frame in constant memory."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from evo.tensors import Array
 
 Range = tuple[float, float]
+_MAX_CORRELATED_CHANNELS, _CORRELATED_PIXELS = 1024, 512
 _BINS = 2048
 _PERCENTILE = 0.99999
 
@@ -22,6 +23,7 @@ class Observer:
         self._counts = np.zeros(_BINS)
         self._means: Array | None = None
         self._frames = 0
+        self.moments: Array | None = None  # summed products of each two channels of an image
 
     @property
     def peak(self) -> float:
@@ -48,6 +50,15 @@ class Observer:
             elif self._means is not None:
                 self._means = self._means + means if means.shape == self._means.shape else None
         self._frames += 1
+
+    def correlate(self, image: Array) -> None:
+        """Add an image's channels to `moments`, from evenly spread pixels."""
+        if image.ndim == 4 and 0 < image.shape[1] <= _MAX_CORRELATED_CHANNELS and self.finite:
+            pixels = image.swapaxes(0, 1).reshape(image.shape[1], -1)
+            sample = pixels[:, :: pixels.shape[1] // _CORRELATED_PIXELS | 1].astype(float)
+            if self.moments is None or len(self.moments) != len(sample):
+                self.moments = np.zeros((len(sample), len(sample)))
+            self.moments += sample @ sample.T
 
     def count(self, tensor: Array) -> None:
         if self.peak and tensor.size:
@@ -92,7 +103,10 @@ METHODS = ("minmax", *_CLIPPERS)
 
 
 def observe(
-    names: Iterable[str], passes: Callable[[], Iterable[dict[str, Array]]], histograms: bool
+    names: Iterable[str],
+    passes: Callable[[], Iterable[dict[str, Array]]],
+    histograms: bool,
+    correlated: Collection[str] = (),
 ) -> dict[str, Observer]:
     """`passes` runs all the frames, each time that it is called."""
     observers = {name: Observer() for name in names}
@@ -100,4 +114,6 @@ def observe(
         for tensors in passes():
             for name, observer in observers.items():
                 step(observer, tensors[name])
+                if step is Observer.see and name in correlated:
+                    observer.correlate(tensors[name])
     return observers

@@ -1,7 +1,8 @@
 """Finding the few layers that have to stay in float."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+import statistics
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evo.precision.judge import Judge, Runnable, Verdict
 from evo.progress import tracked
@@ -9,14 +10,21 @@ from evo.progress import tracked
 Build = Callable[[Collection[str]], Runnable]
 """Converts the given layers, and leaves the others in float."""
 
+_LEAST_COST = 0.2  # of the mean layer's, so that a layer that costs nothing is not kept for nothing
+
 
 def fewest_floats(
-    layers: Sequence[str], build: Build, judge: Judge, deploy: Build | None = None
+    layers: Sequence[str],
+    build: Build,
+    judge: Judge,
+    deploy: Build | None = None,
+    costs: Mapping[str, float] | None = None,
 ) -> tuple[list[str], Verdict]:
     """The layers to keep in float, and the verdict then.
 
     Each layer is converted alone to see what harm it does. The most harmful are then kept, as
-    few as will pass, and never more than half: beyond that, little would be gained.
+    few as will pass, and never more than half: beyond that, little would be gained. With the
+    `costs` of keeping each, they are also ranked by harm for its cost, and the cheaper result wins.
 
     `build` must be quick. `deploy` may be slow, and has the last word: it is tried on the search's
     result, and then with more layers kept until it passes.
@@ -24,25 +32,37 @@ def fewest_floats(
     most = len(layers) // 2
 
     @functools.cache
-    def ranked() -> list[str]:
-        names = tracked(layers, "Finding sensitive layers")
-        harm = {name: judge.harm(build([name])) for name in names}
-        return sorted(layers, key=harm.__getitem__, reverse=True)
+    def verdict(builder: Build, kept: tuple[str, ...]) -> Verdict:
+        return judge.verdict(builder([name for name in layers if name not in kept]))
+
+    def is_settled(builder: Build, kept: tuple[str, ...]) -> bool:
+        found = verdict(builder, kept)
+        return found.passed or found.agreement is None or len(kept) == most
 
     @functools.cache
-    def verdict(builder: Build, kept: int) -> Verdict:
-        return judge.verdict(builder(ranked()[kept:] if kept else layers))
+    def rankings() -> list[tuple[str, ...]]:
+        names = tracked(layers, "Finding sensitive layers")
+        merits = [harm := {name: judge.harm(build([name])) for name in names}]
+        if costs and (least := _LEAST_COST * statistics.fmean(costs.values())):
+            merits.append({name: harm[name] / (costs[name] + least) for name in layers})
+        return [tuple(sorted(layers, key=merit.__getitem__, reverse=True)) for merit in merits]
 
-    def is_settled(builder: Build, kept: int) -> bool:
-        found = verdict(builder, kept)
-        return found.passed or found.agreement is None or kept == most
+    def shortest_start(ranking: tuple[str, ...]) -> tuple[str, ...]:
+        failing, count = 0, 1
+        while not is_settled(build, ranking[:count]):
+            failing, count = count, min(2 * count, most)
+        while count - failing > 1 and verdict(build, ranking[:count]).passed:
+            middle = (failing + count) // 2
+            passes = verdict(build, ranking[:middle]).passed
+            failing, count = (failing, middle) if passes else (middle, count)
+        return ranking[:count]
 
-    failing, kept = -1, 0
-    while not is_settled(build, kept):
-        failing, kept = kept, min(max(2 * kept, 1), most)
-    while kept - failing > 1 and verdict(build, kept).passed:
-        middle = (failing + kept) // 2
-        failing, kept = (failing, middle) if verdict(build, middle).passed else (middle, kept)
+    def expense(ranking: tuple[str, ...]) -> tuple[bool, float]:
+        kept = shortest_start(ranking)
+        passes = verdict(build, kept).passed
+        return not passes, sum(costs[name] for name in kept) if costs and passes else 0
+
+    kept = () if is_settled(build, ()) else shortest_start(min(rankings(), key=expense))
     while deploy and not is_settled(deploy, kept):
-        kept = min(kept + kept // 2 + 2, most)
-    return ranked()[:kept] if kept else [], verdict(deploy or build, kept)
+        kept = min(rankings(), key=expense)[: min(len(kept) * 5 // 4 + 2, most)]
+    return list(kept), verdict(deploy or build, kept)

@@ -24,7 +24,7 @@ class RandomGraph:
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants = [], []
         shape = self.pick(1, 1, 1, 2, 3), self.pick(*CHANNELS), *self.picks(2, *SIDES)
-        self.is_nhwc = self.chance(0.4)
+        self.is_nhwc = self.chance(0.4) and math.prod(shape) <= MOST_ELEMENTS
         shape = (shape[0], *shape[2:], shape[1]) if self.is_nhwc else shape
         self.feed = {"x": self.random.normal(size=shape).astype(np.float32)}
         self.shapes = {"x": shape}

@@ -97,6 +97,13 @@ def test_winograd_reports_a_value_that_would_spoil_its_tile(tmp_path, value):
         assert run_guarded(executable, {"image": image}) is None
 
 
+def test_a_long_epilogue_on_six_vectors_at_once_keeps_them_apart(tmp_path):
+    text = """g (float[1,7,1,33] x) => (float[1,32,1,32] y) {
+        c = Conv<pads=[0,1,0,2]>(x, w) y = Softplus(c) }"""
+    model, feed = nets.parse(text, w=nets.noise(32, 7, 1, 5)), {"x": nets.noise(1, 7, 1, 33)}
+    assert_close(run_guarded(compiled(model, tmp_path, lanes=4), feed), reference(model, feed))
+
+
 def test_a_kernel_that_could_leave_its_array_is_refused(tmp_path, monkeypatch):
     def off_by_one(kernel, operation):
         array = kernel.bind(operation.output)

@@ -149,11 +149,16 @@ Operand = Vector | float
 
 
 def concatenate(vectors: Sequence[Vector]) -> Vector:
-    """Join vectors of one width. LLVM keeps the parts in their own registers."""
-    if len(vectors) == 1:
-        return vectors[0]
-    half = (len(vectors) + 1) // 2
-    left, right = concatenate(vectors[:half]), concatenate(vectors[half:])
-    lanes = integers(tuple(range(left.width + right.width)))
-    padded = right.pick(range(left.width)) if right.width < left.width else right
-    return Vector(left.builder, left.builder.code.shuffle_vector(left.value, padded.value, lanes))
+    """Join vectors of one width, and pad with zeros to a power of two.
+
+    LLVM keeps the parts in their own registers, and drops the padding. Without it, LLVM 22 has been
+    seen to mix up the lanes of a join of six.
+    """
+    builder, padding = vectors[0].builder, zeros(vectors[0].value.type)
+    values = [vector.value for vector in vectors]
+    values += [padding] * ((1 << (len(values) - 1).bit_length()) - len(values))
+    while len(values) > 1:
+        lanes = integers(tuple(range(2 * values[0].type.count)))
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = [builder.code.shuffle_vector(left, right, lanes) for left, right in pairs]
+    return Vector(builder, values[0])

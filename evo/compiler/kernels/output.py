@@ -50,7 +50,7 @@ class Output:
 
         def value_of(node: Expression) -> Vector:
             if isinstance(node, Number):
-                return self._kernel.number(node.value, width * len(positions))
+                return self._kernel.number(node.value)
             if node not in known:
                 if isinstance(node, Load):
                     known[node] = join(self._operands[node.view][at] for at in positions)
@@ -62,7 +62,8 @@ class Output:
         joined = value_of(self._epilogue)
         if len(positions) == 1:
             return [joined]
-        return [joined.pick(range(start, start + width)) for start in range(0, joined.width, width)]
+        joined = joined.resized(width * Lanes(0, len(positions)).width)  # if it is one number
+        return [joined.pick(range(n * width, (n + 1) * width)) for n in range(len(positions))]
 
     def store(self, positions: Sequence[Position], results: Sequence[Vector] = ()) -> None:
         for position, value in zip(positions, self.evaluate(positions, results), strict=True):
