@@ -59,10 +59,11 @@ class Network:
         """With fixed shapes, and through onnxslim."""
         import onnxslim
 
-        graph = find_model(self.quantised if format == "I8" else self.reference)[0].graph()
-        graphs.fix_input_shapes(graph, self.shapes)
-        path = Path(_scratch.name, f"{self.name}_{format}_slim.onnx")
-        path.write_bytes(onnxslim.slim(graph).SerializeToString())
+        path = Path(_scratch.name, f"{self.name}_{'i8' if format == 'I8' else 'float'}_slim.onnx")
+        if not path.exists():
+            graph = find_model(self.quantised if format == "I8" else self.reference)[0].graph()
+            graphs.fix_input_shapes(graph, self.shapes)
+            path.write_bytes(onnxslim.slim(graph).SerializeToString())
         return path
 
 

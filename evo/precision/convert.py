@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from evo.atomic import check_writable, replacing
+from evo.devices.auto import select_backend
 from evo.devices.registry import AUTO
-from evo.errors import ConfigError, ModelError, warn
+from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.models import cache
 from evo.models.model import FORMAT_KEY, Model, open_model
@@ -90,12 +92,20 @@ def quantised(
         assert samples
         judged_by = task._identity() if isinstance(task, Task) else None
         key = cache.key_of(source.fingerprint, samples.checksums(), judged_by, vars(settings))
-        if backend != "onnxruntime":  # which judged every model that is cached under that key
-            key = cache.key_of(key, backend)
+        if _runs_natively(source, stages, backend):  # which rounds less, so needs fewer floats
+            key = cache.key_of(key, "native")
         folder = cache.entry("quantised", key, build)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
     return open_model(folder / "model.onnx")
+
+
+def _runs_natively(source: Model, stages: Stages, backend: str) -> bool:
+    if backend == AUTO:
+        image = stages.preprocessor.image_input if stages.preprocessor else None
+        with contextlib.suppress(DeviceError):
+            backend = select_backend(replace(source, image_input=image), "FP32").backend
+    return backend == "native"
 
 
 def _task(reference: ModelReference, postprocess: Postprocess | None) -> Postprocess | None:

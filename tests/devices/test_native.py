@@ -276,3 +276,8 @@ def test_a_real_matte_and_a_dynamically_quantised_detector(data):
             assert (engine.plan.devices[0].compiled_share > 0.99) == (backend == "native")
     for ours, theirs in found, found[::-1]:
         assert set() < {x.label for x in ours if x.score > 0.6} <= {x.label for x in theirs}
+
+
+def test_a_badly_quantised_file_is_opened_with_a_warning(data):
+    with pytest.warns(evo.EvoWarning, match="output0"):
+        evo.Engine(data / "models/dead_scores_int8.onnx", "I8:CPU", backend="onnxruntime").close()
