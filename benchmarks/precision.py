@@ -1,4 +1,4 @@
-"""I8's accuracy and speed: `python -m benchmarks.precision`. Needs EVO_TEST_DATA.
+"""I8's accuracy: `python -m benchmarks.precision`. Needs EVO_TEST_DATA.
 
 Each model is converted twice, on alternate halves of the photos, and each conversion is scored on
 the other half. So every photo counts once, and never for a model that has seen it.
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import evo
-from benchmarks.pairs import print_machine, speed_ratio
+from benchmarks.pairs import print_machine
 from evo.precision.agreement import Agreement
 
 
@@ -37,16 +37,6 @@ def cross_validated(model, task, paths, out):
     return found
 
 
-def throughput(name, model, out):
-    with (
-        evo.Engine(out, "I8:CPU", "throughput") as quantised,
-        evo.Engine(model, "FP32:CPU", "throughput") as original,
-    ):
-        feeds = [np.random.default_rng(0).random(original.inputs[0].shape, np.float32)] * 48
-        ours, theirs = (lambda e=e: list(e.map(feeds)) for e in (quantised, original))
-        speed_ratio(f"  {name} throughput, I8 / FP32", ours, theirs, 15)
-
-
 def classifier(name, data, out):
     with (data / "photos.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -58,7 +48,6 @@ def classifier(name, data, out):
         f"  top-1 of {len(rows)}: {sum(ours == labels)} in I8, {sum(theirs == labels)} in FP32; "
         f"{sum(ours == theirs)} answers are the same"
     )
-    throughput(name, name, out)
 
 
 def detector(name, data, out):
@@ -68,7 +57,6 @@ def detector(name, data, out):
     for pair in zip(cross_validated(model, task, paths, out), expected, strict=True):
         boxes.add(*pair)
     print(f"  keeps {boxes.matched} of FP32's {boxes.expected} detections")
-    throughput(name, model, out)
 
 
 if __name__ == "__main__":
