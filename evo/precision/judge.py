@@ -27,6 +27,7 @@ BY_DISTANCE = "1 - relative distance"
 class Verdict:
     agreement: float | None  # on the held-out frames; None if there is nothing to judge by
     failure: str | None = None
+    tolerance_used: float = 0.0  # by a model that passed, as a share, over all the frames
 
     @property
     def passed(self) -> bool:
@@ -74,7 +75,7 @@ class Judge:
                 return self._missed(held, held, "the held-out frames")
             rest = max(0, 1 - self._distance(tested, self._used))
             failed = 1 - rest > self._tolerance
-            return self._missed(held, rest, "the other frames") if failed else Verdict(held)
+            return self._missed(held, rest, "the other frames") if failed else self._met(held, rest)
         count = Agreement()
         try:
             self._count(count, tested, self._held)
@@ -86,7 +87,10 @@ class Judge:
             return Verdict(0.0, "its outputs are not finite, or no longer fit the task")
         if count.total - count.matched > self._tolerance * count.total + 1e-9:
             return self._missed(held, count.matched / count.total, "all the frames")
-        return Verdict(held)
+        return self._met(held, count.matched / count.total)
+
+    def _met(self, held: float, reached: float) -> Verdict:
+        return Verdict(held, None, (1 - reached) / self._tolerance if self._tolerance else 0.0)
 
     def _missed(self, held: float, reached: float, where: str) -> Verdict:
         return Verdict(

@@ -1,6 +1,7 @@
 """Finding the few layers that have to stay in float."""
 
 import functools
+import itertools
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -11,6 +12,8 @@ Build = Callable[[Collection[str]], Runnable]
 """Converts the given layers, and leaves the others in float."""
 
 _LEAST_COST = 0.2  # of the mean layer's, so that a layer that costs nothing is not kept for nothing
+_COMFORTABLE = 0.6  # of the tolerance
+_SPARE_WORK = 0.15  # of the model's, that may be kept in float for a margin
 
 
 def fewest_floats(
@@ -25,6 +28,7 @@ def fewest_floats(
     Each layer is converted alone to see what harm it does. The most harmful are then kept, as
     few as will pass, and never more than half: beyond that, little would be gained. With the
     `costs` of keeping each, they are also ranked by harm for its cost, and the cheaper result wins.
+    A model that only just passes may fail on other frames, so it keeps some cheap ones more.
 
     `build` must be quick. `deploy` may be slow, and has the last word: it is tried on the search's
     result, and then with more layers kept until it passes.
@@ -63,6 +67,12 @@ def fewest_floats(
         return not passes, sum(costs[name] for name in kept) if costs and passes else 0
 
     kept = () if is_settled(build, ()) else shortest_start(min(rankings(), key=expense))
+    if costs and verdict(build, kept).tolerance_used > _COMFORTABLE:
+        spent = itertools.accumulate(costs[name] for name in rankings()[-1][:most])
+        affordable = sum(total <= _SPARE_WORK * sum(costs.values()) for total in spent)
+        safer = rankings()[-1][:affordable]
+        if {*safer} > {*kept} and verdict(build, safer).passed:
+            kept = safer
     while deploy and not is_settled(deploy, kept):
         kept = min(rankings(), key=expense)[: min(len(kept) * 5 // 4 + 2, most)]
     return list(kept), verdict(deploy or build, kept)
