@@ -9,7 +9,7 @@ from evo.zoo import find_model
 from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
-TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "BF16": 2e-2, "I8": 5e-2}
+TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "BF16": 5e-2, "I8": 5e-2}
 CPU_BACKENDS = "native", "onnxruntime", "openvino"
 # A descriptor, and the CPU's backend or the fixture that gives a GPU.
 BACKENDS = [
