@@ -13,7 +13,6 @@ from typing import NamedTuple
 import onnxruntime as ort
 
 from evo.devices import registry
-from evo.devices.host_cpu import cpu_identity
 from evo.devices.native import store
 from evo.errors import DeviceError
 from evo.models import cache
@@ -35,8 +34,7 @@ def select_backend(model: Model, format: str) -> Selection:
     """Raises DeviceError, and caches nothing, if compiling or timing could not be done."""
     if os.environ.get(REWRITES_VARIABLE) == "0":
         return Selection(DEFAULT, (f"Nothing is compiled, because {REWRITES_VARIABLE} is 0.",))
-    shapes = model.expected_shapes()
-    if shapes is None:
+    if model.expected_shapes() is None:
         return Selection(DEFAULT, (store.UNKNOWN_SIZE,))
 
     def decide(folder: Path) -> None:
@@ -44,10 +42,10 @@ def select_backend(model: Model, format: str) -> Selection:
 
     installed = registry.installed_for("CPU")
     versions = ort.__version__, "openvino" in installed and metadata.version("openvino")
-    key = cache.key_of(store.key_for(model, format), installed, versions, cpu_identity())
+    key = cache.key_of(store.key_for(model, format), installed, versions)
     folder = cache.entry("selection", key, decide)
     backend, notes = json.loads((folder / "selection.json").read_bytes())
-    return Selection(backend if backend in installed else DEFAULT, tuple(notes))
+    return Selection(backend, tuple(notes))
 
 
 def _decide(model: Model, format: str) -> Selection:
