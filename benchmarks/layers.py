@@ -18,6 +18,7 @@ from evo.compiler.codegen.machine_code import assemble
 from evo.compiler.runtime import pages
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.target import host_target
+from evo.engine.engine import engine_core
 
 CHAINS, ITERATIONS, SHOWN = 12, 2_000_000, 16
 
@@ -54,7 +55,7 @@ def print_layers(network, format, peak):
         print(
             f"\n{network.name}: {engine.plan.devices[0].precision}", *engine.plan.devices[0].notes
         )
-        stages = engine._lease.client.lanes[0].runner.stages
+        stages = engine_core(engine).bindings[0].runner.stages
         groups = defaultdict(list)
         for stage in filter(lambda stage: isinstance(stage, Executable), stages):
             random, program = np.random.default_rng(0), stage.program

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import evo
 from benchmarks.work import data
-from evo.models import graphs
-from evo.zoo import find_model
+from evo.graph import graphs
+from evo.models.lookup import find_model
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _CROP = {"fit": "center-crop", "crop_fraction": 0.875, "interpolation": "linear-antialias"}

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import psutil
 
-from evo.devices.host_cpu import cpu_identity
+from evo.backends.host_cpu import cpu_identity
 
 
 def seconds(work):

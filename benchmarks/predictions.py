@@ -11,11 +11,11 @@ import numpy as np
 import evo
 from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from benchmarks.work import models, noise, written
-from evo.analysis.calibrate import calibrate
-from evo.analysis.capacity import plan
-from evo.analysis.design import Design
-from evo.analysis.measure import drive, in_turns, latency
-from evo.analysis.synthetic import networks
+from evo.analysis.measure.timing import drive, in_turns, latency
+from evo.analysis.predict.calibrate import calibrate
+from evo.analysis.predict.capacity_planning import plan
+from evo.analysis.predict.deployment import Design
+from evo.analysis.predict.synthetic import networks
 from tests import clips
 
 SLOW = 'name = "{}"\nformats = ["FP32"]\nclock_mhz = {}\nmacs_per_cycle = {{ default = 1 }}'

@@ -19,7 +19,8 @@ from benchmarks.pairs import main, pairs, report, seconds, settle, speed_ratio
 from benchmarks.rivals import Evo, Tutorial
 from benchmarks.work import Case, models, noise, written
 from evo.compiler.runtime.program import Flags
-from evo.zoo import find_model
+from evo.engine.engine import engine_core
+from evo.models.lookup import find_model
 
 
 def settled(work):
@@ -48,7 +49,7 @@ def _outside_the_kernels(mode):
     """Seconds for `infer` and for a bare call, and the whole frame's."""
     with evo.Engine("resnet18", run_mode=mode, backend="native") as engine:
         x, inside = noise(engine), []
-        [executable] = engine._lease.client.lanes[0].runner.stages
+        [executable] = engine_core(engine).bindings[0].runner.stages
         run, threads = executable.run, engine.plan.devices[0].units[0]
 
         def timed(*arguments):

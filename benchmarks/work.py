@@ -14,8 +14,8 @@ import numpy as np
 
 import evo
 from benchmarks import by_hand
+from evo.models.lookup import find_model
 from evo.scheduling.machine import read_machine
-from evo.zoo import find_model
 
 CORES = read_machine().cores
 KINDS = "tensors", "jpeg", "bgr", "nv12", "video"

@@ -14,12 +14,13 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from evo.analysis.compare import compare
-    from evo.analysis.estimate import estimate
-    from evo.cluster.actor import RayEngine
+    from evo.analysis.compare.engines import compare
+    from evo.analysis.predict.estimate import estimate
     from evo.config import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
-    from evo.engine import Engine
+    from evo.engine.engine import Engine
+    from evo.engine.result import Result
+    from evo.engine.runtime import Runtime
     from evo.errors import (
         ConfigError,
         DescriptorError,
@@ -37,8 +38,7 @@ if TYPE_CHECKING:
     from evo.frames.sources import open_source
     from evo.pipeline import Pipeline
     from evo.precision.convert import convert
-    from evo.result import Result
-    from evo.runtime import Runtime
+    from evo.serving.ray_engine import RayEngine
     from evo.tasks.classify import Classify
     from evo.tasks.detect import Detect
 
@@ -77,17 +77,17 @@ _HOMES = {
     "Classify": "tasks.classify",
     "Detect": "tasks.detect",
     "DeviceDescriptor": "descriptors",
-    "Engine": "engine",
+    "Engine": "engine.engine",
     "Frame": "frames.frame",
     "Pipeline": "pipeline",
     "Preprocess": "frames.recipe",
-    "RayEngine": "cluster.actor",
-    "Result": "result",
+    "RayEngine": "serving.ray_engine",
+    "Result": "engine.result",
     "RunMode": "descriptors",
-    "Runtime": "runtime",
-    "compare": "analysis.compare",
+    "Runtime": "engine.runtime",
+    "compare": "analysis.compare.engines",
     "convert": "precision.convert",
-    "estimate": "analysis.estimate",
+    "estimate": "analysis.predict.estimate",
     "load_config": "config",
     "open_source": "frames.sources",
     "parse_devices": "descriptors",

@@ -10,18 +10,18 @@ from typing import Any, Self
 
 import tomli_w
 
-from evo import checks
+from evo._util import checks
+from evo._util.documents import read_document, section, unquoted, within
+from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
-from evo.documents import read_document, section, unquoted, within
-from evo.engine import Engine
+from evo.engine.engine import Engine
+from evo.engine.runtime import Runtime, default_runtime, runtime_core
 from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess
-from evo.runtime import Runtime, default_runtime
+from evo.models.lookup import is_file_reference
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
-from evo.text import listing, unknown
-from evo.zoo import is_file_reference
 
 _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
 _TASKS: dict[str, type[Task]] = {"classify": Classify, "detect": Detect}
@@ -142,7 +142,7 @@ def _runtime(table: object, folder: Path) -> Runtime:
 def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
     readers: dict[str, Callable[[Any], object]] = {
         "model": lambda value: _model(value, folder),
-        "devices": lambda value: runtime._parse(_trimmed(value)),
+        "devices": lambda value: runtime_core(runtime).parse_devices(_trimmed(value)),
         "run_mode": lambda value: parse_run_mode(_trimmed(value)),
         "calibration": lambda value: _path(value, folder),
         "split_at": _tensors,

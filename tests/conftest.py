@@ -6,11 +6,11 @@ import hypothesis
 import pytest
 
 import evo  # before onnxruntime, to turn its telemetry off
-from evo.devices import hardware
+from evo.backends import hardware
 from evo.models.cache import FORMAT_VERSION
+from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine
 from evo.scheduling.workers import join
-from evo.zoo import find_model
 from tests import nets
 from tests.fakes import Rig
 
@@ -83,12 +83,12 @@ def real_gpu(monkeypatch):
 @pytest.fixture
 def openvino():
     """Makes its backend, from OpenVINO's name for a device."""
-    return pytest.importorskip("evo.devices.openvino", exc_type=ImportError).OpenVinoBackend
+    return pytest.importorskip("evo.backends.openvino", exc_type=ImportError).OpenVinoBackend
 
 
 @pytest.fixture
 def four_cores(monkeypatch):
-    monkeypatch.setattr("evo.runtime.read_machine", lambda: Machine(cores=4, threads=8))
+    monkeypatch.setattr("evo.engine.runtime.read_machine", lambda: Machine(cores=4, threads=8))
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ SAMPLES = {
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-    if "```python" in page.read_text() and page.name != "ray.md"  # see tests/cluster/
+    if "```python" in page.read_text() and page.name != "ray.md"  # see tests/serving/
 ]
 
 

@@ -41,11 +41,11 @@ def test_the_cache_is_rebuilt(tmp_path, monkeypatch, size, killed):
 
 
 @pytest.mark.parametrize(
-    "changed", ["evo.devices.optimised.cpu_identity", "onnxruntime.__version__"]
+    "changed", ["evo.backends.onnxruntime.graph_cache.cpu_identity", "onnxruntime.__version__"]
 )
 def test_another_cpu_or_onnxruntime_gets_its_own_entry(tmp_path, monkeypatch, double, changed):
-    from evo.devices.arithmetic import Arithmetic
-    from evo.devices.optimised import optimised
+    from evo.backends.arithmetic import Arithmetic
+    from evo.backends.onnxruntime.graph_cache import optimised
     from evo.models.model import open_model
 
     before = optimised(open_model(double), Arithmetic()).path

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from evo import checks
+from evo._util import checks
+from evo._util.tensors import TensorSpec
+from evo._util.text import counted, dimensions, labelled, listing, table
+from evo.backends.catalogue import Choice
+from evo.backends.simulated.cost import CostModel
 from evo.descriptors import DeviceDescriptor
-from evo.devices.catalogue import Choice
-from evo.devices.cost import CostModel
+from evo.engine.plan import DevicePlan, left_to_cpu
+from evo.engine.runtime import Runtime, runtime_core
 from evo.frames.preprocessor import Preprocessor
-from evo.models import split
-from evo.models.layers import Layer, LayerCounter, Shape
+from evo.graph import split
+from evo.graph.layers import Layer, LayerCounter, Shape
+from evo.models.lookup import ModelReference, find_model
 from evo.models.model import Model
-from evo.plan import DevicePlan, left_to_cpu
-from evo.runtime import Runtime
-from evo.tensors import TensorSpec
-from evo.text import counted, dimensions, labelled, listing, table
-from evo.zoo import ModelReference, find_model
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def inspect(
     model, recipe = find_model(reference)
     if recipe:
         model = replace(model, image_input=Preprocessor(recipe, model.inputs).image_input)
-    descriptor = runtime._parse(devices or model.usual_devices)
+    descriptor = runtime_core(runtime).parse_devices(devices or model.usual_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
     groups = split.stored(model, split.at(graph.graph, cuts)) if cuts else []
@@ -89,7 +89,10 @@ def inspect(
     places: dict[str, dict[str, None]] = {layer.name: {} for layer in layers}
     placed = []
     for number, name in enumerate(descriptor.devices):
-        group, choice = groups[number] if cuts else model, runtime._catalogue.choose(name)
+        group, choice = (
+            groups[number] if cuts else model,
+            runtime_core(runtime).catalogue.choose(name),
+        )
         own, each = _place(group, choice, descriptor.format, runtime)
         placed.append(each)
         left = {node.rpartition(" (")[0] for node in each.fallbacks}
@@ -114,7 +117,7 @@ def inspect(
 def _place(
     model: Model, choice: Choice, format: str, runtime: Runtime
 ) -> tuple[list[Layer], Placed]:
-    catalogue = runtime._catalogue
+    catalogue = runtime_core(runtime).catalogue
     profile = catalogue.profile(choice.name if choice.simulated else "CPU")
     costs = CostModel(model.graph(), profile, catalogue.profile("CPU"), format)
     pieces = None if choice.hardware else len(costs.pieces)
@@ -124,7 +127,7 @@ def _place(
     if choice.simulated:
         return costs.layers, placed
     blank = DevicePlan(choice.name, False, (), format, choice.backend)
-    _, plan = runtime._load(model, format, choice, blank)
+    _, plan = runtime_core(runtime).load(model, format, choice, blank)
     return costs.layers, replace(
         placed,
         fallbacks=plan.fallbacks,

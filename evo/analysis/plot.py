@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evo import checks
-from evo.atomic import check_writable, replacing
+from evo._util import checks
+from evo._util.atomic import check_writable, replacing
 from evo.errors import ConfigError
 
 if TYPE_CHECKING:
-    from evo.analysis.bench import Bench
-    from evo.analysis.comparison import Comparison
+    from evo.analysis.compare.report import Comparison
+    from evo.analysis.measure.bench import Bench
 
 try:
     from matplotlib.backend_bases import FigureCanvasBase

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from evo.cli import (
+from evo.cli import interrupts
+from evo.cli.commands import (
     bench,
     calibrate,
     check,
@@ -16,7 +17,6 @@ from evo.cli import (
     devices,
     estimate,
     inspect,
-    interrupts,
     plan,
     profile,
     run,

@@ -5,17 +5,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from evo._util.documents import within
 from evo.cli.options import ENGINE, given
 from evo.config import engine_in
-from evo.documents import within
-from evo.engine import Engine
+from evo.engine.engine import Engine, engine_core
+from evo.engine.runtime import Runtime
 from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
-from evo.runtime import Runtime
+from evo.models.lookup import BUILT_IN, find_model
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
-from evo.zoo import BUILT_IN, find_model
 
 NO_RECIPE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
@@ -63,7 +63,7 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
 
 
 def require_recipe(engine: Engine) -> None:
-    if engine._stages.preprocessor is None:
+    if engine_core(engine).processors.preprocessor is None:
         raise ConfigError(NO_RECIPE)
 
 

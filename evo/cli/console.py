@@ -4,8 +4,8 @@ import json
 
 from rich.text import Text
 
-from evo.progress import console
-from evo.text import plain, redacted
+from evo._util.progress import console
+from evo._util.text import plain, redacted
 
 
 def printable(text: object) -> str:

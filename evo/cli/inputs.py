@@ -8,18 +8,18 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from evo.analysis.trace import Trace
-from evo.engine import Engine
+from evo._util.text import redacted
+from evo.analysis.measure.trace import Trace
+from evo.engine.engine import Engine, engine_core
+from evo.engine.result import Result
 from evo.errors import EvoError, FrameError
 from evo.frames.files import expand
 from evo.frames.frame import Frame
 from evo.frames.images import read_image
 from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.output.records import Record
 from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
-from evo.records import Record
-from evo.result import Result
-from evo.text import redacted
 
 _FILES_AT_ONCE = 8
 _IMAGES = ""  # the name of the one source that all still images make up
@@ -73,7 +73,7 @@ class Inputs:
     ) -> Iterator[Record]:
         def step(x: Frame | Path) -> tuple[Frame, Result]:
             began = perf_counter()
-            frame = engine._stages.read_image(x) if isinstance(x, Path) else x
+            frame = engine_core(engine).processors.read_image(x) if isinstance(x, Path) else x
             decoded = began if frame is x else perf_counter()
             result = engine.infer(frame)
             if trace:

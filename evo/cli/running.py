@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo.analysis.trace import tracing
-from evo.cli import writers
-from evo.cli.annotate import Annotator
+from evo._util.progress import tracked
+from evo._util.text import counted, labelled, redacted, with_simulation
+from evo.analysis.measure.trace import tracing
 from evo.cli.arguments import require_recipe
 from evo.cli.console import complain, remark
 from evo.cli.inputs import Inputs
-from evo.cli.sparing import spare
-from evo.engine import Engine
+from evo.engine.engine import Engine, engine_core
 from evo.errors import ConfigError
-from evo.progress import tracked
-from evo.records import Record
-from evo.text import counted, labelled, redacted, with_simulation
+from evo.output import writers
+from evo.output.annotate import Annotator
+from evo.output.overwrite_guard import spare
+from evo.output.records import Record
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def run(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> 
     """Returns whether every input gave a result."""
     with engine, contextlib.ExitStack() as stack:
         require_recipe(engine)
-        spare_inputs(outputs, engine._model.path, inputs)
+        spare_inputs(outputs, engine_core(engine).model.path, inputs)
         trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
         sinks = _writers(outputs, engine, inputs, stack)
         endless = inputs.videos or inputs.cameras
@@ -92,12 +92,12 @@ def _writers(
     moving = [*inputs.videos, *inputs.cameras]
     sinks: list[writers.Writer] = [writers.Tensors(outputs.tensors)] if outputs.tensors else []
     if outputs.annotate:
-        if engine._stages.postprocess is None:
+        if engine_core(engine).processors.postprocess is None:
             raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
         annotator = Annotator(outputs.annotate, files, len(inputs.images), len(moving))
         sinks.append(stack.enter_context(annotator))
     if outputs.parquet:
-        from evo.cli.parquet import RecordBatches, parquet_file
+        from evo.output.parquet import RecordBatches, parquet_file
 
         batches = RecordBatches(stack.enter_context(parquet_file(outputs.parquet)), engine)
         return [*sinks, stack.enter_context(contextlib.closing(batches))]

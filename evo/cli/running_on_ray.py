@@ -12,18 +12,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evo.cli import writers
+from evo._util.progress import tracked
+from evo._util.text import counted, with_simulation
 from evo.cli.arguments import NO_RECIPE, engine_arguments, source_arguments
 from evo.cli.console import remark
 from evo.cli.inputs import Inputs
-from evo.cli.parquet import parquet_file
 from evo.cli.running import Outputs, report_failure, spare_inputs
-from evo.cluster.actor import RayEngine
+from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError
-from evo.progress import tracked
-from evo.stages import Stages
-from evo.text import counted, with_simulation
-from evo.zoo import find_model
+from evo.models.lookup import find_model
+from evo.output import writers
+from evo.output.parquet import parquet_file
+from evo.serving.ray_engine import RayEngine
 
 try:
     import pyarrow as pa
@@ -57,7 +57,9 @@ def run_on_ray(
         )
     arguments = engine_arguments(model, flags)
     found, recipe = find_model(arguments["model"])
-    if not Stages(found, recipe, arguments["preprocess"], arguments["postprocess"], None).recipe:
+    if not Processors(
+        found, recipe, arguments["preprocess"], arguments["postprocess"], None
+    ).recipe:
         raise ConfigError(NO_RECIPE)
     spare_inputs(outputs, found.path, inputs)
     done, failed, simulated, started = 0, 0, False, time.perf_counter()

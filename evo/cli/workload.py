@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from evo import checks
-from evo.analysis.design import input_shapes
+from evo._util import checks
+from evo._util.tensors import Tensors, noise
+from evo.analysis.predict.deployment import input_shapes
 from evo.cli.arguments import (
     engine_arguments,
     model_and_inputs,
@@ -17,12 +18,11 @@ from evo.cli.arguments import (
     source_arguments,
 )
 from evo.cli.inputs import Inputs
-from evo.engine import Engine
+from evo.engine.engine import Engine, engine_core
+from evo.engine.plan import Plan
+from evo.engine.processors import Input
 from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
-from evo.plan import Plan
-from evo.stages import Input
-from evo.tensors import Tensors, noise
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class Workload:
 
 
 def _noise(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
-    preprocessor, random = engine._stages.preprocessor, np.random.default_rng(seed)
+    preprocessor, random = engine_core(engine).processors.preprocessor, np.random.default_rng(seed)
     if preprocessor and not shapes:
         pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
-        return engine._stages.prepare(Frame(pixels, "rgb")).feed
+        return engine_core(engine).processors.prepare(Frame(pixels, "rgb")).feed
     sizes = input_shapes(engine.inputs, shapes_of(shapes))
     return {x.name: noise(x, sizes[x.name], seed) for x in engine.inputs}

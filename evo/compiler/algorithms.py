@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.dot_products import BFLOAT16_PAIRS, DotProduct
 from evo.compiler.encodings import BFLOAT16, Encoding
 from evo.compiler.expressions import Apply, Number
@@ -21,7 +22,6 @@ from evo.compiler.operations import (
     WinogradConvolution,
 )
 from evo.compiler.target import Target
-from evo.tensors import Array
 
 # Costs are in float multiply-adds.
 _MACS_PER_WEIGHT = 12  # that a core can do while one float weight arrives from main memory

@@ -7,6 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from evo._util.tensors import Array
+from evo._util.text import dimensions
 from evo.compiler import kernels
 from evo.compiler.algorithms import Options, choose_algorithms
 from evo.compiler.codegen.driver import driver_module
@@ -30,8 +32,6 @@ from evo.compiler.runtime.program import (
 from evo.compiler.storage import choose_storage
 from evo.compiler.target import Target
 from evo.compiler.views import Tensor
-from evo.tensors import Array
-from evo.text import dimensions
 
 _MACS_PER_ELEMENT = 8  # that take about as long as reading or writing one element
 _MIN_PIECE_MACS = 200_000  # a few microseconds, below which sharing a step costs more than it saves

@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from evo.models import graphs
-from evo.tensors import Array
+from evo._util.tensors import Array
+from evo.graph import graphs
 
 _PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evo.tensors import Array
+from evo._util.tensors import Array
 
 _TOLERANCE = 1e-3  # of a step
 # The number of steps from zero to a filter's largest weight. The usual ones are tried first.

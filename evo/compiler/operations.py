@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evo._util.tensors import Array
 from evo.compiler.dot_products import DotProduct
 from evo.compiler.encodings import Encoding
 from evo.compiler.expressions import RESULT, Expression, Load
 from evo.compiler.views import Tensor, View
-from evo.tensors import Array
 
 CHANNELS = 1
 """The axis of the channels in a view of an image, whose axes are N, C, H and W."""

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from evo._util.tensors import Array
 from evo.compiler.dynamic_quantisers import along_axis, remove_dynamic_quantisers
 from evo.compiler.encodings import Quantisation
-from evo.models import graphs
-from evo.models.clean import opset_of
-from evo.tensors import Array
+from evo.graph import graphs
+from evo.graph.passes.clean import opset_of
 
 # Operators that move integers without changing their meaning.
 _MOVING = frozenset(

@@ -6,15 +6,15 @@ from types import MappingProxyType
 
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
+from evo._util.tensors import Array
 from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import TensorType, lower
 from evo.compiler.operations import Graph
-from evo.models import split
-from evo.models.clean import opset_of
-from evo.models.layers import LayerCounter
-from evo.models.split import Piece
-from evo.tensors import Array
+from evo.graph import split
+from evo.graph.layers import LayerCounter
+from evo.graph.passes.clean import opset_of
+from evo.graph.split import Piece
 
 _HEAVY_OPERATORS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "If", "Loop", "MatMul", "Scan")
 _MAX_NODES = 10_000

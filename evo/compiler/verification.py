@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from evo._util.tensors import Array, Tensors
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flag, Flags, Port
-from evo.tensors import Array, Tensors
 
 Reference = Callable[[Tensors], Tensors]
 

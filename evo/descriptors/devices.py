@@ -4,11 +4,11 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from evo import limits
+from evo._util import limits
+from evo._util.text import closest, listing
 from evo.descriptors import grammar
 from evo.descriptors.formats import DEVICE_FORMATS, FORMATS, FormatTable, shared_formats
 from evo.errors import DescriptorError, FormatError
-from evo.text import closest, listing
 
 
 @dataclass(frozen=True)

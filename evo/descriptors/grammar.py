@@ -9,10 +9,10 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import pyparsing as pp
 
-from evo import limits
+from evo._util import limits
+from evo._util.text import listing
 from evo.descriptors.formats import FORMATS
 from evo.errors import DescriptorError
-from evo.text import listing
 
 MODES = ("latency", "throughput")
 PARAMETERS = ("cpu_threads", "streams")

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from evo import limits
+from evo._util import limits
+from evo._util.text import closest
 from evo.descriptors import grammar
 from evo.errors import DescriptorError
-from evo.text import closest
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.frames.color import rounded
 from evo.frames.geometry import Extent
-from evo.tensors import Array
 
 _BAND = 8  # output pixels to a product: more would mostly multiply zeros
 

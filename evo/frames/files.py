@@ -4,9 +4,9 @@ import glob
 import re
 from pathlib import Path
 
+from evo._util.text import redacted
 from evo.errors import FrameError
 from evo.frames.images import SUFFIXES
-from evo.text import redacted
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".mpg", ".mpeg", ".flv"),

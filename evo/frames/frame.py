@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evo import checks
+from evo._util import checks
+from evo._util.tensors import Array
 from evo.errors import FrameError
 from evo.frames import color, planes
 from evo.frames.color import Encoding
-from evo.tensors import Array
 
 
 class Frame:

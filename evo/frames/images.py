@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from evo import limits
+from evo._util import limits
+from evo._util.text import redacted
 from evo.errors import FrameError
 from evo.frames import jpeg
 from evo.frames.frame import Frame
 from evo.frames.reduced import MaxReduction, decode_reduced
-from evo.text import redacted
 
 _SMALL_FILE = 2**24  # bytes
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
+from evo._util.tensors import Array, TensorSpec
 from evo.errors import ConfigError, warn
 from evo.frames.recipe import PerChannel, Preprocess
-from evo.tensors import Array, TensorSpec
 
 
 class Normaliser:

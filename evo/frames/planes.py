@@ -14,8 +14,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.errors import FrameError
-from evo.tensors import Array
 
 Planes = tuple[Array, ...]
 

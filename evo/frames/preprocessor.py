@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from evo import limits
+from evo._util import limits
+from evo._util.tensors import Array, ImageInput, TensorSpec, oversized
+from evo._util.text import listing
 from evo.errors import ConfigError
 from evo.frames import antialias, color, geometry, resize
 from evo.frames.color import Encoding
@@ -14,8 +16,6 @@ from evo.frames.geometry import Placement, Size
 from evo.frames.normalise import Normaliser, by_channel
 from evo.frames.recipe import PerChannel, Preprocess
 from evo.frames.reduced import ReducedFrame
-from evo.tensors import Array, ImageInput, TensorSpec, oversized
-from evo.text import listing
 
 _SWAPPED = {"rgb", "bgr"}
 # A reduced JPEG keeps this many pixels, each way, for each one that the recipe resizes it to.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from evo import checks, limits
+from evo._util import checks, limits
 from evo.errors import ConfigError
 
 FITS = ("stretch", "letterbox", "center-crop")

@@ -2,9 +2,9 @@
 
 import cv2
 
+from evo._util.tensors import Array
 from evo.frames import antialias
 from evo.frames.geometry import Extent, Placement, Size
-from evo.tensors import Array
 
 _OPENCV = {
     "nearest": cv2.INTER_NEAREST,

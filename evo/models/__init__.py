@@ -1,1 +1,1 @@
-"""Loading, checking, cleaning, counting and caching ONNX graphs."""
+"""Finding a model: files, the hub, built-in models, their metadata and the cache."""

@@ -36,7 +36,7 @@ def fetch(reference: str) -> Path:
     repo, revision, name = match[1], match[2] or "main", match[3]
 
     def build(folder: Path) -> None:
-        from evo.models import graphs
+        from evo.graph import graphs
 
         path = download(repo, revision, name, folder / "files")
         for location in graphs.external_files(graphs.read(path), path):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evo import limits
+from evo._util import limits
+from evo._util.tensors import ImageInput, TensorSpec
 from evo.errors import ModelError
 from evo.models import cache
-from evo.tensors import ImageInput, TensorSpec
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -61,13 +61,13 @@ class Model:
 
     def graph(self) -> "ModelProto":
         """A fresh, cleaned copy of the graph, with its weights."""
-        from evo.models import clean
+        from evo.graph.passes import clean
 
         return clean.clean(self.source_graph())
 
     def source_graph(self) -> "ModelProto":
         """A fresh copy of the graph as the file has it, with its weights."""
-        from evo.models import graphs
+        from evo.graph import graphs
 
         try:
             graph = graphs.load(self.path)
@@ -78,7 +78,7 @@ class Model:
 
     def copy_to(self, folder: Path) -> Path:
         """Copy the model's file and its external data byte for byte, and return the new path."""
-        from evo.models import graphs
+        from evo.graph import graphs
 
         self._check_fingerprint()
         for name in self.path.name, *graphs.external_files(graphs.read(self.path), self.path):
@@ -97,7 +97,7 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
     checksum = checksum or _checksum(path, path)
 
     def describe(folder: Path) -> None:
-        from evo.models import graphs
+        from evo.graph import graphs
 
         facts = graphs.describe(graphs.read(path), path)
         _check_unchanged(path, _checksum(path, path) == checksum)

@@ -17,7 +17,7 @@ def warn_if_badly_quantised(model: Model) -> None:
         return
 
     def examine(folder: Path) -> None:
-        from evo.models.quantisation_faults import find_faults
+        from evo.graph.quantisation_faults import find_faults
 
         faults = find_faults(model.source_graph().graph)
         findings = {output: fault._asdict() for output, fault in faults.items()}

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from evo import checks
+from evo._util import checks
+from evo._util.text import redacted
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
-from evo.pipeline.track import Origin, Place, Step, Track
+from evo.pipeline.source_worker import Origin, Place, Step, Track
 from evo.scheduling.workers import join
-from evo.text import redacted
 
 _PARTING = 1.0  # seconds to wait for a reader that may be blocked in its source
 

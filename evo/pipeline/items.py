@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from evo._util.text import table
 from evo.scheduling.stats import Percentiles
-from evo.text import table
 
 
 @dataclass(frozen=True, eq=False)

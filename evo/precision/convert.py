@@ -7,21 +7,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from evo.atomic import check_writable, replacing
-from evo.devices.auto import select_backend
-from evo.devices.registry import AUTO
+from evo._util.atomic import check_writable, replacing
+from evo.backends.auto import select_backend
+from evo.backends.registry import AUTO
+from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
-from evo.models import cache
+from evo.models import cache, stored_recipe
+from evo.models.lookup import BUILT_IN, ModelReference, find_model
 from evo.models.model import FORMAT_KEY, Model, open_model
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sampled
 from evo.precision.settings import Settings
 from evo.scheduling.machine import read_machine
-from evo.stages import Stages
 from evo.tasks.classify import Classify
 from evo.tasks.task import Postprocess, Task
-from evo.zoo import BUILT_IN, ModelReference, find_model, stored_recipe
 
 
 def convert(
@@ -58,7 +58,7 @@ def convert(
     check_writable(path)
     if path.resolve() == source.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
-    stages = Stages(source, recipe, preprocess, _task(model, postprocess), pixel_format)
+    stages = Processors(source, recipe, preprocess, _task(model, postprocess), pixel_format)
     with _sampled(calibration, source, stages, settings) as samples:
         report = _write(source, stages, samples, settings, read_machine().cores, path, AUTO, force)
     for message in report.warnings:
@@ -69,7 +69,7 @@ def convert(
 def quantised(
     reference: ModelReference,
     source: Model,
-    stages: Stages,
+    stages: Processors,
     calibration: Frames,
     threads: int,
     backend: str,
@@ -80,7 +80,7 @@ def quantised(
     """
     settings = Settings("I8")
     if (task := _task(reference, stages.postprocess)) is not stages.postprocess:
-        stages = Stages(source, None, stages.recipe, task, stages.pixel_format)
+        stages = Processors(source, None, stages.recipe, task, stages.pixel_format)
     with _sampled(calibration, source, stages, settings) as samples:
 
         def build(folder: Path) -> None:
@@ -100,7 +100,7 @@ def quantised(
     return open_model(folder / "model.onnx")
 
 
-def _runs_natively(source: Model, stages: Stages, backend: str) -> bool:
+def _runs_natively(source: Model, stages: Processors, backend: str) -> bool:
     if backend == AUTO:
         image = stages.preprocessor.image_input if stages.preprocessor else None
         with contextlib.suppress(DeviceError):
@@ -114,7 +114,7 @@ def _task(reference: ModelReference, postprocess: Postprocess | None) -> Postpro
 
 
 def _sampled(
-    frames: Frames | None, source: Model, stages: Stages, settings: Settings
+    frames: Frames | None, source: Model, stages: Processors, settings: Settings
 ) -> contextlib.AbstractContextManager[Samples | None]:
     if frames is None:
         return contextlib.nullcontext()
@@ -123,7 +123,7 @@ def _sampled(
 
 def _write(
     source: Model,
-    stages: Stages,
+    stages: Processors,
     samples: Samples | None,
     settings: Settings,
     threads: int,

@@ -8,12 +8,16 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
+from evo._util.progress import tracked
+from evo._util.text import unknown
+from evo.backends.host_cpu import has_bfloat16
+from evo.backends.onnxruntime.graph_cache import folded
 from evo.compiler.runtime import helpers
-from evo.devices.host_cpu import has_bfloat16
-from evo.devices.optimised import folded
+from evo.engine.processors import Processors
 from evo.errors import ConfigError, ModelError
-from evo.models import bfloat16, fp16, graphs, half
-from evo.models.layers import LayerCounter
+from evo.graph import graphs
+from evo.graph.layers import LayerCounter
+from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation
 from evo.models.model import Model
 from evo.precision.deployment import Deployed
 from evo.precision.int8 import Quantiser
@@ -24,9 +28,6 @@ from evo.precision.report import Conversion
 from evo.precision.samples import Samples
 from evo.precision.search import Build, fewest_floats
 from evo.precision.settings import Settings
-from evo.progress import tracked
-from evo.stages import Stages
-from evo.text import unknown
 
 _LEAST_OPSET = {"I8": 13, "BF16": 13}  # for scales by channel, and for casting bfloat16
 _SENSITIVE = "it is sensitive"
@@ -47,7 +48,7 @@ class Converter:
     def __init__(
         self,
         model: Model,
-        stages: Stages,
+        stages: Processors,
         samples: Samples | None,
         settings: Settings,
         threads: int,
@@ -57,7 +58,7 @@ class Converter:
         """`metadata` is that of the converted model, and `backend` is what will run it."""
         if model.quantised:
             raise ModelError(f"{model.path} is quantised already; run it as it is, under I8.")
-        if half.computes_in_fp16(model.graph()):
+        if fp16_emulation.computes_in_fp16(model.graph()):
             raise ModelError(f"{model.path} is in FP16 already; convert its FP32 original.")
         image = stages.preprocessor.image_input if stages.preprocessor else None
         self._model = replace(model, image_input=image)
@@ -121,11 +122,11 @@ class Converter:
     def _offer_16_bits(self, outcome: _Outcome, deployed: Deployed) -> tuple[_Outcome, Deployed]:
         """Let the sensitive layers use BF16, if the model then still passes and is faster."""
         assert self._samples and self._judge
-        dense = bfloat16.layers_of(outcome.graph)
+        dense = bf16_conversion.layers_of(outcome.graph)
         offered = [name for name in dense if outcome.floats.get(name) == _SENSITIVE]
         if not offered:
             return outcome, deployed
-        graph = bfloat16.round_weights(outcome.graph, offered, kept={*dense} - {*offered})
+        graph = bf16_conversion.round_weights(outcome.graph, offered, kept={*dense} - {*offered})
         narrower = self._deploy(graph)
         is_faster = (
             "BF16" in narrower.precision and narrower.speed_against(deployed, self._samples[0]) > 1
@@ -136,15 +137,17 @@ class Converter:
         return replace(outcome, graph=graph, floats=floats, verdict=verdict), narrower
 
     def _to_bf16(self) -> _Outcome:
-        layers = bfloat16.layers_of(self._graph)
+        layers = bf16_conversion.layers_of(self._graph)
         floats = self._named(layers)
         free = [name for name in layers if name not in floats]
 
         def build(chosen: Collection[str]) -> ModelProto:
-            return bfloat16.round_weights(self._graph, chosen, kept={*layers}.difference(chosen))
+            return bf16_conversion.round_weights(
+                self._graph, chosen, kept={*layers}.difference(chosen)
+            )
 
         def probe(chosen: Collection[str]) -> Probe:
-            return Probe(bfloat16.emulate(self._graph, chosen), self._threads)
+            return Probe(bf16_conversion.emulate(self._graph, chosen), self._threads)
 
         if self._judge is None:
             return _Outcome(build(free), len(layers), floats)
@@ -193,23 +196,30 @@ class Converter:
         return graph
 
     def _to_fp16(self) -> _Outcome:
-        layers = fp16.convertible_nodes(self._graph)
-        tensors = half.tensors_of_type(self._graph, TensorProto.FLOAT)
+        layers = fp16_conversion.convertible_nodes(self._graph)
+        tensors = fp16_emulation.tensors_of_type(self._graph, TensorProto.FLOAT)
         # All the frames are searched for overflow: a missed one is worse than a flattered check.
         observed = self._observe(tensors, self._samples, False) if self._samples else {}
-        unsafe = fp16.unsafe_nodes(self._graph, {n: seen.peak for n, seen in observed.items()})
+        unsafe = fp16_conversion.unsafe_nodes(
+            self._graph, {n: seen.peak for n, seen in observed.items()}
+        )
         floats = {name: why for name, why in unsafe.items() if name in layers} | self._named(layers)
         free, verdict = [name for name in layers if name not in floats], None
 
         def on_a_device(chosen: Collection[str]) -> Probe:
-            half.make_rounding_explicit(graph := fp16.build(self._graph, chosen))
+            fp16_emulation.make_rounding_explicit(
+                graph := fp16_conversion.build(self._graph, chosen)
+            )
             return Probe(graph, self._threads)
 
         if self._judge:
             sensitive, verdict = fewest_floats(free, on_a_device, self._judge)
             floats |= dict.fromkeys(sensitive, _SENSITIVE)
         return _Outcome(
-            fp16.build(self._graph, {*free} - floats.keys()), len(layers), floats, verdict
+            fp16_conversion.build(self._graph, {*free} - floats.keys()),
+            len(layers),
+            floats,
+            verdict,
         )
 
     def _observe(

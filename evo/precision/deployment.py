@@ -9,12 +9,12 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from evo.devices import auto, registry
-from evo.devices.backend import Runner
+from evo._util.tensors import Tensors
+from evo.backends import auto, registry
+from evo.backends.protocols import Runner
 from evo.errors import DeviceError
 from evo.models import cache
 from evo.models.model import Model, open_model
-from evo.tensors import Tensors
 
 _TIMING_SECONDS = 2
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from evo.models import graphs, half
+from evo._util.tensors import Array
+from evo.graph import graphs
+from evo.graph.passes import fp16_emulation
 from evo.precision import weights
 from evo.precision.ranges import Observer, Range
-from evo.tensors import Array
 
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
 _SELECTING = ("MaxPool", "Resize", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
@@ -26,8 +27,8 @@ class Quantiser:
     def __init__(self, model: ModelProto) -> None:
         self._model = model
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._floats = half.tensors_of_type(model, TensorProto.FLOAT)
-        self._floats -= half.settings_of(model.graph)
+        self._floats = fp16_emulation.tensors_of_type(model, TensorProto.FLOAT)
+        self._floats -= fp16_emulation.settings_of(model.graph)
         self._outputs = {value.name for value in model.graph.output}
         self._readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
         for node in graphs.nodes(model.graph):

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from evo._util.progress import tracked
+from evo._util.tensors import Tensors
+from evo.engine.processors import Prepared, Processors
 from evo.errors import ConfigError, FrameError
 from evo.precision.agreement import Agreement, matches, measure_of
 from evo.precision.metrics import Difference, comparable
 from evo.precision.samples import Samples, spread
-from evo.progress import tracked
-from evo.stages import Prepared, Stages
 from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
-from evo.tensors import Tensors
 
 Runnable = Callable[[Tensors], Tensors]
 
@@ -36,7 +36,7 @@ class Verdict:
 
 class Judge:
     def __init__(
-        self, original: Runnable, stages: Stages, samples: Samples, tolerance: float
+        self, original: Runnable, stages: Processors, samples: Samples, tolerance: float
     ) -> None:
         self._original = original
         self._stages = stages

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.errors import FrameError
-from evo.tensors import Array
 
 _EPSILON = float(np.finfo(np.float32).eps)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import onnxruntime as ort
 from onnx import ModelProto, helper
 
-from evo.devices.ort_options import Level, cpu_session, run_options, session_options
+from evo._util.tensors import Tensors
+from evo.backends.onnxruntime.options import Level, cpu_session, run_options, session_options
 from evo.errors import FrameError, ModelError
-from evo.models import graphs
-from evo.tensors import Tensors
+from evo.graph import graphs
 
 _LARGEST_MESSAGE = 2**30  # protobuf's limit is twice this
 

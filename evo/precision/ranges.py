@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 import cv2
 import numpy as np
 
-from evo.tensors import Array
+from evo._util.tensors import Array
 
 Range = tuple[float, float]
 _MAX_CORRELATED_CHANNELS, _CORRELATED_PIXELS = 1024, 512

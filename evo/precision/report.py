@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo.text import counted, table
+from evo._util.text import counted, table
 
 
 @dataclass(frozen=True)

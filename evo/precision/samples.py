@@ -9,13 +9,13 @@ from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from evo._util.progress import tracked
+from evo._util.tensors import Tensors
+from evo.engine.processors import Input, Processors
 from evo.errors import ConfigError
 from evo.frames.files import expand
 from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.models import cache
-from evo.progress import tracked
-from evo.stages import Input, Stages
-from evo.tensors import Tensors
 
 Frames: TypeAlias = str | os.PathLike[str] | Iterable[Input]
 T = TypeVar("T")
@@ -66,7 +66,9 @@ class Samples(Sequence[Tensors]):
 
 
 @contextlib.contextmanager
-def sampled(frames: Frames, stages: Stages, names: Sequence[str], most: int) -> Iterator[Samples]:
+def sampled(
+    frames: Frames, stages: Processors, names: Sequence[str], most: int
+) -> Iterator[Samples]:
     """At most `most` frames. Of a source of unknown length, keep every n-th and double n."""
     inputs = inputs_of(frames)
     if isinstance(inputs, Sequence):

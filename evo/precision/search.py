@@ -5,8 +5,8 @@ import itertools
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from evo._util.progress import tracked
 from evo.precision.judge import Judge, Runnable, Verdict
-from evo.progress import tracked
 
 Build = Callable[[Collection[str]], Runnable]
 """Converts the given layers, and leaves the others in float."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evo import checks
+from evo._util import checks
 from evo.errors import ConfigError
 from evo.precision.ranges import METHODS
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evo.tensors import Array
+from evo._util.tensors import Array
 
 LIMIT = 64
 """Without VNNI, x86 adds pairs of 8-bit products in 16 bits: 2 * 255 * 64 is the most that fits."""

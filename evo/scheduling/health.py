@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from evo._util.tensors import Tensors
+from evo._util.text import labelled
 from evo.errors import DeviceError
 from evo.scheduling.state import Client, Job, Lane
-from evo.tensors import Tensors
-from evo.text import labelled
 
 FIRST_PROBE_DELAY, LONGEST_PROBE_DELAY = 1.0, 30.0
 TIME_TO_STOP = 0.5  # onnxruntime stops between layers, so a stopped call may linger

@@ -16,7 +16,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from evo.devices.preparation import this_thread
+from evo._util.tensors import Tensors
+from evo.backends.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
 from evo.scheduling.board import Board, cancellation
@@ -25,7 +26,6 @@ from evo.scheduling.state import Attempt, Client, Device, Job, Lane, Promise
 from evo.scheduling.stats import DeviceStats
 from evo.scheduling.watchdog import Watchdog
 from evo.scheduling.workers import Task, Workers
-from evo.tensors import Tensors
 
 # A call stops only between layers. A caller with a short timeout wants it kept to the second, so
 # its thread stays free to return while a worker sits out the layer.

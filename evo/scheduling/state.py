@@ -15,11 +15,11 @@ from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypeVar
 
-from evo.devices.backend import Call, Runner
+from evo._util.tensors import Tensors
+from evo.backends.protocols import Call, Runner
 from evo.scheduling.dispatch import Outlook
-from evo.scheduling.planning import stream_widths
 from evo.scheduling.stats import DeviceStats, Histogram
-from evo.tensors import Tensors
+from evo.scheduling.stream_layout import stream_widths
 
 T = TypeVar("T")
 Span = tuple["Lane", float, float]  # from and until when a stream was held

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from evo.text import labelled, table
+from evo._util.text import labelled, table
 
 _STEP = math.log(1.02)
 _BATCH = 128

@@ -6,7 +6,7 @@ built and searched a level at a time, in a few numpy calls for each level.
 
 import numpy as np
 
-from evo.tensors import Array
+from evo._util.tensors import Array
 
 _SPLITS_PER_LEVEL = 2
 _FANOUT = 2**_SPLITS_PER_LEVEL

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evo import checks
+from evo._util import checks
+from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Context
 from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
 from evo.tasks.task import Task
-from evo.tensors import Array, Tensors, TensorSpec
-from evo.text import listing
 
 
 class Prediction(NamedTuple):

@@ -6,9 +6,9 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
+from evo._util.tensors import Array
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement, Size
-from evo.tensors import Array
 
 Box = tuple[float, float, float, float]
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.errors import FrameError
 from evo.frames.geometry import Size
 from evo.frames.recipe import Preprocess
 from evo.tasks.coco import COCO
-from evo.tensors import Array
 
 Shapes = Sequence[Sequence[int | str | None]]
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evo import checks
+from evo._util import checks
+from evo._util.tensors import Tensors, TensorSpec
+from evo._util.text import listing, unknown
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
 from evo.tasks.context import Box, Context
@@ -17,8 +19,6 @@ from evo.tasks.decoders import DECODERS, Candidates, Decoder
 from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
 from evo.tasks.nms import non_max_suppression
 from evo.tasks.task import Task
-from evo.tensors import Tensors, TensorSpec
-from evo.text import listing, unknown
 
 OwnDecoder = Callable[[Tensors, Context], tuple[ArrayLike, ArrayLike, ArrayLike]]
 

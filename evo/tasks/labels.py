@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from evo.documents import read_text
+from evo._util.documents import read_text
 from evo.errors import ConfigError
 
 Labels = Iterable[str] | str | os.PathLike[str]

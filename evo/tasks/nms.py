@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.tasks.box_tree import BoxTree
-from evo.tensors import Array
 
 _BATCH = 128
 _MOST_WITHOUT_TREE = 768

@@ -4,9 +4,9 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from evo._util.tensors import Tensors, TensorSpec
 from evo.frames.recipe import Preprocess
 from evo.tasks.context import Context
-from evo.tensors import Tensors, TensorSpec
 
 Postprocess = Callable[[Tensors, Context], Any]
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import evo
-from evo.analysis.tune import candidates, tune
+from evo.analysis.measure.tune import candidates, tune
 from evo.scheduling.machine import Machine
 from tests import clips, nets
 from tests.programs import evo_command

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import evo
-from evo.analysis.comparison import LayerComparison
-from evo.analysis.layers import first_suspect
+from evo.analysis.compare.layers import first_suspect
+from evo.analysis.compare.report import LayerComparison
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference
 from evo.tasks.detect import Detection

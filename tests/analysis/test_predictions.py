@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import evo
-from evo.analysis import synthetic
-from evo.analysis.capacity import plan
-from evo.analysis.design import Design
-from evo.analysis.fit import Sample, fit
-from evo.devices.cost import CostModel
-from evo.devices.profile import built_in_profiles
-from evo.models.layers import LayerCounter
+from evo.analysis.predict import synthetic
+from evo.analysis.predict.capacity_planning import plan
+from evo.analysis.predict.deployment import Design
+from evo.analysis.predict.fit import Sample, fit
+from evo.backends.simulated.cost import CostModel
+from evo.backends.simulated.profile import built_in_profiles
+from evo.graph.layers import LayerCounter
 from tests import nets
 from tests.programs import evo_command
 

@@ -2,7 +2,7 @@ import itertools
 import json
 from collections import Counter, defaultdict
 
-from evo.analysis.advice import Trial, advise
+from evo.analysis.measure.advice import Trial, advise
 from tests import clips
 from tests.programs import evo_command
 

@@ -9,7 +9,8 @@ from onnx import numpy_helper
 
 from evo.compiler.errors import UnsupportedError
 from evo.compiler.lowering import NEWEST_OPSET, RULES
-from evo.models import clean, graphs
+from evo.graph import graphs
+from evo.graph.passes import clean
 from tests.compiler.harness import compiled, run_guarded
 
 # ONNX's cases for these are all of types or forms that are left to onnxruntime.

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from evo.backends.onnxruntime.optimiser import optimise
+from evo.backends.onnxruntime.options import Level
 from evo.compiler.quantised_graphs import relax
-from evo.devices.ort_optimiser import optimise
-from evo.devices.ort_options import Level
 from tests import nets
 from tests.compiler.harness import lowered, reference, run_guarded
 from tests.compiler.test_narrow import arithmetic_of, build

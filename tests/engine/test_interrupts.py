@@ -81,7 +81,9 @@ def test_a_futures_lock_is_taken_where_no_interrupt_can_strike():
     assert called == ["done"]
 
 
-@pytest.mark.parametrize("step", ["evo.runtime.Runtime._apply_budget", "evo.engine.Flights"])
+@pytest.mark.parametrize(
+    "step", ["evo.engine.runtime.Runtime._apply_budget", "evo.engine.engine.Flights"]
+)
 def test_an_interrupted_opening_keeps_no_budget(double, four_cores, monkeypatch, step):
     def interrupt(*_):
         raise KeyboardInterrupt

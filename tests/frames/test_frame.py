@@ -6,8 +6,8 @@ import pytest
 from skimage import data as photos
 
 import evo
+from evo._util.tensors import TensorSpec
 from evo.frames.preprocessor import Preprocessor
-from evo.tensors import TensorSpec
 from tests.clips import RANGES, SPACES, to_yuv
 
 # Blurred, so that halving its chroma loses no more than rounding does.

@@ -107,7 +107,7 @@ def test_a_jpegs_size_is_checked_before_it_is_decoded(monkeypatch, options, fill
     data = encoded(CAT, "JPEG", **options)
     data = data[:2] + filler + data[2:]
     assert decode_image(data).width == CAT.width
-    monkeypatch.setattr("evo.limits.PIXELS", CAT.width * CAT.height - 1)
+    monkeypatch.setattr("evo._util.limits.PIXELS", CAT.width * CAT.height - 1)
     monkeypatch.delattr(cv2, "imdecode")
     with pytest.raises(evo.FrameError, match=f"{CAT.width}x{CAT.height} pixels"):
         decode_image(data)

@@ -5,9 +5,9 @@ from PIL import Image
 from skimage import data as photos
 
 import evo
+from evo._util.tensors import TensorSpec
 from evo.frames.preprocessor import Preprocessor
 from evo.tasks.context import Context
-from evo.tensors import TensorSpec
 from tests import nets
 
 CAT = photos.chelsea()  # 451x300

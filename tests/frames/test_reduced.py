@@ -8,10 +8,10 @@ from PIL import Image
 from skimage import data as photos
 
 import evo
+from evo._util.tensors import TensorSpec
 from evo.frames.images import decode_image
 from evo.frames.preprocessor import Preprocessor
 from evo.frames.reduced import ReducedFrame
-from evo.tensors import TensorSpec
 from tests import nets
 
 SMOOTH = evo.Preprocess(interpolation="linear-antialias", scale=1)

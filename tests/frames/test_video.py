@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.text import redacted
+from evo._util.text import redacted
 from tests import clips
 from tests.clips import flat
 from tests.fakes import until

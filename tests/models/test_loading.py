@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import evo
-from evo.models.layers import LayerCounter
+from evo.graph.layers import LayerCounter
 from evo.models.model import open_model
 from tests import nets
 from tests.nets import floats

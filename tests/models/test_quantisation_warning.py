@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import evo
-from evo.models import graphs
+from evo.graph import graphs
+from evo.graph.quantisation_faults import find_faults
 from evo.models.model import open_model
-from evo.models.quantisation_faults import find_faults
 from evo.models.quantisation_warning import warn_if_badly_quantised
 from tests import nets
 from tests.programs import python

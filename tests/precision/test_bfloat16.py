@@ -7,10 +7,10 @@ import pytest
 from onnx import numpy_helper
 
 import evo
+from evo.backends import isolation
+from evo.backends.native import build
 from evo.compiler import target
-from evo.devices import isolation
-from evo.devices.native import build
-from evo.models import bfloat16
+from evo.graph.passes import bf16_conversion
 from tests import nets
 from tests.compiler.harness import reference
 
@@ -84,7 +84,7 @@ def test_a_kept_layer_is_never_taken_for_a_rounded_one():
     graph = nets.parse(text, w=np.array([[1, 2], [0, -4]], "f"))
     graph.graph.node[0].name = "layer"
     [weights] = map(
-        numpy_helper.to_array, bfloat16.round_weights(graph, [], ["layer"]).graph.initializer
+        numpy_helper.to_array, bf16_conversion.round_weights(graph, [], ["layer"]).graph.initializer
     )
     assert weights.tolist() == [[1, 2], [0, np.nextafter(np.float32(-4), np.float32(-5))]]
 

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import evo
+from evo.engine.processors import Stages
+from evo.models.lookup import find_model
 from evo.precision import weights
 from evo.precision.ranges import observe
 from evo.precision.samples import sampled
-from evo.stages import Stages
-from evo.zoo import find_model
 from tests import clips, nets
 from tests.tasks.test_detect import NAMES
 

@@ -138,6 +138,6 @@ class Engines(RuleBasedStateMachine):
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")
 def test_any_order_of_events(double, four_cores, monkeypatch):
     monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY", 0.001)
-    monkeypatch.setattr("evo.engine._GRACE", 0.01)
+    monkeypatch.setattr("evo.engine.engine._GRACE", 0.01)
     chosen = settings(max_examples=150, stateful_step_count=40)
     run_state_machine_as_test(lambda: Engines(double), settings=chosen)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from evo._util.tensors import Array
 from evo.compiler.codegen.arrays import StridedArray
 from evo.compiler.codegen.builder import Builder
 from evo.compiler.codegen.indices import Index, bounded
@@ -22,7 +23,6 @@ from evo.compiler.memory import aligned
 from evo.compiler.runtime.program import Address, Flag, Segment
 from evo.compiler.target import Target
 from evo.compiler.views import FLOAT, View
-from evo.tensors import Array
 
 # The segments' addresses, the step's arguments, the first unit and the end, and scratch memory.
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64, POINTER])

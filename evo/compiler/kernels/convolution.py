@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.codegen.arrays import StridedArray, merge_axes
 from evo.compiler.codegen.indices import Index, Lanes, split_lanes
 from evo.compiler.codegen.kernel import Kernel
@@ -19,7 +20,6 @@ from evo.compiler.kernels.output import Output
 from evo.compiler.kernels.tiles import accumulate, choose_tile, even_part, prefetch_next_panel
 from evo.compiler.operations import CHANNELS, Convolution, Sweep
 from evo.compiler.target import CACHE_LINE_BYTES, L1_BYTES, L2_BYTES
-from evo.tensors import Array
 
 _MAX_UNROLLED_STEPS = 4
 _FOLD_COST = 4  # instructions to add up one pair of vectors by halves

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.operations import Sweep
-from evo.tensors import Array
 
 
 class TileRun(NamedTuple):

@@ -5,6 +5,7 @@ Its loops are the float kernel's, over words in place of channels.
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.codegen.indices import Index, Lanes, bounded
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import F32, I32, I64, Vector, vector_type
@@ -13,7 +14,6 @@ from evo.compiler.kernels.convolution import DirectConvolution, pack_panels
 from evo.compiler.kernels.dot_instructions import MIN_WIDTH, add_dot_product
 from evo.compiler.kernels.edges import TileRun, taps_inside
 from evo.compiler.operations import CHANNELS, NarrowConvolution
-from evo.tensors import Array
 
 
 def emit(kernel: Kernel, operation: NarrowConvolution) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.codegen.indices import Index, Lanes, split_lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import Vector
@@ -19,7 +20,6 @@ from evo.compiler.kernels.winograd_transforms import filter_matrix, mix_inputs, 
 from evo.compiler.operations import WinogradConvolution
 from evo.compiler.runtime.program import Flag
 from evo.compiler.target import L1_BYTES, L2_BYTES
-from evo.tensors import Array
 
 _Grid = list[list[Vector]]
 _LARGEST_RESULT = 2.0**18  # a trained network's are far smaller

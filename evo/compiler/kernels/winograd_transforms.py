@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.codegen.vectors import Vector
-from evo.tensors import Array
 
 TILE_SIZES = (2, 4)
 

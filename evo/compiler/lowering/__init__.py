@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto
 
+from evo._util.tensors import Array
 from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import convolution, elementwise, matrices, movement, reduction, resize
@@ -14,7 +15,6 @@ from evo.compiler.lowering.graph_builder import GraphBuilder
 from evo.compiler.lowering.node import Node, Rule
 from evo.compiler.operations import Graph, Source
 from evo.compiler.views import Shape, Tensor, View
-from evo.tensors import Array
 
 RULES: dict[str, Rule] = {
     **convolution.RULES,

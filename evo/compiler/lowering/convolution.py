@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.errors import require
 from evo.compiler.expressions import Load
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view, new_view
@@ -15,7 +16,6 @@ from evo.compiler.lowering.node import Node, Rule
 from evo.compiler.lowering.reduction import mean
 from evo.compiler.operations import CHANNELS, Convolution, Depthwise, Pool, Sweep
 from evo.compiler.views import View
-from evo.tensors import Array
 
 _MAX_TAPS = 64  # along one axis, since the code grows with them
 _MAX_DISTANCE = 2**20  # of a stride, dilation or padding, so that no index can overflow

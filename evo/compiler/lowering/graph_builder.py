@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from evo import limits
+from evo._util import limits
+from evo._util.tensors import Array
 from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load
 from evo.compiler.operations import Elementwise, Operation, Reduce, Resample, Source
 from evo.compiler.views import FLOAT, Shape, Tensor, View, common_shape
-from evo.tensors import Array
 
 
 def constant_view(array: Array) -> View:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from evo._util.tensors import Array
 from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load
 from evo.compiler.lowering.graph_builder import GraphBuilder, new_view
 from evo.compiler.lowering.node import Node, Rule
 from evo.compiler.operations import Convolution, MatrixProduct
 from evo.compiler.views import View
-from evo.tensors import Array
 
 
 def _times_weights(builder: GraphBuilder, x: View, weights: Array) -> View:

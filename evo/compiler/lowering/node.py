@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
+from evo._util.tensors import Array
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.expressions import Expression, Load, Number
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view
 from evo.compiler.views import FLOAT, View
-from evo.models import graphs
-from evo.tensors import Array
+from evo.graph import graphs
 
 Rule = Callable[[GraphBuilder, "Node"], View | Sequence[View]]
 """Adds the operations for one node, and returns a view of each of its outputs."""

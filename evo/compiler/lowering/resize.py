@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evo import limits
+from evo._util import limits
+from evo._util.tensors import Array
 from evo.compiler.errors import require
 from evo.compiler.lowering.graph_builder import GraphBuilder
 from evo.compiler.lowering.movement import repeat_each
 from evo.compiler.lowering.node import Node, Rule, axis_of
 from evo.compiler.views import View
-from evo.tensors import Array
 
 # Coordinates are float32, as in onnxruntime, so that a tie rounds to the same neighbour.
 _Scale = np.float32

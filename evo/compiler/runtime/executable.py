@@ -10,11 +10,11 @@ from time import perf_counter
 
 import numpy as np
 
+from evo._util.tensors import Array, Tensors
 from evo.compiler.runtime import pages
 from evo.compiler.runtime.helpers import helped_by
 from evo.compiler.runtime.pages import address_of
 from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE, Flags, Program, Segment, Step
-from evo.tensors import Array, Tensors
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _Driver = ctypes.CFUNCTYPE(  # as codegen/driver.ll defines it; a call releases the GIL

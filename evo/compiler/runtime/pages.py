@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evo.tensors import Array
+from evo._util.tensors import Array
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

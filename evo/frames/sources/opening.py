@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evo import checks
+from evo._util import checks
+from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
 from evo.frames.sources import stills
 from evo.frames.sources.live import Live, paced, reconnecting
 from evo.frames.sources.source import Readings, Recording, Source
-from evo.text import redacted
 
 if TYPE_CHECKING:
     from evo.frames.sources.video import Settings

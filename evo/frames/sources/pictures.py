@@ -6,8 +6,8 @@ import av
 import numpy as np
 from av.sidedata.sidedata import Type
 
+from evo._util.tensors import Array
 from evo.frames.frame import Frame
-from evo.tensors import Array
 
 _NATIVE = {
     "yuv420p": "i420",

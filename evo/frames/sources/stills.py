@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evo import checks, limits
+from evo._util import checks, limits
 from evo.errors import ConfigError, FrameError
 from evo.frames import planes
 from evo.frames.frame import Frame

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from evo import limits
+from evo._util import limits
+from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames.images import check_size
 from evo.frames.sources.source import Readings
-from evo.text import redacted
 
 try:
     import av

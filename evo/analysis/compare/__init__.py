@@ -1,0 +1,1 @@
+"""Comparing two engines or two arrays."""

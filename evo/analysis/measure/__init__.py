@@ -1,0 +1,1 @@
+"""Measuring an engine's speed on this machine."""

@@ -1,0 +1,1 @@
+"""Predicting speed on devices that need not be present."""

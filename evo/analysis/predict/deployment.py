@@ -1,0 +1,140 @@
+"""A model laid out on modelled devices, from its shapes alone. Nothing is loaded or run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx import GraphProto
+
+from evo._util import checks
+from evo._util.tensors import TensorSpec
+from evo._util.text import counted, unknown
+from evo.backends.simulated.cost import CostModel, FrameCost
+from evo.backends.simulated.profile import Profile
+from evo.descriptors import DeviceDescriptor, split_unit
+from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
+from evo.errors import ConfigError
+from evo.graph import split
+from evo.graph.layers import LayerCounter, Shape
+from evo.models.lookup import ModelReference, find_model
+
+Shapes = Mapping[str, Sequence[int]] | Sequence[int]
+
+_TAKE_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
+_BUILT_IN = {
+    "CPU": "CPU is modelled on two cores of an AMD EPYC",
+    "GPU": "GPU is modelled on an Intel Iris Xe",
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One device, and the layers that it gets."""
+
+    name: str
+    profile: Profile
+    costs: CostModel
+    shapes: Mapping[str, Shape]
+
+    def frame(self, units: int) -> FrameCost:
+        return self.costs.frame(self.shapes, units)
+
+
+class Design:
+    """Each stage has the whole model or, if `chained`, one group of its layers."""
+
+    def __init__(
+        self,
+        model: ModelReference,
+        devices: str | DeviceDescriptor,
+        runtime: Runtime | None = None,
+        split_at: Sequence[str] | None = None,
+        shapes: Shapes | None = None,
+    ) -> None:
+        runtime = chosen_runtime(runtime)
+        self.descriptor = descriptor = runtime_core(runtime).parse_devices(devices)
+        cuts = checks.cuts(split_at, descriptor.devices)
+        self.chained = bool(cuts)
+        self._catalogue = catalogue = runtime_core(runtime).catalogue
+        self.model, _ = find_model(model)
+        self.model.check_allowed(str(model), descriptor.format)
+        graph = self.model.graph()
+        _adopt_untrained_weights(graph.graph)
+        names = {value.name for value in graph.graph.input}
+        self.inputs = [spec for spec in self.model.inputs if spec.name in names]
+        self.count = LayerCounter(graph).count(input_shapes(self.inputs, shapes))
+        if shapes and self.count.misfits:
+            raise ConfigError(f"The model cannot run at this input size. {self.count.misfits[0]}")
+        known = {name: shape for name, shape in self.count.shapes.items() if shape is not None}
+        groups = split.extract(graph, split.at(graph.graph, cuts)) if cuts else []
+
+        self.stages: list[Stage] = []
+        made: dict[object, CostModel] = {}
+        for number, name in enumerate(descriptor.devices):
+            profile, host = catalogue.profile(name), catalogue.profile("CPU")
+            if (key := number if cuts else profile.name) not in made:
+                part = groups[number] if cuts else graph
+                made[key] = CostModel(part, profile, host, descriptor.format)
+            self.stages.append(Stage(name, profile, made[key], known))
+
+    def notes(self) -> tuple[str, ...]:
+        """What a reader needs to know before trusting the figures."""
+        kinds = {split_unit(stage.name)[0] for stage in self.stages}
+        kinds |= {"CPU" for stage in self.stages if stage.costs.fallbacks}
+        notes = [
+            f"{said}; `evo calibrate` writes a profile of yours."
+            for kind, said in _BUILT_IN.items()
+            if kind in kinds and not self._catalogue.has_own_profile(kind)
+        ]
+        if unsized := [layer.name for layer in self.count.layers if not layer.counted]:
+            notes.append(
+                f"The work of {counted(len(unsized), 'layer')}, from {unsized[0]!r} on, is not "
+                "counted: it depends on the data, lies in a body, or follows a custom operator."
+            )
+        return tuple(notes)
+
+
+def _adopt_untrained_weights(graph: GraphProto) -> None:
+    """An export without parameters lists its weights as inputs. They cross no link."""
+    listed = {value.name for value in graph.input}
+    if not any(node.op_type in ("Conv", "Gemm") and node.input[1] in listed for node in graph.node):
+        return  # a MatMul alone may well multiply two real inputs
+    as_data = {
+        name
+        for node in graph.node
+        for name in (node.input[:1] if node.op_type in _TAKE_WEIGHTS else node.input)
+    }
+    for value in list(graph.input[1:]):
+        tensor = value.type.tensor_type
+        sizes = [each.dim_value for each in tensor.shape.dim]
+        if value.name not in as_data and sizes and all(sizes):
+            graph.initializer.add(name=value.name, data_type=tensor.elem_type, dims=sizes)
+            graph.input.remove(value)
+
+
+def input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str, Shape]:
+    """A free first dimension is a batch of one. Any other has to be given."""
+    if not isinstance(given, Mapping):
+        given = {} if given is None or not specs else {specs[0].name: given}
+    names = [spec.name for spec in specs]
+    if strays := [name for name in given if name not in names]:
+        raise ConfigError(f"shapes has an {unknown('input', strays[0], names)}")
+    return {spec.name: _shape(spec, given.get(spec.name)) for spec in specs}
+
+
+def _shape(spec: TensorSpec, given: object) -> Shape:
+    if given is None:
+        sizes = [
+            1 if n == 0 and not isinstance(x, int) else x for n, x in enumerate(spec.shape or ())
+        ]
+        if spec.shape is None or not all(isinstance(size, int) for size in sizes):
+            raise ConfigError(
+                f"The input {spec} has no fixed size; give one, as in shapes=(1, 3, 480, 640) or "
+                "--shape 1x3x480x640."
+            )
+        given = sizes
+    if not isinstance(given, list | tuple):
+        raise ConfigError(f"A shape is a tuple of whole numbers, not {given!r:.60}")
+    shape = tuple(checks.whole("a dimension", size, 1, 2**31) for size in given)
+    if not spec.fits(shape):
+        raise ConfigError(f"The shape {shape} does not fit the model's input {spec}.")
+    return shape

@@ -1,0 +1,207 @@
+"""Compiles a model region by region, and checks each against onnxruntime. It runs in a child."""
+
+import contextlib
+import math
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from evo._util.tensors import Tensors
+from evo._util.text import counted, listing
+from evo.backends.arithmetic import arithmetic_of
+from evo.backends.isolation import Progress
+from evo.backends.native.store import Compiled, Stage
+from evo.backends.onnxruntime.graph_cache import optimised, prepared
+from evo.backends.onnxruntime.optimiser import check_loads, optimise
+from evo.backends.onnxruntime.options import Level, cpu_session, session_options
+from evo.compiler.algorithms import Options
+from evo.compiler.assembly import build_program
+from evo.compiler.bfloat16_speed import is_bfloat16_faster
+from evo.compiler.dot_products import BFLOAT16_PAIRS
+from evo.compiler.encodings import Quantisation
+from evo.compiler.errors import UnsupportedError
+from evo.compiler.operations import Graph
+from evo.compiler.quantised_graphs import relax, with_rounding
+from evo.compiler.regions import Partition, partition
+from evo.compiler.runtime.executable import Executable
+from evo.compiler.runtime.program import Layer, Program
+from evo.compiler.target import Target, host_target
+from evo.compiler.verification import Reference, first_mismatch
+from evo.graph import graphs, split
+from evo.graph.passes import bf16_conversion, fp16_emulation
+from evo.models.model import FORMAT_KEY, Model
+
+_MAX_REASONS = 6
+_HEAVY_SHARE = 0.1  # of the work
+
+
+def compile_model(model: Model, format: str, folder: Path, progress: Progress) -> Compiled:
+    try:
+        target, graph = host_target(), _fold_for_size(model, format, folder)
+        quantisations: dict[str, Quantisation] = {}
+        if model.quantised:
+            graph, quantisations = relax(graph)
+        graphs.name_nodes(graph.graph)
+        options = _options_for(model, format, target, folder)
+        optimised(model, arithmetic_of(format))  # for other frames, even if the file has gone
+        return _Job(graph, quantisations, target, options, folder).run(format, progress)
+    except UnsupportedError as error:  # which will not pass, so it is worth caching
+        shutil.rmtree(folder)
+        folder.mkdir(mode=0o700)
+        return Compiled(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
+
+
+def _options_for(model: Model, format: str, target: Target, folder: Path) -> Options:
+    """A converted file has rounded the weights of just those layers that can bear bfloat16."""
+    if format not in ("BF16", "I8") or not is_bfloat16_faster(target, folder):
+        return Options()
+    is_converted = format == "I8" or model.metadata.get(FORMAT_KEY) == "BF16"
+    return Options(bfloat16="rounded" if is_converted else "all")
+
+
+def _fold_for_size(model: Model, format: str, folder: Path) -> ModelProto:
+    """The graph with fixed input shapes, and with all that follows from them as constants."""
+
+    def fixed() -> ModelProto:
+        graph, _ = prepared(model, arithmetic_of(format))
+        if model.metadata.get(FORMAT_KEY) == "FP16":
+            fp16_emulation.widen(graph)
+        graphs.fix_input_shapes(graph, model.expected_shapes() or {})
+        return graph
+
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        try:
+            optimise(fixed(), path := Path(scratch, "folded.onnx"), Level.ORT_ENABLE_BASIC)
+            return graphs.load(path)
+        except (OSError, MemoryError):
+            raise
+        except Exception:  # onnxruntime's errors derive from Exception alone
+            return fixed()
+
+
+@dataclass(frozen=True)
+class _Job:
+    graph: ModelProto
+    quantisations: Mapping[str, Quantisation]
+    target: Target
+    options: Options
+    folder: Path
+
+    def run(self, format: str, progress: Progress) -> Compiled:
+        parts = partition(self.graph, self.quantisations)
+        regions, notes = parts.regions, _explain(self.graph, parts)
+        if not any(region.graph for region in regions):
+            return Compiled(notes=("Nothing is compiled.", *notes))
+        with _as_unsupported():
+            models = split.extract(self.graph, [region.piece for region in regions])
+        total = sum(region.macs for region in regions)
+        stages, layers = list[Stage](), list[Layer]()
+
+        def report(share: float) -> None:
+            progress((len(stages) + share) / len(regions))
+
+        for number, (region, part) in enumerate(zip(regions, models, strict=True)):
+            if region.graph is None:
+                graphs.save(part, path := self.folder / f"stage{number}.onnx")
+                with _as_unsupported():
+                    check_loads(path)
+            else:
+                later = {name for other in regions[number + 1 :] for name in other.piece.inputs}
+                options = replace(
+                    self.options, sensitive_outputs=later & region.graph.outputs.keys()
+                )
+                path = self.folder / f"stage{number}"
+                layers += self._compile(region.graph, part, options, path, report).layers
+            is_heavy = region.macs >= _HEAVY_SHARE * total or not region.is_counted
+            stages.append(Stage(path, region.graph is not None, is_heavy))
+
+        compiled = [region for region in regions if region.graph]
+        if all(region.is_counted for region in regions):
+            share = sum(region.macs for region in compiled) / total if total else 1.0
+            amount = f"do {_percent(share)} of the work"
+        else:
+            share = sum(len(region.piece.nodes) for region in compiled) / len(self.graph.graph.node)
+            amount = f"run {_percent(share)} of the nodes; the others' work cannot be counted"
+        summary = f"Evo's own {self.target.name} kernels {amount}."
+        precision = self._precision(format, layers, share)
+        return Compiled(tuple(stages), share, (summary, *notes), precision)
+
+    def _compile(
+        self, graph: Graph, model: ModelProto, options: Options, path: Path, progress: Progress
+    ) -> Program:
+        """Compile and check a region. If that fails, try once more without the inexact methods."""
+        exact = _reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
+        for attempt in options, Options(winograd=False):
+            program, rounded = build_program(graph, self.target, path, attempt, progress), None
+            if any(layer.arithmetic != "FP32" for layer in program.layers):
+                rounding = with_rounding(model, self.quantisations)
+                if attempt.bfloat16 != "none":
+                    rounding = bf16_conversion.emulate(
+                        rounding, bf16_conversion.layers_of(rounding)
+                    )
+                rounded = _reference(rounding, self.folder, Level.ORT_DISABLE_ALL)
+            mismatch = first_mismatch(Executable(path), exact, rounded)
+            if not mismatch:
+                return program
+        raise UnsupportedError(f"the compiled code failed its check: {mismatch}")
+
+    def _precision(self, format: str, layers: list[Layer], compiled_share: float) -> str | None:
+        """Say what share of a narrow format's work is narrow."""
+        if format not in ("BF16", "I8"):
+            return None
+        macs = Counter[str]()
+        for layer in layers:
+            macs[layer.arithmetic] += layer.macs
+        shares = {x: macs[x] / macs.total() * compiled_share for x in ("I8", "BF16") if macs[x]}
+        if shares:
+            narrow = [f"{name} for {_percent(share)}" for name, share in shares.items()]
+            rest = ", else FP32" if sum(shares.values()) < 1 else ""
+            return f"{listing(narrow, 'and')} of the work{rest}"
+        if format == "BF16" and BFLOAT16_PAIRS not in self.target.dot_products:
+            return "FP32, as this CPU has no BF16"
+        return f"FP32, as {format} is no faster here or fails its check"
+
+
+def _percent(share: float) -> str:
+    return f"{math.floor(share * 1000) / 10:g}%"
+
+
+def _reference(model: ModelProto, folder: Path, level: Level) -> Reference:
+    names = [value.name for value in model.graph.output]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        graphs.save(model, path := Path(scratch, "reference.onnx"))
+        with _as_unsupported():
+            session = cpu_session(path, session_options(1, level))
+
+    def run(feed: Tensors) -> Tensors:
+        with _as_unsupported():
+            return dict(zip(names, session.run(names, feed), strict=True))
+
+    return run
+
+
+@contextlib.contextmanager
+def _as_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        raise UnsupportedError(f"onnxruntime fails on a region of it: {error}") from None
+
+
+def _explain(graph: ModelProto, parts: Partition) -> list[str]:
+    """One sentence for each reason that nodes are left to onnxruntime, the commonest first."""
+    operators = defaultdict[str, Counter[str]](Counter)
+    for place, reason in parts.reasons.items():
+        operators[reason][graph.graph.node[place].op_type] += 1
+    notes = []
+    for reason, counts in sorted(operators.items(), key=lambda item: -item[1].total()):
+        nodes = f"{counted(counts.total(), 'node')} ({listing(sorted(counts), 'and')})"
+        notes.append(f"onnxruntime runs {nodes}: {reason}.")
+    return notes[:_MAX_REASONS]

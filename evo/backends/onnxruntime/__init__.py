@@ -1,0 +1,1 @@
+"""The backends that run on onnxruntime: the CPU, and its GPU execution providers."""

@@ -1,0 +1,66 @@
+"""The CPU, through onnxruntime."""
+
+import onnxruntime as ort
+
+from evo._util.tensors import Tensors
+from evo.backends.arithmetic import arithmetic_of, precision_on_cpu
+from evo.backends.onnxruntime.options import run_options
+from evo.backends.onnxruntime.sessions import Sessions, sessions_for
+from evo.models.model import Model
+
+
+class CpuBackend:
+    def load(self, model: Model, format: str) -> "CpuRunner":
+        return CpuRunner(model, format)
+
+
+def cpu_backend() -> CpuBackend:
+    return CpuBackend()
+
+
+class CpuRunner:
+    compiled_share = 0.0
+    inline = True
+    self_timed = False
+    fallbacks: tuple[str, ...] = ()
+
+    def __init__(self, model: Model, format: str) -> None:
+        self._sessions = sessions_for(model, arithmetic_of(format))
+        self._spare: list[ort.RunOptions] = []  # slow to make, so used again unless stopped
+        self.precision = precision_on_cpu(format)
+        self.notes = self._sessions.notes
+
+    def prepare(self, units: int, streams: int) -> None:
+        self._sessions.prepare(units)
+
+    def call(self, feed: Tensors, units: int, timeout: float) -> "CpuCall":
+        return CpuCall(self._sessions, self._spare, feed, units)
+
+
+class CpuCall:
+    modelled: float | None = None
+
+    def __init__(
+        self, sessions: Sessions, spare: list[ort.RunOptions], feed: Tensors, threads: int
+    ) -> None:
+        self._sessions = sessions
+        self._spare = spare
+        self._feed = feed
+        self._threads = threads
+        self._options = spare.pop() if spare else run_options()
+        self._stopped = self._ended = False
+
+    # Each of these sets its own flag before it reads the other's. So if they race, at least one
+    # gives way, and options that have gone to another frame are never stopped.
+
+    def run(self) -> Tensors:
+        outputs = self._sessions.run(self._feed, self._threads, self._options)
+        self._ended = True
+        if not self._stopped:
+            self._spare.append(self._options)
+        return outputs
+
+    def stop(self) -> None:
+        self._stopped = True
+        if not self._ended:
+            self._options.terminate = True

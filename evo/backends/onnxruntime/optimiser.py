@@ -1,0 +1,58 @@
+"""Having onnxruntime optimise a graph and save it, and making sure that the result loads."""
+
+import tempfile
+from pathlib import Path
+
+from onnx import ModelProto
+
+from evo.backends.onnxruntime.options import Level, cpu_session, session_options
+from evo.errors import ModelError
+from evo.graph import graphs
+
+_SPARE_BYTES = 2**16
+
+
+def optimise(graph: ModelProto, path: Path, level: Level) -> None:
+    """Write the optimised graph to `path`, in an empty folder. This empties `graph`.
+
+    Raises OSError if the disk is at fault, and any other exception if the graph is.
+    """
+    options = session_options(1, level)
+    options.optimized_model_filepath = str(path)
+    prefix = "session.optimized_model_external_initializers"
+    options.add_session_config_entry(f"{prefix}_file_name", "weights")
+    options.add_session_config_entry(f"{prefix}_min_size_in_bytes", str(graphs.EXTERNAL_MIN_BYTES))
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        graphs.save(graph, source := Path(scratch, "source.onnx"))
+        try:
+            cpu_session(source, options)
+            _repair(path)
+            check_loads(path)
+        except Exception:
+            _check_disk(path.parent)
+            raise
+
+
+def check_loads(path: Path) -> None:
+    """Raise onnxruntime's error unless it can load the model as it is."""
+    options = session_options(1, Level.ORT_DISABLE_ALL)
+    options.add_session_config_entry("session.disable_prepacking", "1")  # the slow part
+    cpu_session(path, options)
+
+
+def _repair(path: Path) -> None:
+    """Mend a model that onnxruntime has saved, or raise ModelError if it cannot be trusted."""
+    saved = graphs.read(path)
+    # It may write an inner body's nodes as they were before optimisation, and its constants as
+    # they are afterwards. Such a file need not even fail to load.
+    if graphs.has_nested_bodies(saved.graph):
+        raise ModelError("onnxruntime cannot save an If, Loop or Scan inside another")
+    if graphs.load_shapes(saved, path.parent):  # it cannot read them from where it put them
+        path.write_bytes(saved.SerializeToString())
+
+
+def _check_disk(folder: Path) -> None:
+    """Raise OSError if a file here cannot grow. onnxruntime does not say why a write failed."""
+    for path in filter(Path.is_file, folder.iterdir()):
+        with path.open("ab") as file:
+            file.write(bytes(_SPARE_BYTES))

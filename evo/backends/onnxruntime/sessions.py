@@ -1,0 +1,82 @@
+"""The InferenceSessions of one graph, shared by every engine and device that runs it.
+
+A session's thread count is fixed, so there is a set for each count. All callers share the one
+with a single thread. One with more has a pool of its own, and serves one frame at a time.
+"""
+
+import threading
+import weakref
+from collections import defaultdict
+
+import onnxruntime as ort
+
+from evo._util.tensors import Tensors, refusal
+from evo.backends.arithmetic import Arithmetic
+from evo.backends.onnxruntime.graph_cache import open_session, optimised
+from evo.backends.preparation import preparing
+from evo.models.model import Model
+
+
+class Sessions:
+    def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
+        self.model = model
+        self._arithmetic = arithmetic
+        self._names = [spec.name for spec in model.outputs]
+        with preparing():
+            self._graph = optimised(model, arithmetic)
+        self.too_large, self.notes = self._graph.too_large, self._graph.notes
+        self._creating = threading.Lock()
+        self._single: ort.InferenceSession | None = None
+        self._idle: defaultdict[int, list[ort.InferenceSession]] = defaultdict(list)
+        self._prepared: set[int] = set()
+
+    def prepare(self, threads: int) -> None:
+        with preparing(), self._creating:
+            if threads not in self._prepared:
+                if threads == 1:
+                    self._single = self._create(1)
+                else:
+                    self._idle[threads].append(self._create(threads))
+                self._prepared.add(threads)
+
+    def run(self, feed: Tensors, threads: int, options: ort.RunOptions) -> Tensors:
+        if threads not in self._prepared:
+            self.prepare(threads)
+        try:
+            session = self._single if threads == 1 else self._idle[threads].pop()
+        except IndexError:
+            with preparing():
+                session = self._create(threads)
+        assert session is not None
+        try:
+            values = session.run(self._names, feed, options)
+        except Exception as error:
+            # The CPU is deterministic: what fails here would fail again, and on any device.
+            raise refusal(feed, error) from None
+        finally:
+            if threads > 1:
+                self._idle[threads].append(session)
+        return dict(zip(self._names, values, strict=True))
+
+    def _create(self, threads: int) -> ort.InferenceSession:
+        if not self._graph.path.exists():  # the cache was cleared under a running program
+            self._graph = optimised(self.model, self._arithmetic)
+        options = self._graph.options(threads)
+        # onnxruntime would keep a memory plan for every input shape that it ever sees.
+        options.enable_mem_pattern = all(spec.static for spec in self.model.inputs)
+        return open_session(self._graph.path, options, self.model)
+
+
+_shared = weakref.WeakValueDictionary[tuple[str, Arithmetic], Sessions]()
+
+
+def sessions_for(model: Model, arithmetic: Arithmetic) -> Sessions:
+    key = model.fingerprint, arithmetic
+    return _shared.get(key) or _shared.setdefault(key, Sessions(model, arithmetic))
+
+
+def forget_all() -> list[Sessions]:
+    """Stop sharing the sessions that exist now, and return them."""
+    existing = list(_shared.values())
+    _shared.clear()
+    return existing

@@ -1,0 +1,1 @@
+"""Devices that the machine lacks: their profiles, their cost model and their backend."""

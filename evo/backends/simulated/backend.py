@@ -1,0 +1,105 @@
+"""A device that the machine lacks: the real model, its arithmetic, and its profile's pace."""
+
+import functools
+import itertools
+import math
+import threading
+import time
+
+from evo._util.tensors import Tensors
+from evo._util.text import listing
+from evo.backends.arithmetic import arithmetic_of
+from evo.backends.onnxruntime.options import run_options
+from evo.backends.onnxruntime.sessions import sessions_for
+from evo.backends.overflow import OverflowWatch
+from evo.backends.simulated.cost import CostModel
+from evo.backends.simulated.profile import Profile
+from evo.errors import DeviceError
+from evo.graph import split
+from evo.graph.layers import Shape
+from evo.models.model import Model
+
+
+class SimulatedBackend:
+    def __init__(self, profile: Profile, host: Profile) -> None:
+        self.profile = profile
+        self.host = host
+        self.frames = itertools.count()
+
+    def load(self, model: Model, format: str) -> "SimulatedRunner":
+        return SimulatedRunner(self, model, format)
+
+
+class SimulatedRunner:
+    compiled_share = 0.0
+    inline = False
+    self_timed = True  # a slow host is not the device's fault
+
+    def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
+        self.profile = profile = backend.profile
+        self._frames = backend.frames
+        costs = CostModel(model.graph(), profile, backend.host, format)
+        self.precision, self.fallbacks = format, costs.fallbacks
+        self.outputs = [spec.name for spec in model.outputs]
+        self.pieces = [
+            (part, sessions_for(part, arithmetic_of(format, None if piece.apart else profile)))
+            for piece, part in zip(costs.pieces, split.stored(model, costs.pieces), strict=True)
+        ]
+        notes = (note for _, sessions in self.pieces for note in sessions.notes)
+        self.notes = tuple(dict.fromkeys(notes))
+        self.overflow = OverflowWatch(f"the simulated {profile.name}", format)
+        if names := [name for _, sessions in self.pieces for name in sessions.too_large]:
+            self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")
+
+        @functools.lru_cache(maxsize=256)
+        def seconds(shapes: tuple[tuple[str, Shape], ...], units: int) -> float:
+            return costs.frame(dict(shapes), units).seconds
+
+        self.seconds = seconds
+
+    def prepare(self, units: int, streams: int) -> None:
+        for _, sessions in self.pieces:
+            sessions.prepare(1)
+
+    def call(self, feed: Tensors, units: int, timeout: float) -> "SimulatedCall":
+        return SimulatedCall(self, feed, units, timeout, next(self._frames))
+
+
+class SimulatedCall:
+    def __init__(
+        self, runner: SimulatedRunner, feed: Tensors, units: int, timeout: float, number: int
+    ) -> None:
+        self.modelled: float | None = None
+        self._runner = runner
+        self._feed = feed
+        self._units = units
+        self._timeout = timeout
+        self._number = number
+        self._options = run_options()
+        self._stopped = threading.Event()
+
+    def run(self) -> Tensors:
+        started, profile = time.perf_counter(), self._runner.profile
+        if (fault := profile.fault(self._number)) == "fail":
+            raise DeviceError(f"simulated fault after {profile.fail_after} frames (fail_after)")
+        outputs = self._compute()
+        shapes = tuple((n, x.shape) for n, x in self._feed.items() if hasattr(x, "shape"))
+        hung = fault == "hang"
+        self.modelled = math.inf if hung else self._runner.seconds(shapes, self._units)
+        self._runner.overflow.check(self._feed, outputs)
+        self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())
+        if self.modelled > self._timeout:
+            why = "simulated hang (hang_after)" if hung else f"modelled at {self.modelled:.3g} s"
+            raise DeviceError(f"{why}, past device_timeout={self._timeout:g}")
+        return outputs
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._options.terminate = True
+
+    def _compute(self) -> Tensors:
+        known = dict(self._feed)
+        for part, sessions in self._runner.pieces:
+            feed = {spec.name: known[spec.name] for spec in part.inputs}
+            known |= sessions.run(feed, 1, self._options)
+        return {name: known[name] for name in self._runner.outputs}

@@ -1,0 +1,140 @@
+"""A device's facts, read from a TOML file."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evo._util import checks, limits
+from evo._util.documents import read_document, section, unquoted, within
+from evo._util.text import closest
+from evo.descriptors import FORMATS
+from evo.errors import ConfigError
+
+_SMALLEST, _LARGEST = 1e-9, 10**12  # so that no product of rates overflows or vanishes
+_REQUIRED = ("name", "formats", "clock_mhz", "macs_per_cycle")
+_KEYS = (
+    *(*_REQUIRED, "streams", "format_speed", "memory_gb_per_s", "link_gb_per_s", "parallel_share"),
+    *("layer_overhead_us", "frame_overhead_ms", "fused", "unsupported", "faults"),
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    formats: tuple[str, ...]
+    streams: int
+    clock_mhz: float
+    macs_per_cycle: Mapping[str, float]  # of the whole device, in its preferred format
+    format_speed: Mapping[str, float]
+    memory_gb_per_s: float
+    link_gb_per_s: float
+    parallel_share: float
+    layer_overhead_us: float
+    frame_overhead_ms: float
+    fused: tuple[str, ...]
+    unsupported: tuple[str, ...]
+    fail_after: float
+    hang_after: float
+    recover_after: float
+
+    def rate(self, op: str, variant: str) -> float:
+        rates = self.macs_per_cycle
+        return rates.get(variant) or rates.get(op) or rates["default"]
+
+    def fault(self, call: int) -> str | None:
+        """What goes wrong with this call, counting from 0. After a recovery, it all repeats."""
+        first = min(self.fail_after, self.hang_after)
+        place = call % (first + self.recover_after or 1)
+        return "fail" if place >= self.fail_after else "hang" if place >= self.hang_after else None
+
+    def lacks(self, op: str, variant: str) -> bool:
+        return op in self.unsupported or variant in self.unsupported
+
+
+def load_profile(path: Path) -> Profile:
+    document = read_document(path)
+    with within(path):
+        return _profile(section(document, _KEYS, _REQUIRED))
+
+
+@functools.cache
+def built_in_profiles() -> Mapping[str, Profile]:
+    files = sorted(Path(__file__).with_name("profiles").glob("*.toml"))
+    return {profile.name: profile for profile in map(load_profile, files)}
+
+
+def _profile(keys: dict[str, Any]) -> Profile:
+    name = keys["name"]
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Z][A-Z0-9_]{0,31}", name):
+        raise ConfigError(f"name must be capitals, digits and '_', as in 'STICK2', not {name!r}")
+    formats = tuple(checks.choice("format", each, FORMATS) for each in _names(keys, "formats"))
+    if not formats:
+        raise ConfigError("formats must list at least one format")
+    if "BF16" in formats and name != "CPU":
+        raise ConfigError("BF16 is for the CPU alone; take it out of formats")
+    with within("macs_per_cycle"):
+        rates = _rates(section(keys["macs_per_cycle"], required=["default"]))
+    with within("format_speed"):
+        speeds = dict.fromkeys(formats, 0.5) | {formats[0]: 1.0}
+        speeds |= _rates(section(keys.get("format_speed", {}), formats))
+    with within("faults"):
+        faults = section(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
+        faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
+
+    def number(key: str, default: float, most: float = _LARGEST) -> float:
+        return checks.number(key, unquoted(keys.get(key, default)), 0, most)
+
+    def bandwidth(key: str) -> float:
+        return _rate(key, keys[key]) if key in keys else math.inf
+
+    return Profile(
+        name,
+        formats,
+        checks.whole("streams", unquoted(keys.get("streams", 1)), 1, limits.STREAMS),
+        _rate("clock_mhz", keys["clock_mhz"]),
+        rates,
+        speeds,
+        bandwidth("memory_gb_per_s"),
+        bandwidth("link_gb_per_s"),
+        number("parallel_share", 1, most=1),
+        number("layer_overhead_us", 0),
+        number("frame_overhead_ms", 0),
+        _names(keys, "fused"),
+        _names(keys, "unsupported"),
+        faults.get("fail_after", math.inf),
+        faults.get("hang_after", math.inf),
+        faults.get("recover_after", math.inf),
+    )
+
+
+def check_operators(profile: Profile) -> None:
+    """A misspelt operator would silently run at the default rate."""
+    import onnx.defs
+
+    from evo.graph.layers import VARIANTS
+
+    known = {schema.name for schema in onnx.defs.get_all_schemas()} | {"default", *VARIANTS}
+    for name in (*profile.macs_per_cycle, *profile.fused, *profile.unsupported):
+        if name not in known:
+            match = closest(name, known)
+            hint = f"did you mean {match!r}?" if match else "use ONNX's names, such as 'Conv'"
+            raise ConfigError(f"unknown operator {name!r}; {hint}")
+
+
+def _names(keys: dict[str, Any], key: str) -> tuple[str, ...]:
+    names = keys.get(key, [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{key} must be a list of strings, not {names!r:.60}")
+    return tuple(dict.fromkeys(names))
+
+
+def _rates(table: dict[str, Any]) -> dict[str, float]:
+    return {key: _rate(key, value) for key, value in table.items()}
+
+
+def _rate(key: str, value: object) -> float:
+    return checks.number(key, checks.positive(key, unquoted(value)), _SMALLEST, _LARGEST)

@@ -1,0 +1,79 @@
+"""`evo compare`."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from evo._util import limits
+from evo.cli import options
+from evo.cli.console import print_report
+from evo.errors import ConfigError, FrameError
+
+
+@options.sharing(options.TASK, options.PREPROCESSING)
+def compare(
+    flags: dict[str, Any],
+    tested: Annotated[str, Argument(metavar="TESTED", help="A model, or an .npy file.")],
+    reference: Annotated[str, Argument(metavar="REFERENCE", help="The same kind.")],
+    inputs: Annotated[
+        list[str] | None, Argument(metavar="[INPUT...]", help="For models: images or videos.")
+    ] = None,
+    devices: Annotated[
+        str | None,
+        Option(metavar="DDD", help="For TESTED. Default: FP32:CPU, or I8:CPU if quantised."),
+    ] = None,
+    reference_devices: Annotated[str | None, Option(metavar="DDD", help="For REFERENCE.")] = None,
+    calibration: options.Calibration = None,
+    layers: Annotated[bool, Option("--layers", help="Compare every inner tensor too.")] = False,
+    layer: Annotated[list[str] | None, Option(help="Compare this inner tensor too.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw error by layer in this image file.")] = None,
+    threshold: Annotated[float, Option(help="The difference that an element may have.")] = 0.01,
+    relative: Annotated[bool, Option("--relative", help="As a share of the reference.")] = False,
+    required: Annotated[float, Option(help="The agreement needed to pass.")] = 0.95,
+    profiles: options.Profiles = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
+    from evo.analysis.compare.engines import compare
+    from evo.cli.arguments import open_engine
+    from evo.output.overwrite_guard import check_plot, files_read
+    from evo.precision.samples import inputs_of
+
+    limits: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
+    wanted = layer or layers or plot is not None
+    flags |= options.given(profiles=profiles, calibration=calibration, run_mode="latency")
+    if plot:
+        check_plot(plot, files_read([tested, reference, *(inputs or ())], flags))
+    if not inputs:
+        report = compare(_array(tested), _array(reference), None, wanted, **limits)
+    else:
+        frames = itertools.chain.from_iterable([inputs_of(each) for each in inputs])
+        with (
+            open_engine(tested, flags | options.given(devices=devices)) as ours,
+            open_engine(reference, flags | options.given(devices=reference_devices)) as theirs,
+        ):
+            report = compare(ours, theirs, frames, wanted, **limits)
+    print_report(report, as_json)
+    if plot:
+        report.plot(plot)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+def _array(path: str) -> Any:
+    import numpy as np
+
+    from evo._util.tensors import oversized
+
+    if not path.lower().endswith(".npy"):
+        raise ConfigError(f"{path} is not an .npy file. To compare models, give inputs after them.")
+    try:
+        # Mapped, so that a header is not believed; np.load would also open an archive.
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError, OverflowError):
+        raise FrameError(f"{path} is truncated, or not an array of numbers.") from None
+    if array.nbytes > limits.TENSOR_BYTES:
+        raise FrameError(oversized(path, array.nbytes))
+    return np.asarray(array)

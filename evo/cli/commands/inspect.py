@@ -1,0 +1,26 @@
+"""`evo inspect`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from evo.cli import options
+from evo.cli.console import print_report
+
+
+def inspect(
+    model: options.Model,
+    devices: Annotated[
+        str | None, Option(metavar="DDD", help="Default: FP32:CPU, or I8:CPU if quantised.")
+    ] = None,
+    split_at: options.SplitAt = None,
+    layers: Annotated[bool, Option("--layers", help="List every layer's tensor.")] = False,
+    profiles: options.Profiles = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs and operators, and where its layers would run."""
+    from evo.analysis.inspection import inspect
+    from evo.engine.runtime import Runtime
+
+    report = inspect(model, devices, Runtime(profiles=profiles or ()), split_at)
+    print_report(report if as_json else report.text(layers), as_json)

@@ -1,1 +1,0 @@
-"""Running engines on a Ray cluster. Ray does the distributing."""

@@ -1,1 +1,0 @@
-"""Device profiles and their cost model, and the backends that run models."""

@@ -1,0 +1,1 @@
+"""Engine, Runtime and Result, and a frame's way through them."""

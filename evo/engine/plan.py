@@ -1,0 +1,72 @@
+"""How an engine uses its devices."""
+
+from dataclasses import dataclass
+
+from evo._util.text import counted, listing, table
+
+
+@dataclass(frozen=True)
+class DevicePlan:
+    """`units` has one entry a stream: its threads on the CPU, its share of units elsewhere.
+
+    `fallbacks` are the nodes that the device leaves to the CPU. `notes` are sentences, one for
+    each way in which the device does not run the model as usual.
+    """
+
+    name: str
+    simulated: bool
+    units: tuple[int, ...]
+    precision: str
+    backend: str
+    fallbacks: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    compiled_share: float = 0.0
+
+    @property
+    def streams(self) -> int:
+        return len(self.units)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`cpu_threads` is the budget in force, which all of the runtime's engines share.
+
+    With `split_at`, each frame passes through all the devices in order.
+    """
+
+    format: str
+    mode: str
+    dispatch: str
+    cpu_threads: int
+    max_pending: int
+    devices: tuple[DevicePlan, ...]
+    split_at: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        rows = [
+            (x.name, "simulated" if x.simulated else f"on {x.backend}", _streams(x), x.precision)
+            for x in self.devices
+        ]
+        route = (
+            f"split at {listing(self.split_at, 'and')}"
+            if self.split_at
+            else f"{self.dispatch} dispatch"
+        )
+        return (
+            f"{table(('device', 'runs', 'streams', 'arithmetic'), rows)}\n"
+            f"{self.mode} mode, {route}, at most {self.max_pending} frames "
+            f"pending, a shared budget of {counted(self.cpu_threads, 'CPU thread')}."
+            + "".join(f"\n{left_to_cpu(x.name, x.fallbacks)}" for x in self.devices if x.fallbacks)
+            + "".join(f"\n{x.name}: {note}" for x in self.devices for note in x.notes)
+        )
+
+
+def left_to_cpu(device: str, nodes: tuple[str, ...]) -> str:
+    shown = [*nodes[:5], f"{len(nodes) - 5} more"] if len(nodes) > 6 else nodes
+    return f"{device} leaves {counted(len(nodes), 'node')} to the CPU: {listing(shown, 'and')}."
+
+
+def _streams(device: DevicePlan) -> str:
+    widest, narrowest = device.units[0], device.units[-1]
+    width = counted(widest, "thread" if device.name == "CPU" else "unit")
+    return f"{device.streams} of {width if widest == narrowest else f'{narrowest} or {width}'}"

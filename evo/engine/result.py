@@ -1,0 +1,37 @@
+"""What an engine gives back for one frame."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from evo._util.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Measured seconds, except `modelled`: a simulated device's prediction, None on hardware."""
+
+    queued: float = 0.0
+    preprocess: float = 0.0
+    inference: float = 0.0
+    postprocess: float = 0.0
+    modelled: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """It shares no memory with the engine, so it stays valid for as long as it is kept.
+
+    outputs: the model's tensors by name.
+    value: what postprocess made of them, else None.
+    device: as spelt in the descriptor, or all of them for a split model; None for a failed frame.
+    index: the position within its map call, else None.
+    error: None, unless this is a failed frame from `map(..., errors="yield")`.
+    """
+
+    outputs: Tensors
+    value: Any
+    device: str | None
+    simulated: bool
+    index: int | None
+    timing: Timing
+    error: BaseException | None = None

@@ -1,0 +1,1 @@
+"""Reading, analysing and splitting ONNX graphs."""

@@ -1,0 +1,1 @@
+"""Every rewrite of an ONNX graph."""

@@ -1,0 +1,68 @@
+"""Repairs that let onnxruntime load an exported graph and optimise it fully."""
+
+import contextlib
+
+import onnx
+from onnx import ModelProto, version_converter
+
+from evo.errors import ModelError
+from evo.graph import graphs
+
+_OLDEST_OPSET = 7  # that onnxruntime runs in full
+_SETTLED_OPSET, _SETTLED_IR = 21, 10  # every supported onnxruntime reads these
+
+
+def clean(model: ModelProto) -> ModelProto:
+    """The same computation, in the form that loads and runs best. May change `model` itself."""
+    if opset_of(model) < _OLDEST_OPSET:
+        with contextlib.suppress(ModelError):  # onnxruntime runs some older operators as they are
+            model = upgrade(model, _OLDEST_OPSET + 1)
+    graphs.name_nodes(model.graph)
+    _hide_weights(model)
+    _lower_versions(model)
+    return model
+
+
+def opset_of(model: ModelProto) -> int:
+    return next((each.version for each in _standard_opsets(model)), _SETTLED_OPSET)
+
+
+def upgrade(model: ModelProto, opset: int) -> ModelProto:
+    try:
+        upgraded = version_converter.convert_version(model, opset)
+    except Exception as error:  # RuntimeError, ConvertError or InferenceError
+        raise ModelError(
+            f"Cannot upgrade the model from opset {opset_of(model)} to {opset}; export it with a "
+            f"newer opset. ({error})"
+        ) from error
+    del upgraded.graph.value_info[:]  # the converter leaves some without a type
+    return upgraded
+
+
+def _standard_opsets(model: ModelProto) -> list[onnx.OperatorSetIdProto]:
+    return [each for each in model.opset_import if each.domain in ("", "ai.onnx")]
+
+
+def _hide_weights(model: ModelProto) -> None:
+    """A weight that is also an input may be overridden, which forbids folding it."""
+    weights = graphs.weight_names(model.graph)
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)  # the first to allow that
+
+
+def _lower_versions(model: ModelProto) -> None:
+    """onnx stamps new files with versions that onnxruntime does not read yet.
+
+    Declare instead the lowest opset in which each of the graph's operators means the same.
+    """
+    opset = opset_of(model)
+    if _SETTLED_OPSET < opset <= onnx.defs.onnx_opset_version() and not model.functions:
+        used = {node.op_type for node in graphs.nodes(model.graph) if onnx.defs.has(node.op_type)}
+        needed = [onnx.defs.get_schema(op, opset).since_version for op in used]
+        for each in _standard_opsets(model):
+            each.version = max([_SETTLED_OPSET, *needed])
+    if model.ir_version > _SETTLED_IR:
+        least = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+        model.ir_version = max(_SETTLED_IR, min(least, model.ir_version))

@@ -1,0 +1,153 @@
+"""FP16 arithmetic in a float32 graph, for hosts that do not compute in FP16."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from evo.graph import graphs
+from evo.graph.layers import MOVES
+from evo.models.model import FORMAT_KEY
+
+_EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
+"""Operators whose outputs are FP16 values whenever their inputs are."""
+
+_MEASURES = ("Shape", "Size")
+
+SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
+"""From this input on, an operator takes settings, not data. No device rounds those."""
+
+
+def round_weights(model: ModelProto, overflow: bool) -> list[str]:
+    """Round the weights to FP16 values, and return the names of those too large for it.
+
+    With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are,
+    and so do those that are too small, such as the epsilon that guards a division.
+    """
+    settings = settings_of(model.graph)
+    too_large = []
+    for graph in graphs.subgraphs(model.graph):
+        for tensor in graph.initializer:
+            if tensor.data_type != TensorProto.FLOAT or tensor.name in settings:
+                continue
+            exact = numpy_helper.to_array(tensor)
+            with np.errstate(over="ignore"):
+                rounded = exact.astype(np.float16)
+            if (np.isinf(rounded) & np.isfinite(exact)).any():
+                too_large.append(tensor.name)
+            vanishes = np.abs(exact).max(initial=0) < np.finfo(np.float16).smallest_normal
+            if not overflow and (vanishes or tensor.name in too_large):
+                continue
+            tensor.CopyFrom(numpy_helper.from_array(rounded.astype(np.float32), tensor.name))
+    return too_large
+
+
+def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
+    """Pass the inputs, and what the main graph's operators compute, through FP16."""
+    graph = model.graph
+    floats = tensors_of_type(model, TensorProto.FLOAT) - settings_of(graph)
+    inputs = floats & {value.name for value in graph.input}
+    for node in graphs.nodes(graph):
+        node.input[:] = [f"{name}/rounded" if name in inputs else name for name in node.input]
+    rebuilt = [cast for name in sorted(inputs) for cast in _through_fp16(name, f"{name}/rounded")]
+    for node in graph.node:
+        rebuilt.append(node)
+        for index, name in enumerate(node.output):
+            if name in floats and node.op_type not in _EXACT and node.op_type not in spared:
+                node.output[index] = f"{name}/exact"
+                rebuilt += _through_fp16(f"{name}/exact", name)
+    graphs.replace_nodes(graph, rebuilt)
+
+
+def computes_in_fp16(model: ModelProto) -> bool:
+    """Whether the file itself chooses which of its operators are FP16."""
+    if any((each.key, each.value) == (FORMAT_KEY, "FP16") for each in model.metadata_props):
+        return True
+    halves = _halves(model)
+    return any(
+        node.op_type != "Cast" and halves.intersection(node.input) for node in model.graph.node
+    )
+
+
+def make_rounding_explicit(model: ModelProto) -> None:
+    """Make each FP16 operator round its result, which onnxruntime's CPU would not do."""
+    halves, rebuilt = _halves(model), []
+    for node in model.graph.node:
+        after = []
+        if node.op_type not in MOVES and not any(each.HasField("g") for each in node.attribute):
+            for index, name in enumerate(node.input):
+                if name in halves:
+                    node.input[index] = wide = f"{name}/for/{node.output[0]}/{index}"
+                    rebuilt.append(helper.make_node("Cast", [name], [wide], to=TensorProto.FLOAT))
+                    after = [n for n, output in enumerate(node.output) if output in halves]
+        rebuilt.append(node)
+        for index in after:
+            name = node.output[index]
+            node.output[index] = exact = f"{name}/exact"
+            rebuilt.append(helper.make_node("Cast", [exact], [name], to=TensorProto.FLOAT16))
+    graphs.replace_nodes(model.graph, rebuilt)
+
+
+def _halves(model: ModelProto) -> set[str]:
+    kind = TensorProto.FLOAT16
+    weights = {tensor.name for tensor in model.graph.initializer if tensor.data_type == kind}
+    return weights | tensors_of_type(model, kind)
+
+
+def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
+    """Among the inputs and activations of the main graph."""
+    outline = helper.make_model(
+        helper.make_graph(model.graph.node, "outline", model.graph.input, model.graph.output),
+        opset_imports=model.opset_import,
+        ir_version=model.ir_version,
+    )
+    outline.graph.input.extend(
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+    )
+    inferred = onnx.shape_inference.infer_shapes(outline).graph
+    values = (*model.graph.input, *model.graph.value_info, *inferred.value_info, *inferred.output)
+    # Folding leaves notes on tensors that no longer exist.
+    real = {value.name for value in model.graph.input}.union(*(n.output for n in model.graph.node))
+    return real & {value.name for value in values if value.type.tensor_type.elem_type == kind}
+
+
+def settings_of(graph: GraphProto) -> set[str]:
+    """The tensors that steer operators, and the arithmetic on shapes that leads to them."""
+    settings = {
+        name
+        for node in graphs.nodes(graph)
+        for name in node.input[SETTINGS_FROM.get(node.op_type, len(node.input)) :]
+    }
+    data = {value.name for value in graph.input}
+    for node in graph.node:
+        has_body = any(attribute.HasField("g") for attribute in node.attribute)
+        if has_body or (node.op_type not in _MEASURES and data.intersection(node.input)):
+            data.update(node.output)
+        elif node.op_type != "DequantizeLinear":
+            settings.update(node.output, node.input if node.op_type not in _MEASURES else ())
+    return settings
+
+
+def _through_fp16(source: str, target: str) -> list[NodeProto]:
+    return [
+        helper.make_node("Cast", [source], [f"{source}/fp16"], to=TensorProto.FLOAT16),
+        helper.make_node("Cast", [f"{source}/fp16"], [target], to=TensorProto.FLOAT),
+    ]
+
+
+def widen(model: ModelProto) -> None:
+    """Make a graph that is FP16 inside, but not at its ends, compute in FP32 as the CPU does."""
+    graph = model.graph
+    ends = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+    attributes = [each for node in graph.node for each in node.attribute]
+    if TensorProto.FLOAT16 in ends or any(each.HasField("g") for each in attributes):
+        return
+    for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
+        if tensor.data_type == TensorProto.FLOAT16:
+            wide = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT

@@ -1,0 +1,1 @@
+"""Writing results: text, JSON Lines, Parquet, and annotated images and video."""

@@ -1,0 +1,1 @@
+"""Running engines for other processes."""

@@ -1,0 +1,101 @@
+"""Choosing the CPU's backend."""
+
+import pytest
+
+import evo
+from evo.backends import auto, auto_timing, isolation
+from evo.backends.isolation import ChildFailedError, run_isolated
+from tests import nets
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return nets.detector(tmp_path_factory.mktemp("auto") / "detector.onnx", size=40)
+
+
+@pytest.fixture
+def timings(monkeypatch, tmp_path):
+    """Steers the trial, which then runs in this process, with an empty cache."""
+    seconds = {"native": 1.0, "onnxruntime": 1.0, "openvino": 1.0}
+    monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(isolation, "run_isolated", lambda _, f, *given: f(*given, lambda _: None))
+    monkeypatch.setattr(auto_timing, "_time_in_turns", lambda calls: {x: seconds[x] for x in calls})
+    return seconds
+
+
+def cpu_plan(model, **settings):
+    with evo.Engine(model, **settings) as engine:
+        return engine.plan.devices[0]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [
+        ((1, 0.96, 0.96), "native"),
+        ((1, 0.9, 0.87), "onnxruntime"),
+        ((1, 0.9, 0.8), "openvino"),
+        ((1, 0.97, 0.94), "onnxruntime"),
+    ],
+)
+def test_a_preferred_backend_loses_only_to_one_that_is_five_percent_ahead(seconds, expected):
+    names = "native", "onnxruntime", "openvino"
+    assert auto_timing.fastest(dict(zip(names, seconds, strict=True))) == expected
+
+
+def test_the_choice_is_explained_and_kept(model, timings):
+    timings["native"] = 1.5
+    plan = cpu_plan(model)
+    assert (plan.backend, plan.compiled_share) == ("onnxruntime", 0)
+    assert plan.notes == (
+        "Evo's own kernels are not used, because onnxruntime is 1.50x as fast here.",
+    )
+    timings["native"] = 0.5
+    assert cpu_plan(model).backend == "onnxruntime"
+    assert cpu_plan(model, backend="native").backend == "native"
+
+
+def test_a_backend_with_other_outputs_is_not_chosen(model, timings, monkeypatch, openvino):
+    timings["openvino"] = 0.1
+    wrong = {"y": nets.noise(1, 400, 6)}
+    monkeypatch.setattr("evo.backends.openvino.OpenVinoRunner.infer", lambda *_: wrong)
+    assert cpu_plan(model).backend == "native"
+
+
+def test_a_chosen_backend_that_cannot_start_gives_way(model, timings, monkeypatch, openvino):
+    timings["openvino"] = 0.1
+    assert cpu_plan(model).backend == "openvino"
+    monkeypatch.setattr("evo.backends.openvino._compiled_in", {-1})  # as after a fork
+    plan = cpu_plan(model, runtime=evo.Runtime())
+    assert plan.backend == "onnxruntime" and "fork" in plan.notes[0]
+
+
+def test_the_variable_and_a_tiny_model_keep_to_onnxruntime(model, colours, monkeypatch):
+    assert cpu_plan(colours).notes == (
+        "Nothing is compiled, because the model is too small to gain.",
+    )
+    monkeypatch.setenv(auto.REWRITES_VARIABLE, "0")
+    assert cpu_plan(model).backend == "onnxruntime"
+
+
+def chatty(value, progress):
+    print("a library's noise")
+    progress(0.5)
+    return 1 / value
+
+
+def test_a_child_gives_its_result_or_the_cause_of_its_end():
+    assert run_isolated("Dividing", chatty, 4) == 0.25
+    with pytest.raises(ChildFailedError, match=r"status 1\. ZeroDivisionError: division by zero"):
+        run_isolated("Dividing", chatty, 0)
+
+
+def test_what_a_child_prints_as_it_starts_is_ignored(monkeypatch):
+    monkeypatch.setattr(isolation, "_START", f"print('Loading', end=''); {isolation._START}")
+    assert run_isolated("Dividing", chatty, 4) == 0.25
+
+
+def test_a_child_that_never_answers_is_ended(monkeypatch):
+    monkeypatch.setattr(isolation, "_START", "input()")
+    monkeypatch.setattr(isolation, "_START_SECONDS", 0.1)
+    with pytest.raises(ChildFailedError):
+        run_isolated("Dividing", chatty, 4)

@@ -1,0 +1,172 @@
+"""Real backends. In CI the GPU is WebGPU on SwiftShader, and OpenVINO runs on the CPU."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+import evo
+from evo.backends import hardware, registry
+from evo.backends.accelerator import Accelerator
+from evo.backends.arithmetic import native_arithmetic
+from evo.backends.hardware import INTEL, NVIDIA, Hardware
+from evo.backends.onnxruntime import cuda
+from evo.backends.onnxruntime.graph_cache import portable
+from evo.models.lookup import find_model
+from tests import nets
+from tests.nets import floats
+from tests.programs import evo_command, python
+
+ONE_INPUT = "g (float[n] x) => (float[n] y) {{ {} }}"
+
+
+@pytest.fixture
+def machine_with(monkeypatch):
+    """Steers what each backend lists."""
+
+    def install(**listed):
+        for backend in "cuda", "directml", "coreml", "openvino", "webgpu":
+            finder = SimpleNamespace(find=lambda kind, name=backend: listed.get(name, []))
+            monkeypatch.setitem(sys.modules, f"evo.backends.{backend}", finder)
+
+    monkeypatch.delenv(hardware.VISIBLE)
+    monkeypatch.setattr(registry, "is_installed", lambda backend: True)
+    monkeypatch.setattr(hardware, "_listed", hardware._listed.__wrapped__)
+    return install
+
+
+def test_numbering_counts_each_card_once(machine_with, monkeypatch):
+    def cards(backend, *vendors):
+        return [Hardware(f"{backend}{n}", backend, v, 1, None) for n, v in enumerate(vendors)]
+
+    machine_with(
+        webgpu=cards("webgpu", INTEL, 0x1002, NVIDIA, NVIDIA),
+        openvino=cards("openvino", INTEL),
+        cuda=cards("cuda", NVIDIA, NVIDIA),
+    )
+    assert [x.name for x in hardware.units_of("GPU")] == ["cuda0", "cuda1", "openvino0", "webgpu1"]
+    monkeypatch.setenv(hardware.VISIBLE, "3,0")
+    assert [x.name for x in hardware.units_of("GPU")] == ["webgpu1", "cuda0"]
+    monkeypatch.setenv(hardware.VISIBLE, "first")
+    with pytest.raises(evo.ConfigError, match="EVO_VISIBLE_GPUS must be"):
+        hardware.units_of("GPU")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_falls_back_whole_is_an_error_and_never_simulated(machine_with, double):
+    if "CUDAExecutionProvider" in cuda.ort.get_available_providers():
+        pytest.skip("this test needs a build without CUDA")
+    machine_with(cuda=[Hardware("A card", "CUDA", NVIDIA, 2, lambda: cuda.provider(0))])
+    with pytest.raises(evo.DeviceError, match=r"GPU \(A card, through CUDA\) is listed, but does"):
+        evo.Engine(double, "FP32:GPU,CPU")
+    with evo.Engine(double, "FP32:GPU", simulate="always") as engine:
+        assert engine.infer(floats(1)).simulated
+    with pytest.warns(evo.SimulatedDeviceWarning, match="has only 1 GPU"):
+        evo.Engine(double, "FP32:GPU.1").close()
+
+
+def test_fp16_is_a_real_fp16_graph_that_spares_huge_weights(tmp_path):
+    text = ONE_INPUT.format("a = Mul(x, small)  b = Sqrt(a)  y = Div(b, huge)")
+    model, _ = find_model(nets.save(tmp_path / "m.onnx", text, small=floats(3), huge=floats(1e6)))
+    graph = onnx.load(portable(model, native_arithmetic("FP16"))).graph
+    kinds = sorted(onnx.numpy_helper.to_array(each).dtype.name for each in graph.initializer)
+    assert kinds == ["float16", "float32"]
+    assert [node.op_type for node in graph.node] == ["Cast", "Mul", "Sqrt", "Cast", "Div"]
+
+
+def test_nodes_that_fall_back_are_in_the_plan(real_gpu, tmp_path):
+    if real_gpu.backend != "WebGPU":
+        pytest.skip("which operators fall back depends on the provider")
+    partly = nets.save(tmp_path / "a.onnx", ONE_INPUT.format("a = Add(x, x)  y = Selu(a)"))
+    with evo.Engine(partly, "FP32:GPU") as engine:
+        assert engine.plan.devices[0].fallbacks == ("y (Selu)",)
+        assert "GPU leaves 1 node to the CPU: y (Selu)." in str(engine.plan)
+    with pytest.raises(evo.DeviceError, match="can run no node"):
+        evo.Engine(nets.save(tmp_path / "b.onnx", ONE_INPUT.format("y = Selu(x)")), "FP32:GPU")
+
+
+def test_engines_share_a_real_gpu_from_many_threads(real_gpu, double):
+    def work(number):
+        with evo.Engine(double, "FP32:GPU", "throughput", runtime=evo.Runtime()) as engine:
+            return [r.outputs["y"][0] for r in engine.map(floats(number + n) for n in range(30))]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [
+            [2 * (k + n) for n in range(30)] for k in range(4)
+        ]
+
+
+@pytest.mark.parametrize("device", ["GPU", "CPU"])
+def test_a_bad_frame_is_not_the_devices_fault(request, tmp_path, device):
+    request.getfixturevalue("real_gpu" if device == "GPU" else "openvino")
+    model = nets.save(tmp_path / "m.onnx", ONE_INPUT.format("y = Add(x, w)"), w=floats(1, 2))
+    with evo.Engine(model, f"FP32:{device}", backend="openvino") as engine:
+        with pytest.raises(evo.FrameError, match=r"cannot run on x \(3,\)"):
+            engine.infer(floats(1, 2, 3))
+        assert engine.infer(floats(1, 1)).outputs["y"].tolist() == [2, 3]
+        assert engine.stats().devices[device].errors == 0
+
+
+def test_openvinos_accelerator_path_runs_on_its_cpu(openvino, machine_with, tmp_path):
+    """HETERO:CPU takes the same route through Evo as an Intel GPU."""
+    machine_with(openvino=[Hardware("x", "OpenVINO", INTEL, 2, lambda: openvino("HETERO:CPU"))])
+    model, x = nets.convnet(tmp_path / "net.onnx"), nets.noise(1, 3, 32, 32)
+    with evo.Engine(model) as cpu, evo.Engine(model, "FP16:NPU", "throughput") as npu:
+        for result in npu.map([x] * 6):
+            assert not result.simulated
+            np.testing.assert_allclose(result.outputs["y"], cpu.infer(x).outputs["y"], atol=0.05)
+
+
+def test_a_wrong_answer_makes_a_device_broken(double):
+    call = SimpleNamespace(run=lambda: {"y": np.zeros((1, 2, 4, 4), np.float32)})
+    backend = SimpleNamespace(load=lambda *_: SimpleNamespace(call=lambda *_: call))
+    with pytest.raises(evo.DeviceError, match="wrong answer"):
+        Accelerator("GPU", backend, ("FP32",)).load(find_model(double)[0], "FP32")
+
+
+def test_openvino_shares_the_budget_and_owns_no_callers_array(openvino, double, four_cores):
+    with evo.Engine(double, run_mode="throughput", backend="openvino") as engine:
+        with evo.Engine(double, run_mode="latency:cpu_threads(2)") as other:
+            assert engine.plan.devices[0].units == (1, 1)
+            assert engine._lease.client.devices == other._lease.client.devices
+        inputs = [floats(n, n, n, n)[::2] for n in range(40)]
+        results = list(engine.map(inputs)) + [engine.infer(x) for x in inputs]
+    assert [r.outputs["y"].tolist() for r in results] == [[2 * n] * 2 for n in range(40)] * 2
+    assert [x.tolist() for x in inputs] == [[n, n] for n in range(40)]
+
+
+def test_a_forked_child_is_told_that_openvino_is_spent(openvino, double):
+    printed = python(f"""
+        import os, numpy, evo
+        engine = evo.Engine({str(double)!r}, backend="openvino")
+        engine.infer(numpy.ones(1, "f"))
+        if os.fork():
+            print(os.wait()[1])
+        else:
+            try:
+                evo.Engine({str(double)!r}, backend="openvino")
+            except evo.DeviceError as error:
+                print(error)
+        """)
+    assert printed.endswith("'spawn' method.\n0\n")
+
+
+def test_the_command_tries_each_device(real_gpu):
+    rows = json.loads(evo_command("devices", "--json").stdout)["devices"]
+    assert {row["status"] for row in rows if row["name"].startswith(("CPU", "GPU"))} == {"real"}
+    assert real_gpu.name in next(row["reason"] for row in rows if row["name"].startswith("GPU"))
+
+
+def test_a_gpu_without_fp16_uses_fp32_and_says_so(real_gpu, double):
+    if "software" not in real_gpu.name:
+        pytest.skip("only SwiftShader is known to lack FP16")
+    with (
+        pytest.warns(evo.EvoWarning, match="cannot compute in FP16"),
+        evo.Engine(double, "FP16:GPU") as engine,
+    ):
+        assert engine.infer(floats(1e6)).outputs["y"] == 2e6
+        assert engine.plan.devices[0].precision == "FP32"
