@@ -116,13 +116,15 @@ class Engine:
                 f"I8 needs a quantised model, and {self._name} is not one. Give calibration= a "
                 "folder or a video of around 100 typical frames, or make one with `evo convert`."
             )
-        from evo.precision.convert import quantised
+        from evo.precision.convert import quantise_for_engine
 
         source, threads = self._model, self._plan.cpu_threads
         # Other devices round every tensor that the file quantises, as onnxruntime does.
         only_cpu = request.devices.devices == ("CPU",)
         backend = self._plan.devices[0].backend if only_cpu else "onnxruntime"
-        self._model = quantised(model, source, self._stages, calibration, threads, backend)
+        self._model = quantise_for_engine(
+            model, source, self._stages, calibration, threads, backend
+        )
         if request.split_at:
             from evo.graph.split import surviving
 

@@ -66,7 +66,7 @@ def convert(
     return report
 
 
-def quantised(
+def quantise_for_engine(
     reference: ModelReference,
     source: Model,
     stages: Processors,

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import evo
-from evo.engine.processors import Stages
+from evo.engine.processors import Processors
 from evo.models.lookup import find_model
 from evo.precision import weights
 from evo.precision.ranges import observe
@@ -143,7 +143,7 @@ def test_a_model_from_quantisation_aware_training_runs_without_saturating(tmp_pa
 
 @pytest.mark.parametrize("kind", [list, iter])
 def test_samples_span_the_whole_source(double, kind):
-    stages = Stages(find_model(double)[0], None, None, None, None)
+    stages = Processors(find_model(double)[0], None, None, None, None)
     with sampled(kind(map(nets.floats, range(1000))), stages, ["x"], most=10) as samples:
         numbers = [feed["x"][0] for feed in samples]
     assert (len(numbers), numbers[0], numbers[-1] > 930) == (10, 0, True)
