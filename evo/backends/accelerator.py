@@ -66,10 +66,7 @@ class Accelerator:
         return _Runner(runner, model, OverflowWatch(self._name, runner.precision))
 
 
-class _Runner:
-    compiled_share = 0.0
-    inline = self_timed = False
-
+class _Runner(Runner):
     def __init__(self, runner: Runner, model: Model, overflow: OverflowWatch) -> None:
         self._runner, self.model, self.overflow = runner, model, overflow
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
@@ -82,9 +79,7 @@ class _Runner:
         return _Call(self, self._runner.call(feed, units, timeout), feed)
 
 
-class _Call:
-    modelled: float | None = None
-
+class _Call(Call):
     def __init__(self, runner: _Runner, call: Call, feed: Tensors) -> None:
         self._runner, self._call, self._feed = runner, call, feed
         self._options = run_options()

@@ -20,6 +20,7 @@ from evo.backends.hardware import INTEL, Hardware
 from evo.backends.host_cpu import saturates
 from evo.backends.onnxruntime.graph_cache import portable
 from evo.backends.preparation import preparing
+from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError, ModelError, warn
 from evo.models.model import FORMAT_KEY, Model
 
@@ -63,12 +64,7 @@ def cpu_backend() -> OpenVinoBackend:
     return OpenVinoBackend("CPU")
 
 
-class OpenVinoRunner:
-    compiled_share = 0.0
-    self_timed = False
-    fallbacks: tuple[str, ...] = ()  # it refuses a model that the device cannot run whole
-    notes: tuple[str, ...] = ()
-
+class OpenVinoRunner(Runner):
     def __init__(self, device: str, model: Model, format: str) -> None:
         self._device, self._model, self._format = device, model, format
         self.inline = self._on_cpu = device == "CPU"
@@ -150,9 +146,7 @@ class OpenVinoRunner:
         return settings
 
 
-class OpenVinoCall:
-    modelled: float | None = None
-
+class OpenVinoCall(Call):
     def __init__(self, runner: OpenVinoRunner, feed: Tensors, units: int) -> None:
         self._runner, self._feed, self._units = runner, feed, units
         self._request: ov.InferRequest | None = None

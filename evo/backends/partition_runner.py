@@ -17,7 +17,7 @@ def relays(whole: Model, groups: Sequence[Model], runners: Sequence[Runner]) -> 
     return chain
 
 
-class _Relay:
+class _Relay(Runner):
     def __init__(self, runner: Runner, inputs: Sequence[str], onward: Sequence[str]) -> None:
         self._runner, self._inputs, self._onward = runner, inputs, onward
         self.compiled_share = runner.compiled_share
@@ -33,10 +33,9 @@ class _Relay:
         return _RelayCall(self._runner.call(own, units, timeout), feed, self._onward)
 
 
-class _RelayCall:
+class _RelayCall(Call):
     def __init__(self, call: Call, feed: Tensors, onward: Sequence[str]) -> None:
         self._call, self._feed, self._onward = call, feed, onward
-        self.modelled: float | None = None
 
     def run(self) -> Tensors:
         known = self._feed | self._call.run()

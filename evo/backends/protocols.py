@@ -1,9 +1,13 @@
-"""The seam between the scheduler and whatever runs a model.
+"""The interface between the scheduler and whatever runs a model.
+
+A `Backend` loads a model and returns a `Runner`, which makes one `Call` for each frame.
+Subclass `Runner` and `Call` to inherit their defaults: only `call` and `run` are required.
 
 A device has some number of execution units: threads on the CPU, streams elsewhere. The scheduler
 decides how many of them each frame gets, and never hands out more than there are.
 """
 
+from abc import abstractmethod
 from typing import Protocol
 
 from evo._util.tensors import Tensors
@@ -11,50 +15,59 @@ from evo.models.model import Model
 
 
 class Call(Protocol):
-    """One frame on one device."""
+    """The inference of one frame on one device."""
 
-    modelled: float | None
+    modelled: float | None = None
     """After `run`, the seconds that a simulated device's profile predicts. None on hardware."""
 
+    @abstractmethod
     def run(self) -> Tensors:
-        """Raises FrameError if the input is at fault; anything else counts against the device.
+        """Run the model, and return its outputs by name, in arrays that the caller may keep.
 
+        Raises FrameError if the input is at fault. Any other exception counts against the device.
         One-off work, such as compiling, belongs inside `preparation.preparing`, which is not timed.
         """
 
     def stop(self) -> None:
-        """From another thread, before or during `run`: make it end soon, if that can be done."""
+        """Make `run` end soon, if possible. Another thread calls this, before or during `run`."""
+        return
 
 
 class Runner(Protocol):
     """A model loaded on a device. Any number of threads may use it at once."""
 
-    inline: bool
-    """Whether a call may borrow its caller's thread, which requires that `stop` works."""
+    inline: bool = False
+    """Whether a call may run on its caller's thread, which requires that `Call.stop` works."""
 
-    self_timed: bool
-    """Whether a call enforces its own timeout, so that the wall clock must not."""
+    self_timed: bool = False
+    """Whether a call enforces its own timeout, so that the scheduler must not."""
 
-    precision: str
-    """The arithmetic that it really uses, in words."""
+    takes_pixels: bool = False
+    """Whether a feed may be a `PixelFeed`, which holds 8-bit pixels in place of the float input."""
 
-    fallbacks: tuple[str, ...]
+    precision: str = ""
+    """The arithmetic that it really uses, in words. If empty, it is the format asked for."""
+
+    fallbacks: tuple[str, ...] = ()
     """The nodes that the device leaves to the CPU."""
 
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     """Sentences for the user, one for each way in which the model is not run as usual."""
 
-    compiled_share: float
+    compiled_share: float = 0.0
     """The share of the model's multiply-accumulates that Evo's own kernels do."""
 
     def prepare(self, units: int, streams: int) -> None:
-        """Do now the slow work for `streams` calls at once, each on `units`."""
+        """Do now the slow set-up for running `streams` calls at once, each on `units` units."""
+        return
 
+    @abstractmethod
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
-        """Set up a call without running it. The scheduler's lock is held, so be quick."""
+        """Create a call without running it. The scheduler's lock is held, so be quick."""
 
 
 class Backend(Protocol):
-    """One device."""
+    """Loads models on one device."""
 
-    def load(self, model: Model, format: str) -> Runner: ...
+    def load(self, model: Model, format: str) -> Runner:
+        """Load a model to run in a format, such as "FP32". Raises ModelError or DeviceError."""

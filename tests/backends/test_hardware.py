@@ -1,7 +1,6 @@
 """Real backends. In CI the GPU is WebGPU on SwiftShader, and OpenVINO runs on the CPU."""
 
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -29,9 +28,13 @@ def machine_with(monkeypatch):
     """Steers what each backend lists."""
 
     def install(**listed):
-        for backend in "cuda", "directml", "coreml", "openvino", "webgpu":
-            finder = SimpleNamespace(find=lambda kind, name=backend: listed.get(name, []))
-            monkeypatch.setitem(sys.modules, f"evo.backends.{backend}", finder)
+        def module_of(backend):
+            if backend in ("native", "onnxruntime"):
+                return real_module_of(backend)
+            return SimpleNamespace(find=lambda kind: listed.get(backend, []))
+
+        real_module_of = registry.module_of
+        monkeypatch.setattr(registry, "module_of", module_of)
 
     monkeypatch.delenv(hardware.VISIBLE)
     monkeypatch.setattr(registry, "is_installed", lambda backend: True)

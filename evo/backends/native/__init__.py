@@ -12,6 +12,7 @@ from evo.backends.native import store
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions, sessions_for
 from evo.backends.preparation import preparing
+from evo.backends.protocols import Call, Runner
 from evo.compiler.runtime.program import Flag, Flags
 from evo.errors import DeviceError, ModelError
 from evo.models.model import Model, open_model
@@ -38,10 +39,8 @@ def cpu_backend() -> NativeBackend:
     return NativeBackend()
 
 
-class NativeRunner:
+class NativeRunner(Runner):
     inline = True
-    self_timed = False
-    fallbacks: tuple[str, ...] = ()
 
     def __init__(self, model: Model, format: str, compiled: store.Compiled) -> None:
         self._model, self._format = model, format
@@ -70,6 +69,10 @@ class NativeRunner:
         return units if self._is_heavy.get(sessions, True) else 1
 
     @functools.cached_property
+    def takes_pixels(self) -> bool:  # type: ignore[override]  # lazy, since it may compile
+        return self.pixel_converter is not None
+
+    @functools.cached_property
     def pixel_converter(self) -> "PixelConverter | None":
         """If there is one, a feed may hold 8-bit pixels in place of the model's float input."""
         image = self._model.image_input
@@ -94,9 +97,7 @@ def _load(stage: store.Stage) -> "Executable | Sessions":
     return sessions_for(open_model(stage.path), Arithmetic())
 
 
-class NativeCall:
-    modelled: float | None = None
-
+class NativeCall(Call):
     def __init__(self, runner: NativeRunner, feed: Tensors, threads: int) -> None:
         self._runner, self._feed, self._threads = runner, feed, threads
         self._flags = Flags()

@@ -6,6 +6,7 @@ from evo._util.tensors import Tensors
 from evo.backends.arithmetic import arithmetic_of, precision_on_cpu
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions, sessions_for
+from evo.backends.protocols import Call, Runner
 from evo.models.model import Model
 
 
@@ -18,11 +19,8 @@ def cpu_backend() -> CpuBackend:
     return CpuBackend()
 
 
-class CpuRunner:
-    compiled_share = 0.0
+class CpuRunner(Runner):
     inline = True
-    self_timed = False
-    fallbacks: tuple[str, ...] = ()
 
     def __init__(self, model: Model, format: str) -> None:
         self._sessions = sessions_for(model, arithmetic_of(format))
@@ -37,9 +35,7 @@ class CpuRunner:
         return CpuCall(self._sessions, self._spare, feed, units)
 
 
-class CpuCall:
-    modelled: float | None = None
-
+class CpuCall(Call):
     def __init__(
         self, sessions: Sessions, spare: list[ort.RunOptions], feed: Tensors, threads: int
     ) -> None:

@@ -11,6 +11,7 @@ from evo._util.tensors import Tensors
 from evo.backends.arithmetic import native_arithmetic
 from evo.backends.onnxruntime.graph_cache import portable
 from evo.backends.onnxruntime.options import Level, run_options, session_options
+from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError
 from evo.models.model import Model
 
@@ -49,11 +50,7 @@ def on_adapter(adapter: ort.OrtEpDevice) -> Callable[[ort.SessionOptions], None]
     return lambda options: options.add_provider_for_devices([adapter], {})
 
 
-class ProviderRunner:
-    compiled_share = 0.0
-    inline = self_timed = False
-    notes: tuple[str, ...] = ()
-
+class ProviderRunner(Runner):
     def __init__(self, provider: Provider, model: Model, format: str) -> None:
         path = portable(model, native_arithmetic(format))
         # Nodes that fall back get the stream's own thread, and no pool.
@@ -80,16 +77,11 @@ class ProviderRunner:
         self.lock = provider.lock
         self.names = [spec.name for spec in model.outputs]
 
-    def prepare(self, units: int, streams: int) -> None:
-        """One session serves every stream."""
-
     def call(self, feed: Tensors, units: int, timeout: float) -> "ProviderCall":
         return ProviderCall(self, feed)
 
 
-class ProviderCall:
-    modelled: float | None = None
-
+class ProviderCall(Call):
     def __init__(self, runner: ProviderRunner, feed: Tensors) -> None:
         self._runner, self._feed = runner, feed
         self._options = run_options()

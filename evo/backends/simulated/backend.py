@@ -12,6 +12,7 @@ from evo.backends.arithmetic import arithmetic_of
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import sessions_for
 from evo.backends.overflow import OverflowWatch
+from evo.backends.protocols import Call, Runner
 from evo.backends.simulated.cost import CostModel
 from evo.backends.simulated.profile import Profile
 from evo.errors import DeviceError
@@ -30,9 +31,7 @@ class SimulatedBackend:
         return SimulatedRunner(self, model, format)
 
 
-class SimulatedRunner:
-    compiled_share = 0.0
-    inline = False
+class SimulatedRunner(Runner):
     self_timed = True  # a slow host is not the device's fault
 
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
@@ -65,11 +64,10 @@ class SimulatedRunner:
         return SimulatedCall(self, feed, units, timeout, next(self._frames))
 
 
-class SimulatedCall:
+class SimulatedCall(Call):
     def __init__(
         self, runner: SimulatedRunner, feed: Tensors, units: int, timeout: float, number: int
     ) -> None:
-        self.modelled: float | None = None
         self._runner = runner
         self._feed = feed
         self._units = units
