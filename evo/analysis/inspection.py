@@ -17,6 +17,7 @@ from evo.graph import split
 from evo.graph.layers import Layer, LayerCounter, Shape
 from evo.models.lookup import ModelReference, find_model
 from evo.models.model import Model
+from evo.models.pieces import store_pieces
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def inspect(
     descriptor = runtime_core(runtime).parse_devices(devices or model.usual_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
-    groups = split.stored(model, split.at(graph.graph, cuts)) if cuts else []
+    groups = store_pieces(model, split.at(graph.graph, cuts)) if cuts else []
     layers = LayerCounter(graph).count({}).layers
     places: dict[str, dict[str, None]] = {layer.name: {} for layer in layers}
     placed = []

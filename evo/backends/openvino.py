@@ -22,7 +22,8 @@ from evo.backends.onnxruntime.graph_cache import portable
 from evo.backends.preparation import preparing
 from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError, ModelError, warn
-from evo.models.model import FORMAT_KEY, Model
+from evo.graph.metadata import FORMAT_KEY
+from evo.models.model import Model
 
 _STREAMS = 2
 # The CPU plugin keeps the kernels that it builds for each input size: by default, 5,000 of a kind.

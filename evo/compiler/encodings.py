@@ -5,18 +5,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from evo.graph.quantisation import Quantisation
+
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-
-
-class Quantisation(NamedTuple):
-    """The 256 values `(q - zero) * scale`, for q from 0 to 255, that a model rounds a tensor to."""
-
-    scale: float
-    zero: int
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return -self.zero * self.scale, (255 - self.zero) * self.scale
 
 
 class Encoding(NamedTuple):

@@ -7,13 +7,13 @@ from types import MappingProxyType
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from evo._util.tensors import Array
-from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import TensorType, lower
 from evo.compiler.operations import Graph
 from evo.graph import split
 from evo.graph.layers import LayerCounter
 from evo.graph.passes.clean import opset_of
+from evo.graph.quantisation import Quantisation
 from evo.graph.split import Piece
 
 _HEAVY_OPERATORS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "If", "Loop", "MatMul", "Scan")

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evo._util.tensors import Array
-from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import require
+from evo.graph.quantisation import Quantisation
 
 Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)

@@ -162,8 +162,9 @@ class Runtime:
         groups = [model] * len(plan.devices)
         if plan.split_at:
             from evo.graph import split
+            from evo.models.pieces import store_pieces
 
-            groups = split.stored(model, split.at(model.graph().graph, plan.split_at))
+            groups = store_pieces(model, split.at(model.graph().graph, plan.split_at))
         each = zip(groups, self._choices(request), plan.devices, strict=True)
         loaded = [self._load(group, plan.format, choice, device) for group, choice, device in each]
         runners, devices = zip(*loaded, strict=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from onnx import GraphProto, ModelProto
 
@@ -10,8 +9,6 @@ from evo._util.text import unknown
 from evo.errors import ConfigError
 from evo.graph import graphs
 from evo.graph.types import types_of
-from evo.models import cache
-from evo.models.model import Model, open_model
 
 _SPELLINGS = ("", "/u8", "/fp16")
 
@@ -101,20 +98,6 @@ def extract(model: ModelProto, pieces: Sequence[Piece]) -> list[ModelProto]:
         ends = [types[name] for name in piece.inputs], [types[name] for name in piece.outputs]
         parts.append(graphs.rebuilt(model, (model.graph.node[n] for n in piece.nodes), (), ends))
     return parts
-
-
-def stored(model: Model, pieces: Sequence[Piece]) -> list[Model]:
-    """Each piece as a file in the cache. A model in one piece is returned as it is."""
-    if len(pieces) == 1:
-        return [model]
-
-    def build(folder: Path) -> None:
-        for number, part in enumerate(extract(model.graph(), pieces)):
-            graphs.save(part, folder / f"piece{number}.onnx")
-
-    key = cache.key_of(model.fingerprint, [vars(piece) for piece in pieces])
-    folder = cache.entry("pieces", key, build)
-    return [open_model(folder / f"piece{number}.onnx") for number in range(len(pieces))]
 
 
 class _Links:

@@ -17,9 +17,6 @@ from evo.models import cache
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-FORMAT_KEY = "evo.format"
-"""The metadata entry in which a converted file names its format."""
-
 
 @dataclass(frozen=True)
 class Model:

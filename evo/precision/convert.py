@@ -13,9 +13,10 @@ from evo.backends.registry import AUTO
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
+from evo.graph.metadata import FORMAT_KEY
 from evo.models import cache, stored_recipe
 from evo.models.lookup import BUILT_IN, ModelReference, find_model
-from evo.models.model import FORMAT_KEY, Model, open_model
+from evo.models.model import Model, open_model
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sampled
 from evo.precision.settings import Settings

@@ -18,9 +18,9 @@ from evo.errors import ConfigError, ModelError
 from evo.graph import graphs
 from evo.graph.layers import LayerCounter
 from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation
+from evo.graph.passes.int8_conversion import Quantiser
 from evo.models.model import Model
 from evo.precision.deployment import Deployed
-from evo.precision.int8 import Quantiser
 from evo.precision.judge import BY_DISTANCE, Judge, Verdict
 from evo.precision.probe import Probe
 from evo.precision.ranges import Observer, observe

@@ -11,8 +11,8 @@ from evo.compiler import dot_products, target
 from evo.compiler.algorithms import Options
 from evo.compiler.assembly import build_program
 from evo.compiler.integer_weights import integer_weights
-from evo.compiler.quantised_graphs import relax
 from evo.compiler.runtime.executable import Executable
+from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference, run_guarded, target_with
 from tests.compiler.quantised import random_layer

@@ -11,9 +11,9 @@ import pytest
 from evo.compiler.assembly import build_program
 from evo.compiler.codegen.linker import Image
 from evo.compiler.codegen.machine_code import assemble
-from evo.compiler.quantised_graphs import relax
 from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE
 from evo.compiler.target import NEON, NEON_DOT
+from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference
 from tests.compiler.quantised import random_layer

@@ -8,7 +8,7 @@ import pytest
 
 from evo.backends.onnxruntime.optimiser import optimise
 from evo.backends.onnxruntime.options import Level
-from evo.compiler.quantised_graphs import relax
+from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import lowered, reference, run_guarded
 from tests.compiler.test_narrow import arithmetic_of, build

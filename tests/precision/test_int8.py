@@ -9,8 +9,8 @@ from PIL import Image
 
 import evo
 from evo.engine.processors import Processors
+from evo.graph.passes import int8_weights
 from evo.models.lookup import find_model
-from evo.precision import weights
 from evo.precision.ranges import observe
 from evo.precision.samples import sampled
 from tests import clips, nets
@@ -176,11 +176,11 @@ def test_clipping_methods_ignore_a_rare_outlier():
 
 def test_rounding_errors_cancel_within_a_kernel_and_the_bias_takes_the_rest():
     rows, means = nets.noise(6, 4, 9), nets.noise(8, seed=1)
-    steps, scales = weights.quantise_rows(rows, np.zeros(6))
+    steps, scales = int8_weights.quantise_rows(rows, np.zeros(6))
     errors = steps - rows / scales[:, None, None]
     assert (abs(errors).max() < 1, abs(errors.sum(axis=2)).max() <= 0.501) == (True, True)
     last_channel = (errors[5].sum(axis=1) * scales[5]) @ means[4:]
-    found = weights.mean_error(rows, steps, scales, means, groups=2)
+    found = int8_weights.mean_error(rows, steps, scales, means, groups=2)
     assert found[5] == pytest.approx(last_channel, abs=1e-5)
 
 

@@ -15,7 +15,7 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.errors import ConfigError, FrameError
-from evo.models.model import FORMAT_KEY
+from evo.graph.metadata import FORMAT_KEY
 from evo.precision.agreement import Agreement, measure_of
 from evo.precision.metrics import Difference
 from evo.precision.samples import Frames, inputs_of

@@ -23,18 +23,19 @@ from evo.compiler.algorithms import Options
 from evo.compiler.assembly import build_program
 from evo.compiler.bfloat16_speed import is_bfloat16_faster
 from evo.compiler.dot_products import BFLOAT16_PAIRS
-from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError
 from evo.compiler.operations import Graph
-from evo.compiler.quantised_graphs import relax, with_rounding
 from evo.compiler.regions import Partition, partition
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Layer, Program
 from evo.compiler.target import Target, host_target
 from evo.compiler.verification import Reference, first_mismatch
 from evo.graph import graphs, split
+from evo.graph.metadata import FORMAT_KEY
 from evo.graph.passes import bf16_conversion, fp16_emulation
-from evo.models.model import FORMAT_KEY, Model
+from evo.graph.passes.relax_quantisation import relax, with_rounding
+from evo.graph.quantisation import Quantisation
+from evo.models.model import Model
 
 _MAX_REASONS = 6
 _HEAVY_SHARE = 0.1  # of the work

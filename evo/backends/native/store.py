@@ -17,7 +17,7 @@ UNKNOWN_SIZE = (
     "Give width and height in preprocess=, or export the model with a fixed size."
 )
 _MANIFEST = "compiled.json"
-_SOURCES = ("compiler", "backends/native")
+_SOURCES = ("compiler", "graph", "backends/native")
 
 
 class Stage(NamedTuple):

@@ -16,9 +16,9 @@ from evo.backends.protocols import Call, Runner
 from evo.backends.simulated.cost import CostModel
 from evo.backends.simulated.profile import Profile
 from evo.errors import DeviceError
-from evo.graph import split
 from evo.graph.layers import Shape
 from evo.models.model import Model
+from evo.models.pieces import store_pieces
 
 
 class SimulatedBackend:
@@ -42,7 +42,7 @@ class SimulatedRunner(Runner):
         self.outputs = [spec.name for spec in model.outputs]
         self.pieces = [
             (part, sessions_for(part, arithmetic_of(format, None if piece.apart else profile)))
-            for piece, part in zip(costs.pieces, split.stored(model, costs.pieces), strict=True)
+            for piece, part in zip(costs.pieces, store_pieces(model, costs.pieces), strict=True)
         ]
         notes = (note for _, sessions in self.pieces for note in sessions.notes)
         self.notes = tuple(dict.fromkeys(notes))

@@ -8,13 +8,13 @@ import numpy as np
 from onnx import NodeProto
 
 from evo._util.tensors import Array
-from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.lowering import convolution, elementwise, matrices, movement, reduction, resize
 from evo.compiler.lowering.graph_builder import GraphBuilder
 from evo.compiler.lowering.node import Node, Rule
 from evo.compiler.operations import Graph, Source
 from evo.compiler.views import Shape, Tensor, View
+from evo.graph.quantisation import Quantisation
 
 RULES: dict[str, Rule] = {
     **convolution.RULES,

@@ -8,11 +8,11 @@ import numpy as np
 
 from evo._util import limits
 from evo._util.tensors import Array
-from evo.compiler.encodings import Quantisation
 from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load
 from evo.compiler.operations import Elementwise, Operation, Reduce, Resample, Source
 from evo.compiler.views import FLOAT, Shape, Tensor, View, common_shape
+from evo.graph.quantisation import Quantisation
 
 
 def constant_view(array: Array) -> View:

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from evo.graph import graphs
 from evo.graph.layers import MOVES
-from evo.models.model import FORMAT_KEY
+from evo.graph.metadata import FORMAT_KEY
 
 _EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
 """Operators whose outputs are FP16 values whenever their inputs are."""

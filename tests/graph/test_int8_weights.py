@@ -1,6 +1,6 @@
 import numpy as np
 
-from evo.precision.weights import LIMIT, quantise_rows
+from evo.graph.passes.int8_weights import LIMIT, quantise_rows
 from tests import nets
 
 

@@ -6,21 +6,36 @@ hundreds of variants, so ranges and integer weights are worked out once and each
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from evo._util.tensors import Array
 from evo.graph import graphs
-from evo.graph.passes import fp16_emulation
-from evo.precision import weights
-from evo.precision.ranges import Observer, Range
+from evo.graph.passes import fp16_emulation, int8_weights
 
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
 _SELECTING = ("MaxPool", "Resize", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 _COMPUTING = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
 _CLAMPING = ("Relu", "Clip")
 _SATURATED = 8.0  # beyond this a sigmoid is within 0.0004 of 0 or 1
+
+Range = tuple[float, float]
+
+
+class Observer(Protocol):
+    """What calibration has found out about one tensor."""
+
+    finite: bool  # whether every value was
+    moments: Array | None  # the summed products of each pair of channels
+
+    @property
+    def channel_means(self) -> Array | None:
+        """The mean of each channel, if their number is fixed."""
+
+    def range(self, method: str, /) -> Range:
+        """Return the lowest and highest value to keep, by this calibration method."""
 
 
 class Quantiser:
@@ -174,11 +189,13 @@ class Quantiser:
             least_scale = np.abs(bias) / input_scale / 2**30 + 1e-20
             moments = self._observers[node.input[0]].moments if node.op_type == "Conv" else None
             is_depthwise = not self._is_dense(node.name)
-            steps, scales = weights.quantise_rows(rows, least_scale, moments, is_depthwise)
+            steps, scales = int8_weights.quantise_rows(rows, least_scale, moments, is_depthwise)
             found = [(np.moveaxis(steps.reshape(by_channel.shape), 0, axis), scales, axis)]
             if node.op_type != "MatMul":
                 if (means := self._observers[node.input[0]].channel_means) is not None:
-                    bias -= weights.mean_error(rows, steps, scales, means, settings.get("group", 1))
+                    bias -= int8_weights.mean_error(
+                        rows, steps, scales, means, settings.get("group", 1)
+                    )
                 bias_scales = scales * np.float32(input_scale)
                 found.append(((bias / bias_scales).round().astype(np.int32), bias_scales, 0))
             self._integers[key] = found

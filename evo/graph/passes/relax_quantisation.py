@@ -11,10 +11,10 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from evo._util.tensors import Array
-from evo.compiler.dynamic_quantisers import along_axis, remove_dynamic_quantisers
-from evo.compiler.encodings import Quantisation
 from evo.graph import graphs
 from evo.graph.passes.clean import opset_of
+from evo.graph.passes.dynamic_quantisers import along_axis, remove_dynamic_quantisers
+from evo.graph.quantisation import Quantisation
 
 # Operators that move integers without changing their meaning.
 _MOVING = frozenset(
