@@ -75,9 +75,9 @@ def colours(tmp_path_factory):
 @pytest.fixture
 def real_gpu(monkeypatch):
     monkeypatch.delenv(hardware.VISIBLE)
-    if not hardware.units_of("GPU"):
+    if not hardware.list_hardware("GPU"):
         pytest.skip("no backend lists a GPU; docs/devices.md says how to use a software one")
-    return hardware.units_of("GPU")[0]
+    return hardware.list_hardware("GPU")[0]
 
 
 @pytest.fixture

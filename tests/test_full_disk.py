@@ -45,12 +45,12 @@ def test_the_cache_is_rebuilt(tmp_path, monkeypatch, size, killed):
 )
 def test_another_cpu_or_onnxruntime_gets_its_own_entry(tmp_path, monkeypatch, double, changed):
     from evo.backends.arithmetic import Arithmetic
-    from evo.backends.onnxruntime.graph_cache import optimised
+    from evo.backends.onnxruntime.graph_cache import optimise_model
     from evo.models.model import open_model
 
-    before = optimised(open_model(double), Arithmetic()).path
+    before = optimise_model(open_model(double), Arithmetic()).path
     monkeypatch.setattr(changed, "99.0" if "version" in changed else lambda: ["other", ""])
-    assert optimised(open_model(double), Arithmetic()).path != before
+    assert optimise_model(open_model(double), Arithmetic()).path != before
     assert before.parents[2].name == "v1"
 
 

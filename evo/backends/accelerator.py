@@ -10,7 +10,7 @@ from evo._util.tensors import Tensors
 from evo.backends.arithmetic import Arithmetic
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import sessions_for
-from evo.backends.overflow import OverflowWatch
+from evo.backends.overflow import OverflowMonitor
 from evo.backends.protocols import Backend, Call, Runner
 from evo.errors import DeviceError, EvoError, warn
 from evo.models import cache
@@ -22,7 +22,7 @@ _TINY = """<ir_version: 8, opset_import: ["": 17]>
         y = Relu(scaled) }"""
 
 
-def tiny_fault(backend: Backend, format: str, must_compile: bool = False) -> str | None:
+def run_smoke_test(backend: Backend, format: str, must_compile: bool = False) -> str | None:
     """Why a tiny model gives no right answer on this backend, or None if it does."""
 
     def write(folder: Path) -> None:
@@ -47,7 +47,7 @@ class Accelerator:
     def __init__(self, name: str, backend: Backend, formats: tuple[str, ...]) -> None:
         self._name, self._backend = name, backend
         self._widest = "FP32" if "FP32" in formats else "FP16"
-        self._fault = functools.cache(functools.partial(tiny_fault, backend))
+        self._fault = functools.cache(functools.partial(run_smoke_test, backend))
 
     def check(self) -> None:
         if fault := self._fault(self._widest):
@@ -63,11 +63,11 @@ class Accelerator:
         if widened:
             warn(f"{self._name} cannot compute in FP16, so it uses FP32.")
         runner = self._backend.load(model, "FP32" if widened else format)
-        return _Runner(runner, model, OverflowWatch(self._name, runner.precision))
+        return _Runner(runner, model, OverflowMonitor(self._name, runner.precision))
 
 
 class _Runner(Runner):
-    def __init__(self, runner: Runner, model: Model, overflow: OverflowWatch) -> None:
+    def __init__(self, runner: Runner, model: Model, overflow: OverflowMonitor) -> None:
         self._runner, self.model, self.overflow = runner, model, overflow
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
         self.notes = runner.notes

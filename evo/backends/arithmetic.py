@@ -31,6 +31,6 @@ def precision_on_cpu(format: str) -> str:
     return widened.get(format, format)
 
 
-def native_arithmetic(format: str) -> Arithmetic:
+def accelerator_arithmetic(format: str) -> Arithmetic:
     """That of a real accelerator."""
     return Arithmetic(weights=True, native=True) if format == "FP16" else Arithmetic()

@@ -54,7 +54,7 @@ def _decide(model: Model, format: str) -> Selection:
 
     if reason := _reason_against_trial(model):
         return Selection(DEFAULT, (f"Nothing is compiled, because {reason}.",))
-    compiled = store.compiled(model, format)
+    compiled = store.compile_cached(model, format)
     title = f"Timing backends for {model.path.name}"
     try:
         return run_isolated(title, run_trial, model, format, compiled)

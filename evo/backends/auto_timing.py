@@ -11,7 +11,7 @@ from evo.backends import registry
 from evo.backends.auto import DEFAULT, Selection
 from evo.backends.isolation import Progress
 from evo.backends.native import NativeRunner
-from evo.backends.native.store import Compiled
+from evo.backends.native.store import CompiledModel
 from evo.backends.protocols import Runner
 from evo.compiler.verification import is_close
 from evo.errors import EvoWarning, FrameError
@@ -23,7 +23,7 @@ _CLEAR_LEAD = 1.2  # in every round, which ends the timing early
 _MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 41, 3.0
 
 
-def run_trial(model: Model, format: str, compiled: Compiled, progress: Progress) -> Selection:
+def run_trial(model: Model, format: str, compiled: CompiledModel, progress: Progress) -> Selection:
     """Select the fastest backend that gives onnxruntime's outputs, on one thread."""
     others = [name for name in registry.installed_for("CPU") if name not in ("native", DEFAULT)]
     notes = [] if compiled.stages else list(compiled.notes)

@@ -17,7 +17,7 @@ from evo.errors import ConfigError, DeviceError
 
 SIMULATE = ("missing", "never", "always")
 
-TO_INSTALL = {
+INSTALL_HINTS = {
     "GPU": "A real one needs its driver, and onnxruntime-gpu (NVIDIA), onnxruntime-directml "
     "(Windows), or Evo's extra `openvino` (Intel) or `webgpu` (any card; on Linux, with Vulkan)",
     "NPU": "It runs only on real hardware, with Intel's NPU driver and Evo's extra `openvino`",
@@ -85,7 +85,7 @@ class Catalogue:
             return Choice(device, backend, None)
         why = "simulate='always' asks for that"
         if simulate != "always" or kind == "NPU":
-            if number < len(found := hardware.units_of(kind)):
+            if number < len(found := hardware.list_hardware(kind)):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
@@ -123,6 +123,6 @@ class Catalogue:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:
             return f"{hardware.VISIBLE} shows none"
-        if kind in TO_INSTALL:
-            return f"no installed backend lists one. {TO_INSTALL[kind]}"
+        if kind in INSTALL_HINTS:
+            return f"no installed backend lists one. {INSTALL_HINTS[kind]}"
         return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._files[kind]}"

@@ -26,7 +26,7 @@ class Hardware:
         return f"{self.name}, through {self.backend}"
 
 
-def units_of(kind: str) -> list[Hardware]:
+def list_hardware(kind: str) -> list[Hardware]:
     """Unit N of a kind is entry N. Raises DeviceError if an installed backend is broken."""
     chosen = os.environ.get(VISIBLE) if kind == "GPU" else None
     if chosen is None:

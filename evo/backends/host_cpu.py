@@ -21,7 +21,7 @@ def cpu_identity() -> list[str]:
     return [platform.machine(), *(facts or [platform.processor(), platform.node()])]
 
 
-def saturates() -> bool:
+def saturates_8_bit() -> bool:
     """Whether this CPU adds 8-bit products in 16 bits, which full-range weights overflow."""
     machine, *facts = cpu_identity()
     return machine.lower() in ("x86_64", "amd64") and not any("vnni" in line for line in facts)

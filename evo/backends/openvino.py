@@ -15,10 +15,10 @@ import numpy as np
 import openvino as ov
 
 from evo._util.tensors import Tensors, refusal
-from evo.backends.arithmetic import arithmetic_of, native_arithmetic, precision_on_cpu
+from evo.backends.arithmetic import accelerator_arithmetic, arithmetic_of, precision_on_cpu
 from evo.backends.hardware import INTEL, Hardware
-from evo.backends.host_cpu import saturates
-from evo.backends.onnxruntime.graph_cache import portable
+from evo.backends.host_cpu import saturates_8_bit
+from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.backends.preparation import preparing
 from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError, ModelError, warn
@@ -70,12 +70,17 @@ class OpenVinoRunner(Runner):
         self._device, self._model, self._format = device, model, format
         self.inline = self._on_cpu = device == "CPU"
         self.precision = precision_on_cpu(format) if self._on_cpu else format
-        self._arithmetic = arithmetic_of(format) if self._on_cpu else native_arithmetic(format)
+        self._arithmetic = arithmetic_of(format) if self._on_cpu else accelerator_arithmetic(format)
         self._compiling = threading.Lock()
         self._streams = Counter[int]()
         self._idle = defaultdict[int, list[ov.InferRequest]](list)
         self._inputs: list[str] = []
-        if self._on_cpu and model.quantised and FORMAT_KEY not in model.metadata and saturates():
+        if (
+            self._on_cpu
+            and model.quantised
+            and FORMAT_KEY not in model.metadata
+            and saturates_8_bit()
+        ):
             warn(
                 "On a CPU without VNNI, OpenVINO overflows on 8-bit weights that use their full "
                 "range. Check this model with `evo compare`, or quantise it with `evo convert`."
@@ -116,7 +121,7 @@ class OpenVinoRunner(Runner):
         return {spec.name: values[n] for n, spec in enumerate(self._model.outputs)}
 
     def _compile(self, units: int, streams: int) -> None:
-        path = portable(self._model, self._arithmetic)
+        path = export_portable(self._model, self._arithmetic)
         try:
             compiled = _core().compile_model(path, self._device, self._settings(units, streams))
         except RuntimeError as error:

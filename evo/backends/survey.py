@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from evo._util.text import table
 from evo.backends import hardware, registry
-from evo.backends.accelerator import tiny_fault
-from evo.backends.catalogue import TO_INSTALL, Catalogue, Choice
+from evo.backends.accelerator import run_smoke_test
+from evo.backends.catalogue import INSTALL_HINTS, Catalogue, Choice
 from evo.errors import DeviceError
 
 
@@ -41,7 +41,7 @@ def _findings(catalogue: Catalogue) -> Iterator[Finding]:
         yield _tried(catalogue, catalogue.choose("CPU", backend=backend), catalogue.formats["CPU"])
     for kind, formats in list(catalogue.formats.items())[1:]:
         try:
-            count = len(hardware.units_of(kind))
+            count = len(hardware.list_hardware(kind))
         except DeviceError as error:
             yield Finding(kind, formats, "broken", None, str(error))
             continue
@@ -58,12 +58,12 @@ def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Fi
     backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
     what = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"
     if choice.backend == "native":
-        fault = tiny_fault(backend, "FP32", must_compile=True)
+        fault = run_smoke_test(backend, "FP32", must_compile=True)
         status = "unavailable" if fault else "real"
         return Finding(choice.name, formats, status, choice.backend, fault or what)
-    faults = {each: tiny_fault(backend, each) for each in formats if each.startswith("FP")}
+    faults = {each: run_smoke_test(backend, each) for each in formats if each.startswith("FP")}
     if all(faults.values()):
-        advice = TO_INSTALL.get(choice.name.partition(".")[0], "Reinstall the backend")
+        advice = INSTALL_HINTS.get(choice.name.partition(".")[0], "Reinstall the backend")
         fault = " ".join(str(faults.get("FP32") or faults["FP16"]).split())
         return Finding(choice.name, formats, "broken", choice.backend, f"{fault}. {advice}")
     what += ", but not in FP16, for which it will use FP32" * bool(faults.get("FP16"))

@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, helper
 from evo._util.progress import tracked
 from evo._util.text import unknown
 from evo.backends.host_cpu import has_bfloat16
-from evo.backends.onnxruntime.graph_cache import folded
+from evo.backends.onnxruntime.graph_cache import fold_constants
 from evo.compiler.runtime import helpers
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, ModelError
@@ -66,7 +66,7 @@ class Converter:
         self._settings = settings
         self._threads = threads
         self._samples = samples
-        self._graph = folded(model, _LEAST_OPSET.get(settings.format, 0))
+        self._graph = fold_constants(model, _LEAST_OPSET.get(settings.format, 0))
         graphs.name_nodes(self._graph.graph)
         original = Probe(self._graph, threads)
         self._judge = Judge(original, stages, samples, settings.tolerance) if samples else None

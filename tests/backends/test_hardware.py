@@ -11,10 +11,10 @@ import pytest
 import evo
 from evo.backends import hardware, registry
 from evo.backends.accelerator import Accelerator
-from evo.backends.arithmetic import native_arithmetic
+from evo.backends.arithmetic import accelerator_arithmetic
 from evo.backends.hardware import INTEL, NVIDIA, Hardware
 from evo.backends.onnxruntime import cuda
-from evo.backends.onnxruntime.graph_cache import portable
+from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.models.lookup import find_model
 from tests import nets
 from tests.nets import floats
@@ -51,12 +51,17 @@ def test_numbering_counts_each_card_once(machine_with, monkeypatch):
         openvino=cards("openvino", INTEL),
         cuda=cards("cuda", NVIDIA, NVIDIA),
     )
-    assert [x.name for x in hardware.units_of("GPU")] == ["cuda0", "cuda1", "openvino0", "webgpu1"]
+    assert [x.name for x in hardware.list_hardware("GPU")] == [
+        "cuda0",
+        "cuda1",
+        "openvino0",
+        "webgpu1",
+    ]
     monkeypatch.setenv(hardware.VISIBLE, "3,0")
-    assert [x.name for x in hardware.units_of("GPU")] == ["webgpu1", "cuda0"]
+    assert [x.name for x in hardware.list_hardware("GPU")] == ["webgpu1", "cuda0"]
     monkeypatch.setenv(hardware.VISIBLE, "first")
     with pytest.raises(evo.ConfigError, match="EVO_VISIBLE_GPUS must be"):
-        hardware.units_of("GPU")
+        hardware.list_hardware("GPU")
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -75,7 +80,7 @@ def test_a_provider_that_falls_back_whole_is_an_error_and_never_simulated(machin
 def test_fp16_is_a_real_fp16_graph_that_spares_huge_weights(tmp_path):
     text = ONE_INPUT.format("a = Mul(x, small)  b = Sqrt(a)  y = Div(b, huge)")
     model, _ = find_model(nets.save(tmp_path / "m.onnx", text, small=floats(3), huge=floats(1e6)))
-    graph = onnx.load(portable(model, native_arithmetic("FP16"))).graph
+    graph = onnx.load(export_portable(model, accelerator_arithmetic("FP16"))).graph
     kinds = sorted(onnx.numpy_helper.to_array(each).dtype.name for each in graph.initializer)
     assert kinds == ["float16", "float32"]
     assert [node.op_type for node in graph.node] == ["Cast", "Mul", "Sqrt", "Cast", "Div"]

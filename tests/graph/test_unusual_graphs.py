@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 import evo
 from evo.backends.arithmetic import Arithmetic
 from evo.backends.onnxruntime.cpu import CpuRunner
-from evo.backends.onnxruntime.graph_cache import folded, optimised, portable
+from evo.backends.onnxruntime.graph_cache import export_portable, fold_constants, optimise_model
 from evo.models.model import open_model
 from tests import nets
 from tests.nets import floats
@@ -181,7 +181,9 @@ def test_an_unusual_graph_gives_the_right_answer(run, name, devices):
 def test_an_unusual_graph_can_be_folded(tmp_path, name):
     model, feed, expected = CASES[name]()
     onnx.save(model, tmp_path / "m.onnx")
-    session = ort.InferenceSession(folded(open_model(tmp_path / "m.onnx")).SerializeToString())
+    session = ort.InferenceSession(
+        fold_constants(open_model(tmp_path / "m.onnx")).SerializeToString()
+    )
     np.testing.assert_array_equal(session.run(["y"], feed)[0], expected)
 
 
@@ -194,7 +196,7 @@ def test_only_nested_bodies_need_the_source_graph(run, name):
 @pytest.mark.parametrize("saturates", [False, True])
 @pytest.mark.parametrize("kind", [np.int8, np.uint8])
 def test_nodes_may_share_an_8_bit_constant(run, monkeypatch, kind, saturates):
-    monkeypatch.setattr("evo.backends.onnxruntime.graph_cache.saturates", lambda: saturates)
+    monkeypatch.setattr("evo.backends.onnxruntime.graph_cache.saturates_8_bit", lambda: saturates)
     run(shared_8_bit_constant(kind), "I8:CPU")
 
 
@@ -227,7 +229,7 @@ def test_a_step_that_fails_leaves_the_source_graph(run, monkeypatch, step, devic
 )
 def test_folding_that_fails_leaves_a_graph_that_runs(double, monkeypatch, step):
     monkeypatch.setattr(step, fail)
-    session = ort.InferenceSession(folded(open_model(double)).SerializeToString())
+    session = ort.InferenceSession(fold_constants(open_model(double)).SerializeToString())
     assert session.run(None, {"x": floats(4)})[0] == 8
 
 
@@ -259,6 +261,6 @@ def test_saving_ignores_the_working_folder(tmp_path, monkeypatch):
     model, feed, expected = constant_output()
     onnx.save(model, tmp_path / "m.onnx")
     opened = open_model(tmp_path / "m.onnx")
-    for path in portable(opened, Arithmetic()), optimised(opened, Arithmetic()).path:
+    for path in export_portable(opened, Arithmetic()), optimise_model(opened, Arithmetic()).path:
         np.testing.assert_array_equal(ort.InferenceSession(path).run(["y"], feed)[0], expected)
     assert {x.name: x.read_text() for x in working.iterdir()} == dict.fromkeys(names, "mine")

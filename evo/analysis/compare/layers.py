@@ -7,7 +7,7 @@ import numpy as np
 from evo._util.tensors import Tensors
 from evo._util.text import unknown
 from evo.analysis.compare.report import LayerComparison
-from evo.backends.onnxruntime.graph_cache import prepared
+from evo.backends.onnxruntime.graph_cache import prepare_graph
 from evo.engine.engine import Engine, engine_core
 from evo.errors import ConfigError
 from evo.graph.passes import fp16_conversion
@@ -71,7 +71,7 @@ class _Side:
         plan = engine.plan
         device = engine_core(engine).least_precise_device
         arithmetic = engine_core(engine).runtime.catalogue.arithmetic(device.name, plan.format)
-        self._graph, _ = prepared(engine_core(engine).model, arithmetic)
+        self._graph, _ = prepare_graph(engine_core(engine).model, arithmetic)
         self._threads = plan.cpu_threads
         settings = settings_of(self._graph.graph)
         made = {name: node.op_type for node in self._graph.graph.node for name in node.output}

@@ -11,7 +11,7 @@ from pathlib import Path
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.native import NativeRunner
-from evo.backends.onnxruntime.graph_cache import open_session, optimised
+from evo.backends.onnxruntime.graph_cache import open_session, optimise_model
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions
 from evo.backends.protocols import Runner
@@ -63,7 +63,7 @@ def _time_stages(
 def _time_onnxruntime(
     model: Model, format: str, threads: int, feeds: Sequence[Tensors]
 ) -> Iterator[tuple[str, str, float]]:
-    graph = optimised(model, arithmetic_of(format))
+    graph = optimise_model(model, arithmetic_of(format))
     with tempfile.TemporaryDirectory() as folder:
         options = graph.options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "layers"))

@@ -141,7 +141,8 @@ def _accelerators() -> list[str]:
     names: list[str] = []
     for kind in "GPU", "NPU":
         with contextlib.suppress(DeviceError):  # `evo devices` explains a broken backend
-            names += (f"{kind}.{n}" if n else kind for n in range(len(hardware.units_of(kind))))
+            count = len(hardware.list_hardware(kind))
+            names += (f"{kind}.{n}" if n else kind for n in range(count))
     return names
 
 

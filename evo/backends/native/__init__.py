@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 class NativeBackend:
     def load(self, model: Model, format: str) -> "NativeRunner":
         try:
-            return NativeRunner(model, format, store.compiled(model, format))
+            return NativeRunner(model, format, store.compile_cached(model, format))
         except DeviceError as error:
             note = str(error)
         except OSError as error:
             note = f"Nothing is compiled, because its code cannot be loaded: {error}."
-        return NativeRunner(model, format, store.Compiled(notes=(note,)))
+        return NativeRunner(model, format, store.CompiledModel(notes=(note,)))
 
 
 def cpu_backend() -> NativeBackend:
@@ -42,7 +42,7 @@ def cpu_backend() -> NativeBackend:
 class NativeRunner(Runner):
     inline = True
 
-    def __init__(self, model: Model, format: str, compiled: store.Compiled) -> None:
+    def __init__(self, model: Model, format: str, compiled: store.CompiledModel) -> None:
         self._model, self._format = model, format
         self.precision = compiled.precision or precision_on_cpu(format)
         self.compiled_share = compiled.share

@@ -15,8 +15,8 @@ from evo._util.tensors import Tensors
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.isolation import Progress
-from evo.backends.native.store import Compiled, Stage
-from evo.backends.onnxruntime.graph_cache import optimised, prepared
+from evo.backends.native.store import CompiledModel, Stage
+from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
 from evo.backends.onnxruntime.optimiser import check_loads, optimise
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
 from evo.compiler.algorithms import Options
@@ -41,7 +41,7 @@ _MAX_REASONS = 6
 _HEAVY_SHARE = 0.1  # of the work
 
 
-def compile_model(model: Model, format: str, folder: Path, progress: Progress) -> Compiled:
+def compile_model(model: Model, format: str, folder: Path, progress: Progress) -> CompiledModel:
     try:
         target, graph = host_target(), _fold_for_size(model, format, folder)
         quantisations: dict[str, Quantisation] = {}
@@ -49,12 +49,12 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
             graph, quantisations = relax(graph)
         graphs.name_nodes(graph.graph)
         options = _options_for(model, format, target, folder)
-        optimised(model, arithmetic_of(format))  # for other frames, even if the file has gone
+        optimise_model(model, arithmetic_of(format))  # for other frames, even if the file has gone
         return _Job(graph, quantisations, target, options, folder).run(format, progress)
     except UnsupportedError as error:  # which will not pass, so it is worth caching
         shutil.rmtree(folder)
         folder.mkdir(mode=0o700)
-        return Compiled(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
+        return CompiledModel(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
 
 
 def _options_for(model: Model, format: str, target: Target, folder: Path) -> Options:
@@ -69,7 +69,7 @@ def _fold_for_size(model: Model, format: str, folder: Path) -> ModelProto:
     """The graph with fixed input shapes, and with all that follows from them as constants."""
 
     def fixed() -> ModelProto:
-        graph, _ = prepared(model, arithmetic_of(format))
+        graph, _ = prepare_graph(model, arithmetic_of(format))
         if model.metadata.get(FORMAT_KEY) == "FP16":
             fp16_emulation.widen(graph)
         graphs.fix_input_shapes(graph, model.expected_shapes() or {})
@@ -93,11 +93,11 @@ class _Job:
     options: Options
     folder: Path
 
-    def run(self, format: str, progress: Progress) -> Compiled:
+    def run(self, format: str, progress: Progress) -> CompiledModel:
         parts = partition(self.graph, self.quantisations)
         regions, notes = parts.regions, _explain(self.graph, parts)
         if not any(region.graph for region in regions):
-            return Compiled(notes=("Nothing is compiled.", *notes))
+            return CompiledModel(notes=("Nothing is compiled.", *notes))
         with _as_unsupported():
             models = split.extract(self.graph, [region.piece for region in regions])
         total = sum(region.macs for region in regions)
@@ -130,7 +130,7 @@ class _Job:
             amount = f"run {_percent(share)} of the nodes; the others' work cannot be counted"
         summary = f"Evo's own {self.target.name} kernels {amount}."
         precision = self._precision(format, layers, share)
-        return Compiled(tuple(stages), share, (summary, *notes), precision)
+        return CompiledModel(tuple(stages), share, (summary, *notes), precision)
 
     def _compile(
         self, graph: Graph, model: ModelProto, options: Options, path: Path, progress: Progress

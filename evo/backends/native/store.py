@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledModel:
     """A model as stages that run in order. With none, `notes` say why nothing is compiled."""
 
     stages: tuple[Stage, ...] = ()
@@ -43,12 +43,12 @@ def key_for(model: Model, format: str) -> str:
     return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler_checksum())
 
 
-def compiled(model: Model, format: str) -> Compiled:
+def compile_cached(model: Model, format: str) -> CompiledModel:
     """Compile a model unless the cache has it. Raises DeviceError if the compiler fails."""
     if model.expected_shapes() is None:
-        return Compiled(notes=(UNKNOWN_SIZE,))
+        return CompiledModel(notes=(UNKNOWN_SIZE,))
     if sys.platform == "win32":
-        return Compiled(
+        return CompiledModel(
             notes=("Nothing is compiled, because the compiler does not run on Windows.",)
         )
 
@@ -67,10 +67,10 @@ def compiled(model: Model, format: str) -> Compiled:
     folder = cache.private_entry("native", key_for(model, format), build)
     facts = json.loads((folder / _MANIFEST).read_bytes())
     stages = tuple(Stage(folder / name, *rest) for name, *rest in facts["stages"])
-    return Compiled(stages, facts["share"], tuple(facts["notes"]), facts["precision"])
+    return CompiledModel(stages, facts["share"], tuple(facts["notes"]), facts["precision"])
 
 
-def _compile(*arguments: object) -> Compiled:
+def _compile(*arguments: object) -> CompiledModel:
     """Import LLVM only in the process that uses it."""
     from evo.backends.native.build import compile_model
 

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import onnxruntime as ort
 
 from evo.backends.arithmetic import Arithmetic
-from evo.backends.host_cpu import cpu_identity, saturates
+from evo.backends.host_cpu import cpu_identity, saturates_8_bit
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
 from evo.errors import ModelError
 from evo.models import cache
@@ -32,7 +32,7 @@ _RECIPE = 6  # raise it when the same model would be optimised differently
 
 
 @dataclass(frozen=True)
-class Optimised:
+class OptimisedGraph:
     """A graph to open with `options`. If optimising failed, it is the source, as `notes` say."""
 
     path: Path
@@ -51,7 +51,7 @@ class _Prepared(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
+def optimise_model(model: Model, arithmetic: Arithmetic) -> OptimisedGraph:
     def build(folder: Path) -> None:
         graph = _build(model, arithmetic, folder)
         facts = vars(graph) | {"path": graph.path.relative_to(folder).as_posix()}
@@ -63,16 +63,18 @@ def optimised(model: Model, arithmetic: Arithmetic) -> Optimised:
     folder = cache.entry("optimised", key, build)
     facts = json.loads((folder / "facts.json").read_bytes())
     too_large, notes = tuple(facts["too_large"]), tuple(facts["notes"])
-    return Optimised(folder / facts["path"], too_large, notes, facts["level"], facts["exact_8_bit"])
+    return OptimisedGraph(
+        folder / facts["path"], too_large, notes, facts["level"], facts["exact_8_bit"]
+    )
 
 
-def portable(model: Model, arithmetic: Arithmetic) -> Path:
+def export_portable(model: Model, arithmetic: Arithmetic) -> Path:
     """The prepared graph in standard operators, for a backend that optimises it by itself."""
 
     def build(folder: Path) -> None:
         from evo.graph import graphs
 
-        graph, _ = prepared(model, arithmetic)
+        graph, _ = prepare_graph(model, arithmetic)
         graphs.name_nodes(graph.graph)
         graphs.save(graph, folder / "model.onnx")
 
@@ -88,7 +90,7 @@ def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.I
         raise ModelError(f"onnxruntime cannot load {model.path}: {reason}") from None
 
 
-def folded(model: Model, least_opset: int = 0) -> "ModelProto":
+def fold_constants(model: Model, least_opset: int = 0) -> "ModelProto":
     """The graph in standard operators, with constants and batch normalisation folded.
 
     If onnxruntime can load the model but folding fails, this is the graph without folding.
@@ -96,7 +98,7 @@ def folded(model: Model, least_opset: int = 0) -> "ModelProto":
     return _folded(model, least_opset).graph
 
 
-def prepared(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[str]]:
+def prepare_graph(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", list[str]]:
     """The graph that computes as `arithmetic` says, and the weights beyond FP16's range."""
     graph, too_large, _ = _prepared(model, arithmetic)
     return graph, list(too_large)
@@ -163,7 +165,7 @@ def _prepared(model: Model, arithmetic: Arithmetic) -> _Prepared:
     return _Prepared(graph, tuple(too_large), notes)
 
 
-def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> Optimised:
+def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph:
     """Fill the folder with the optimised graph, or if that fails, with one that loads."""
     from evo.backends.onnxruntime.optimiser import optimise
     from evo.graph import graphs
@@ -172,7 +174,7 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> Optimised:
     try:
         graph, too_large, notes = _prepared(model, arithmetic)
         optimise(graph, path, Level.ORT_ENABLE_ALL)
-        return Optimised(path, too_large, notes)
+        return OptimisedGraph(path, too_large, notes)
     except (OSError, MemoryError):
         raise
     except Exception as error:
@@ -183,19 +185,19 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> Optimised:
         with contextlib.suppress(Exception):  # the rounding may be what fails
             graph, too_large, _ = _prepared(model, arithmetic)
             graphs.save(graph, path)
-            return _loadable(Optimised(path, too_large, notes), model)
+            return _loadable(OptimisedGraph(path, too_large, notes), model)
         _empty(folder)
         notes += ("Nothing is rounded to FP16.",)
     model.source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
-    return _loadable(Optimised(model.copy_to(folder / "source"), notes=notes), model)
+    return _loadable(OptimisedGraph(model.copy_to(folder / "source"), notes=notes), model)
 
 
-def _loadable(source: Optimised, model: Model) -> Optimised:
+def _loadable(source: OptimisedGraph, model: Model) -> OptimisedGraph:
     """Give a source graph the first settings that load it. The last are onnxruntime's defaults."""
     usual = replace(source, level=int(Level.ORT_ENABLE_ALL))
     plain = replace(usual, exact_8_bit=False)
     choices = [usual]
-    if model.quantised and saturates():
+    if model.quantised and saturates_8_bit():
         # Basic optimisation leaves DequantizeLinear unfused, so no 8-bit kernel can saturate.
         note = "Its quantised layers are computed in floats, which is slower."
         choices += [replace(plain, level=int(Level.ORT_ENABLE_BASIC), notes=(*plain.notes, note))]

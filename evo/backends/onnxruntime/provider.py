@@ -8,8 +8,8 @@ from typing import Any
 import onnxruntime as ort
 
 from evo._util.tensors import Tensors
-from evo.backends.arithmetic import native_arithmetic
-from evo.backends.onnxruntime.graph_cache import portable
+from evo.backends.arithmetic import accelerator_arithmetic
+from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.backends.onnxruntime.options import Level, run_options, session_options
 from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError
@@ -52,7 +52,7 @@ def on_adapter(adapter: ort.OrtEpDevice) -> Callable[[ort.SessionOptions], None]
 
 class ProviderRunner(Runner):
     def __init__(self, provider: Provider, model: Model, format: str) -> None:
-        path = portable(model, native_arithmetic(format))
+        path = export_portable(model, accelerator_arithmetic(format))
         # Nodes that fall back get the stream's own thread, and no pool.
         options = session_options(1, Level.ORT_ENABLE_ALL)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

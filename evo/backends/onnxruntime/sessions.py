@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from evo._util.tensors import Tensors, refusal
 from evo.backends.arithmetic import Arithmetic
-from evo.backends.onnxruntime.graph_cache import open_session, optimised
+from evo.backends.onnxruntime.graph_cache import open_session, optimise_model
 from evo.backends.preparation import preparing
 from evo.models.model import Model
 
@@ -23,7 +23,7 @@ class Sessions:
         self._arithmetic = arithmetic
         self._names = [spec.name for spec in model.outputs]
         with preparing():
-            self._graph = optimised(model, arithmetic)
+            self._graph = optimise_model(model, arithmetic)
         self.too_large, self.notes = self._graph.too_large, self._graph.notes
         self._creating = threading.Lock()
         self._single: ort.InferenceSession | None = None
@@ -60,7 +60,7 @@ class Sessions:
 
     def _create(self, threads: int) -> ort.InferenceSession:
         if not self._graph.path.exists():  # the cache was cleared under a running program
-            self._graph = optimised(self.model, self._arithmetic)
+            self._graph = optimise_model(self.model, self._arithmetic)
         options = self._graph.options(threads)
         # onnxruntime would keep a memory plan for every input shape that it ever sees.
         options.enable_mem_pattern = all(spec.static for spec in self.model.inputs)

@@ -11,7 +11,7 @@ from evo._util.text import listing
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import sessions_for
-from evo.backends.overflow import OverflowWatch
+from evo.backends.overflow import OverflowMonitor
 from evo.backends.protocols import Call, Runner
 from evo.backends.simulated.cost import CostModel
 from evo.backends.simulated.profile import Profile
@@ -46,7 +46,7 @@ class SimulatedRunner(Runner):
         ]
         notes = (note for _, sessions in self.pieces for note in sessions.notes)
         self.notes = tuple(dict.fromkeys(notes))
-        self.overflow = OverflowWatch(f"the simulated {profile.name}", format)
+        self.overflow = OverflowMonitor(f"the simulated {profile.name}", format)
         if names := [name for _, sessions in self.pieces for name in sessions.too_large]:
             self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")
 
