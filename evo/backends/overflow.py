@@ -7,7 +7,7 @@ from evo._util.text import listing
 from evo.errors import FrameError, warn
 
 
-class OverflowWatch:
+class OverflowMonitor:
     def __init__(self, device: str, format: str) -> None:
         self._device = device
         self._watching = format == "FP16"
