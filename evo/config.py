@@ -10,21 +10,18 @@ from typing import Any, Self
 
 import tomli_w
 
-from evo._util import checks
 from evo._util.documents import read_document, section, unquoted, within
 from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine
 from evo.engine.runtime import Runtime, default_runtime, runtime_core
 from evo.errors import ConfigError, ModelError
-from evo.frames.recipe import Preprocess
+from evo.frames.recipe import Preprocess, given_fields
 from evo.models.lookup import is_file_reference
-from evo.tasks.classify import Classify
-from evo.tasks.detect import Detect
+from evo.tasks.registry import task_class, task_name
 from evo.tasks.task import Task
 
 _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
-_TASKS: dict[str, type[Task]] = {"classify": Classify, "detect": Detect}
 
 
 class Engines(Mapping[str, Engine]):
@@ -121,9 +118,9 @@ def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
     if "calibration" in keys:
         keys["calibration"] = spelt(keys["calibration"])
     if "preprocess" in keys:
-        keys["preprocess"] = keys["preprocess"]._stated()
+        keys["preprocess"] = given_fields(keys["preprocess"])
     if task := keys.get("postprocess"):
-        keys["postprocess"] = {"task": type(task).__name__.lower(), **task._stated()}
+        keys["postprocess"] = {"task": task_name(task), **task.settings()}
     return tomli_w.dumps({"engines": {"main": keys}})
 
 
@@ -184,7 +181,7 @@ def _preprocess(table: object) -> Preprocess:
 
 def _postprocess(table: object, folder: Path) -> Task:
     keys = section({"task": table} if isinstance(table, str) else table, required=["task"])
-    task = _TASKS[checks.choice("task", _trimmed(keys.pop("task")), _TASKS)]
+    task = task_class(_trimmed(keys.pop("task")))
     parameters = inspect.signature(task).parameters
     section(
         keys, parameters, [key for key, each in parameters.items() if each.default is each.empty]

@@ -122,4 +122,4 @@ def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
 
 
 def _settings_of(task: Any, kind: type[Task]) -> dict[str, Any]:
-    return task._stated() if isinstance(task, kind) else {}
+    return task.settings() if isinstance(task, kind) else {}

@@ -64,9 +64,9 @@ class Processors:
         self.echoed = {spec.name for spec in model.inputs} & {spec.name for spec in model.outputs}
         self.runs_users_code = postprocess is not None  # which may read the frame's pixels
         if isinstance(postprocess, Task):
-            postprocess = postprocess._bind(model.outputs, model.metadata)
-            recipe = postprocess._recipe | recipe if postprocess._recipe else recipe
-            self.runs_users_code = postprocess._reads_pixels
+            postprocess = postprocess.bind(model.outputs, model.metadata)
+            recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
+            self.runs_users_code = postprocess.reads_pixels
         self.postprocess = postprocess
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():

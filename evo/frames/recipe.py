@@ -51,15 +51,17 @@ class Preprocess:
     crop_fraction: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in self._stated().items():
+        for name, value in given_fields(self).items():
             object.__setattr__(self, name, _CHECKS[name](name, value))
 
     def __or__(self, other: "Preprocess | None") -> "Preprocess":
         """This recipe, overridden by the fields that `other` sets."""
-        return dataclasses.replace(self, **other._stated()) if other else self
+        return dataclasses.replace(self, **given_fields(other)) if other else self
 
-    def _stated(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+
+def given_fields(recipe: Preprocess) -> dict[str, Any]:
+    """Return the fields of a recipe that are not None, by name."""
+    return {name: value for name, value in vars(recipe).items() if value is not None}
 
 
 def _per_channel(check: Callable[[str, object], float], name: str, value: object) -> PerChannel:

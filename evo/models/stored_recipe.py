@@ -6,14 +6,14 @@ Users keep these files, so every version of the entry has to stay readable.
 import json
 
 from evo.errors import ConfigError, ModelError
-from evo.frames.recipe import Preprocess
+from evo.frames.recipe import Preprocess, given_fields
 from evo.models.model import Model
 
 KEY, VERSION = "evo.preprocess", 1
 
 
 def entry(recipe: Preprocess | None) -> dict[str, str]:
-    return {KEY: json.dumps({"version": VERSION, "fields": recipe._stated()})} if recipe else {}
+    return {KEY: json.dumps({"version": VERSION, "fields": given_fields(recipe)})} if recipe else {}
 
 
 def read(model: Model) -> Preprocess | None:

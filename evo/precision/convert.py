@@ -22,7 +22,7 @@ from evo.precision.samples import Frames, Samples, sampled
 from evo.precision.settings import Settings
 from evo.scheduling.machine import read_machine
 from evo.tasks.classify import Classify
-from evo.tasks.task import Postprocess, Task
+from evo.tasks.task import Postprocess, Task, as_task
 
 
 def convert(
@@ -91,7 +91,7 @@ def quantise_for_engine(
             (folder / "warnings.json").write_text(json.dumps(report.warnings))
 
         assert samples
-        judged_by = task._identity() if isinstance(task, Task) else None
+        judged_by = as_task(task).cache_key()
         key = cache.key_of(source.fingerprint, samples.checksums(), judged_by, vars(settings))
         if _runs_natively(source, stages, backend):  # which rounds less, so needs fewer floats
             key = cache.key_of(key, "native")

@@ -1,8 +1,9 @@
-"""Class scores to ranked labels."""
+"""Image classification: from a row of class scores to the most likely labels."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,30 +11,43 @@ from evo._util import checks
 from evo._util.tensors import Array, Tensors, TensorSpec
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
+from evo.tasks import drawing
 from evo.tasks.context import Context
-from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
-from evo.tasks.task import Task
+from evo.tasks.labels import Labels, check_label_count, embedded_labels, label_of, read_labels
+from evo.tasks.task import Matches, Task, is_list_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Prediction(NamedTuple):
+    """One class and its probability."""
+
     class_id: int
     label: str
     score: float
 
+    def draw(self, picture: Array, rank: int = 0) -> None:
+        """Write the label and score in the picture's corner, `rank` lines down."""
+        drawing.draw_text(picture, drawing.caption(self.label, self.score), self.class_id, rank)
+
 
 class Classify(Task):
-    """Gives the `top` classes, best first, with their probabilities.
+    """Returns the `top` most likely classes as Predictions, best first.
 
-    `labels` is a list, or a text file with one a line. Without it they come from the model, and
-    failing that are the class numbers.
+    `labels` is a list, or a text file with one label per line. By default the labels come from
+    the model's metadata, or else are the class numbers.
     """
+
+    reads_pixels = False
+    agreement_measure = "top-1 agreement"
 
     def __init__(self, top: int = 5, labels: Labels | None = None) -> None:
         self.top = checks.whole("top", top, least=1)
         self.labels = read_labels(labels)
 
     def __repr__(self) -> str:
-        return f"Classify(top={self.top})"
+        return f"{type(self).__name__}(top={self.top})"
 
     def __call__(self, outputs: Tensors, context: Context | None = None) -> list[Prediction]:
         name, output = next(iter(outputs.items()))
@@ -41,32 +55,52 @@ class Classify(Task):
             raise FrameError(
                 f"Classify takes one row of two or more scores; {name!r} is {output.shape}."
             )
-        if problem := count_mismatch(self.labels, output.size):
-            raise FrameError(problem)
+        check_label_count(self.labels, output.size, FrameError)
         if not np.isfinite(output.max()):
             raise FrameError(f"The output {name!r} holds NaN or infinity, so it ranks nothing.")
-        scores = _probabilities(output.ravel().astype(np.float64))
+        scores = _to_probabilities(output.ravel().astype(np.float64))
         best = np.argsort(-scores, kind="stable")[: self.top].tolist()
-        return [Prediction(n, label_of(n, self.labels), float(scores[n])) for n in best]
+        return [
+            Prediction(class_id, label_of(class_id, self.labels), float(scores[class_id]))
+            for class_id in best
+        ]
 
-    def _identity(self) -> object:
-        return "classify"
-
-    def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Classify":
+    def bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> Self:
+        """Check that the model gives one row of scores, and return a copy with its labels."""
         sizes = [size for size in (outputs[0].shape or ())[1:] if isinstance(size, int)]
-        if len(outputs) != 1 or math.prod(sizes) != max(sizes, default=1):
+        class_count = max(sizes, default=1)
+        if len(outputs) != 1 or math.prod(sizes) != class_count:
             raise ConfigError(
                 "Classify needs a model with one output, a row of class scores; this one gives "
                 f"{listing(outputs, 'and')}."
             )
-        labels = embedded_labels(metadata) if self.labels is None else self.labels
-        if max(sizes, default=1) > 1 and (problem := count_mismatch(labels, max(sizes))):
-            raise ConfigError(problem)
-        return Classify(self.top, labels)
+        bound = copy.copy(self)
+        if bound.labels is None:
+            bound.labels = embedded_labels(metadata)
+        if class_count > 1:
+            check_label_count(bound.labels, class_count, ConfigError)
+        return bound
+
+    def arrow_type(self) -> "pa.DataType | None":
+        import pyarrow as pa
+
+        return pa.list_(
+            pa.struct({"class_id": pa.int64(), "label": pa.string(), "score": pa.float64()})
+        )
+
+    def match(self, value: Any, reference: Any) -> Matches | None:
+        """Count one match if the most likely class is the same."""
+        if not (is_list_of(value, Prediction) and is_list_of(reference, Prediction)):
+            return None  # a subclass returns something else
+        same = bool(value and reference) and value[0].class_id == reference[0].class_id
+        return Matches(int(same), len(value[:1]), len(reference[:1]))
+
+    def cache_key(self) -> Any:
+        return "classify" if type(self) is Classify else super().cache_key()
 
 
-def _probabilities(scores: Array) -> Array:
-    """Softmax, unless the model has applied it already."""
+def _to_probabilities(scores: Array) -> Array:
+    """Apply softmax, unless the model has applied it already."""
     if scores.min() >= 0 and abs(scores.sum() - 1) < 0.02:
         return scores
     weights: Array = np.exp(scores - scores.max())

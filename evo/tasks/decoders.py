@@ -25,7 +25,7 @@ class Candidates(NamedTuple):
     boxes: Array  # x1, y1, x2, y2 in the input's pixels
     scores: Array
     class_ids: Array
-    final: bool = False  # the model has suppressed overlaps itself
+    after_nms: bool = False  # the model has suppressed overlaps itself
 
 
 _NO_CANDIDATES = Candidates(np.empty((0, 4)), np.empty(0), np.empty(0, int))
@@ -35,12 +35,12 @@ _SAMPLED_ROWS = 256  # enough to tell one family's boxes from another's
 @dataclass(frozen=True)
 class Decoder:
     decode: Callable[[Sequence[Array], Size, float], Candidates]
-    classes: Callable[[Shapes], int | None]  # None if the shapes do not say; 0 if they do not fit
-    outputs: str  # what it expects, in words
+    count_classes: Callable[[Shapes], int | None]  # None if they do not say; 0 if they do not fit
+    expected_outputs: str  # in words, for error messages
     recipe: Preprocess
     score: float
     iou: float
-    by_class: bool  # whether a box suppresses only its own class
+    per_class_nms: bool  # whether a box suppresses only its own class
     labels: tuple[str, ...] = COCO  # where the number of classes matches
 
 
@@ -79,7 +79,7 @@ def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidate
         rows = table[_probabilities(table[:, 4]) > threshold]
         if (rows[:, 5] % 1).any():
             raise _misread("yolov8", "the last column is not a class number, so try 'yolov5'")
-        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), final=True)
+        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), after_nms=True)
     kept, scores = _above(table[4:].max(axis=0), threshold)
     if not len(kept):
         return _NO_CANDIDATES
@@ -175,7 +175,7 @@ DECODERS = {
         Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1),
         score=0.3,
         iou=0.45,
-        by_class=False,
+        per_class_nms=False,
     ),
     "yolov8": Decoder(
         _yolov8,
@@ -184,7 +184,7 @@ DECODERS = {
         _ULTRALYTICS,
         score=0.25,
         iou=0.7,
-        by_class=True,
+        per_class_nms=True,
     ),
     "yolov5": Decoder(
         _yolov5,
@@ -193,7 +193,7 @@ DECODERS = {
         _ULTRALYTICS,
         score=0.25,
         iou=0.45,
-        by_class=True,
+        per_class_nms=True,
     ),
     "ultraface": Decoder(
         _ultraface,
@@ -202,7 +202,7 @@ DECODERS = {
         Preprocess(fit="stretch", color="rgb", scale=1, mean=127, std=128),
         score=0.7,
         iou=0.3,
-        by_class=False,
+        per_class_nms=False,
         labels=("background", "face"),
     ),
 }

@@ -1,37 +1,57 @@
-"""A detector's outputs to labelled boxes in source pixels."""
+"""Object detection: from a detector's outputs to labelled boxes in the frame's pixels."""
 
 import copy
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evo._util import checks
-from evo._util.tensors import Tensors, TensorSpec
-from evo._util.text import listing, unknown
+from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
-from evo.tasks.context import Box, Context
+from evo.tasks import drawing
+from evo.tasks.context import Box, Context, map_box_list
 from evo.tasks.decoders import DECODERS, Candidates, Decoder
-from evo.tasks.labels import Labels, count_mismatch, embedded_labels, label_of, read_labels
+from evo.tasks.labels import (
+    Labels,
+    check_label_count,
+    embedded_labels,
+    find_class_ids,
+    label_of,
+    read_labels,
+)
 from evo.tasks.nms import non_max_suppression
-from evo.tasks.task import Task
+from evo.tasks.task import Matches, Task, is_list_of
 
-OwnDecoder = Callable[[Tensors, Context], tuple[ArrayLike, ArrayLike, ArrayLike]]
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+CustomDecoder = Callable[[Tensors, Context], tuple[ArrayLike, ArrayLike, ArrayLike]]
+
+_MATCH_MIN_IOU = 0.5  # at which two models' boxes count as the same object
+_LOST_BOX_ERROR = 0.1  # also the most that a changed score adds to the error
 
 
 class Detection(NamedTuple):
+    """One object. Its box is x1, y1, x2, y2 in the frame's pixels."""
+
     box: Box
     score: float
     class_id: int
     label: str
 
+    def draw(self, picture: Array, rank: int = 0) -> None:
+        """Outline the box on the picture, with its label and score."""
+        drawing.draw_box(picture, self.box, drawing.caption(self.label, self.score), self.class_id)
+
 
 class Detect(Task):
-    """Gives Detections, best first, whose boxes are x1, y1, x2, y2 in source pixels.
+    """Returns Detections, best first, whose boxes are x1, y1, x2, y2 in the frame's pixels.
 
     decoder: yolox, yolov8 (and later Ultralytics exports), yolov5 or ultraface, each of which
         brings its recipe and thresholds. Or a callable of (outputs, context) that returns boxes
@@ -39,116 +59,179 @@ class Detect(Task):
     score: keep boxes that score above this.
     iou: suppress a box that overlaps a better one by more than this.
     classes: keep only these, by label or by number.
-    labels: a list, or a text file with one a line. By default the model's, or else COCO's.
+    labels: a list, or a text file with one label per line. By default the model's, or else COCO's.
     """
+
+    reads_pixels = False
+    agreement_measure = "matched boxes"
 
     def __init__(
         self,
-        decoder: str | OwnDecoder,
+        decoder: str | CustomDecoder,
         score: float | None = None,
         iou: float | None = None,
         classes: Iterable[str | int] | None = None,
         labels: Labels | None = None,
     ) -> None:
         self.decoder = decoder
-        self._known = known = (
-            None if callable(decoder) else DECODERS[checks.choice("decoder", decoder, DECODERS)]
-        )
-        default_score, default_iou = (known.score, known.iou) if known else (0.25, 0.45)
+        self._built_in: Decoder | None = None
+        if callable(decoder):
+            self.reads_pixels = True
+            default_score, default_iou = 0.25, 0.45
+        else:
+            self._built_in = DECODERS[checks.choice("decoder", decoder, DECODERS)]
+            default_score, default_iou = self._built_in.score, self._built_in.iou
         self.score = default_score if score is None else checks.number("score", score, 0, 1)
         self.iou = default_iou if iou is None else checks.number("iou", iou, 0, 1)
         if isinstance(classes, str) or not isinstance(classes, Iterable | None):
             classes = [classes]
         self.classes = None if classes is None else tuple(classes)
         self.labels = read_labels(labels)
-        self._recipe = known.recipe if known else None
-        self._reads_pixels = known is None
-        self._wanted: list[int] | None = None
-        self._bound = False
+        # `bind` sets these two.
+        self.is_bound = False
+        self.class_ids: list[int] | None = None  # `classes`, as numbers
 
     def __repr__(self) -> str:
-        return f"Detect({self.decoder!r}, score={self.score}, iou={self.iou})"
+        return f"{type(self).__name__}({self.decoder!r}, score={self.score}, iou={self.iou})"
 
     def __call__(self, outputs: Tensors, context: Context) -> list[Detection]:
-        if not self._bound:  # called from a user's own postprocess
-            specs = [TensorSpec(name, each.shape, each.dtype) for name, each in outputs.items()]
-            return self._bind(specs, {})(outputs, context)
-        found = self._candidates(outputs, context)
+        if not self.is_bound:  # called from a user's own postprocess
+            specs = [TensorSpec(name, array.shape, array.dtype) for name, array in outputs.items()]
+            # Named by class, because a subclass's `__call__` is already running.
+            return Detect.__call__(self.bind(specs, {}), outputs, context)
+        found = self._decode(outputs, context)
         if not len(found.scores):
             return []
         # Few pass the threshold, and on so few, plain lists are several times faster than numpy.
         boxes, scores, ids = found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist()
         if not math.isfinite(sum(map(sum, boxes))):
             raise FrameError("The model's boxes hold NaN or infinity.")
-        if self.labels and ids and not 0 <= min(ids) <= max(ids) < len(self.labels):
+        if self.labels and not 0 <= min(ids) <= max(ids) < len(self.labels):
             raise FrameError(f"The model gave a class beyond its {len(self.labels)} labels.")
-        kept = sorted(
-            range(len(ids)), key=scores.__getitem__, reverse=True
-        )  # ties keep their order
-        if self._wanted is not None:
-            kept = [n for n in kept if ids[n] in self._wanted]
-        if not found.final:
-            by_class = self._known is None or self._known.by_class
-            groups = [ids[n] for n in kept] if by_class else None
-            places = non_max_suppression([boxes[n] for n in kept], self.iou, groups)
-            kept = [kept[place] for place in places]
+        # The sort is stable, so boxes of equal score keep their order.
+        kept = sorted(range(len(ids)), key=scores.__getitem__, reverse=True)
+        if self.class_ids is not None:
+            kept = [row for row in kept if ids[row] in self.class_ids]
+        if not found.after_nms:
+            per_class = self._built_in is None or self._built_in.per_class_nms
+            groups = [ids[row] for row in kept] if per_class else None
+            survivors = non_max_suppression([boxes[row] for row in kept], self.iou, groups)
+            kept = [kept[index] for index in survivors]
+        mapped = map_box_list(context, [boxes[row] for row in kept])
         return [
-            Detection(box, scores[n], ids[n], label_of(ids[n], self.labels))
-            for n, box in zip(kept, context._map_few([boxes[n] for n in kept]), strict=True)
+            Detection(box, scores[row], ids[row], label_of(ids[row], self.labels))
+            for row, box in zip(kept, mapped, strict=True)
             if box[0] < box[2] and box[1] < box[3]  # or else it lies wholly in the padding
         ]
 
-    def _identity(self) -> object:
-        name = getattr(self.decoder, "__qualname__", None) or str(self.decoder)
-        return [name, self.score, self.iou, self._wanted]
-
-    def _candidates(self, outputs: Tensors, context: Context) -> Candidates:
-        if callable(self.decoder):
-            return _own_candidates(self.decoder(outputs, context), self.score)
-        assert self._known
-        tensors = list(outputs.values())
-        if self._known.classes([each.shape for each in tensors]) == 0 or len(tensors[0]) != 1:
-            shapes = listing((each.shape for each in tensors), "and")
-            raise FrameError(f"{self.decoder} expects {self._known.outputs}, not {shapes}.")
-        if context.input_size is None:
-            raise FrameError("Detect needs the input's size; give the engine preprocess=.")
-        return self._known.decode(tensors, context.input_size, self.score)
-
-    def _bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> "Detect":
+    def bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> Self:
+        """Check that the decoder fits the model, and return a copy with its labels and recipe."""
         bound = copy.copy(self)
-        bound._bound = True
-        bound.labels = embedded_labels(metadata) if self.labels is None else self.labels
-        count = None
-        if self._known:
-            count = _class_count(str(self.decoder), self._known, outputs, metadata)
-            if bound.labels is None and count == len(self._known.labels):
-                bound.labels = self._known.labels
-            if count and (problem := count_mismatch(bound.labels, count)):
-                raise ConfigError(f"{problem} Or is {self.decoder!r} the wrong decoder?")
-            bound._recipe = self._known.recipe | _exported_size(metadata)
+        bound.is_bound = True
+        if bound.labels is None:
+            bound.labels = embedded_labels(metadata)
+        class_count = None
+        if self._built_in:
+            class_count = _count_classes(str(self.decoder), self._built_in, outputs, metadata)
+            if bound.labels is None and class_count == len(self._built_in.labels):
+                bound.labels = self._built_in.labels
+            if class_count:
+                hint = f" Or is {self.decoder!r} the wrong decoder?"
+                check_label_count(bound.labels, class_count, ConfigError, hint)
+            bound.recipe = self._built_in.recipe | _exported_size(metadata) | self.recipe
         if self.classes is not None:
-            bound._wanted = [n for each in self.classes for n in _ids(each, bound.labels, count)]
+            bound.class_ids = []
+            for wanted in self.classes:
+                bound.class_ids += find_class_ids(wanted, bound.labels, class_count)
         return bound
 
+    def arrow_type(self) -> "pa.DataType | None":
+        import pyarrow as pa
 
-def _class_count(
+        fields = {
+            "box": pa.list_(pa.float64()),
+            "score": pa.float64(),
+            "class_id": pa.int64(),
+            "label": pa.string(),
+        }
+        return pa.list_(pa.struct(fields))
+
+    def match(self, value: Any, reference: Any) -> Matches | None:
+        """Count the boxes that both models found, in the same class."""
+        if not (is_list_of(value, Detection) and is_list_of(reference, Detection)):
+            return None  # a subclass returns something else
+        pairs = match_boxes(value, reference)
+        # A detector's raw output is nearly all background, whose error says little about its boxes.
+        error = sum(
+            min(abs(found.score - wanted.score), _LOST_BOX_ERROR) for found, wanted in pairs
+        )
+        error += _LOST_BOX_ERROR * (len(reference) - len(pairs))
+        return Matches(len(pairs), len(value), len(reference), error)
+
+    def cache_key(self) -> Any:
+        if type(self) is not Detect:
+            return super().cache_key()
+        name = getattr(self.decoder, "__qualname__", None) or str(self.decoder)
+        return [name, self.score, self.iou, self.class_ids]
+
+    def _decode(self, outputs: Tensors, context: Context) -> Candidates:
+        """Return the boxes that pass the score threshold, in the input's pixels."""
+        if callable(self.decoder):
+            return _custom_candidates(self.decoder(outputs, context), self.score)
+        assert self._built_in
+        tensors = list(outputs.values())
+        shapes = [tensor.shape for tensor in tensors]
+        if self._built_in.count_classes(shapes) == 0 or len(tensors[0]) != 1:
+            expected = self._built_in.expected_outputs
+            raise FrameError(f"{self.decoder} expects {expected}, not {listing(shapes, 'and')}.")
+        if context.input_size is None:
+            raise FrameError("Detect needs the input's size; give the engine preprocess=.")
+        return self._built_in.decode(tensors, context.input_size, self.score)
+
+
+def match_boxes(
+    tested: Sequence[Detection], reference: Sequence[Detection]
+) -> list[tuple[Detection, Detection]]:
+    """Pair each reference box, in order, with the free box of its class that overlaps it most."""
+    unmatched, pairs = list(tested), []
+    for wanted in reference:
+        same_class = [found for found in unmatched if found.class_id == wanted.class_id]
+        if not same_class:
+            continue
+        overlap, best = max((_iou(found.box, wanted.box), found) for found in same_class)
+        if overlap >= _MATCH_MIN_IOU:
+            unmatched.remove(best)
+            pairs.append((best, wanted))
+    return pairs
+
+
+def _iou(a: Box, b: Box) -> float:
+    width = min(a[2], b[2]) - max(a[0], b[0])
+    height = min(a[3], b[3]) - max(a[1], b[1])
+    intersection = max(width, 0) * max(height, 0)
+    areas = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))
+    return intersection / (areas - intersection) if intersection else 0.0
+
+
+def _count_classes(
     name: str, decoder: Decoder, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]
 ) -> int | None:
+    """Return the number of classes, if the shapes tell it. Raise if the decoder does not fit."""
     if name == "yolov8" and metadata.get("task", "detect") != "detect":
         raise ConfigError(f"This model's task is {metadata['task']!r}; Detect reads only boxes.")
     if any(spec.shape is None for spec in outputs):
         return None
-    count = decoder.classes([spec.shape or () for spec in outputs])
+    count = decoder.count_classes([spec.shape or () for spec in outputs])
     if count == 0:
         raise ConfigError(
-            f"The {name} decoder expects {decoder.outputs}; this model gives "
+            f"The {name} decoder expects {decoder.expected_outputs}; this model gives "
             f"{listing(outputs, 'and')}."
         )
     return count
 
 
 def _exported_size(metadata: Mapping[str, str]) -> Preprocess | None:
-    """Ultralytics notes the size of an export, which a dynamic one's shape does not show."""
+    """Return the input size in Ultralytics' metadata, which a dynamic shape does not show."""
     try:
         height, width = json.loads(metadata["imgsz"])
         return Preprocess(width=width, height=height)
@@ -156,22 +239,12 @@ def _exported_size(metadata: Mapping[str, str]) -> Preprocess | None:
         return None
 
 
-def _ids(wanted: object, labels: tuple[str, ...] | None, count: int | None) -> list[int]:
-    if not isinstance(wanted, str):
-        count = len(labels) if labels else count
-        return [checks.whole("a class number", wanted, 0, count - 1 if count else 2**31)]
-    if labels is None:
-        raise ConfigError(f"classes names {wanted!r}, but the model has no labels; give labels=.")
-    if wanted not in labels:
-        raise ConfigError(unknown("class", wanted, labels))
-    return [index for index, label in enumerate(labels) if label == wanted]
-
-
-def _own_candidates(
+def _custom_candidates(
     returned: tuple[ArrayLike, ArrayLike, ArrayLike], threshold: float
 ) -> Candidates:
+    """Check what a user's decoder returned, and keep the boxes that score above `threshold`."""
     try:
-        boxes, scores, class_ids = (np.asarray(each, np.float64) for each in returned)
+        boxes, scores, class_ids = (np.asarray(column, np.float64) for column in returned)
         boxes, class_ids = boxes.reshape(scores.size, 4), class_ids.reshape(scores.size)
     except (TypeError, ValueError):
         raise FrameError(

@@ -1,30 +1,36 @@
-"""Class names: from the user, or from the model's metadata."""
+"""Class labels, as the user gives them or as a model's metadata holds them."""
 
 import ast
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from evo._util import checks
 from evo._util.documents import read_text
-from evo.errors import ConfigError
+from evo._util.text import unknown
+from evo.errors import ConfigError, EvoError
 
 Labels = Iterable[str] | str | os.PathLike[str]
 
+_MAX_CLASS_ID = 2**31
+
 
 def read_labels(labels: Labels | None) -> tuple[str, ...] | None:
-    """Labels from a list, or from a text file with one a line."""
+    """Return the labels in a list, or in a text file with one label per line."""
     if labels is None:
         return None
     if isinstance(labels, str | os.PathLike):
         return tuple(line.strip() for line in read_text(Path(labels)).rstrip().splitlines())
     names = tuple(labels) if isinstance(labels, Iterable) else (labels,)
-    if isinstance(labels, Mapping | set) or not all(isinstance(name, str) for name in names):
+    # YAML reads the label 7 as a number, which is harmless, and `no` as False, which is not.
+    all_valid = all(isinstance(name, str) or type(name) is int for name in names)
+    if isinstance(labels, Mapping | set | bytes | int) or not all_valid:
         raise ConfigError("labels must be a list of strings in class order, or a text file")
-    return names
+    return tuple(map(str, names))
 
 
 def embedded_labels(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
-    """The `names` entry that Ultralytics exports and the built-in models carry."""
+    """Return the labels in the `names` entry of Ultralytics exports and built-in models."""
     try:
         names = ast.literal_eval(metadata["names"])
         if isinstance(names, dict | list):
@@ -34,14 +40,40 @@ def embedded_labels(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
     return None
 
 
-def count_mismatch(labels: tuple[str, ...] | None, classes: int) -> str | None:
-    if labels is None or len(labels) == classes:
-        return None
-    return (
-        f"There are {len(labels):,} labels for the model's {classes:,} classes; "
-        "give labels= one for each, in class order."
-    )
+def check_label_count(
+    labels: tuple[str, ...] | None, class_count: int, error: type[EvoError], hint: str = ""
+) -> None:
+    """Raise `error` if there are labels, but not one for each class."""
+    if labels is not None and len(labels) != class_count:
+        raise error(
+            f"There are {len(labels):,} labels for the model's {class_count:,} classes; "
+            f"give labels= one for each, in class order.{hint}"
+        )
 
 
 def label_of(class_id: int, labels: tuple[str, ...] | None) -> str:
+    """Return a class's label, or its number as text if there are no labels."""
     return labels[class_id] if labels else str(class_id)
+
+
+def find_class_ids(
+    wanted: object, labels: tuple[str, ...] | None, class_count: int | None
+) -> list[int]:
+    """Return the class numbers that one entry of `classes=` stands for.
+
+    An integer is a class number. A string is a label, which several classes may share. A string
+    of digits that is not a label is a class number, because flags can give only strings.
+    """
+    if isinstance(wanted, str):
+        if labels and wanted in labels:
+            return [class_id for class_id, label in enumerate(labels) if label == wanted]
+        if wanted.isdecimal() and len(wanted) <= len(str(_MAX_CLASS_ID)):
+            wanted = int(wanted)
+        elif labels is None:
+            raise ConfigError(
+                f"classes names {wanted!r}, but the model has no labels; give labels=."
+            )
+        else:
+            raise ConfigError(unknown("class", wanted, labels))
+    count = len(labels) if labels else class_count
+    return [checks.whole("a class number", wanted, 0, count - 1 if count else _MAX_CLASS_ID)]
