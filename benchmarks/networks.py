@@ -9,7 +9,7 @@ from pathlib import Path
 
 import evo
 from benchmarks.work import data
-from evo.graph import graphs
+from evo.graph.passes.input_shapes import fix_input_shapes
 from evo.models.lookup import find_model
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -61,8 +61,8 @@ class Network:
 
         path = Path(_scratch.name, f"{self.name}_{'i8' if format == 'I8' else 'float'}_slim.onnx")
         if not path.exists():
-            graph = find_model(self.quantised if format == "I8" else self.reference)[0].graph()
-            graphs.fix_input_shapes(graph, self.shapes)
+            graph = find_model(self.quantised if format == "I8" else self.reference)[0].load_graph()
+            fix_input_shapes(graph, self.shapes)
             path.write_bytes(onnxslim.slim(graph).SerializeToString())
         return path
 

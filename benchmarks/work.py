@@ -78,7 +78,7 @@ def _cleaned(model):
     """With its weights no longer inputs, and then through onnxslim."""
     import onnxslim
 
-    graph = onnxslim.slim(find_model(models()[model])[0].graph())
+    graph = onnxslim.slim(find_model(models()[model])[0].load_graph())
     return written(f"{model}.onnx", graph.SerializeToString())
 
 

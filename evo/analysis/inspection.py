@@ -82,9 +82,9 @@ def inspect(
     model, recipe = find_model(reference)
     if recipe:
         model = replace(model, image_input=Preprocessor(recipe, model.inputs).image_input)
-    descriptor = runtime_core(runtime).parse_devices(devices or model.usual_devices)
+    descriptor = runtime_core(runtime).parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)
-    cuts, graph = checks.cuts(split_at, descriptor.devices), model.graph()
+    cuts, graph = checks.cuts(split_at, descriptor.devices), model.load_graph()
     groups = store_pieces(model, split.at(graph.graph, cuts)) if cuts else []
     layers = LayerCounter(graph).count({}).layers
     places: dict[str, dict[str, None]] = {layer.name: {} for layer in layers}
@@ -120,7 +120,7 @@ def _place(
 ) -> tuple[list[Layer], Placed]:
     catalogue = runtime_core(runtime).catalogue
     profile = catalogue.profile(choice.name if choice.simulated else "CPU")
-    costs = CostModel(model.graph(), profile, catalogue.profile("CPU"), format)
+    costs = CostModel(model.load_graph(), profile, catalogue.profile("CPU"), format)
     pieces = None if choice.hardware else len(costs.pieces)
     placed = Placed(
         choice.name, choice.simulated, len(costs.layers), pieces, costs.fallbacks, choice.backend

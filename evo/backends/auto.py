@@ -63,10 +63,10 @@ def _decide(model: Model, format: str) -> Selection:
 
 
 def _reason_against_trial(model: Model) -> str | None:
-    from evo.graph import graphs
+    from evo.graph import graphs, onnx_files
     from evo.graph.layers import LayerCounter
 
-    graph = graphs.read(model.path)
+    graph = onnx_files.read(model.path)
     layers = LayerCounter(graph).count(model.expected_shapes() or {}).layers
     macs = sum(layer.macs for layer in layers)
     if not all(layer.counted for layer in layers):  # some exports hide their shapes until folded

@@ -77,7 +77,7 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
     else:
         arguments = {"model": model, "run_mode": "throughput", "runtime": runtime}
         if "devices" not in flags and model is not None:
-            arguments["devices"] = find_model(model)[0].usual_devices
+            arguments["devices"] = find_model(model)[0].default_devices
     for name in flags.keys() & ENGINE[1].keys() - {"config", "engine"}:
         arguments[name] = flags[name]
     arguments["preprocess"] = _preprocess(arguments.get("preprocess"), flags)

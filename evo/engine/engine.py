@@ -126,9 +126,11 @@ class Engine:
             model, source, self._stages, calibration, threads, backend
         )
         if request.split_at:
-            from evo.graph.split import surviving
+            from evo.graph.split import remap_cuts
 
-            cuts = surviving(source.graph().graph, self._model.graph().graph, request.split_at)
+            cuts = remap_cuts(
+                source.load_graph().graph, self._model.load_graph().graph, request.split_at
+            )
             self._plan = replace(self._plan, split_at=cuts)
 
     def _open(self, runtime: Runtime, request: EngineOptions) -> None:

@@ -164,7 +164,7 @@ class Runtime:
             from evo.graph import split
             from evo.models.pieces import store_pieces
 
-            groups = store_pieces(model, split.at(model.graph().graph, plan.split_at))
+            groups = store_pieces(model, split.at(model.load_graph().graph, plan.split_at))
         each = zip(groups, self._choices(request), plan.devices, strict=True)
         loaded = [self._load(group, plan.format, choice, device) for group, choice, device in each]
         runners, devices = zip(*loaded, strict=True)

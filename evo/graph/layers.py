@@ -68,7 +68,7 @@ class Layer:
 class Count(NamedTuple):
     layers: list[Layer]
     shapes: dict[str, Shape | None]  # of every tensor
-    misfits: list[str]  # why a layer refuses the shapes that it is given
+    shape_errors: list[str]  # why a layer refuses the shapes that it is given
     element_types: dict[str, int]  # of every tensor, as ONNX numbers them
 
 
@@ -105,17 +105,17 @@ class LayerCounter:
         }
         constants = dict(self._constants)
         varying = self._inputs.keys() - self._weights.keys()
-        layers, misfits = [], []
+        layers, shape_errors = [], []
         for index, node in enumerate(self._nodes):
             try:
                 types |= self._infer(node, types, constants)
             except Exception as error:  # an unknown operator or input: so is the shape
                 given = [_shape(types.get(name)) for name in node.input if name]
                 if isinstance(error, onnx.shape_inference.InferenceError) and None not in given:
-                    misfits.append(
+                    shape_errors.append(
                         f"{node.name or node.output[0]} gets {listing(given, 'and')}: {error}"
                     )
-            if node.op_type == "Shape" or varying.isdisjoint(graphs.reads(node)):
+            if node.op_type == "Shape" or varying.isdisjoint(graphs.input_names(node)):
                 constants |= self._evaluate(node, types, constants)
                 continue
             varying.update(node.output)
@@ -136,7 +136,7 @@ class LayerCounter:
             )
         found = {name: _shape(kind) for name, kind in types.items()}
         element_types = {name: kind.tensor_type.elem_type for name, kind in types.items()}
-        return Count(layers, found, misfits, element_types)
+        return Count(layers, found, shape_errors, element_types)
 
     def _infer(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]

@@ -76,10 +76,10 @@ def find_faults(graph: GraphProto) -> dict[str, Fault]:
     ranges: dict[str, _Range] = {}
     faults: dict[str, Fault] = {}
     for node in graph.node:
-        if not (node.input and node.output) or constants.keys() >= set(graphs.reads(node)):
+        if not (node.input and node.output) or constants.keys() >= set(graphs.input_names(node)):
             continue
         operator = node.op_type.removeprefix("QLinear")
-        upstream = [faults[name] for name in graphs.reads(node) if name in faults]
+        upstream = [faults[name] for name in graphs.input_names(node) if name in faults]
         fault = upstream[0] if upstream and operator not in _ENDS_A_FAULT else None
         known = _range_before_rounding(node, ranges)
         if quantiser := _quantiser(node, constants):

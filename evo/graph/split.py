@@ -55,7 +55,7 @@ def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
     return pieces
 
 
-def surviving(before: GraphProto, after: GraphProto, tensors: Sequence[str]) -> tuple[str, ...]:
+def remap_cuts(before: GraphProto, after: GraphProto, tensors: Sequence[str]) -> tuple[str, ...]:
     """Conversion folds some layers into the next, so a cut between the two moves past both."""
     made = {name for node in after.node for name in node.output}
 
@@ -96,7 +96,7 @@ def extract(model: ModelProto, pieces: Sequence[Piece]) -> list[ModelProto]:
     parts = []
     for piece in pieces:
         ends = [types[name] for name in piece.inputs], [types[name] for name in piece.outputs]
-        parts.append(graphs.rebuilt(model, (model.graph.node[n] for n in piece.nodes), (), ends))
+        parts.append(graphs.rebuild(model, (model.graph.node[n] for n in piece.nodes), (), ends))
     return parts
 
 
@@ -110,7 +110,7 @@ class _Links:
     def __init__(self, graph: GraphProto) -> None:
         self._inputs = [value.name for value in graph.input]
         self._outputs = [value.name for value in graph.output]
-        self._reads = [graphs.reads(node) for node in graph.node]
+        self._reads = [graphs.input_names(node) for node in graph.node]
         self._writes = [[name for name in node.output if name] for node in graph.node]
         self.maker = {name: node for node, names in enumerate(self._writes) for name in names}
         self.own: dict[int, None] = {}

@@ -46,7 +46,7 @@ def _by_onnxruntime(model: ModelProto, names: list[str]) -> dict[str, ValueInfoP
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        exposed = graphs.rebuilt(model, model.graph.node, (), ends).SerializeToString()
+        exposed = graphs.rebuild(model, model.graph.node, (), ends).SerializeToString()
         outputs = ort.InferenceSession(exposed, options, ["CPUExecutionProvider"]).get_outputs()
     except Exception as error:  # onnxruntime's errors derive from Exception alone
         raise ModelError(f"onnxruntime cannot load the model: {error}") from None

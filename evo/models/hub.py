@@ -36,10 +36,10 @@ def fetch(reference: str) -> Path:
     repo, revision, name = match[1], match[2] or "main", match[3]
 
     def build(folder: Path) -> None:
-        from evo.graph import graphs
+        from evo.graph import onnx_files
 
         path = download(repo, revision, name, folder / "files")
-        for location in graphs.external_files(graphs.read(path), path):
+        for location in onnx_files.external_files(onnx_files.read(path), path):
             download(repo, revision, str(PurePosixPath(name).parent / location), folder / "files")
 
     return cache.entry("hub", cache.key_of(repo, revision, name), build) / "files" / name

@@ -46,7 +46,7 @@ class Model:
         return shapes
 
     @property
-    def usual_devices(self) -> str:
+    def default_devices(self) -> str:
         return "I8:CPU" if self.quantised else "FP32:CPU"
 
     def check_allowed(self, name: str, format: str) -> None:
@@ -56,18 +56,18 @@ class Model:
                 f"{name} is quantised to 8 bits, which {format} does not allow. Use I8."
             )
 
-    def graph(self) -> "ModelProto":
+    def load_graph(self) -> "ModelProto":
         """A fresh, cleaned copy of the graph, with its weights."""
         from evo.graph.passes import clean
 
-        return clean.clean(self.source_graph())
+        return clean.clean(self.load_source_graph())
 
-    def source_graph(self) -> "ModelProto":
+    def load_source_graph(self) -> "ModelProto":
         """A fresh copy of the graph as the file has it, with its weights."""
-        from evo.graph import graphs
+        from evo.graph import onnx_files
 
         try:
-            graph = graphs.load(self.path)
+            graph = onnx_files.load(self.path)
         except OSError as error:
             raise _unreadable(error, self.path) from None
         self._check_fingerprint()
@@ -75,10 +75,13 @@ class Model:
 
     def copy_to(self, folder: Path) -> Path:
         """Copy the model's file and its external data byte for byte, and return the new path."""
-        from evo.graph import graphs
+        from evo.graph import onnx_files
 
         self._check_fingerprint()
-        for name in self.path.name, *graphs.external_files(graphs.read(self.path), self.path):
+        for name in (
+            self.path.name,
+            *onnx_files.external_files(onnx_files.read(self.path), self.path),
+        ):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.path.parent / name, folder / name)
         self._check_fingerprint()
@@ -94,9 +97,9 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
     checksum = checksum or _checksum(path, path)
 
     def describe(folder: Path) -> None:
-        from evo.graph import graphs
+        from evo.graph import onnx_files, summary
 
-        facts = graphs.describe(graphs.read(path), path)
+        facts = summary.describe(onnx_files.read(path), path)
         _check_unchanged(path, _checksum(path, path) == checksum)
         (folder / "facts.json").write_text(json.dumps(facts))
 

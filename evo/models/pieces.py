@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evo.graph import graphs, split
+from evo.graph import onnx_files, split
 from evo.models import cache
 from evo.models.model import Model, open_model
 
@@ -14,8 +14,8 @@ def store_pieces(model: Model, pieces: Sequence[split.Piece]) -> list[Model]:
         return [model]
 
     def build(folder: Path) -> None:
-        for number, part in enumerate(split.extract(model.graph(), pieces)):
-            graphs.save(part, folder / f"piece{number}.onnx")
+        for number, part in enumerate(split.extract(model.load_graph(), pieces)):
+            onnx_files.save(part, folder / f"piece{number}.onnx")
 
     key = cache.key_of(model.fingerprint, [vars(piece) for piece in pieces])
     folder = cache.entry("pieces", key, build)

@@ -19,7 +19,7 @@ def warn_if_badly_quantised(model: Model) -> None:
     def examine(folder: Path) -> None:
         from evo.graph.quantisation_faults import find_faults
 
-        faults = find_faults(model.source_graph().graph)
+        faults = find_faults(model.load_source_graph().graph)
         findings = {output: fault._asdict() for output, fault in faults.items()}
         (folder / "faults.json").write_text(json.dumps(findings))
 

@@ -12,7 +12,7 @@ from evo.models.model import Model
 KEY, VERSION = "evo.preprocess", 1
 
 
-def entry(recipe: Preprocess | None) -> dict[str, str]:
+def to_metadata(recipe: Preprocess | None) -> dict[str, str]:
     return {KEY: json.dumps({"version": VERSION, "fields": given_fields(recipe)})} if recipe else {}
 
 

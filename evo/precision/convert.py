@@ -137,7 +137,7 @@ def _write(
     metadata = {
         **source.metadata,
         FORMAT_KEY: settings.format,
-        **stored_recipe.entry(stages.recipe),
+        **stored_recipe.to_metadata(stages.recipe),
     }
     graph, report = Converter(source, stages, samples, settings, threads, metadata, backend).run(
         path

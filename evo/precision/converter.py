@@ -15,10 +15,10 @@ from evo.backends.onnxruntime.graph_cache import fold_constants
 from evo.compiler.runtime import helpers
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, ModelError
-from evo.graph import graphs
 from evo.graph.layers import LayerCounter
 from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation
 from evo.graph.passes.int8_conversion import Quantiser
+from evo.graph.passes.node_names import name_nodes
 from evo.models.model import Model
 from evo.precision.deployment import Deployed
 from evo.precision.judge import BY_DISTANCE, Judge, Verdict
@@ -58,7 +58,7 @@ class Converter:
         """`metadata` is that of the converted model, and `backend` is what will run it."""
         if model.quantised:
             raise ModelError(f"{model.path} is quantised already; run it as it is, under I8.")
-        if fp16_emulation.computes_in_fp16(model.graph()):
+        if fp16_emulation.computes_in_fp16(model.load_graph()):
             raise ModelError(f"{model.path} is in FP16 already; convert its FP32 original.")
         image = stages.preprocessor.image_input if stages.preprocessor else None
         self._model = replace(model, image_input=image)
@@ -67,7 +67,7 @@ class Converter:
         self._threads = threads
         self._samples = samples
         self._graph = fold_constants(model, _LEAST_OPSET.get(settings.format, 0))
-        graphs.name_nodes(self._graph.graph)
+        name_nodes(self._graph.graph)
         original = Probe(self._graph, threads)
         self._judge = Judge(original, stages, samples, settings.tolerance) if samples else None
 
@@ -122,7 +122,7 @@ class Converter:
     def _offer_16_bits(self, outcome: _Outcome, deployed: Deployed) -> tuple[_Outcome, Deployed]:
         """Let the sensitive layers use BF16, if the model then still passes and is faster."""
         assert self._samples and self._judge
-        dense = bf16_conversion.layers_of(outcome.graph)
+        dense = bf16_conversion.convertible_nodes(outcome.graph)
         offered = [name for name in dense if outcome.floats.get(name) == _SENSITIVE]
         if not offered:
             return outcome, deployed
@@ -137,7 +137,7 @@ class Converter:
         return replace(outcome, graph=graph, floats=floats, verdict=verdict), narrower
 
     def _to_bf16(self) -> _Outcome:
-        layers = bf16_conversion.layers_of(self._graph)
+        layers = bf16_conversion.convertible_nodes(self._graph)
         floats = self._named(layers)
         free = [name for name in layers if name not in floats]
 
@@ -208,7 +208,7 @@ class Converter:
 
         def on_a_device(chosen: Collection[str]) -> Probe:
             fp16_emulation.make_rounding_explicit(
-                graph := fp16_conversion.build(self._graph, chosen)
+                graph := fp16_conversion.convert(self._graph, chosen)
             )
             return Probe(graph, self._threads)
 
@@ -216,7 +216,7 @@ class Converter:
             sensitive, verdict = fewest_floats(free, on_a_device, self._judge)
             floats |= dict.fromkeys(sensitive, _SENSITIVE)
         return _Outcome(
-            fp16_conversion.build(self._graph, {*free} - floats.keys()),
+            fp16_conversion.convert(self._graph, {*free} - floats.keys()),
             len(layers),
             floats,
             verdict,

@@ -10,7 +10,7 @@ from onnx import ModelProto, helper
 from evo._util.tensors import Tensors
 from evo.backends.onnxruntime.options import Level, cpu_session, run_options, session_options
 from evo.errors import FrameError, ModelError
-from evo.graph import graphs
+from evo.graph import graphs, onnx_files
 
 _LARGEST_MESSAGE = 2**30  # protobuf's limit is twice this
 
@@ -48,5 +48,5 @@ def _open(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSessio
     if graphs.weight_bytes(model) < _LARGEST_MESSAGE:
         return cpu_session(model.SerializeToString(), options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        graphs.save(graphs.copy(model), path := Path(scratch, "model.onnx"))
+        onnx_files.save(graphs.copy(model), path := Path(scratch, "model.onnx"))
         return cpu_session(path, options)

@@ -209,7 +209,7 @@ def fail(*arguments):
     "step",
     [
         "evo.graph.passes.clean.clean",
-        "evo.graph.graphs.save",
+        "evo.graph.onnx_files.save",
         "evo.backends.onnxruntime.optimiser.cpu_session",
         "evo.backends.onnxruntime.optimiser.check_loads",
     ],

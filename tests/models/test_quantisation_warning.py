@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.graph import graphs
+from evo.graph import onnx_files
 from evo.graph.quantisation_faults import find_faults
 from evo.models.model import open_model
 from evo.models.quantisation_warning import warn_if_badly_quantised
@@ -48,7 +48,7 @@ def save(folder, body, step=2.5, dtype="uint8"):
 
 
 def faults(path):
-    return find_faults(graphs.load(path).graph)
+    return find_faults(onnx_files.load(path).graph)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

@@ -11,7 +11,7 @@ from evo.backends.onnxruntime.graph_cache import prepare_graph
 from evo.engine.engine import Engine, engine_core
 from evo.errors import ConfigError
 from evo.graph.passes import fp16_conversion
-from evo.graph.passes.fp16_emulation import settings_of
+from evo.graph.passes.fp16_emulation import control_tensors
 from evo.precision.metrics import Difference, comparable
 from evo.precision.probe import Probe
 
@@ -73,7 +73,7 @@ class _Side:
         arithmetic = engine_core(engine).runtime.catalogue.arithmetic(device.name, plan.format)
         self._graph, _ = prepare_graph(engine_core(engine).model, arithmetic)
         self._threads = plan.cpu_threads
-        settings = settings_of(self._graph.graph)
+        settings = control_tensors(self._graph.graph)
         made = {name: node.op_type for node in self._graph.graph.node for name in node.output}
         self.spelling = {name: name for name in made if name and name not in settings}
         # In a converted file, the FP16 version may be the only one.

@@ -57,13 +57,15 @@ class Design:
         self._catalogue = catalogue = runtime_core(runtime).catalogue
         self.model, _ = find_model(model)
         self.model.check_allowed(str(model), descriptor.format)
-        graph = self.model.graph()
+        graph = self.model.load_graph()
         _adopt_untrained_weights(graph.graph)
         names = {value.name for value in graph.graph.input}
         self.inputs = [spec for spec in self.model.inputs if spec.name in names]
         self.count = LayerCounter(graph).count(input_shapes(self.inputs, shapes))
-        if shapes and self.count.misfits:
-            raise ConfigError(f"The model cannot run at this input size. {self.count.misfits[0]}")
+        if shapes and self.count.shape_errors:
+            raise ConfigError(
+                f"The model cannot run at this input size. {self.count.shape_errors[0]}"
+            )
         known = {name: shape for name, shape in self.count.shapes.items() if shape is not None}
         groups = split.extract(graph, split.at(graph.graph, cuts)) if cuts else []
 

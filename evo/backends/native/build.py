@@ -30,10 +30,12 @@ from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Layer, Program
 from evo.compiler.target import Target, host_target
 from evo.compiler.verification import Reference, first_mismatch
-from evo.graph import graphs, split
+from evo.graph import graphs, onnx_files, split
 from evo.graph.metadata import FORMAT_KEY
 from evo.graph.passes import bf16_conversion, fp16_emulation
-from evo.graph.passes.relax_quantisation import relax, with_rounding
+from evo.graph.passes.input_shapes import fix_input_shapes
+from evo.graph.passes.node_names import name_nodes
+from evo.graph.passes.relax_quantisation import relax, restore_quantisers
 from evo.graph.quantisation import Quantisation
 from evo.models.model import Model
 
@@ -47,7 +49,7 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
         quantisations: dict[str, Quantisation] = {}
         if model.quantised:
             graph, quantisations = relax(graph)
-        graphs.name_nodes(graph.graph)
+        name_nodes(graph.graph)
         options = _options_for(model, format, target, folder)
         optimise_model(model, arithmetic_of(format))  # for other frames, even if the file has gone
         return _Job(graph, quantisations, target, options, folder).run(format, progress)
@@ -72,13 +74,13 @@ def _fold_for_size(model: Model, format: str, folder: Path) -> ModelProto:
         graph, _ = prepare_graph(model, arithmetic_of(format))
         if model.metadata.get(FORMAT_KEY) == "FP16":
             fp16_emulation.widen(graph)
-        graphs.fix_input_shapes(graph, model.expected_shapes() or {})
+        fix_input_shapes(graph, model.expected_shapes() or {})
         return graph
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         try:
             optimise(fixed(), path := Path(scratch, "folded.onnx"), Level.ORT_ENABLE_BASIC)
-            return graphs.load(path)
+            return onnx_files.load(path)
         except (OSError, MemoryError):
             raise
         except Exception:  # onnxruntime's errors derive from Exception alone
@@ -108,7 +110,7 @@ class _Job:
 
         for number, (region, part) in enumerate(zip(regions, models, strict=True)):
             if region.graph is None:
-                graphs.save(part, path := self.folder / f"stage{number}.onnx")
+                onnx_files.save(part, path := self.folder / f"stage{number}.onnx")
                 with _as_unsupported():
                     check_loads(path)
             else:
@@ -140,10 +142,10 @@ class _Job:
         for attempt in options, Options(winograd=False):
             program, rounded = build_program(graph, self.target, path, attempt, progress), None
             if any(layer.arithmetic != "FP32" for layer in program.layers):
-                rounding = with_rounding(model, self.quantisations)
+                rounding = restore_quantisers(model, self.quantisations)
                 if attempt.bfloat16 != "none":
                     rounding = bf16_conversion.emulate(
-                        rounding, bf16_conversion.layers_of(rounding)
+                        rounding, bf16_conversion.convertible_nodes(rounding)
                     )
                 rounded = _reference(rounding, self.folder, Level.ORT_DISABLE_ALL)
             mismatch = first_mismatch(Executable(path), exact, rounded)
@@ -175,7 +177,7 @@ def _percent(share: float) -> str:
 def _reference(model: ModelProto, folder: Path, level: Level) -> Reference:
     names = [value.name for value in model.graph.output]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        graphs.save(model, path := Path(scratch, "reference.onnx"))
+        onnx_files.save(model, path := Path(scratch, "reference.onnx"))
         with _as_unsupported():
             session = cpu_session(path, session_options(1, level))
 

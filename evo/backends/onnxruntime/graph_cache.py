@@ -72,11 +72,12 @@ def export_portable(model: Model, arithmetic: Arithmetic) -> Path:
     """The prepared graph in standard operators, for a backend that optimises it by itself."""
 
     def build(folder: Path) -> None:
-        from evo.graph import graphs
+        from evo.graph import onnx_files
+        from evo.graph.passes.node_names import name_nodes
 
         graph, _ = prepare_graph(model, arithmetic)
-        graphs.name_nodes(graph.graph)
-        graphs.save(graph, folder / "model.onnx")
+        name_nodes(graph.graph)
+        onnx_files.save(graph, folder / "model.onnx")
 
     key = cache.key_of(model.fingerprint, vars(arithmetic), _RECIPE, ort.__version__)
     return cache.entry("portable", key, build) / "model.onnx"
@@ -106,7 +107,7 @@ def prepare_graph(model: Model, arithmetic: Arithmetic) -> tuple["ModelProto", l
 
 def _folded(model: Model, least_opset: int = 0) -> _Prepared:
     from evo.backends.onnxruntime.optimiser import check_loads, optimise
-    from evo.graph import graphs
+    from evo.graph import graphs, onnx_files
     from evo.graph.passes import clean
 
     def recent(graph: "ModelProto") -> "ModelProto":
@@ -115,8 +116,8 @@ def _folded(model: Model, least_opset: int = 0) -> _Prepared:
     with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
         path = Path(scratch, "model.onnx")
         try:
-            optimise(recent(model.graph()), path, Level.ORT_ENABLE_BASIC)
-            graph = graphs.load(path)
+            optimise(recent(model.load_graph()), path, Level.ORT_ENABLE_BASIC)
+            graph = onnx_files.load(path)
         except (OSError, MemoryError):
             raise
         except Exception as error:
@@ -129,19 +130,19 @@ def _folded(model: Model, least_opset: int = 0) -> _Prepared:
                 graph.opset_import.remove(unused)
             return _Prepared(graph)
         with contextlib.suppress(Exception):  # the cleaning may be what fails
-            graphs.save(recent(model.graph()), path)
+            onnx_files.save(recent(model.load_graph()), path)
             check_loads(path)
-            return _Prepared(graphs.load(path), notes=notes)
-        graphs.save(recent(model.source_graph()), path)
+            return _Prepared(onnx_files.load(path), notes=notes)
+        onnx_files.save(recent(model.load_source_graph()), path)
         open_session(path, session_options(1, Level.ORT_ENABLE_ALL, exact_8_bit=False), model)
-        return _Prepared(graphs.load(path), notes=notes)
+        return _Prepared(onnx_files.load(path), notes=notes)
 
 
 def _prepared(model: Model, arithmetic: Arithmetic) -> _Prepared:
-    from evo.graph import graphs
     from evo.graph.passes import fp16_conversion, fp16_emulation
+    from evo.graph.passes.node_names import name_nodes
 
-    graph = model.graph()
+    graph = model.load_graph()
     if not arithmetic.weights:
         return _Prepared(graph)
     if fp16_emulation.computes_in_fp16(
@@ -153,12 +154,12 @@ def _prepared(model: Model, arithmetic: Arithmetic) -> _Prepared:
     # A device folds first and rounds afterwards; a variance alone may not fit FP16.
     graph, _, notes = _folded(model)
     if arithmetic.native:
-        graphs.name_nodes(graph.graph)
+        name_nodes(graph.graph)
         safe = (
             fp16_conversion.convertible_nodes(graph).keys()
             - fp16_conversion.unsafe_nodes(graph, {}).keys()
         )
-        return _Prepared(fp16_conversion.build(graph, safe), notes=notes)
+        return _Prepared(fp16_conversion.convert(graph, safe), notes=notes)
     too_large = fp16_emulation.round_weights(graph, arithmetic.activations)
     if arithmetic.activations:
         fp16_emulation.round_activations(graph, arithmetic.spared)
@@ -168,7 +169,7 @@ def _prepared(model: Model, arithmetic: Arithmetic) -> _Prepared:
 def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph:
     """Fill the folder with the optimised graph, or if that fails, with one that loads."""
     from evo.backends.onnxruntime.optimiser import optimise
-    from evo.graph import graphs
+    from evo.graph import onnx_files
 
     path = folder / "model.onnx"
     try:
@@ -184,11 +185,11 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph
     if arithmetic.weights:
         with contextlib.suppress(Exception):  # the rounding may be what fails
             graph, too_large, _ = _prepared(model, arithmetic)
-            graphs.save(graph, path)
+            onnx_files.save(graph, path)
             return _loadable(OptimisedGraph(path, too_large, notes), model)
         _empty(folder)
         notes += ("Nothing is rounded to FP16.",)
-    model.source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
+    model.load_source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
     return _loadable(OptimisedGraph(model.copy_to(folder / "source"), notes=notes), model)
 
 

@@ -7,7 +7,7 @@ from onnx import ModelProto
 
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
 from evo.errors import ModelError
-from evo.graph import graphs
+from evo.graph import graphs, onnx_files
 
 _SPARE_BYTES = 2**16
 
@@ -21,9 +21,11 @@ def optimise(graph: ModelProto, path: Path, level: Level) -> None:
     options.optimized_model_filepath = str(path)
     prefix = "session.optimized_model_external_initializers"
     options.add_session_config_entry(f"{prefix}_file_name", "weights")
-    options.add_session_config_entry(f"{prefix}_min_size_in_bytes", str(graphs.EXTERNAL_MIN_BYTES))
+    options.add_session_config_entry(
+        f"{prefix}_min_size_in_bytes", str(onnx_files.EXTERNAL_MIN_BYTES)
+    )
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        graphs.save(graph, source := Path(scratch, "source.onnx"))
+        onnx_files.save(graph, source := Path(scratch, "source.onnx"))
         try:
             cpu_session(source, options)
             _repair(path)
@@ -42,12 +44,12 @@ def check_loads(path: Path) -> None:
 
 def _repair(path: Path) -> None:
     """Mend a model that onnxruntime has saved, or raise ModelError if it cannot be trusted."""
-    saved = graphs.read(path)
+    saved = onnx_files.read(path)
     # It may write an inner body's nodes as they were before optimisation, and its constants as
     # they are afterwards. Such a file need not even fail to load.
     if graphs.has_nested_bodies(saved.graph):
         raise ModelError("onnxruntime cannot save an If, Loop or Scan inside another")
-    if graphs.load_shapes(saved, path.parent):  # it cannot read them from where it put them
+    if onnx_files.load_shapes(saved, path.parent):  # it cannot read them from where it put them
         path.write_bytes(saved.SerializeToString())
 
 

@@ -37,7 +37,7 @@ class SimulatedRunner(Runner):
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
         self.profile = profile = backend.profile
         self._frames = backend.frames
-        costs = CostModel(model.graph(), profile, backend.host, format)
+        costs = CostModel(model.load_graph(), profile, backend.host, format)
         self.precision, self.fallbacks = format, costs.fallbacks
         self.outputs = [spec.name for spec in model.outputs]
         self.pieces = [

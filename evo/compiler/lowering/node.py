@@ -30,7 +30,7 @@ class Node:
         self.op_type, self.opset = proto.op_type, opset
         self.input_count, self.output_count = len(proto.input), len(proto.output)
         self._names, self._values, self._constants = proto.input, values, constants
-        self._attributes = graphs.settings(proto)
+        self._attributes = graphs.attributes(proto)
         self.unread = set(self._attributes)
 
     def has(self, position: int) -> bool:

@@ -9,14 +9,14 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from evo.graph import graphs
 
 
-def layers_of(model: ModelProto) -> list[str]:
+def convertible_nodes(model: ModelProto) -> list[str]:
     """The nodes that can compute in bfloat16: those with float weights, but not depthwise ones."""
     weights = {x.name: x for x in model.graph.initializer if x.data_type == TensorProto.FLOAT}
     return [
         node.name
         for node in model.graph.node
         if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and node.input[1] in weights
-        if graphs.settings(node).get("group", 1) == 1 or weights[node.input[1]].dims[1] > 1
+        if graphs.attributes(node).get("group", 1) == 1 or weights[node.input[1]].dims[1] > 1
     ]
 
 
@@ -26,7 +26,7 @@ def round_weights(model: ModelProto, layers: Collection[str], kept: Collection[s
     Weights that bfloat16 holds exactly are what permits a layer to compute in it. So if a `kept`
     layer's happen to be such, one of them is changed in its last bit.
     """
-    kept = {*kept}.intersection(layers_of(model))
+    kept = {*kept}.intersection(convertible_nodes(model))
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     nodes, constants = list[NodeProto](), dict[str, TensorProto]()
     for node in map(graphs.copy, model.graph.node):
@@ -43,7 +43,7 @@ def round_weights(model: ModelProto, layers: Collection[str], kept: Collection[s
                 node.input[1] += "/fp32"
                 constants[node.input[1]] = numpy_helper.from_array(bits.view("f"), node.input[1])
         nodes.append(node)
-    return graphs.rebuilt(model, nodes, constants.values())
+    return graphs.rebuild(model, nodes, constants.values())
 
 
 def emulate(model: ModelProto, layers: Collection[str]) -> ModelProto:
@@ -64,7 +64,7 @@ def emulate(model: ModelProto, layers: Collection[str]) -> ModelProto:
             ]
             node.input[:2] = name, f"{name}/weights"
         nodes.append(node)
-    return graphs.rebuilt(model, nodes, constants)
+    return graphs.rebuild(model, nodes, constants)
 
 
 def _cast(source: str, result: str, to: int) -> NodeProto:

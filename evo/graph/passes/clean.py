@@ -7,6 +7,7 @@ from onnx import ModelProto, version_converter
 
 from evo.errors import ModelError
 from evo.graph import graphs
+from evo.graph.passes.node_names import name_nodes
 
 _OLDEST_OPSET = 7  # that onnxruntime runs in full
 _SETTLED_OPSET, _SETTLED_IR = 21, 10  # every supported onnxruntime reads these
@@ -17,7 +18,7 @@ def clean(model: ModelProto) -> ModelProto:
     if opset_of(model) < _OLDEST_OPSET:
         with contextlib.suppress(ModelError):  # onnxruntime runs some older operators as they are
             model = upgrade(model, _OLDEST_OPSET + 1)
-    graphs.name_nodes(model.graph)
+    name_nodes(model.graph)
     _hide_weights(model)
     _lower_versions(model)
     return model

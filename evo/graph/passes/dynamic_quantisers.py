@@ -43,12 +43,12 @@ def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
             if zero:
                 weights -= along_axis(matcher.value(zero), weights.ndim, 0 if op == "Conv" else -1)
             constants.append(numpy_helper.from_array(weights, f"{result}#weights"))
-            inputs, settings = [quantiser.input[0], constants[-1].name], graphs.settings(product)
+            inputs, settings = [quantiser.input[0], constants[-1].name], graphs.attributes(product)
             replacements[result] = helper.make_node(op, inputs, [result], product.name, **settings)
     if not replacements:
         return model
     nodes = (replacements.get(node.output[0], node) for node in model.graph.node)
-    return graphs.rebuilt(model, filter(None, nodes), constants)
+    return graphs.rebuild(model, filter(None, nodes), constants)
 
 
 class _Matcher:
@@ -56,7 +56,7 @@ class _Matcher:
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.readers = defaultdict[str, list[NodeProto]](list)
         for node in model.graph.node:
-            for name in graphs.reads(node):
+            for name in graphs.input_names(node):
                 self.readers[name].append(node)
         for value in model.graph.output:
             self.readers[value.name].append(helper.make_node("GraphOutput", [value.name], ["-"]))
@@ -88,7 +88,7 @@ class _Matcher:
             return ""
         match self.readers[product.output[0]]:
             case [cast] if (
-                cast.op_type == "Cast" and graphs.settings(cast)["to"] == TensorProto.FLOAT
+                cast.op_type == "Cast" and graphs.attributes(cast)["to"] == TensorProto.FLOAT
             ):
                 return cast.output[0]
         return ""

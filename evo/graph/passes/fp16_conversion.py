@@ -38,7 +38,7 @@ def unsafe_nodes(model: ModelProto, peaks: Mapping[str, float]) -> dict[str, str
         # An epsilon has to survive until the division or logarithm that it guards.
         if node.op_type in ("Add", "Max", "Clip") and tiny.intersection(node.input):
             reasons[node.output[0]] = f"{node.output[0]} may be too small"
-    settings = fp16_emulation.settings_of(model.graph)
+    settings = fp16_emulation.control_tensors(model.graph)
     return {
         node.name: reasons[name]
         for node in model.graph.node
@@ -50,7 +50,7 @@ def unsafe_nodes(model: ModelProto, peaks: Mapping[str, float]) -> dict[str, str
 def convertible_nodes(model: ModelProto) -> dict[str, list[int]]:
     """The nodes that can compute in FP16, and which of their inputs then change type."""
     floats, opset = _floats(model), clean.opset_of(model)
-    settings, found = fp16_emulation.settings_of(model.graph), {}
+    settings, found = fp16_emulation.control_tensors(model.graph), {}
     for node in model.graph.node:
         data = [n for n, name in enumerate(node.input) if name in floats]
         if node.domain or not onnx.defs.has(node.op_type) or settings.intersection(node.output):
@@ -71,7 +71,7 @@ def convertible_nodes(model: ModelProto) -> dict[str, list[int]]:
     return found
 
 
-def build(model: ModelProto, converted: Collection[str]) -> ModelProto:
+def convert(model: ModelProto, converted: Collection[str]) -> ModelProto:
     """The model with these nodes in FP16, and a Cast wherever the two precisions meet."""
     inputs_of, floats = convertible_nodes(model), _floats(model)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -105,7 +105,7 @@ def build(model: ModelProto, converted: Collection[str]) -> ModelProto:
         provide_fp32([*node.input, *(name for body in bodies for n in body for name in n.input)])
         nodes.append(node)
     provide_fp32([value.name for value in model.graph.output])
-    return graphs.rebuilt(model, nodes, constants)
+    return graphs.rebuild(model, nodes, constants)
 
 
 def _floats(model: ModelProto) -> set[str]:

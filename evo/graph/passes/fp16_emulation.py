@@ -25,7 +25,7 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
     With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are,
     and so do those that are too small, such as the epsilon that guards a division.
     """
-    settings = settings_of(model.graph)
+    settings = control_tensors(model.graph)
     too_large = []
     for graph in graphs.subgraphs(model.graph):
         for tensor in graph.initializer:
@@ -46,7 +46,7 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
 def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
     """Pass the inputs, and what the main graph's operators compute, through FP16."""
     graph = model.graph
-    floats = tensors_of_type(model, TensorProto.FLOAT) - settings_of(graph)
+    floats = tensors_of_type(model, TensorProto.FLOAT) - control_tensors(graph)
     inputs = floats & {value.name for value in graph.input}
     for node in graphs.nodes(graph):
         node.input[:] = [f"{name}/rounded" if name in inputs else name for name in node.input]
@@ -113,7 +113,7 @@ def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
     return real & {value.name for value in values if value.type.tensor_type.elem_type == kind}
 
 
-def settings_of(graph: GraphProto) -> set[str]:
+def control_tensors(graph: GraphProto) -> set[str]:
     """The tensors that steer operators, and the arithmetic on shapes that leads to them."""
     settings = {
         name

@@ -43,7 +43,7 @@ class Quantiser:
         self._model = model
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._floats = fp16_emulation.tensors_of_type(model, TensorProto.FLOAT)
-        self._floats -= fp16_emulation.settings_of(model.graph)
+        self._floats -= fp16_emulation.control_tensors(model.graph)
         self._outputs = {value.name for value in model.graph.output}
         self._readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
         for node in graphs.nodes(model.graph):
@@ -109,7 +109,7 @@ class Quantiser:
             if (name := node.output[0]) in like and node.name in integer_nodes:
                 copy.output[0] = f"{name}/exact"
                 graph.round_trip(copy.output[0], name, *self._step(like[name]), name)
-        return graphs.rebuilt(self._model, graph.nodes, graph.constants)
+        return graphs.rebuild(self._model, graph.nodes, graph.constants)
 
     def _integer_tensors(self, layers: Collection[str]) -> tuple[set[str], dict[str, str]]:
         """The nodes whose output is 8-bit; and for each such tensor, whose range it uses."""
@@ -158,7 +158,7 @@ class Quantiser:
 
     def _is_dense(self, layer: str) -> bool:
         node = self.layers[layer]
-        is_grouped = graphs.settings(node).get("group", 1) > 1
+        is_grouped = graphs.attributes(node).get("group", 1) > 1
         return not is_grouped or self._constants[node.input[1]].dims[1] > 1
 
     def _is_layer(self, node: NodeProto) -> bool:
@@ -166,7 +166,7 @@ class Quantiser:
             return False
         if not all(name in self._constants for name in node.input[1:] if name):
             return False
-        kernel, settings = self._constants[node.input[1]], graphs.settings(node)
+        kernel, settings = self._constants[node.input[1]], graphs.attributes(node)
         plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 > settings.get("transA", 0)
         row = all(len(self._constants[name].dims) == 1 for name in node.input[2:] if name)
         return node.op_type == "Conv" or (len(kernel.dims) == 2 and plain and row)
@@ -177,7 +177,7 @@ class Quantiser:
         if key not in self._integers:
             kernel, settings = (
                 numpy_helper.to_array(self._constants[node.input[1]]),
-                graphs.settings(node),
+                graphs.attributes(node),
             )
             axis = 0 if node.op_type == "Conv" or settings.get("transB") else 1
             by_channel = np.moveaxis(kernel, axis, 0)

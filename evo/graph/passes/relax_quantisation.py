@@ -58,10 +58,10 @@ def relax(model: ModelProto) -> tuple[ModelProto, dict[str, Quantisation]]:
         relaxer.add(node)
     relaxer.make_integers([value.name for value in model.graph.output])
     added = (numpy_helper.from_array(x, name) for name, x in relaxer.new_constants.items())
-    return graphs.rebuilt(model, relaxer.nodes, added), relaxer.quantisations
+    return graphs.rebuild(model, relaxer.nodes, added), relaxer.quantisations
 
 
-def with_rounding(model: ModelProto, quantisations: Mapping[str, Quantisation]) -> ModelProto:
+def restore_quantisers(model: ModelProto, quantisations: Mapping[str, Quantisation]) -> ModelProto:
     """Put the quantisers back into a relaxed graph, or a part of one."""
     nodes, constants = [], list[TensorProto]()
     for node in map(graphs.copy, model.graph.node):
@@ -77,7 +77,7 @@ def with_rounding(model: ModelProto, quantisations: Mapping[str, Quantisation]) 
                 helper.make_node("QuantizeLinear", [node.output[0], *step], [f"{name}#integers"]),
                 helper.make_node("DequantizeLinear", [f"{name}#integers", *step], [name]),
             ]
-    return graphs.rebuilt(model, nodes, constants)
+    return graphs.rebuild(model, nodes, constants)
 
 
 class _Relaxer:
@@ -107,7 +107,7 @@ class _Relaxer:
             del self.nodes[count:]
             while len(self._made) > made:
                 self._made.popitem()
-            self.make_integers(graphs.reads(node))
+            self.make_integers(graphs.input_names(node))
             self.nodes.append(node)
 
     def make_integers(self, names: list[str]) -> None:
@@ -120,7 +120,7 @@ class _Relaxer:
 
     def _quantise(self, node: NodeProto) -> None:
         source, scale, zero, *_ = *node.input, ""
-        settings = graphs.settings(node)
+        settings = graphs.attributes(node)
         is_unsigned = settings.get("output_dtype", 0) in (0, TensorProto.UINT8)
         if settings.get("block_size") or not (zero or is_unsigned):
             raise _NotRelaxedError
@@ -136,7 +136,7 @@ class _Relaxer:
         self._constant(node.output[0], integers.astype(offsets.dtype))
 
     def _dequantise(self, node: NodeProto) -> None:
-        settings, result = graphs.settings(node), node.output[0]
+        settings, result = graphs.attributes(node), node.output[0]
         if settings.get("block_size") or settings.get("output_dtype", 1) not in (0, 1):
             raise _NotRelaxedError
         real = self._real(node.input, settings.get("axis", 1), result)
@@ -145,7 +145,8 @@ class _Relaxer:
 
     def _move(self, node: NodeProto) -> None:
         interpolates = (
-            node.op_type == "Resize" and graphs.settings(node).get("mode", b"nearest") != b"nearest"
+            node.op_type == "Resize"
+            and graphs.attributes(node).get("mode", b"nearest") != b"nearest"
         )
         has_indices = node.op_type == "MaxPool" and len(node.output) > 1
         if node.input[0] not in self._twins or interpolates or has_indices:
@@ -160,7 +161,7 @@ class _Relaxer:
     def _q_operator(self, node: NodeProto) -> None:
         op, given = node.op_type, [*node.input, *[""] * 9]
         places, output_place = _Q_OPERATORS[op]
-        settings = graphs.settings(node)
+        settings = graphs.attributes(node)
         is_old_softmax = (settings.pop("opset", self._opset) < 13) != (self._opset < 13)
         scales_its_bias = op == "QGemm" and settings.get("alpha", 1) != 1
         if settings.pop("channels_last", 0) or is_old_softmax or scales_its_bias:
@@ -181,7 +182,7 @@ class _Relaxer:
         result = f"{node.output[0]}#exact"
         places = range(0, len(parts), 3)
         inputs = [self._real(parts[n : n + 3], 0, f"{result}#input{n}") for n in places]
-        self._emit("Concat", inputs, result, node.name, **graphs.settings(node))
+        self._emit("Concat", inputs, result, node.name, **graphs.attributes(node))
         self._saturate(result, node.output[0], scale, zero)
 
     def _real(self, names: Sequence[str], axis: int, name: str) -> str:

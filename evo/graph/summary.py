@@ -1,0 +1,63 @@
+"""Summarises a model's inputs, outputs and metadata, so that they can be cached as JSON."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import ModelProto, TensorProto, ValueInfoProto
+
+from evo._util import limits
+from evo._util.tensors import oversized
+from evo.errors import ModelError
+from evo.graph import graphs
+from evo.graph.onnx_files import external_files
+
+_QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
+
+
+def describe(model: ModelProto, path: Path) -> dict[str, Any]:
+    """What Evo needs to know of a model without loading it, as JSON."""
+    _check_sizes(model, path)
+    weights = graphs.weight_names(model.graph)
+    return {
+        "inputs": [_spec(value) for value in model.graph.input if value.name not in weights],
+        "outputs": [_spec(value) for value in model.graph.output],
+        "metadata": {prop.key: prop.value for prop in model.metadata_props},
+        "quantised": any(node.op_type.startswith(_QUANTISED) for node in graphs.nodes(model.graph)),
+        "external": external_files(model, path),
+    }
+
+
+def _check_sizes(model: ModelProto, path: Path) -> None:
+    """From the declared shapes, before anything is allocated."""
+    graph = model.graph
+    sized: list[tuple[str, Sequence[int], int]]
+    sized = [
+        (t.name, t.dims, t.data_type) for each in graphs.subgraphs(graph) for t in each.initializer
+    ]
+    sized += [(t.values.name, t.dims, t.values.data_type) for t in graph.sparse_initializer]
+    for value in *graph.input, *graph.output:
+        tensor = value.type.tensor_type
+        sized.append(
+            (value.name, [max(d.dim_value, 1) for d in tensor.shape.dim], tensor.elem_type)
+        )
+    for name, dims, kind in sized:
+        known = kind in onnx.helper.get_all_tensor_dtypes()
+        width = onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize if known else 1
+        if (size := math.prod(dims) * width) > limits.TENSOR_BYTES:
+            raise ModelError(oversized(f"In {path}, {name!r}", size))
+
+
+def _spec(value: ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
+    optional = value.type.HasField("optional_type")
+    tensor = (value.type.optional_type.elem_type if optional else value.type).tensor_type
+    if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):  # or a sequence, or a map
+        dtype = "object"
+    else:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = [
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in tensor.shape.dim
+    ]
+    return value.name, shape if tensor.HasField("shape") else None, dtype
