@@ -18,7 +18,7 @@ from evo.models import cache, stored_recipe
 from evo.models.lookup import BUILT_IN, ModelReference, find_model
 from evo.models.model import Model, open_model
 from evo.precision.report import Conversion
-from evo.precision.samples import Frames, Samples, sampled
+from evo.precision.samples import Frames, Samples, sample_frames
 from evo.precision.settings import Settings
 from evo.scheduling.machine import read_machine
 from evo.tasks.classify import Classify
@@ -51,17 +51,22 @@ def convert(
     max_frames: how many frames to sample, across the whole source.
     force: write the model even if it fails the check, which otherwise raises ModelError.
     """
-    names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float or ())
-    settings, path = Settings(format, method, tolerance, names, max_frames), Path(path)
+    patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float or ())
+    settings = Settings(format, method, tolerance, patterns, max_frames)
+    path = Path(path)
     if format == "I8" and calibration is None:
         raise ConfigError("I8 needs calibration: a folder or a video of around 100 typical frames.")
     source, recipe = find_model(model)
     check_writable(path)
     if path.resolve() == source.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
-    stages = Processors(source, recipe, preprocess, _task(model, postprocess), pixel_format)
-    with _sampled(calibration, source, stages, settings) as samples:
-        report = _write(source, stages, samples, settings, read_machine().cores, path, AUTO, force)
+    task = _task_for_check(model, postprocess)
+    processors = Processors(source, recipe, preprocess, task, pixel_format)
+    threads = read_machine().cores
+    with _sample_if_given(calibration, source, processors, settings) as samples:
+        report = _convert_and_write(
+            source, processors, samples, settings, threads, path, AUTO, force
+        )
     for message in report.warnings:
         warn(message)
     return report
@@ -70,30 +75,34 @@ def convert(
 def quantise_for_engine(
     reference: ModelReference,
     source: Model,
-    stages: Processors,
+    processors: Processors,
     calibration: Frames,
     threads: int,
     backend: str,
 ) -> Model:
-    """An engine's I8 model, cached by the original, the sampled tensors, the task and the backend.
+    """Return the I8 version of `source`, converting it unless it is in the cache.
 
-    The tensors stand for both the data and the recipe.
+    The cache key covers the original model, the task, the backend and the sampled tensors, which
+    reflect both the calibration data and the recipe.
     """
     settings = Settings("I8")
-    if (task := _task(reference, stages.postprocess)) is not stages.postprocess:
-        stages = Processors(source, None, stages.recipe, task, stages.pixel_format)
-    with _sampled(calibration, source, stages, settings) as samples:
+    task = _task_for_check(reference, processors.postprocess)
+    if task is not processors.postprocess:
+        processors = Processors(source, None, processors.recipe, task, processors.pixel_format)
+    with _sample_if_given(calibration, source, processors, settings) as samples:
 
         def build(folder: Path) -> None:
-            report = _write(
-                source, stages, samples, settings, threads, folder / "model.onnx", backend
+            path = folder / "model.onnx"
+            report = _convert_and_write(
+                source, processors, samples, settings, threads, path, backend
             )
             (folder / "warnings.json").write_text(json.dumps(report.warnings))
 
         assert samples
-        judged_by = as_task(task).cache_key()
-        key = cache.key_of(source.fingerprint, samples.checksums(), judged_by, vars(settings))
-        if _runs_natively(source, stages, backend):  # which rounds less, so needs fewer floats
+        task_key = as_task(task).cache_key()
+        key = cache.key_of(source.fingerprint, samples.checksums(), task_key, vars(settings))
+        # The native backend rounds less, so it needs fewer float layers and gets its own entry.
+        if _runs_natively(source, processors, backend):
             key = cache.key_of(key, "native")
         folder = cache.entry("quantised", key, build)
     for message in json.loads((folder / "warnings.json").read_bytes()):
@@ -101,30 +110,36 @@ def quantise_for_engine(
     return open_model(folder / "model.onnx")
 
 
-def _runs_natively(source: Model, stages: Processors, backend: str) -> bool:
+def _runs_natively(source: Model, processors: Processors, backend: str) -> bool:
+    """Return whether `backend` is the native one, or is "auto" and would choose it."""
     if backend == AUTO:
-        image = stages.preprocessor.image_input if stages.preprocessor else None
+        image = processors.preprocessor.image_input if processors.preprocessor else None
         with contextlib.suppress(DeviceError):
             backend = select_backend(replace(source, image_input=image), "FP32").backend
     return backend == "native"
 
 
-def _task(reference: ModelReference, postprocess: Postprocess | None) -> Postprocess | None:
+def _task_for_check(
+    reference: ModelReference, postprocess: Postprocess | None
+) -> Postprocess | None:
+    """Return the postprocess for the accuracy check. Built-in models default to Classify."""
     built_in = isinstance(reference, str) and reference in BUILT_IN
     return Classify() if built_in and not isinstance(postprocess, Task) else postprocess
 
 
-def _sampled(
-    frames: Frames | None, source: Model, stages: Processors, settings: Settings
+def _sample_if_given(
+    frames: Frames | None, source: Model, processors: Processors, settings: Settings
 ) -> contextlib.AbstractContextManager[Samples | None]:
     if frames is None:
         return contextlib.nullcontext()
-    return sampled(frames, stages, [spec.name for spec in source.inputs], settings.max_frames)
+    return sample_frames(
+        frames, processors, [spec.name for spec in source.inputs], settings.max_frames
+    )
 
 
-def _write(
+def _convert_and_write(
     source: Model,
-    stages: Processors,
+    processors: Processors,
     samples: Samples | None,
     settings: Settings,
     threads: int,
@@ -132,16 +147,16 @@ def _write(
     backend: str,
     force: bool = False,
 ) -> Conversion:
+    """Convert the model and write it to `path`, unless it fails its check and is not forced."""
     from evo.precision.converter import Converter
 
     metadata = {
         **source.metadata,
         FORMAT_KEY: settings.format,
-        **stored_recipe.to_metadata(stages.recipe),
+        **stored_recipe.to_metadata(processors.recipe),
     }
-    graph, report = Converter(source, stages, samples, settings, threads, metadata, backend).run(
-        path
-    )
+    converter = Converter(source, processors, samples, settings, threads, metadata, backend)
+    graph, report = converter.run(path)
     if report.failure:
         failure = (
             f"The {report.format} model fails its check, with {len(report.float_layers)} of "

@@ -1,4 +1,4 @@
-"""How far a tested tensor x is from its reference y, summed over any number of frames."""
+"""Error metrics between a tested tensor x and its reference y, over any number of frames."""
 
 import math
 from collections import defaultdict
@@ -13,27 +13,33 @@ _EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Difference:
-    """Elements that are NaN or infinite are counted apart, and left out of the metrics."""
+    """Accumulates the error between tested and reference tensors.
+
+    Elements that are NaN or infinite are counted apart, and left out of the metrics.
+    """
 
     def __init__(self, threshold: float = 0.01, relative: bool = False) -> None:
         self._threshold = threshold
         self._relative = relative
         self._sums = defaultdict[str, float](float)
-        self._largest = self._largest_ratio = 0.0
-        self._moments = _Moments(), _Moments()
+        self._max_error = self._max_relative_error = 0.0
+        self._variances = _RunningVariance(), _RunningVariance()
         self.elements = 0
         self.mismatched = 0  # NaN or infinite on one side alone
 
     @property
     def measure(self) -> str:
-        return f"elements within {self._threshold:g}{', relative' * self._relative}"
+        """The name of the `within` measure, for reports."""
+        suffix = ", relative" if self._relative else ""
+        return f"elements within {self._threshold:g}{suffix}"
 
-    def fresh(self) -> "Difference":
-        """An empty one with the same threshold."""
+    def empty_copy(self) -> "Difference":
+        """Return a new accumulator with the same threshold."""
         return Difference(self._threshold, self._relative)
 
     def add(self, tested: Array, reference: Array) -> None:
-        x, y = _flattened(tested, reference)
+        """Add one frame's pair of tensors."""
+        x, y = _flatten(tested, reference)
         self.elements += x.size
         finite = np.isfinite(x) & np.isfinite(y)
         if not finite.all():
@@ -47,7 +53,7 @@ class Difference:
         ratio = np.divide(error, np.abs(y), out=np.zeros_like(y), where=y != 0)
         allowed = self._threshold * np.abs(y) if self._relative else self._threshold
         p, q = _distribution(x), _distribution(y)
-        for name, value in {
+        terms = {
             "xy": x @ y,
             "xx": x @ x,
             "yy": y @ y,
@@ -57,17 +63,18 @@ class Difference:
             "within": np.count_nonzero(error <= allowed),
             "divergence": p @ np.log(p / q),
             "frames": 1,
-        }.items():
+        }
+        for name, value in terms.items():
             self._sums[name] += float(value)
-        self._largest = max(self._largest, float(error.max()))
-        self._largest_ratio = max(self._largest_ratio, float(ratio.max()))
-        for moments, values in zip(self._moments, (x, y), strict=True):
-            moments.add(values)
+        self._max_error = max(self._max_error, float(error.max()))
+        self._max_relative_error = max(self._max_relative_error, float(ratio.max()))
+        for variance, values in zip(self._variances, (x, y), strict=True):
+            variance.add(values)
 
     @property
-    def sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether there was something finite to compare, and no mismatch."""
-        return bool(self._moments[0].count) and not self.mismatched
+        return bool(self._variances[0].count) and not self.mismatched
 
     @property
     def within(self) -> float:
@@ -76,60 +83,69 @@ class Difference:
 
     @property
     def distance(self) -> float:
+        """The relative Euclidean distance, |x - y| / |y|."""
         error, norm = self._sums["squared"], self._sums["yy"]
-        return math.sqrt(error / norm) if norm else math.inf if error else 0.0
+        if norm:
+            return math.sqrt(error / norm)
+        return math.inf if error else 0.0
 
     def metrics(self) -> dict[str, Any]:
-        """As if all frames were one array, except the divergence, which is their mean."""
-        sums, count = self._sums, self._moments[0].count or 1
+        """Return each metric over all frames as one array, but the divergence as a mean."""
+        sums, count = self._sums, self._variances[0].count or 1
         norms = math.sqrt(sums["xx"]) * math.sqrt(sums["yy"])
         return {
             "CosineSimilarity": sums["xy"] / norms if norms else float(not sums["squared"]),
-            "MaxAbsoluteError": self._largest,
+            "MaxAbsoluteError": self._max_error,
             "MeanAbsoluteError": sums["error"] / count,
             "RootMeanSquareError": math.sqrt(sums["squared"] / count),
             "AccumulatedRelativeError": float(sums["ratio"]),
-            "MaxRelativeError": self._largest_ratio,
+            "MaxRelativeError": self._max_relative_error,
             "MeanRelativeError": sums["ratio"] / count,
             "RelativeEuclideanDistance": self.distance,
             "KullbackLeiblerDivergence": sums["divergence"] / (sums["frames"] or 1),
             "StandardDeviation": {
-                side: {"mean": each.mean, "std": math.sqrt(each.squares / count)}
-                for side, each in zip(("tested", "reference"), self._moments, strict=True)
+                side: {"mean": variance.mean, "std": math.sqrt(variance.squares / count)}
+                for side, variance in zip(("tested", "reference"), self._variances, strict=True)
             },
             "ShareWithinThreshold": self.within,
         }
 
 
-class _Moments:
-    """Chan's update, which keeps a small deviation exact beside a large mean."""
+class _RunningVariance:
+    """A running mean and variance, by Chan's update, which stays accurate beside a large mean."""
 
     def __init__(self) -> None:
         self.count, self.mean, self.squares = 0, 0.0, 0.0
 
     def add(self, values: Array) -> None:
-        shift, total = float(values.mean()) - self.mean, self.count + values.size
+        shift = float(values.mean()) - self.mean
+        total = self.count + values.size
         self.squares += (float(values.var()) + shift * shift * self.count / total) * values.size
         self.mean += shift * values.size / total
         self.count = total
 
 
 def comparable(tested: Array, reference: Array) -> bool:
-    """Flattening a (3, 4) and a (4, 3) would pair the wrong elements."""
-    shapes = [tuple(size for size in np.shape(each) if size != 1) for each in (tested, reference)]
-    flat = min(map(len, shapes)) <= 1
-    return shapes[0] == shapes[1] or (flat and np.size(tested) == np.size(reference))
+    """Return whether two arrays can be compared element by element.
+
+    Equal sizes are not enough: flattening a (3, 4) and a (4, 3) would pair the wrong elements.
+    """
+    shapes = np.squeeze(tested).shape, np.squeeze(reference).shape
+    one_is_flat = min(map(len, shapes)) <= 1
+    return shapes[0] == shapes[1] or (one_is_flat and np.size(tested) == np.size(reference))
 
 
-def _flattened(tested: Array, reference: Array) -> tuple[Array, Array]:
+def _flatten(tested: Array, reference: Array) -> tuple[Array, Array]:
     if not comparable(tested, reference):
         raise FrameError(f"Cannot compare shape {np.shape(tested)} with {np.shape(reference)}.")
-    for each in tested, reference:
-        if (dtype := np.asarray(each).dtype).kind not in "biuf":
+    for array in tested, reference:
+        dtype = np.asarray(array).dtype
+        if dtype.kind not in "biuf":
             raise FrameError(f"Only real numbers can be compared, not {dtype}.")
     return np.asarray(tested, np.float64).ravel(), np.asarray(reference, np.float64).ravel()
 
 
 def _distribution(values: Array) -> Array:
+    """Rescale values to be positive and sum to 1, for the Kullback-Leibler divergence."""
     scaled = np.maximum((values - values.min()) / (np.ptp(values) or 1), _EPSILON)
     return np.asarray(scaled / scaled.sum())

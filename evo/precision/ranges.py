@@ -1,4 +1,4 @@
-"""What values each tensor takes, gathered frame by frame in constant memory."""
+"""Calibration: gathers the range of each tensor's values, frame by frame, in constant memory."""
 
 import math
 from collections.abc import Callable, Collection, Iterable
@@ -9,13 +9,14 @@ import numpy as np
 from evo._util.tensors import Array
 
 Range = tuple[float, float]
-_MAX_CORRELATED_CHANNELS, _CORRELATED_PIXELS = 1024, 512
+_MAX_CORRELATED_CHANNELS = 1024
+_CORRELATED_PIXELS = 512
 _BINS = 2048
 _PERCENTILE = 0.99999
 
 
 class Observer:
-    """Takes two passes: `see` finds the extremes, and `count` then fills a histogram up to them."""
+    """Statistics of one tensor. A first pass finds its range, and a second fills a histogram."""
 
     def __init__(self) -> None:
         self.low = self.high = 0.0  # zero has to be exact, for padding, so it is always in range
@@ -31,16 +32,17 @@ class Observer:
 
     @property
     def channel_means(self) -> Array | None:
-        """Along axis 1. None if that axis changes size."""
+        """The mean of each channel (axis 1), or None if the number of channels varies."""
         return None if self._means is None else self._means / self._frames
 
-    def see(self, tensor: Array) -> None:
+    def update_range(self, tensor: Array) -> None:
+        """Widen the range to cover the tensor's finite values, and add its channel means."""
         if not tensor.size:
             return
         low, high = float(tensor.min()), float(tensor.max())
         if not math.isfinite(low + high):
             self.finite = False
-            self.see(tensor[np.isfinite(tensor)])
+            self.update_range(tensor[np.isfinite(tensor)])
             return
         self.low, self.high = min(self.low, low), max(self.high, high)
         if tensor.ndim > 1:
@@ -51,16 +53,18 @@ class Observer:
                 self._means = self._means + means if means.shape == self._means.shape else None
         self._frames += 1
 
-    def correlate(self, image: Array) -> None:
+    def update_moments(self, image: Array) -> None:
         """Add an image's channels to `moments`, from evenly spread pixels."""
         if image.ndim == 4 and 0 < image.shape[1] <= _MAX_CORRELATED_CHANNELS and self.finite:
             pixels = image.swapaxes(0, 1).reshape(image.shape[1], -1)
-            sample = pixels[:, :: pixels.shape[1] // _CORRELATED_PIXELS | 1].astype(float)
+            stride = (pixels.shape[1] // _CORRELATED_PIXELS) | 1  # odd, to visit many columns
+            sample = pixels[:, ::stride].astype(float)
             if self.moments is None or len(self.moments) != len(sample):
                 self.moments = np.zeros((len(sample), len(sample)))
             self.moments += sample @ sample.T
 
-    def count(self, tensor: Array) -> None:
+    def update_histogram(self, tensor: Array) -> None:
+        """Add the tensor's magnitudes to the histogram. The range must be final by now."""
         if self.peak and tensor.size:
             # Zeros are always exact, and after a ReLU there are enough to drown out the rest.
             span = [self.peak * 1e-9, self.peak * (1 + 1e-6)]
@@ -68,24 +72,27 @@ class Observer:
             self._counts += cv2.calcHist([values], [0], None, [_BINS], span).ravel()
 
     def range(self, method: str) -> Range:
+        """Return the range to quantise to, with outliers clipped as `method` says."""
         if method == "minmax" or not self._counts.any():
             return self.low, self.high
         sides = (self.high - self.low) / self.peak
-        limit = self.peak * _CLIPPERS[method](self._counts, round(255 / sides)) / _BINS
+        limit = self.peak * _CLIP_METHODS[method](self._counts, round(255 / sides)) / _BINS
         return max(self.low, -limit), min(self.high, limit)
 
 
-def _percentile(counts: Array, levels: int) -> int:
+def _bins_by_percentile(counts: Array, levels: int) -> int:
+    """Return the number of bins that hold all but the rarest values."""
     return int(np.searchsorted(counts.cumsum(), _PERCENTILE * counts.sum())) + 1
 
 
-def _least_divergence(counts: Array, levels: int) -> int:
-    """The number of bins to keep so that squeezing them into `levels` loses least information."""
+def _bins_by_divergence(counts: Array, levels: int) -> int:
+    """Return the number of bins that lose least information when squeezed into `levels`."""
 
     def divergence(bins: int) -> float:
         clipped = counts[:bins].copy()
         clipped[-1] += counts[bins:].sum()
-        level, used = np.arange(bins) * levels // bins, clipped > 0
+        level = np.arange(bins) * levels // bins
+        used = clipped > 0
         squeezed = np.bincount(level, counts[:bins]) / np.bincount(level, used).clip(1)
         p, q = clipped[used], squeezed[level[used]].clip(1e-3)
         return float(np.sum(p / p.sum() * np.log(p / p.sum() / (q / q.sum()))))
@@ -95,25 +102,32 @@ def _least_divergence(counts: Array, levels: int) -> int:
     return min(range(_BINS, max(levels, bulk) - 1, -16), key=divergence)
 
 
-_CLIPPERS: dict[str, Callable[[Array, int], int]] = {
-    "percentile": _percentile,
-    "kl": _least_divergence,
+_CLIP_METHODS: dict[str, Callable[[Array, int], int]] = {
+    "percentile": _bins_by_percentile,
+    "kl": _bins_by_divergence,
 }
-METHODS = ("minmax", *_CLIPPERS)
+METHODS = ("minmax", *_CLIP_METHODS)
 
 
 def observe(
     names: Iterable[str],
-    passes: Callable[[], Iterable[dict[str, Array]]],
+    run_frames: Callable[[], Iterable[dict[str, Array]]],
     histograms: bool,
     correlated: Collection[str] = (),
 ) -> dict[str, Observer]:
-    """`passes` runs all the frames, each time that it is called."""
+    """Return the statistics of each named tensor.
+
+    Each call of `run_frames` yields the tensors of every frame. It is called again for
+    `histograms`. Tensors in `correlated` also get their channels' second moments.
+    """
     observers = {name: Observer() for name in names}
-    for step in (Observer.see, Observer.count)[: 1 + histograms]:
-        for tensors in passes():
+    for tensors in run_frames():
+        for name, observer in observers.items():
+            observer.update_range(tensors[name])
+            if name in correlated:
+                observer.update_moments(tensors[name])
+    if histograms:
+        for tensors in run_frames():
             for name, observer in observers.items():
-                step(observer, tensors[name])
-                if step is Observer.see and name in correlated:
-                    observer.correlate(tensors[name])
+                observer.update_histogram(tensors[name])
     return observers

@@ -1,4 +1,4 @@
-"""Frames sampled evenly from a whole source, as the model's tensors, kept on disk."""
+"""Samples frames evenly from a whole source, and keeps their input tensors on disk."""
 
 import contextlib
 import os
@@ -21,8 +21,11 @@ Frames: TypeAlias = str | os.PathLike[str] | Iterable[Input]
 T = TypeVar("T")
 
 
-def inputs_of(frames: Frames) -> Iterable[Input]:
-    """A folder's or glob's images stay paths, so that only those that are used get decoded."""
+def iterate_inputs(frames: Frames) -> Iterable[Input]:
+    """Return the inputs in a folder, glob, video or iterable, and refuse a live source.
+
+    Images are returned as paths, so that only those that are used get decoded.
+    """
     is_path = isinstance(frames, str | os.PathLike)
     if getattr(frames, "live", False) or (is_path and is_camera(str(frames))):
         raise ConfigError("A live source never ends; record some of it, or use itertools.islice.")
@@ -38,6 +41,8 @@ def inputs_of(frames: Frames) -> Iterable[Input]:
 
 
 class Samples(Sequence[Tensors]):
+    """A sequence of model inputs, each read from its file when it is needed."""
+
     def __init__(self, names: Sequence[str], files: Sequence[Path]) -> None:
         self._names = names
         self._files = files
@@ -56,35 +61,39 @@ class Samples(Sequence[Tensors]):
             return {name: np.load(file) for name in self._names}
 
     def split(self) -> tuple["Samples", "Samples"]:
-        """Those to calibrate on, and every fourth, which is held out to check the result."""
-        held = self._files[1::4]
-        rest = [file for file in self._files if file not in held]
-        return Samples(self._names, rest), Samples(self._names, held)
+        """Return the calibration samples, and every fourth, held out to check the result."""
+        held_out = self._files[1::4]
+        calibration = [file for file in self._files if file not in held_out]
+        return Samples(self._names, calibration), Samples(self._names, held_out)
 
     def checksums(self) -> list[str]:
         return [cache.checksum(file) for file in self._files]
 
 
 @contextlib.contextmanager
-def sampled(
-    frames: Frames, stages: Processors, names: Sequence[str], most: int
+def sample_frames(
+    frames: Frames, processors: Processors, names: Sequence[str], limit: int
 ) -> Iterator[Samples]:
-    """At most `most` frames. Of a source of unknown length, keep every n-th and double n."""
-    inputs = inputs_of(frames)
+    """Preprocess at most `limit` evenly spaced frames into temporary files.
+
+    From a source of unknown length, every n-th frame is kept, and n doubles when there are too
+    many.
+    """
+    inputs = iterate_inputs(frames)
     if isinstance(inputs, Sequence):
-        inputs = spread(inputs, most)
+        inputs = evenly_spaced(inputs, limit)
     with tempfile.TemporaryDirectory(dir=cache.writable_root()) as folder:
         files: list[Path] = []
         stride = 1
-        for index, x in enumerate(tracked(inputs, "Reading frames")):
+        for index, frame in enumerate(tracked(inputs, "Reading frames")):
             if index % stride:
                 continue
-            feed = stages.prepare(x).feed
+            feed = processors.prepare(frame).feed
             files.append(Path(folder, str(index)))
             with files[-1].open("wb") as file:
                 for name in names:
                     np.save(file, feed[name], allow_pickle=False)
-            if len(files) > 2 * most:
+            if len(files) > 2 * limit:
                 for dropped in files[1::2]:
                     dropped.unlink()
                 files, stride = files[::2], 2 * stride
@@ -93,10 +102,10 @@ def sampled(
                 f"The calibration data has {len(files)} of the 2 frames that are the least: one "
                 "to calibrate on, one to check. Around 100 typical frames work well."
             )
-        yield Samples(names, spread(files, most))
+        yield Samples(names, evenly_spaced(files, limit))
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """Evenly spaced items, from the first to the last."""
-    places = np.linspace(0, len(items) - 1, min(most, len(items)))
+def evenly_spaced(items: Sequence[T], limit: int) -> list[T]:
+    """Return at most `limit` evenly spaced items, from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(limit, len(items)))
     return [items[round(place)] for place in places]

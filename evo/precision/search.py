@@ -1,78 +1,128 @@
-"""Finding the few layers that have to stay in float."""
+"""Finds the sensitive layers: the few that must stay in float for a model to be accurate."""
 
 import functools
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evo._util.progress import tracked
-from evo.precision.judge import Judge, Runnable, Verdict
+from evo.precision.accuracy import AccuracyChecker, CheckResult, Runnable
 
 Build = Callable[[Collection[str]], Runnable]
 """Converts the given layers, and leaves the others in float."""
 
-_LEAST_COST = 0.2  # of the mean layer's, so that a layer that costs nothing is not kept for nothing
-_COMFORTABLE = 0.6  # of the tolerance
-_SPARE_WORK = 0.15  # of the model's, that may be kept in float for a margin
+# Added to each layer's cost, as a share of the mean, so that free layers do not always rank first.
+_BASE_COST = 0.2
+# A model that uses more than this share of the tolerance gets a safety margin...
+_MAX_TOLERANCE_USED = 0.6
+# ...for which this share of its work may stay in float.
+_MARGIN_COST = 0.15
+
+Layers = tuple[str, ...]
 
 
-def fewest_floats(
+def find_sensitive_layers(
     layers: Sequence[str],
-    build: Build,
-    judge: Judge,
-    deploy: Build | None = None,
+    emulate: Build,
+    checker: AccuracyChecker,
+    load: Build | None = None,
     costs: Mapping[str, float] | None = None,
-) -> tuple[list[str], Verdict]:
-    """The layers to keep in float, and the verdict then.
+) -> tuple[list[str], CheckResult]:
+    """Return the layers to keep in float, and the result of the accuracy check with them kept.
 
-    Each layer is converted alone to see what harm it does. The most harmful are then kept, as
-    few as will pass, and never more than half: beyond that, little would be gained. With the
-    `costs` of keeping each, they are also ranked by harm for its cost, and the cheaper result wins.
-    A model that only just passes may fail on other frames, so it keeps some cheap ones more.
+    Each layer is converted alone to measure its error. The worst are then kept in float, as few as
+    will pass, and never more than half: beyond that, little would be gained. Given the `costs` of
+    keeping each, layers are also ranked by error per cost, and the cheaper result wins.
 
-    `build` must be quick. `deploy` may be slow, and has the last word: it is tried on the search's
-    result, and then with more layers kept until it passes.
+    `emulate` must be quick. `load` uses the real backend and may be slow: it checks the search's
+    result, and more layers are kept until it passes.
     """
-    most = len(layers) // 2
+    search = _Search(layers, emulate, checker, costs or {})
+    kept: Layers = ()
+    if not search.is_finished(emulate, kept):
+        kept = search.shortest_prefix(search.best_ranking())
+    if costs and search.check(emulate, kept).tolerance_used > _MAX_TOLERANCE_USED:
+        kept = search.add_margin(kept)
+    while load and not search.is_finished(load, kept):
+        count = min(len(kept) * 5 // 4 + 2, search.max_kept)
+        kept = search.best_ranking()[:count]
+    return list(kept), search.check(load or emulate, kept)
 
-    @functools.cache
-    def verdict(builder: Build, kept: tuple[str, ...]) -> Verdict:
-        return judge.verdict(builder([name for name in layers if name not in kept]))
 
-    def is_settled(builder: Build, kept: tuple[str, ...]) -> bool:
-        found = verdict(builder, kept)
-        return found.passed or found.agreement is None or len(kept) == most
+class _Search:
+    """The steps of the search, which share their accuracy checks and rankings."""
 
-    @functools.cache
-    def rankings() -> list[tuple[str, ...]]:
-        names = tracked(layers, "Finding sensitive layers")
-        merits = [harm := {name: judge.harm(build([name])) for name in names}]
-        if costs and (least := _LEAST_COST * statistics.fmean(costs.values())):
-            merits.append({name: harm[name] / (costs[name] + least) for name in layers})
-        return [tuple(sorted(layers, key=merit.__getitem__, reverse=True)) for merit in merits]
+    def __init__(
+        self,
+        layers: Sequence[str],
+        emulate: Build,
+        checker: AccuracyChecker,
+        costs: Mapping[str, float],
+    ) -> None:
+        self.max_kept = len(layers) // 2
+        self._layers = layers
+        self._emulate = emulate
+        self._checker = checker
+        self._costs = costs
+        self._checks: dict[tuple[Build, Layers], CheckResult] = {}
 
-    def shortest_start(ranking: tuple[str, ...]) -> tuple[str, ...]:
+    def check(self, build: Build, kept: Layers) -> CheckResult:
+        """Check the model with all its layers converted but `kept`."""
+        if (build, kept) not in self._checks:
+            converted = build([name for name in self._layers if name not in kept])
+            self._checks[build, kept] = self._checker.check(converted)
+        return self._checks[build, kept]
+
+    def is_finished(self, build: Build, kept: Layers) -> bool:
+        """Return whether the model passes, cannot be checked, or may keep no more layers."""
+        result = self.check(build, kept)
+        return result.passed or result.agreement is None or len(kept) == self.max_kept
+
+    def best_ranking(self) -> Layers:
+        """Return the ranking that passes at the lowest cost, or the first if none passes."""
+
+        def cost(ranking: Layers) -> float:
+            kept = self.shortest_prefix(ranking)
+            if not self._passes(kept):
+                return math.inf
+            return sum(self._costs.get(name, 0) for name in kept)
+
+        return min(self._rankings, key=cost)
+
+    def shortest_prefix(self, ranking: Layers) -> Layers:
+        """Find how few of the first layers must be kept, by doubling and then bisecting."""
         failing, count = 0, 1
-        while not is_settled(build, ranking[:count]):
-            failing, count = count, min(2 * count, most)
-        while count - failing > 1 and verdict(build, ranking[:count]).passed:
+        while not self.is_finished(self._emulate, ranking[:count]):
+            failing, count = count, min(2 * count, self.max_kept)
+        while count - failing > 1 and self._passes(ranking[:count]):
             middle = (failing + count) // 2
-            passes = verdict(build, ranking[:middle]).passed
-            failing, count = (failing, middle) if passes else (middle, count)
+            if self._passes(ranking[:middle]):
+                count = middle
+            else:
+                failing = middle
         return ranking[:count]
 
-    def expense(ranking: tuple[str, ...]) -> tuple[bool, float]:
-        kept = shortest_start(ranking)
-        passes = verdict(build, kept).passed
-        return not passes, sum(costs[name] for name in kept) if costs and passes else 0
+    def add_margin(self, kept: Layers) -> Layers:
+        """Keep some more cheap layers, as a model that only just passes may fail elsewhere."""
+        ranking = self._rankings[-1][: self.max_kept]
+        budget = _MARGIN_COST * sum(self._costs.values())
+        totals = itertools.accumulate(self._costs[name] for name in ranking)
+        safer = ranking[: sum(total <= budget for total in totals)]
+        return safer if set(safer) > set(kept) and self._passes(safer) else kept
 
-    kept = () if is_settled(build, ()) else shortest_start(min(rankings(), key=expense))
-    if costs and verdict(build, kept).tolerance_used > _COMFORTABLE:
-        spent = itertools.accumulate(costs[name] for name in rankings()[-1][:most])
-        affordable = sum(total <= _SPARE_WORK * sum(costs.values()) for total in spent)
-        safer = rankings()[-1][:affordable]
-        if {*safer} > {*kept} and verdict(build, safer).passed:
-            kept = safer
-    while deploy and not is_settled(deploy, kept):
-        kept = min(rankings(), key=expense)[: min(len(kept) * 5 // 4 + 2, most)]
-    return list(kept), verdict(deploy or build, kept)
+    def _passes(self, kept: Layers) -> bool:
+        return self.check(self._emulate, kept).passed
+
+    @functools.cached_property
+    def _rankings(self) -> list[Layers]:
+        """The layers, worst first: by error and, if there are costs, by error per cost."""
+        errors = {
+            name: self._checker.measure_error(self._emulate([name]))
+            for name in tracked(self._layers, "Finding sensitive layers")
+        }
+        scores = [errors]
+        if any(self._costs.values()):
+            base = _BASE_COST * statistics.fmean(self._costs.values())
+            scores.append({name: errors[name] / (self._costs[name] + base) for name in errors})
+        return [tuple(sorted(errors, key=score.__getitem__, reverse=True)) for score in scores]

@@ -9,6 +9,8 @@ from evo.precision.ranges import METHODS
 
 @dataclass(frozen=True)
 class Settings:
+    """The validated options of `evo.convert`."""
+
     format: str
     method: str = "percentile"
     tolerance: float = 0.05

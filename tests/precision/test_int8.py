@@ -12,7 +12,7 @@ from evo.engine.processors import Processors
 from evo.graph.passes import int8_weights
 from evo.models.lookup import find_model
 from evo.precision.ranges import observe
-from evo.precision.samples import sampled
+from evo.precision.samples import sample_frames
 from tests import clips, nets
 from tests.tasks.test_detect import NAMES
 
@@ -144,7 +144,7 @@ def test_a_model_from_quantisation_aware_training_runs_without_saturating(tmp_pa
 @pytest.mark.parametrize("kind", [list, iter])
 def test_samples_span_the_whole_source(double, kind):
     stages = Processors(find_model(double)[0], None, None, None, None)
-    with sampled(kind(map(nets.floats, range(1000))), stages, ["x"], most=10) as samples:
+    with sample_frames(kind(map(nets.floats, range(1000))), stages, ["x"], limit=10) as samples:
         numbers = [feed["x"][0] for feed in samples]
     assert (len(numbers), numbers[0], numbers[-1] > 930) == (10, 0, True)
     assert max(np.diff(numbers)) <= 130

@@ -18,7 +18,7 @@ from evo.errors import ConfigError, FrameError
 from evo.graph.metadata import FORMAT_KEY
 from evo.precision.agreement import Agreement, measure_of
 from evo.precision.metrics import Difference
-from evo.precision.samples import Frames, inputs_of
+from evo.precision.samples import Frames, iterate_inputs
 
 
 def compare(
@@ -49,7 +49,7 @@ def compare(
         raise FrameError(f"compare takes arrays of numbers: {error}") from None
     if not difference.elements:
         raise FrameError("The arrays are empty, so there is nothing to compare.")
-    passed = difference.within >= required and difference.sound
+    passed = difference.within >= required and difference.is_valid
     return Comparison(
         passed,
         difference.measure,
@@ -75,9 +75,9 @@ def _engines(
     measure = measure if measure == measure_of(engine_core(tested).processors.postprocess) else None
     chosen = None if isinstance(layers, bool) else [layers] if isinstance(layers, str) else layers
     inner = Layers(tested, reference, chosen, overall) if layers else None
-    outputs, answers = defaultdict[str, Difference](overall.fresh), Agreement()
+    outputs, answers = defaultdict[str, Difference](overall.empty_copy), Agreement()
     count, simulated = 0, False
-    for x in tracked(inputs_of(frames), "Comparing"):
+    for x in tracked(iterate_inputs(frames), "Comparing"):
         ours, theirs = (
             engine_core(tested).processors.prepare(x),
             engine_core(reference).processors.prepare(x),
@@ -106,7 +106,7 @@ def _engines(
     results = inner.results() if inner else ()
     mismatched = overall.mismatched or sum(layer.mismatched for layer in results)
     return Comparison(
-        agreement >= required and overall.sound and not mismatched,
+        agreement >= required and overall.is_valid and not mismatched,
         measure,
         agreement,
         required,
@@ -125,7 +125,7 @@ def _caveats(tested: Engine, overall: Difference) -> Iterator[str]:
     in_fp16 = "FP16" in (tested.plan.format, engine_core(tested).model.metadata.get(FORMAT_KEY))
     if in_fp16 and engine_core(tested).least_precise_device.name == "CPU":
         yield "The CPU computes FP16 in FP32, so no overflow could show; try FP16:GPU as well."
-    if not overall.sound and not overall.mismatched:
+    if not overall.is_valid and not overall.mismatched:
         yield "No output is finite on either side."
 
 

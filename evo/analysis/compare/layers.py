@@ -12,8 +12,8 @@ from evo.engine.engine import Engine, engine_core
 from evo.errors import ConfigError
 from evo.graph.passes import fp16_conversion
 from evo.graph.passes.fp16_emulation import control_tensors
+from evo.precision.exact_session import ExactSession
 from evo.precision.metrics import Difference, comparable
-from evo.precision.probe import Probe
 
 _NOTICEABLE = 0.01  # relative distance
 
@@ -31,7 +31,7 @@ class Layers:
             self._ops = {name: op for name, op in self._ops.items() if name in names}
         self._sides = sides
         self._probes = [side.probe(self._ops) for side in sides]
-        self._differences = {name: blank.fresh() for name in self._ops}
+        self._differences = {name: blank.empty_copy() for name in self._ops}
 
     def add(self, *feeds: Tensors) -> None:
         tested, reference = (probe(feed) for probe, feed in zip(self._probes, feeds, strict=True))
@@ -81,5 +81,7 @@ class _Side:
             self.spelling.setdefault(name.removesuffix(fp16_conversion.SUFFIX), name)
         self.ops = {name: made[spelt] for name, spelt in self.spelling.items()}
 
-    def probe(self, names: Iterable[str]) -> Probe:
-        return Probe(self._graph, self._threads, expose=[self.spelling[name] for name in names])
+    def probe(self, names: Iterable[str]) -> ExactSession:
+        return ExactSession(
+            self._graph, self._threads, expose=[self.spelling[name] for name in names]
+        )

@@ -40,7 +40,7 @@ def compare(
     from evo.analysis.compare.engines import compare
     from evo.cli.arguments import open_engine
     from evo.output.overwrite_guard import check_plot, files_read
-    from evo.precision.samples import inputs_of
+    from evo.precision.samples import iterate_inputs
 
     limits: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
     wanted = layer or layers or plot is not None
@@ -50,7 +50,7 @@ def compare(
     if not inputs:
         report = compare(_array(tested), _array(reference), None, wanted, **limits)
     else:
-        frames = itertools.chain.from_iterable([inputs_of(each) for each in inputs])
+        frames = itertools.chain.from_iterable([iterate_inputs(each) for each in inputs])
         with (
             open_engine(tested, flags | options.given(devices=devices)) as ours,
             open_engine(reference, flags | options.given(devices=reference_devices)) as theirs,

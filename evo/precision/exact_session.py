@@ -1,4 +1,4 @@
-"""Running a graph that is in memory, with any of its inner tensors exposed."""
+"""Runs an in-memory graph on onnxruntime, for calibration and accuracy checks."""
 
 import tempfile
 from collections.abc import Iterable
@@ -15,10 +15,13 @@ from evo.graph import graphs, onnx_files
 _LARGEST_MESSAGE = 2**30  # protobuf's limit is twice this
 
 
-class Probe:
+class ExactSession:
+    """A session with exact 8-bit arithmetic, which also returns the inner tensors in `expose`."""
+
     def __init__(self, model: ModelProto, threads: int, expose: Iterable[str] = ()) -> None:
         outputs = model.graph.output
-        count, declared = len(outputs), {value.name for value in outputs}
+        count = len(outputs)
+        declared = {value.name for value in outputs}
         outputs.extend(map(helper.make_empty_tensor_value_info, sorted({*expose} - declared)))
         self._names = [value.name for value in outputs]
         try:
@@ -45,8 +48,10 @@ def _open_exact(model: ModelProto, threads: int) -> ort.InferenceSession:
 
 
 def _open(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+    """Open a session from memory, or through a file if the model is too large for protobuf."""
     if graphs.weight_bytes(model) < _LARGEST_MESSAGE:
         return cpu_session(model.SerializeToString(), options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        onnx_files.save(graphs.copy(model), path := Path(scratch, "model.onnx"))
+        path = Path(scratch, "model.onnx")
+        onnx_files.save(graphs.copy(model), path)
         return cpu_session(path, options)

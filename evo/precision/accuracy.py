@@ -1,0 +1,172 @@
+"""Checks a converted model's accuracy against the original's, on the sample frames."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evo._util.progress import tracked
+from evo._util.tensors import Tensors
+from evo.engine.processors import Prepared, Processors
+from evo.errors import ConfigError, FrameError
+from evo.precision.agreement import Agreement, matches, measure_of
+from evo.precision.metrics import Difference, comparable
+from evo.precision.samples import Samples, evenly_spaced
+from evo.tasks.classify import Classify
+from evo.tasks.detect import Detect
+
+Runnable = Callable[[Tensors], Tensors]
+
+_RANKING_FRAMES = 8
+BY_DISTANCE = "1 - relative distance"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The result of an accuracy check. `failure` says why it failed, if it did."""
+
+    agreement: float | None  # on the held-out frames; None if the frames cannot test the model
+    failure: str | None = None
+    tolerance_used: float = 0.0  # the share of the tolerance that a passing model used up
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+class AccuracyChecker:
+    """Compares converted models with the original: by their answers, or else by raw outputs."""
+
+    def __init__(
+        self, original: Runnable, processors: Processors, samples: Samples, tolerance: float
+    ) -> None:
+        self._original = original
+        self._processors = processors
+        self._tolerance = tolerance
+        self._calibration, self._held_out = samples.split()
+        self.measure = measure_of(processors.postprocess) or BY_DISTANCE
+        self._answers: dict[Samples, list[Any]] = {}
+        if self.measure != BY_DISTANCE:
+            for part in self._calibration, self._held_out:
+                feeds = tracked(part, "Running the original")
+                self._answers[part] = [self._predict(original, feed) for feed in feeds]
+        # A model that always gave that one class would agree perfectly.
+        answers = (answer for part in self._answers.values() for answer in part)
+        self.has_one_class = (
+            isinstance(processors.postprocess, Classify)
+            and len({answer[0].class_id for answer in answers}) == 1
+        )
+        if self.has_one_class:
+            self.measure = BY_DISTANCE
+        self._unusable_because = None
+        if len(set(samples.checksums())) == 1:
+            self._unusable_because = "all the frames are the same"
+        elif self.measure != BY_DISTANCE and not any(self._answers[self._held_out]):
+            self._unusable_because = (
+                f"the original detects nothing in the {len(self._held_out)} held-out frames"
+            )
+
+    def check(self, tested: Runnable) -> CheckResult:
+        """Check that `tested` is within the tolerance on all frames, and on the held-out ones.
+
+        The held-out frames are few, so the number of misses allowed on them is rounded up.
+        """
+        if self._unusable_because:
+            return CheckResult(None, f"there is nothing to judge by, as {self._unusable_because}")
+        if self.measure == BY_DISTANCE:
+            return self._check_outputs(tested)
+        return self._check_answers(tested)
+
+    def _check_outputs(self, tested: Runnable) -> CheckResult:
+        """Check the relative distance between the raw outputs."""
+        held_out = max(0, 1 - self._worst_distance(tested, self._held_out))
+        if 1 - held_out > self._tolerance:
+            return self._failed(held_out, held_out, "the held-out frames")
+        calibration = max(0, 1 - self._worst_distance(tested, self._calibration))
+        if 1 - calibration > self._tolerance:
+            return self._failed(held_out, calibration, "the other frames")
+        return self._passed(held_out, calibration)
+
+    def _check_answers(self, tested: Runnable) -> CheckResult:
+        """Check the share of the original's answers that `tested` also gives."""
+        count = Agreement()
+        try:
+            self._count_matches(count, tested, self._held_out)
+            held_out = count.matched / count.total
+            if count.total - count.matched > math.ceil(self._tolerance * count.total):
+                return self._failed(held_out, held_out, "the held-out frames")
+            self._count_matches(count, tested, self._calibration)
+        except FrameError:
+            return CheckResult(0.0, "its outputs are not finite, or no longer fit the task")
+        if count.total - count.matched > self._tolerance * count.total + 1e-9:
+            return self._failed(held_out, count.matched / count.total, "all the frames")
+        return self._passed(held_out, count.matched / count.total)
+
+    def _passed(self, held_out: float, reached: float) -> CheckResult:
+        used = (1 - reached) / self._tolerance if self._tolerance else 0.0
+        return CheckResult(held_out, tolerance_used=used)
+
+    def _failed(self, held_out: float, reached: float, where: str) -> CheckResult:
+        return CheckResult(
+            held_out,
+            f"it misses the tolerance of {self._tolerance:.1%}, reaching {reached:.1%} "
+            f"({self.measure}) on {where}",
+        )
+
+    def measure_error(self, tested: Runnable) -> float:
+        """Return a continuous measure of error on a few calibration frames, for ranking layers."""
+        if not isinstance(self._processors.postprocess, Detect):
+            return self._worst_distance(tested, evenly_spaced(self._calibration, _RANKING_FRAMES))
+        # A detector's output is nearly all background, whose error says little about its boxes.
+        answers = self._answers[self._calibration]
+        busiest_first = sorted(range(len(answers)), key=lambda index: -len(answers[index]))
+        error = 0.0
+        for index in busiest_first[:_RANKING_FRAMES]:
+            try:
+                pairs = matches(self._predict(tested, self._calibration[index]), answers[index])
+            except FrameError:
+                return math.inf
+            error += sum(min(abs(found.score - wanted.score), 0.1) for found, wanted in pairs)
+            error += 0.1 * (len(answers[index]) - len(pairs))
+        return error
+
+    def _predict(self, model: Runnable, feed: Tensors) -> Any:
+        """Run `model` on one sample, and return the postprocessed answer."""
+        outputs = model(feed)
+        try:
+            return self._processors.value(outputs, Prepared(feed, None, None, 0))
+        except AttributeError as error:
+            raise ConfigError(
+                f"The decoder failed: {error}. A conversion keeps tensors, not pictures, so "
+                "context.frame is None there; use context.input_size."
+            ) from error
+
+    def _count_matches(self, count: Agreement, tested: Runnable, part: Samples) -> None:
+        for feed, expected in zip(tracked(part, "Checking"), self._answers[part], strict=True):
+            count.add(self._predict(tested, feed), expected)
+
+    def _worst_distance(self, tested: Runnable, feeds: Sequence[Tensors]) -> float:
+        """Return the largest relative distance of any output from the original's."""
+        differences: dict[str, Difference] = {}
+        integer_outputs = set()
+        for feed in feeds:
+            found = tested(feed)
+            for name, expected in self._original(feed).items():
+                if isinstance(expected, np.ndarray) and expected.dtype.kind in "biuf":
+                    if not comparable(found[name], expected):
+                        return math.inf
+                    differences.setdefault(name, Difference()).add(found[name], expected)
+                    if expected.dtype.kind != "f":
+                        integer_outputs.add(name)
+        distances = []
+        for name, difference in differences.items():
+            if not difference.elements:
+                continue
+            if not difference.is_valid:
+                return math.inf
+            # An index or a count is right or wrong, never nearly right.
+            is_integer = name in integer_outputs
+            distances.append(1 - difference.within if is_integer else difference.distance)
+        return max(distances, default=math.inf)
