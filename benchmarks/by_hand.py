@@ -23,7 +23,7 @@ class ResNet:
         return left, top, left + 224, top + 224
 
     def resize(self, bgr):
-        """Pillow is asked for the kept part alone."""
+        """Resize and centre-crop in one step, by asking Pillow for the kept part alone."""
         size = bgr.shape[1::-1]
         box = np.multiply(self.window(*size), [*np.divide(size, self.scaled(*size))] * 2)
         return np.asarray(Image.fromarray(bgr).resize((224, 224), Image.BICUBIC, tuple(box)))
@@ -65,10 +65,8 @@ class Yolox:
         rows, grid = outputs[0][0, likely], self.grid[likely]
         sizes = np.exp(rows[:, 2:4]) * grid[:, 2:]
         corners = (rows[:, :2] + grid[:, :2]) * grid[:, 2:] - sizes / 2
-        boxes, scores = (
-            np.hstack([corners, sizes]) * max(size) / 416,
-            rows[:, 4] * rows[:, 5:].max(1),
-        )
+        boxes = np.hstack([corners, sizes]) * max(size) / 416
+        scores = rows[:, 4] * rows[:, 5:].max(1)
         kept = cv2.dnn.NMSBoxes(boxes, scores, 0.3, 0.45)
         return [(scores[n], rows[n, 5:].argmax(), boxes[n]) for n in kept]
 
@@ -91,7 +89,8 @@ class Yolov8(Yolox):
         rows, scores = outputs[0][0][:, likely].T, best[likely]
         top, _, left, _ = self.borders(*self.scaled(*size))
         corners = rows[:, :2] - rows[:, 2:4] / 2 - (left, top)
-        boxes, classes = np.hstack([corners, rows[:, 2:4]]) * max(size) / 320, rows[:, 4:].argmax(1)
+        boxes = np.hstack([corners, rows[:, 2:4]]) * max(size) / 320
+        classes = rows[:, 4:].argmax(1)
         kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.25, 0.7)
         return [(scores[n], classes[n], boxes[n]) for n in kept]
 
@@ -130,7 +129,7 @@ def _tables(recipe):
 
 
 def tensor(recipe, bgr):
-    """By look-up tables, straight into the planes."""
+    """Preprocess a picture quickly, with look-up tables that write straight into the planes."""
     planes = cv2.split(recipe.resize(bgr))[:: -1 if recipe.rgb else 1]
     result = np.empty((1, 3, *planes[0].shape), np.float32)
     for plane, table, target in zip(planes, _tables(recipe), result[0], strict=True):
@@ -139,6 +138,7 @@ def tensor(recipe, bgr):
 
 
 def tutorial_tensor(recipe, bgr):
+    """Preprocess a picture with plain NumPy, as tutorials do."""
     pixels = recipe.plain_resize(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB) if recipe.rgb else bgr)
     pixels = (pixels - recipe.mean.astype(float)) / recipe.std
     return np.expand_dims(np.transpose(pixels, (2, 0, 1)), 0).astype(np.float32)

@@ -21,7 +21,7 @@ FEED = {"input": np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(n
 
 
 def session(path, threads):
-    """As fast as a default one, but its idle threads do not spin into the other side's time."""
+    """Open a session as fast as a default one, whose idle threads do not spin into Evo's time."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -29,10 +29,12 @@ def session(path, threads):
 
 
 def repeated(times, function, *arguments):
+    """Return a function that calls `function` that many times."""
     return lambda: [function(*arguments) for _ in range(times)]
 
 
 def together(pool, works):
+    """Return a function that runs all of `works` at once, and waits for them."""
     return lambda: [future.result() for future in [pool.submit(work) for work in works]]
 
 
@@ -69,7 +71,7 @@ def four_instances():
     with instances(4, "throughput") as engines, ThreadPoolExecutor(4) as pool:
         sessions = [ort.InferenceSession(RESNET18) for _ in engines]
         ours = together(pool, [repeated(15, engine.infer, FEED) for engine in engines])
-        theirs = together(pool, [repeated(15, each.run, None, FEED) for each in sessions])
+        theirs = together(pool, [repeated(15, bare.run, None, FEED) for bare in sessions])
         times = pairs(ours, theirs, 15, settled)
         report("4 throughput instances / 4 default sessions", (b / a for a, b in times), "x")
 
@@ -85,9 +87,8 @@ def footprint():
         before = memory().rss
         with instances(7, "throughput:cpu_threads(1)") as more:
             works = [repeated(10, engine.infer, FEED) for engine in (first, *more)]
-            print(
-                f"8 busy instances, cpu_threads(1): {cores_used(together(pool, works)):.2f} cores"
-            )
+            cores = cores_used(together(pool, works))
+            print(f"8 busy instances, cpu_threads(1): {cores:.2f} cores")
             print(f"7 more instances of resnet18: {(memory().rss - before) / 1e6:.1f} MB")
             print(f"8 idle instances: {cores_used(lambda: time.sleep(3)):.2%} of a core")
 

@@ -39,8 +39,8 @@ def onnxruntime_side(stack, path, mode):
     options.intra_op_num_threads = CORES if mode == "latency" else 1
     options.log_severity_level = 3
     session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-    each = stack.enter_context(ThreadPoolExecutor(CORES)).map if mode == "throughput" else map
-    return lambda frames: list(each(lambda feed: session.run(None, feed), frames))
+    map_frames = stack.enter_context(ThreadPoolExecutor(CORES)).map if mode == "throughput" else map
+    return lambda frames: list(map_frames(lambda feed: session.run(None, feed), frames))
 
 
 def openvino_side(path, mode, default_precision):

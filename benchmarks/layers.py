@@ -24,7 +24,7 @@ CHAINS, ITERATIONS, SHOWN = 12, 2_000_000, 16
 
 
 def peak_macs_per_second():
-    """From independent float multiply-adds that touch no memory."""
+    """Measure one thread's peak, with independent float multiply-adds that touch no memory."""
     target = host_target()
     vector, chains = f"<{target.lanes} x float>", range(CHAINS)
     lines = [
@@ -52,9 +52,8 @@ def peak_macs_per_second():
 
 def print_layers(network, format, peak):
     with network.engine(format, "latency:cpu_threads(1)", backend="native") as engine:
-        print(
-            f"\n{network.name}: {engine.plan.devices[0].precision}", *engine.plan.devices[0].notes
-        )
+        device = engine.plan.devices[0]
+        print(f"\n{network.name}: {device.precision}", *device.notes)
         stages = engine_core(engine).bindings[0].runner.stages
         groups = defaultdict(list)
         for stage in filter(lambda stage: isinstance(stage, Executable), stages):

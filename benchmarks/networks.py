@@ -31,7 +31,7 @@ class Network:
         return self.path or (self.name if built_in else data() / f"models/{self.name}.onnx")
 
     def engine(self, format, mode, **settings):
-        model = self.quantised if format == "I8" else self.reference
+        model = self.int8_path if format == "I8" else self.reference
         settings |= {"preprocess": self.recipe, "runtime": evo.Runtime()}
         return evo.Engine(model, f"{format}:CPU", mode, **settings)
 
@@ -43,8 +43,8 @@ class Network:
         return {model.inputs[0].name: (1, 3, self.recipe.height, self.recipe.width)}
 
     @functools.cached_property
-    def quantised(self):
-        """Converted with the defaults. EVO_BENCH_FILES names a folder to keep it in."""
+    def int8_path(self):
+        """The model converted with the defaults. EVO_BENCH_FILES names a folder to keep it in."""
         path = Path(os.environ.get("EVO_BENCH_FILES", _scratch.name), f"{self.name}_i8.onnx")
         if not path.exists():
             frames = sorted((data() / self.photos).iterdir())[:100]
@@ -56,12 +56,12 @@ class Network:
         return path
 
     def for_peers(self, format):
-        """With fixed shapes, and through onnxslim."""
+        """Return the path of a copy with fixed shapes, simplified by onnxslim."""
         import onnxslim
 
         path = Path(_scratch.name, f"{self.name}_{'i8' if format == 'I8' else 'float'}_slim.onnx")
         if not path.exists():
-            graph = find_model(self.quantised if format == "I8" else self.reference)[0].load_graph()
+            graph = find_model(self.int8_path if format == "I8" else self.reference)[0].load_graph()
             fix_input_shapes(graph, self.shapes)
             path.write_bytes(onnxslim.slim(graph).SerializeToString())
         return path
@@ -80,6 +80,6 @@ NETWORKS = [
 
 
 def chosen_networks(words):
-    """Those that are named, by name or as a path to any .onnx file, or else all eight."""
+    """Return the networks that `words` name, or whose .onnx paths they give, or else all."""
     files = [Network(Path(word).stem, path=Path(word)) for word in words if word.endswith(".onnx")]
     return [network for network in NETWORKS if network.name in words] + files or NETWORKS

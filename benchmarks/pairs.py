@@ -38,13 +38,14 @@ def pairs(ours, theirs, count, measure=seconds):
 
 
 def report(name, values, unit, digits=2):
-    """The median, and the quartiles around it."""
+    """Print the median of `values`, and the quartiles around it."""
     values = list(values)
     low, median, high = (f"{q:.{digits}f}" for q in statistics.quantiles(values, n=4))
     print(f"{name:<68} {median}{unit}  ({low} to {high}, {len(values)} pairs)", flush=True)
 
 
 def speed_ratio(name, ours, theirs, count, digits=2):
+    """Print how many times faster `ours` is than `theirs`, over `count` pairs."""
     report(name, (other / mine for mine, other in pairs(ours, theirs, count)), "x", digits)
 
 
@@ -57,7 +58,7 @@ def print_machine():
 
 
 def main(*benchmarks):
-    """Run those named on the command line, or else all."""
+    """Run the benchmarks that the command line names, or else all."""
     print_machine()
     for benchmark in benchmarks:
         if benchmark.__name__ in sys.argv or len(sys.argv) == 1:

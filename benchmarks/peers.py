@@ -17,32 +17,30 @@ from benchmarks.rivals import Evo, peers_for
 from benchmarks.work import FRAMES, KINDS, Case
 
 PAIRS = {"rfb320": 11}  # its samples are short
-CONTENDS = 1.15  # a peer this close to the best in the better of two trials is measured in full
+CONTENDER_MARGIN = 1.15  # a peer this close to the best in two trials is measured in full
 USUAL_BEST = "onnxruntime"  # and so is this one, lest a bad moment leave Evo a weaker rival
 MODES, INSTANCES = ("latency", "throughput"), (1, 4)
 
 
 def check(name, case, ours, theirs):
-    """The same outputs, or else nine in ten of the same confident answers."""
+    """Assert that a peer gives Evo's outputs, or nine in ten of its confident answers."""
     if case.kind == "tensors":
         for a, b in zip(itertools.chain(*ours), itertools.chain(*theirs), strict=True):
             assert np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(b), f"{name} differs on {case}"
         return
-    least, found = (
-        {"yolox_nano": 0.45, "yolov8n_320": 0.45, "rfb320": 0.85}.get(case.model, 0.2),
-        [],
-    )
+    least = {"yolox_nano": 0.45, "yolov8n_320": 0.45, "rfb320": 0.85}.get(case.model, 0.2)
+    found = []
     for pair in zip(ours, theirs, strict=True):
         for one, other in pair, pair[::-1]:
-            confident = (each for each in one if each[0] > least)
-            found += [
-                any(x[1] == y[1] and abs(x[0] - y[0]) < 0.12 for y in other) for x in confident
-            ]
+            for score, class_id, *_ in one:
+                if score > least:
+                    scores = (answer[0] for answer in other if answer[1] == class_id)
+                    found.append(any(abs(score - rival) < 0.12 for rival in scores))
     assert sum(found) >= 0.9 * len(found), f"{name} differs on {case}: {sum(found)} of {len(found)}"
 
 
 def measure(case, pool):
-    """The fastest peer's name, and its times over Evo's."""
+    """Return the fastest peer's name, its times divided by Evo's, and Evo's median time."""
     shares = case.shares()
 
     def run(side):
@@ -64,7 +62,7 @@ def measure(case, pool):
         sides = {
             name: peers[name]
             for name, took in trial.items()
-            if took <= min(trial.values()) * CONTENDS or name == USUAL_BEST
+            if took <= min(trial.values()) * CONTENDER_MARGIN or name == USUAL_BEST
         }
         times = {name: [] for name in ("Evo", *sides)}
         for number in range(PAIRS.get(case.model, 7)):

@@ -44,11 +44,13 @@ def live_lag(folder):
             with evo.Pipeline({"camera": source}, engine.infer, in_flight) as pipeline:
                 items = list(pipeline)
             timings = [item.value.timing for item in items]
-            each = statistics.median(timing.preprocess + timing.inference for timing in timings)
+            per_frame = statistics.median(
+                timing.preprocess + timing.inference for timing in timings
+            )
             stats = pipeline.stats()["camera"]
-            lags = "/".join(f"{lag / each:.1f}" for lag in vars(stats.lag).values())
+            lags = "/".join(f"{lag / per_frame:.1f}" for lag in vars(stats.lag).values())
             print(
-                f"in_flight={in_flight}, {fps} frames a second, {each * 1e3:.0f} ms a frame "
+                f"in_flight={in_flight}, {fps} frames a second, {per_frame * 1e3:.0f} ms a frame "
                 f"({alone * 1e3:.0f} alone): lag p50/p95/p99 is {lags} frame times; {len(items)} "
                 f"delivered + {sum(item.dropped for item in items)} dropped of {stats.produced}"
             )
@@ -56,12 +58,8 @@ def live_lag(folder):
 
 def long_video_memory(folder):
     def peak(frames):
-        command = [
-            sys.executable,
-            "-c",
-            PEAK_MEMORY,
-            panning_video(folder / f"{frames}.mp4", frames, 25),
-        ]
+        video = panning_video(folder / f"{frames}.mp4", frames, 25)
+        command = [sys.executable, "-c", PEAK_MEMORY, video]
         return lambda: int(subprocess.check_output(command))
 
     peaks = pairs(peak(600), peak(60), 3, measure=lambda run: run())

@@ -19,12 +19,13 @@ from benchmarks.pairs import print_machine
 from evo.precision.agreement import Agreement
 
 
-def values(model, devices, task, paths):
+def predict(model, devices, task, paths):
     with evo.Engine(model, devices, "throughput", postprocess=task) as engine:
         return [result.value for result in engine.map(paths)]
 
 
-def cross_validated(model, task, paths, out):
+def cross_validate(model, task, paths, out):
+    """Return each photo's I8 answer, from a model calibrated on the other half."""
     found = [None] * len(paths)
     for half in 0, 1:
         started = time.perf_counter()
@@ -33,7 +34,7 @@ def cross_validated(model, task, paths, out):
             f"  converted in {time.perf_counter() - started:.0f} s, with "
             f"{len(report.float_layers)} of {report.layers} layers in float"
         )
-        found[1 - half :: 2] = values(out, "I8:CPU", task, paths[1 - half :: 2])
+        found[1 - half :: 2] = predict(out, "I8:CPU", task, paths[1 - half :: 2])
     return found
 
 
@@ -41,9 +42,11 @@ def classifier(name, data, out):
     with (data / "photos.csv").open() as file:
         rows = list(csv.DictReader(file))
     paths, task = [data / "photos" / row["file"] for row in rows], evo.Classify(top=1)
-    found, expected = cross_validated(name, task, paths, out), values(name, "FP32:CPU", task, paths)
+    found, expected = cross_validate(name, task, paths, out), predict(name, "FP32:CPU", task, paths)
     labels = [int(row["label"]) for row in rows]
-    ours, theirs = (np.array([best.class_id for [best] in each]) for each in (found, expected))
+    ours, theirs = (
+        np.array([best.class_id for [best] in answers]) for answers in (found, expected)
+    )
     print(
         f"  top-1 of {len(rows)}: {sum(ours == labels)} in I8, {sum(theirs == labels)} in FP32; "
         f"{sum(ours == theirs)} answers are the same"
@@ -53,8 +56,8 @@ def classifier(name, data, out):
 def detector(name, data, out):
     model, task = data / "models" / f"{name}.onnx", evo.Detect("yolox")
     paths, boxes = sorted((data / "scenes").iterdir()), Agreement()
-    expected = values(model, "FP32:CPU", task, paths)
-    for pair in zip(cross_validated(model, task, paths, out), expected, strict=True):
+    expected = predict(model, "FP32:CPU", task, paths)
+    for pair in zip(cross_validate(model, task, paths, out), expected, strict=True):
         boxes.add(*pair)
     print(f"  keeps {boxes.matched} of FP32's {boxes.expected} detections")
 

@@ -11,10 +11,10 @@ import numpy as np
 import evo
 from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from benchmarks.work import models, noise, written
-from evo.analysis.measure.timing import drive, in_turns, latency
+from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
 from evo.analysis.predict.calibrate import calibrate
 from evo.analysis.predict.capacity_planning import plan
-from evo.analysis.predict.deployment import Design
+from evo.analysis.predict.deployment import Deployment
 from evo.analysis.predict.synthetic import networks
 from tests import clips
 
@@ -22,31 +22,38 @@ SLOW = 'name = "{}"\nformats = ["FP32"]\nclock_mhz = {}\nmacs_per_cycle = {{ def
 
 
 def slow_devices(**clocks):
-    """A tiny network, on devices so slow that the host's share of the time is negligible."""
+    """Return a tiny network, a runtime with devices that dwarf the host's time, and an input."""
     model = written("tiny.onnx", dict(networks())["pointwise16x4"].SerializeToString())
     profiles = [written(f"{n}.toml", SLOW.format(n, mhz).encode()) for n, mhz in clocks.items()]
     return model, evo.Runtime(profiles=profiles), np.ones((1, 16, 4, 4), np.float32)
 
 
 def calibrated_cpu():
-    """Calibrations take turns with the measurements, or drift would pass for their error."""
+    """Compare predictions with measurements, interleaved so that drift does not pass for error."""
     with contextlib.ExitStack() as stack:
         measures = {}
         for name, path in models().items():
             one = stack.enter_context(evo.Engine(path))
             many = stack.enter_context(evo.Engine(path, run_mode="throughput"))
-            measures[name, "latency"] = partial(latency, one, [noise(one)], 0.2)
+            measures[name, "latency"] = partial(measure_latency, one, [noise(one)], 0.2)
             measures[name, "throughput"] = partial(_seconds_a_frame, many, [noise(many)], 0.2)
-        rounds = list(pairs(_predicted, lambda: in_turns(measures, 5), 9, lambda side: side()))
+        rounds = list(
+            pairs(
+                _calibrate_and_predict,
+                lambda: measure_interleaved(measures, 5),
+                9,
+                lambda side: side(),
+            )
+        )
     errors = {key: [100 * (ours[key] / real[key] - 1) for ours, real in rounds] for key in measures}
-    for (name, mode), each in errors.items():
-        report(f"{name} {mode}, error of the prediction", each, "%", 0)
+    for (name, mode), percents in errors.items():
+        report(f"{name} {mode}, error of the prediction", percents, "%", 0)
     for mode in "latency", "throughput":
         sizes = np.abs([errors[name, mode] for name in models()])
         report(f"median error over the models, {mode}", np.median(sizes, axis=0), "%", 1)
 
 
-def _predicted():
+def _calibrate_and_predict():
     profile = calibrate("CPU", None, 0, 15)
     runtime, times = evo.Runtime(profiles=[written("cpu.toml", profile.encode())]), {}
     for name, path in models().items():
@@ -56,7 +63,7 @@ def _predicted():
 
 
 def _seconds_a_frame(engine, inputs, duration):
-    return 1 / drive([engine], inputs, duration).fps
+    return 1 / run_load([engine], inputs, duration).fps
 
 
 def overlap():
@@ -73,12 +80,15 @@ def overlap():
 
 def plan_against_a_run(cameras=6, duration=15):
     model, runtime, x = slow_devices(QUICK=0.5, SLOW=0.2)
-    design, mode = Design(model, "FP32:QUICK,SLOW", runtime), evo.parse_run_mode("throughput")
+    deployment, mode = (
+        Deployment(model, "FP32:QUICK,SLOW", runtime),
+        evo.parse_run_mode("throughput"),
+    )
     for fps, policy in itertools.product((3, 8), ("round-robin", "earliest-finish")):
-        planned = plan(design, mode, policy, cameras, fps, duration, 2)
+        planned = plan(deployment, mode, policy, cameras, fps, duration, 2)
         settings = {"dispatch": policy, "runtime": runtime, "simulate": "always"}
         with evo.Engine(model, "FP32:QUICK,SLOW", mode, **settings) as engine:
-            lags = _cameras(engine, x, cameras, fps, duration)
+            lags = _measure_camera_lags(engine, x, cameras, fps, duration)
         print(
             f"{cameras} cameras at {fps} fps, {policy}, planned / run on simulated devices: "
             f"throughput {planned.delivered / len(lags):.3f}, "
@@ -87,8 +97,8 @@ def plan_against_a_run(cameras=6, duration=15):
         )
 
 
-def _cameras(engine, x, count, fps, duration):
-    """The lag of each frame that a Pipeline delivers from live clips, started evenly in time."""
+def _measure_camera_lags(engine, x, count, fps, duration):
+    """Return the lag of each frame that a Pipeline delivers from evenly staggered live clips."""
     black = np.zeros((16, 16, 3), np.uint8)
     times = [n / fps for n in range(fps * (duration + 5))]
     clip = clips.write(written("clip.mp4", b""), [black] * len(times), times=times)
@@ -114,8 +124,8 @@ def plan_at_scale():
     for model, policy in itertools.product(
         ("resnet18", "resnet50"), ("round-robin", "earliest-finish")
     ):
-        design = Design(model, f"FP16:{','.join(units)}")
-        took = seconds(partial(plan, design, mode, policy, 1000, 15, 60, 2))
+        deployment = Deployment(model, f"FP16:{','.join(units)}")
+        took = seconds(partial(plan, deployment, mode, policy, 1000, 15, 60, 2))
         print(f"planning 1,000 cameras on 64 devices, {model}, {policy}: {took:.1f} s")
 
 

@@ -44,7 +44,7 @@ class Evo:
         )
         if self._kind == "tensors":
             return [list(result.outputs.values()) for result in results]
-        return [[(each.score, each.class_id) for each in result.value] for result in results]
+        return [[(found.score, found.class_id) for found in result.value] for result in results]
 
     def close(self):
         for engine in self._engines:
@@ -56,7 +56,7 @@ class Peer:
 
     def __init__(self, case):
         self.case, self.recipe = case, by_hand.RECIPES[case.model]
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
 
     def items(self, work):
         if self.case.kind != "video":
@@ -66,8 +66,8 @@ class Peer:
         while (read := video.read())[0]:
             yield read[1]
 
-    def before(self, item):
-        """The input, and the picture's size."""
+    def preprocess(self, item):
+        """Return the model's input, and the picture's size."""
         if self.case.kind == "tensors":
             return item, None
         if self.case.kind == "jpeg":
@@ -76,7 +76,7 @@ class Peer:
             item = cv2.cvtColor(item, cv2.COLOR_YUV2BGR_NV12)
         return self.to_tensor(self.recipe, item), item.shape[1::-1]
 
-    def after(self, outputs, size):
+    def postprocess(self, outputs, size):
         return self.recipe.answer(outputs, size) if size else outputs
 
     def close(self):
@@ -84,7 +84,7 @@ class Peer:
 
 
 class Tutorial(Peer):
-    """Default settings, the file as published, and one loop an instance."""
+    """onnxruntime as tutorials use it: default settings, the published file and a plain loop."""
 
     to_tensor = staticmethod(by_hand.tutorial_tensor)
 
@@ -95,8 +95,10 @@ class Tutorial(Peer):
         self._name = self._session.get_inputs()[0].name
 
     def __call__(self, work, instance):
-        ready = map(self.before, self.items(work))
-        return [self.after(self._session.run(None, {self._name: x}), size) for x, size in ready]
+        ready = map(self.preprocess, self.items(work))
+        return [
+            self.postprocess(self._session.run(None, {self._name: x}), size) for x, size in ready
+        ]
 
 
 class Onnxruntime(Peer):
@@ -112,48 +114,48 @@ class Onnxruntime(Peer):
 
     def __call__(self, work, instance):
         if self.case.mode == "latency":
-            return [self._alone(item) for item in self.items(work)]
+            return [self._run_exclusively(item) for item in self.items(work)]
         answers, window = [], deque()
         for item in self.items(work):
-            window.append(self._pool.submit(self._shared, item))
+            window.append(self._pool.submit(self._run_concurrently, item))
             if len(window) > 4 * CORES:
                 answers.append(window.popleft().result())
         return answers + [future.result() for future in window]
 
-    def _alone(self, item):
-        x, size = self.before(item)
-        with self.turn:
+    def _run_exclusively(self, item):
+        x, size = self.preprocess(item)
+        with self.lock:
             outputs = self._session.run(None, {self._name: x})
-        return self.after(outputs, size)
+        return self.postprocess(outputs, size)
 
-    def _shared(self, item):
-        x, size = self.before(item)
-        return self.after(self._session.run(None, {self._name: x}), size)
+    def _run_concurrently(self, item):
+        x, size = self.preprocess(item)
+        return self.postprocess(self._session.run(None, {self._name: x}), size)
 
     def close(self):
         self._pool.shutdown()
 
 
 class OpenVino(Peer):
-    """With OpenCV's preprocessing."""
+    """OpenVINO, with OpenCV's preprocessing."""
 
     def __init__(self, case):
         super().__init__(case)
         core = ov.Core()
         settings = {"PERFORMANCE_HINT": case.mode.upper(), "INFERENCE_PRECISION_HINT": "f32"}
-        compiled = core.compile_model(self.adapted(core.read_model(case.cleaned)), "CPU", settings)
+        compiled = core.compile_model(self.adapt(core.read_model(case.cleaned)), "CPU", settings)
         self._request = compiled.create_infer_request()
         self._queue = ov.AsyncInferQueue(compiled, 2 * CORES)
         self._queue.set_callback(self._done)
 
-    def adapted(self, model):
+    def adapt(self, model):
         return model
 
     def __call__(self, work, instance):
         answers = []
-        for x, size in map(self.before, self.items(work)):
+        for x, size in map(self.preprocess, self.items(work)):
             answers.append(answer := Future())
-            with self.turn:
+            with self.lock:
                 if self.case.mode == "latency":
                     self._request.infer(x, share_inputs=True, share_outputs=True)
                     self._done(self._request, (answer, size, x))
@@ -163,8 +165,8 @@ class OpenVino(Peer):
 
     def _done(self, request, details):
         answer, size, _ = details
-        outputs = [each.data if size else each.data.copy() for each in request.output_tensors]
-        answer.set_result(self.after(outputs, size))
+        outputs = [out.data if size else out.data.copy() for out in request.output_tensors]
+        answer.set_result(self.postprocess(outputs, size))
 
     def close(self):
         self._queue.wait_all()
@@ -172,9 +174,9 @@ class OpenVino(Peer):
 
 
 class OpenVinoWhole(OpenVino):
-    """With its own preprocessing, which needs pictures of one size."""
+    """OpenVINO with its own preprocessing, which needs pictures of one size."""
 
-    def adapted(self, model):
+    def adapt(self, model):
         (width, height), recipe = self.case.size, self.recipe
         builder = PrePostProcessor(model)
         source, steps = builder.input().tensor(), builder.input().preprocess()
@@ -202,7 +204,7 @@ class OpenVinoWhole(OpenVino):
             )
         return builder.build()
 
-    def before(self, item):
+    def preprocess(self, item):
         return item.reshape(1, *item.shape[:2], -1), self.case.size
 
 

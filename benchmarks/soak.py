@@ -39,7 +39,7 @@ def by_infer(engine, frames):
 
 
 def by_submit(engine, frames):
-    """One frame is cancelled if that is still possible, and then sent again."""
+    """Submit the frames, cancel the last if that is still possible, and send it again."""
     futures = [engine.submit(x) for x in frames]
     if futures[-1].cancel():
         futures[-1] = engine.submit(frames[-1])
@@ -62,11 +62,11 @@ def by_asyncio(engine, frames):
     return asyncio.run(together())
 
 
-WAYS = by_infer, by_submit, by_map, by_unordered_map, by_asyncio
+CALL_STYLES = by_infer, by_submit, by_map, by_unordered_map, by_asyncio
 
 
 class Memory:
-    """Resident megabytes, by the share of the work that was done."""
+    """Records resident megabytes against the share of the work done, and checks for growth."""
 
     def __init__(self):
         self._samples = []
@@ -91,10 +91,8 @@ def open_engines(folder):
         Path(folder, f"{name}.toml").write_text(PROFILE.format(name, fault))
     runtime = evo.Runtime(profiles=list(Path(folder).glob("*.toml")))
     text = "g (float[n] x) => (float[n] y) { a = Add(x, x)  y = Abs(a) }"
-    model, settings = (
-        nets.save(Path(folder, "m.onnx"), text),
-        {"runtime": runtime, "simulate": "always"},
-    )
+    model = nets.save(Path(folder, "m.onnx"), text)
+    settings = {"runtime": runtime, "simulate": "always"}
     # GPU is timed by its model, so it never fails, and every frame has somewhere to go.
     return [
         *(
@@ -123,7 +121,9 @@ def a_million_frames():
         choose = random.Random(seed).choice
         for first in batches:
             numbers = range(first, first + BATCH)
-            results = choose(WAYS)(choose(engines), [np.full(4, n, np.float32) for n in numbers])
+            results = choose(CALL_STYLES)(
+                choose(engines), [np.full(4, n, np.float32) for n in numbers]
+            )
             answers = [int(result.outputs["y"][0]) // 2 for result in results]
             assert answers == list(numbers), "a frame was given another's result"
             with counting:
@@ -137,16 +137,17 @@ def a_million_frames():
         took = seconds(lambda: list(pool.map(caller, range(THREADS))))
         for engine in engines:
             engine.close()
-    stats, frames, errors = [engine.stats() for engine in engines], Counter(), Counter()
-    for name, device in (pair for each in stats for pair in each.devices.items()):
+    stats = [engine.stats() for engine in engines]
+    frames, errors = Counter(), Counter()
+    for name, device in (pair for engine_stats in stats for pair in engine_stats.devices.items()):
         frames[name] += device.frames
         errors[name] += device.errors
     print(f"{FRAMES:,} frames from {THREADS} threads in {took:.0f} s, mostly on simulated devices")
     print(f"  lost {(seen == 0).sum()}, duplicated {(seen > 1).sum()}")
-    print(f"  cancelled and sent again: {sum(each.cancelled for each in stats):,}")
+    print(f"  cancelled and sent again: {sum(engine_stats.cancelled for engine_stats in stats):,}")
     print(f"  calls by device: {dict(frames)}; failures: {dict(+errors)}")
-    assert (seen == 1).all() and sum(each.completed for each in stats) == FRAMES
-    assert not any(each.failed or each.pending for each in stats)
+    assert (seen == 1).all() and sum(engine_stats.completed for engine_stats in stats) == FRAMES
+    assert not any(engine_stats.failed or engine_stats.pending for engine_stats in stats)
     assert all(errors[name] for name in FAULTS), "a device never failed"
     time.sleep(1)
     assert threading.active_count() == 1, "a thread was left"
@@ -167,7 +168,7 @@ def a_thousand_sizes():
 
 
 def signals():
-    """From the signal to the exit, with eight videos queued for ResNet-50."""
+    """Time `evo run` from a signal to its exit, with eight videos queued for ResNet-50."""
     command = [sys.executable, "-m", "evo", "run", "resnet50", *[data() / "video/cars.mp4"] * 8]
     command += ["--devices", "FP16:MYRIAD,GPU,CPU", "--json"]
     for number in signal.SIGINT, signal.SIGTERM:

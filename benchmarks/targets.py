@@ -38,7 +38,7 @@ def tutorial_loop():
 
 
 def own_share():
-    """All of `infer` but the compiled code, paired with the same for a bare call of that code."""
+    """Measure Evo's overhead: the time in `infer` outside the compiled code, less a bare call's."""
     for mode in "latency", "throughput":
         ours, bare, frame = _outside_the_kernels(mode)
         report(f"Evo's own share of a resnet18 frame, {mode}", 100 * (ours - bare) / frame, "%")
@@ -46,7 +46,7 @@ def own_share():
 
 
 def _outside_the_kernels(mode):
-    """Seconds for `infer` and for a bare call, and the whole frame's."""
+    """Return the overheads of `infer` and of a bare call, and the kernels' time, in seconds."""
     with evo.Engine("resnet18", run_mode=mode, backend="native") as engine:
         x, inside = noise(engine), []
         [executable] = engine_core(engine).bindings[0].runner.stages
@@ -59,7 +59,7 @@ def _outside_the_kernels(mode):
             return values
 
         def outside(work):
-            """The second of two, so that this side's code is as cold as in a loop of its own."""
+            """Time the second of two calls, so that caches are as in a loop of this side alone."""
             work()
             return seconds(work) - inside[-1]
 
@@ -73,8 +73,8 @@ def slow_device_first():
     model, count = models()["rfb320"], 600
     with evo.Engine(model, run_mode="throughput") as alone:
         frames = [noise(alone)] * count
-        each = seconds(lambda: list(alone.map(frames))) / count
-        mhz = evo.estimate(model, "FP32:CPU").macs / (50 * each) / 1e6
+        per_frame = seconds(lambda: list(alone.map(frames))) / count
+        mhz = evo.estimate(model, "FP32:CPU").macs / (50 * per_frame) / 1e6
         text = f'name = "SLOW"\nformats = ["FP32"]\nclock_mhz = {mhz}\nmacs_per_cycle.default = 1'
         settings = {
             "simulate": "always",
@@ -93,14 +93,14 @@ def slow_device_first():
 
 
 def opening():
-    """Each in a new process, after its imports: the heap's history would sway the result."""
+    """Time opening a model, each time in a new process, as the heap's history would sway it."""
     path, x = models()["resnet50"], np.ones((1, 3, 224, 224), np.float32)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
 
-        def apart(side, model):
+        def in_new_process(side, model):
             return lambda: pool.submit(side, model, x).result()
 
-        ours, theirs = apart(_open_engine, "resnet50"), apart(_open_session, path)
+        ours, theirs = in_new_process(_open_engine, "resnet50"), in_new_process(_open_session, path)
         ratios = [b / a for a, b in pairs(ours, theirs, 15, lambda side: side())]
     report("opening a cached resnet50 to its first result / a plain session", ratios, "x")
 
@@ -120,7 +120,7 @@ def _open_session(path, x):
 
 
 def first_opening():
-    """With an empty cache: compiling alone, and then with `auto`'s trial of the other backends."""
+    """Time opening with an empty cache: compiling alone, and with `auto`'s backend timing."""
     for network in NETWORKS:
         path, times = find_model(network.reference)[0].path, []
         for backend in "native", "auto":

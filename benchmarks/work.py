@@ -41,12 +41,16 @@ def noise(engine):
 
 
 def written(name, content):
-    (path := Path(_scratch.name, name)).write_bytes(content)
+    """Write a temporary file, and return its path."""
+    path = Path(_scratch.name, name)
+    path.write_bytes(content)
     return path
 
 
 @dataclass(frozen=True)
 class Case:
+    """One workload: a model, a kind of input, a run mode and a number of instances."""
+
     model: str
     kind: str
     mode: str
@@ -65,7 +69,7 @@ class Case:
         return {"bgr": (1920, 1080), "nv12": (1920, 1080), "video": (768, 432)}.get(self.kind)
 
     def shares(self):
-        """What each instance is given."""
+        """Return the inputs for each instance."""
         count = FRAMES[self.model] // self.instances
         if self.kind == "video":
             return [_clip(count)] * self.instances
@@ -75,7 +79,7 @@ class Case:
 
 @functools.cache
 def _cleaned(model):
-    """With its weights no longer inputs, and then through onnxslim."""
+    """Return the path of a copy whose weights are not inputs, simplified by onnxslim."""
     import onnxslim
 
     graph = onnxslim.slim(find_model(models()[model])[0].load_graph())

@@ -1,1 +1,1 @@
-"""Questions about models and engines."""
+"""Tools that inspect, compare, measure and predict models and engines."""

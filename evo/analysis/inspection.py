@@ -1,6 +1,6 @@
-"""What is in a model, and where each layer would run."""
+"""Lists what is in a model, and where each layer would run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ from evo.models.pieces import store_pieces
 
 
 @dataclass(frozen=True)
-class Placed:
+class DevicePlacement:
     """One device's share of the model."""
 
     name: str
@@ -35,7 +35,9 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Row:
+class LayerPlacement:
+    """One layer, and the devices that would run it."""
+
     name: str
     op: str
     tensor: str  # its first output, by which `split_at` knows it
@@ -45,14 +47,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Inspection:
+    """The report that `evo inspect` prints."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     quantised: bool
     operators: dict[str, int]
-    devices: tuple[Placed, ...]
-    layers: tuple[Row, ...]
+    devices: tuple[DevicePlacement, ...]
+    layers: tuple[LayerPlacement, ...]
 
     def text(self, layers: bool) -> str:
+        """Format the report, with a table of the layers if `layers` is true."""
         counts = (f"{count} {op}" for op, count in self.operators.items())
         lines = [
             *(f"input   {spec}" for spec in self.inputs),
@@ -60,15 +65,19 @@ class Inspection:
             f"\n{counted(len(self.layers), 'layer')}: {listing(counts, 'and')}.\n",
         ]
         if layers:
-            rows = [(x.tensor, x.op, dimensions(x.shape), ",".join(x.devices)) for x in self.layers]
+            rows = [
+                (layer.tensor, layer.op, dimensions(layer.shape), ",".join(layer.devices))
+                for layer in self.layers
+            ]
             lines.append(table(("tensor", "operator", "shape", "runs on"), rows) + "\n")
-        for each in self.devices:
-            pieces = f" in {counted(each.pieces, 'piece')}" if each.pieces else ""
-            name = labelled(each.name, each.simulated)
-            backend = "" if each.simulated else f", on {each.backend}"
-            lines.append(f"{name} gets {counted(each.layers, 'layer')}{pieces}{backend}.")
-            lines += [f"  {note}" for note in each.notes]
-            lines += [left_to_cpu(each.name, each.fallbacks)] * bool(each.fallbacks)
+        for placement in self.devices:
+            pieces = f" in {counted(placement.pieces, 'piece')}" if placement.pieces else ""
+            name = labelled(placement.name, placement.simulated)
+            backend = "" if placement.simulated else f", on {placement.backend}"
+            lines.append(f"{name} gets {counted(placement.layers, 'layer')}{pieces}{backend}.")
+            lines += [f"  {note}" for note in placement.notes]
+            if placement.fallbacks:
+                lines.append(left_to_cpu(placement.name, placement.fallbacks))
         return "\n".join(lines)
 
 
@@ -78,59 +87,59 @@ def inspect(
     runtime: Runtime,
     split_at: Sequence[str] | None,
 ) -> Inspection:
-    """A real device is asked, by loading the model on it. The others need only the graph."""
+    """Describe a model, and place its layers on the devices.
+
+    The model is loaded on each real device to find out. Simulated devices need only the graph.
+    """
     model, recipe = find_model(reference)
     if recipe:
         model = replace(model, image_input=Preprocessor(recipe, model.inputs).image_input)
-    descriptor = runtime_core(runtime).parse_devices(devices or model.default_devices)
+    core = runtime_core(runtime)
+    descriptor = core.parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)
-    cuts, graph = checks.cuts(split_at, descriptor.devices), model.load_graph()
+    cuts = checks.cuts(split_at, descriptor.devices)
+    graph = model.load_graph()
     groups = store_pieces(model, split.at(graph.graph, cuts)) if cuts else []
     layers = LayerCounter(graph).count({}).layers
-    places: dict[str, dict[str, None]] = {layer.name: {} for layer in layers}
-    placed = []
+    devices_of = defaultdict[str, list[str]](list)
+    placements = []
     for number, name in enumerate(descriptor.devices):
-        group, choice = (
-            groups[number] if cuts else model,
-            runtime_core(runtime).catalogue.choose(name),
-        )
-        own, each = _place(group, choice, descriptor.format, runtime)
-        placed.append(each)
-        left = {node.rpartition(" (")[0] for node in each.fallbacks}
-        for layer in own:
-            places.get(layer.name, {})["CPU" if layer.name in left else name] = None
-    rows = (
-        Row(
-            x.name,
-            x.op,
-            next(filter(None, graph.graph.node[x.node].output)),
-            x.shape,
-            tuple(places[x.name]),
-        )
-        for x in layers
-    )
+        part = groups[number] if cuts else model
+        choice = core.catalogue.choose(name)
+        own_layers, placement = _place(part, choice, descriptor.format, runtime)
+        placements.append(placement)
+        on_cpu = {fallback.rpartition(" (")[0] for fallback in placement.fallbacks}  # "name (Op)"
+        for layer in own_layers:
+            devices_of[layer.name].append("CPU" if layer.name in on_cpu else name)
+    rows = []
+    for layer in layers:
+        first_output = next(filter(None, graph.graph.node[layer.node].output))
+        runs_on = tuple(dict.fromkeys(devices_of[layer.name]))
+        rows.append(LayerPlacement(layer.name, layer.op, first_output, layer.shape, runs_on))
     operators = dict(Counter(layer.op for layer in layers).most_common())
     return Inspection(
-        model.inputs, model.outputs, model.quantised, operators, tuple(placed), tuple(rows)
+        model.inputs, model.outputs, model.quantised, operators, tuple(placements), tuple(rows)
     )
 
 
 def _place(
     model: Model, choice: Choice, format: str, runtime: Runtime
-) -> tuple[list[Layer], Placed]:
-    catalogue = runtime_core(runtime).catalogue
+) -> tuple[list[Layer], DevicePlacement]:
+    """Return the layers of `model`, and how one device would run them."""
+    core = runtime_core(runtime)
+    catalogue = core.catalogue
     profile = catalogue.profile(choice.name if choice.simulated else "CPU")
     costs = CostModel(model.load_graph(), profile, catalogue.profile("CPU"), format)
     pieces = None if choice.hardware else len(costs.pieces)
-    placed = Placed(
+    placement = DevicePlacement(
         choice.name, choice.simulated, len(costs.layers), pieces, costs.fallbacks, choice.backend
     )
     if choice.simulated:
-        return costs.layers, placed
+        return costs.layers, placement
     blank = DevicePlan(choice.name, False, (), format, choice.backend)
-    _, plan = runtime_core(runtime).load(model, format, choice, blank)
+    _, plan = core.load(model, format, choice, blank)
     return costs.layers, replace(
-        placed,
+        placement,
         fallbacks=plan.fallbacks,
         backend=plan.backend,
         compiled_share=plan.compiled_share,

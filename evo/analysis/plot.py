@@ -1,4 +1,4 @@
-"""Charts: of error by layer, and of speed by instances."""
+"""Draws the charts of `evo compare` and `evo bench`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,43 +21,48 @@ _FLOOR = 1e-7  # float32's own rounding, and a place on a log axis for an error 
 
 
 def check_chart(path: Path) -> None:
+    """Raise ConfigError unless a chart can be written to `path`."""
     checks.choice("file type", _format(path), FigureCanvasBase.get_supported_filetypes())
     check_writable(path)
 
 
 def plot_layers(report: "Comparison", path: Path) -> None:
+    """Draw each layer's error, and mark overflows and the first suspect."""
     if not report.layers:
         raise ConfigError("There is no layer to draw; compare with layers=True.")
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     axes = figure.subplots()
     distances = [max(layer.distance, _FLOOR) for layer in report.layers]
     axes.semilogy(distances, marker=".")
-    if bad := [n for n, layer in enumerate(report.layers) if layer.mismatched]:
-        axes.plot(bad, [distances[n] for n in bad], "rx", label="NaN or infinity on one side")
-    for n, layer in enumerate(report.layers):
+    overflowing = [index for index, layer in enumerate(report.layers) if layer.mismatched]
+    if overflowing:
+        heights = [distances[index] for index in overflowing]
+        axes.plot(overflowing, heights, "rx", label="NaN or infinity on one side")
+    for index, layer in enumerate(report.layers):
         if layer.name == report.suspect:
             label = f"first suspect: {layer.name}".replace("$", r"\$")
-            axes.axvline(n, color="darkorange", linestyle="--", label=label)
+            axes.axvline(index, color="darkorange", linestyle="--", label=label)
             axes.legend()
-    axes.set_title("Error by layer" + " (simulated device)" * report.simulated)
+    axes.set_title("Error by layer (simulated device)" if report.simulated else "Error by layer")
     axes.set(xlabel="layer, in the graph's order", ylabel="relative Euclidean distance")
     axes.grid(alpha=0.3)
     _save(figure, path)
 
 
 def plot_bench(report: "Bench", path: Path) -> None:
+    """Draw throughput and latency against the number of instances."""
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    rate, wait = figure.subplots(1, 2)
+    fps_axes, latency_axes = figure.subplots(1, 2)
     for mode in dict.fromkeys(row.run_mode for row in report.rows):
         rows = [row for row in report.rows if row.run_mode == mode]
         counts = [row.instances for row in rows]
-        rate.plot(counts, [row.fps for row in rows], marker="o", label=mode)
-        wait.plot(counts, [row.latency.p50 * 1e3 for row in rows], marker="o")
-    for axes, label in (rate, "frames a second"), (wait, "median latency, ms"):
+        fps_axes.plot(counts, [row.fps for row in rows], marker="o", label=mode)
+        latency_axes.plot(counts, [row.latency.p50 * 1e3 for row in rows], marker="o")
+    for axes, label in (fps_axes, "frames a second"), (latency_axes, "median latency, ms"):
         axes.set(xlabel="instances", ylabel=label, xticks=counts)
         axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
         axes.grid(alpha=0.3)
-    rate.legend()
+    fps_axes.legend()
     figure.suptitle(report.title, parse_math=False)
     _save(figure, path)
 

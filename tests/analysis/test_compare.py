@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import evo
-from evo.analysis.compare.layers import first_suspect
+from evo.analysis.compare.layers import find_first_divergence
 from evo.analysis.compare.report import LayerComparison
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference
@@ -158,7 +158,7 @@ def test_the_commands_convert_from_a_video_and_compare_by_layer(tmp_path):
 def test_harmless_clipping_before_a_sigmoid_is_no_suspect():
     rows = [("clipped", "Conv", 0.3), ("gate", "Sigmoid", 0.002), ("broken", "Conv", 0.2)]
     layers = [LayerComparison(n, op, {"RelativeEuclideanDistance": d}, 0) for n, op, d in rows]
-    assert first_suspect(layers) == "broken"
+    assert find_first_divergence(layers) == "broken"
 
 
 @pytest.mark.filterwarnings("ignore:FP16 overflow")

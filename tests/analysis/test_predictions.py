@@ -7,7 +7,7 @@ import pytest
 import evo
 from evo.analysis.predict import synthetic
 from evo.analysis.predict.capacity_planning import plan
-from evo.analysis.predict.deployment import Design
+from evo.analysis.predict.deployment import Deployment
 from evo.analysis.predict.fit import Sample, fit
 from evo.backends.simulated.cost import CostModel
 from evo.backends.simulated.profile import built_in_profiles
@@ -103,8 +103,10 @@ def planned(tmp_path):
     runtime = evo.Runtime(profiles=list(tmp_path.glob("*.toml")))
 
     def run(devices, cameras, fps, dispatch="round-robin", in_flight=2, split_at=None):
-        design = Design(model, f"FP32:{devices}", runtime, split_at)
-        return plan(design, evo.parse_run_mode("throughput"), dispatch, cameras, fps, 20, in_flight)
+        deployment = Deployment(model, f"FP32:{devices}", runtime, split_at)
+        return plan(
+            deployment, evo.parse_run_mode("throughput"), dispatch, cameras, fps, 20, in_flight
+        )
 
     return run
 

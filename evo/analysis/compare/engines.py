@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from evo._util import checks
 from evo._util.progress import tracked
+from evo._util.tensors import Array
 from evo._util.text import listing
 from evo.analysis.compare.report import Comparison
 from evo.engine.engine import Engine, engine_core
@@ -40,7 +41,7 @@ def compare(
     difference = Difference(checks.number("threshold", threshold, least=0), relative)
     checks.number("required", required, 0, 1)
     if isinstance(tested, Engine) and isinstance(reference, Engine) and frames is not None:
-        return _engines(tested, reference, frames, layers, difference, required)
+        return _compare_engines(tested, reference, frames, layers, difference, required)
     if isinstance(tested, Engine) or isinstance(reference, Engine) or frames is not None or layers:
         raise ConfigError("compare takes two Engines and their frames, or two arrays alone.")
     try:
@@ -60,7 +61,7 @@ def compare(
     )
 
 
-def _engines(
+def _compare_engines(
     tested: Engine,
     reference: Engine,
     frames: Frames,
@@ -68,31 +69,35 @@ def _engines(
     overall: Difference,
     required: float,
 ) -> Comparison:
-    from evo.analysis.compare.layers import Layers, first_suspect
+    """Run both engines on each frame, and compare their outputs, answers and layers."""
+    from evo.analysis.compare.layers import LayerComparer, find_first_divergence
 
     names = _shared_outputs(tested, reference)
-    measure = measure_of(engine_core(reference).processors.postprocess)
-    measure = measure if measure == measure_of(engine_core(tested).processors.postprocess) else None
-    chosen = None if isinstance(layers, bool) else [layers] if isinstance(layers, str) else layers
-    inner = Layers(tested, reference, chosen, overall) if layers else None
-    outputs, answers = defaultdict[str, Difference](overall.empty_copy), Agreement()
+    tested_processors = engine_core(tested).processors
+    reference_processors = engine_core(reference).processors
+    measure = measure_of(reference_processors.postprocess)
+    if measure != measure_of(tested_processors.postprocess):
+        measure = None
+    layer_comparer = None
+    if layers:
+        layer_comparer = LayerComparer(tested, reference, _layer_names(layers), overall)
+    outputs = defaultdict[str, Difference](overall.empty_copy)
+    answers = Agreement()
     count, simulated = 0, False
-    for x in tracked(iterate_inputs(frames), "Comparing"):
-        ours, theirs = (
-            engine_core(tested).processors.prepare(x),
-            engine_core(reference).processors.prepare(x),
-        )
-        found, expected = _raw(tested, ours), _raw(reference, theirs)
-        count, simulated = count + 1, simulated or found.simulated or expected.simulated
+    for frame in tracked(iterate_inputs(frames), "Comparing"):
+        tested_input = tested_processors.prepare(frame)
+        reference_input = reference_processors.prepare(frame)
+        found = _run_frame(tested, tested_input)
+        expected = _run_frame(reference, reference_input)
+        count += 1
+        simulated = simulated or found.simulated or expected.simulated
         for name in names:
             outputs[name].add(found.outputs[name], expected.outputs[name])
-        overall.add(
-            *(np.concatenate([r.outputs[n].ravel() for n in names]) for r in (found, expected))
-        )
+        overall.add(_concatenate(found, names), _concatenate(expected, names))
         if measure:
             answers.add(found.value or [], expected.value or [])
-        if inner:
-            inner.add(ours.feed, theirs.feed)
+        if layer_comparer:
+            layer_comparer.add(tested_input.feed, reference_input.feed)
     if not count:
         raise ConfigError("There are no frames to compare the engines on.")
 
@@ -102,45 +107,59 @@ def _engines(
     if measure and answers.total:
         agreement = answers.matched / answers.total
     else:  # with no task, or no box on either side, the worst output decides
-        measure, agreement = overall.measure, min(each.within for each in outputs.values())
-    results = inner.results() if inner else ()
+        measure = overall.measure
+        agreement = min(output.within for output in outputs.values())
+    results = layer_comparer.results() if layer_comparer else ()
     mismatched = overall.mismatched or sum(layer.mismatched for layer in results)
     return Comparison(
-        agreement >= required and overall.is_valid and not mismatched,
-        measure,
-        agreement,
-        required,
-        mismatched,
-        overall.metrics(),
-        {name: each.metrics() for name, each in outputs.items()},
-        count,
-        simulated,
-        results,
-        first_suspect(results),
-        tuple(notes),
+        passed=agreement >= required and overall.is_valid and not mismatched,
+        measure=measure,
+        agreement=agreement,
+        required=required,
+        mismatched=mismatched,
+        metrics=overall.metrics(),
+        outputs={name: output.metrics() for name, output in outputs.items()},
+        frames=count,
+        simulated=simulated,
+        layers=results,
+        suspect=find_first_divergence(results),
+        notes=tuple(notes),
     )
 
 
+def _layer_names(layers: bool | Iterable[str]) -> list[str] | None:
+    """Return the tensors that the `layers` argument names, or None for all."""
+    if isinstance(layers, bool):
+        return None
+    return [layers] if isinstance(layers, str) else list(layers)
+
+
+def _concatenate(result: Result, names: Iterable[str]) -> Array:
+    return np.concatenate([result.outputs[name].ravel() for name in names])
+
+
 def _caveats(tested: Engine, overall: Difference) -> Iterator[str]:
-    in_fp16 = "FP16" in (tested.plan.format, engine_core(tested).model.metadata.get(FORMAT_KEY))
-    if in_fp16 and engine_core(tested).least_precise_device.name == "CPU":
+    """Yield notes on what this comparison could not show."""
+    core = engine_core(tested)
+    in_fp16 = "FP16" in (tested.plan.format, core.model.metadata.get(FORMAT_KEY))
+    if in_fp16 and core.least_precise_device.name == "CPU":
         yield "The CPU computes FP16 in FP32, so no overflow could show; try FP16:GPU as well."
     if not overall.is_valid and not overall.mismatched:
         yield "No output is finite on either side."
 
 
-def _raw(engine: Engine, prepared: Prepared) -> Result:
-    """A result whose task is skipped if its outputs are not finite: that is a finding here."""
-    stages = engine_core(engine).processors
-    result = engine_core(engine).run_raw(prepared.feed)
-    if measure_of(stages.postprocess) and all(
-        np.isfinite(v).all() for v in result.outputs.values()
-    ):
-        return dataclasses.replace(result, value=stages.value(result.outputs, prepared))
+def _run_frame(engine: Engine, prepared: Prepared) -> Result:
+    """Run one frame. Outputs that are not finite skip the task, so that they can be reported."""
+    core = engine_core(engine)
+    result = core.run_raw(prepared.feed)
+    has_task = measure_of(core.processors.postprocess)
+    if has_task and all(np.isfinite(output).all() for output in result.outputs.values()):
+        return dataclasses.replace(result, value=core.processors.value(result.outputs, prepared))
     return result
 
 
 def _shared_outputs(tested: Engine, reference: Engine) -> list[str]:
+    """Return the names of the numeric outputs, after checking that the engines have the same."""
     names = [[spec.name for spec in engine.outputs] for engine in (tested, reference)]
     if sorted(names[0]) != sorted(names[1]):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""The report that `evo.compare` returns."""
 
 import os
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ Metrics = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class LayerComparison:
+    """The error of one inner tensor."""
+
     name: str  # of the tensor
     op: str
     metrics: Metrics
@@ -25,10 +27,11 @@ class LayerComparison:
 
 @dataclass(frozen=True)
 class Comparison:
-    """It passes if `agreement`, by `measure`, is at least `required` and nothing is `mismatched`.
+    """The result of comparing two engines or two arrays.
 
-    `metrics` are over all outputs together, and `outputs` has them for each. `suspect` is the first
-    of `layers` where the error grows or overflows.
+    It passes if `agreement`, by `measure`, is at least `required` and nothing is `mismatched`.
+    `metrics` cover all outputs together, and `outputs` has them for each. `suspect` is the first of
+    `layers` where the error grows or overflows.
     """
 
     passed: bool
@@ -45,7 +48,7 @@ class Comparison:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for JSON, which has no infinity: such a metric becomes None."""
+        """Return the report as JSON-ready values. An infinite metric becomes None."""
         return dict(plain(self))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -56,22 +59,26 @@ class Comparison:
 
     def __str__(self) -> str:
         columns = self.outputs or {"value": self.metrics}
-        rows = [[name, *(_cell(each[name]) for each in columns.values())] for name in self.metrics]
+        rows = [
+            [name, *(_cell(column[name]) for column in columns.values())] for name in self.metrics
+        ]
         parts = [table(("metric", *columns), rows)]
         if self.layers:
             header = "layer", "operator", "distance", "cosine", "max error", ""
             parts.append(table(header, map(self._layer_row, self.layers)))
-        return "\n\n".join([*parts, self._verdict()])
+        return "\n\n".join([*parts, self._summary()])
 
     def _layer_row(self, layer: LayerComparison) -> list[str]:
         shown = "RelativeEuclideanDistance", "CosineSimilarity", "MaxAbsoluteError"
-        note = f"{layer.mismatched:,} not finite " * bool(layer.mismatched)
-        note += "<- first" * (layer.name == self.suspect)
+        note = f"{layer.mismatched:,} not finite " if layer.mismatched else ""
+        if layer.name == self.suspect:
+            note += "<- first"
         return [layer.name, layer.op, *(_cell(layer.metrics[name]) for name in shown), note]
 
-    def _verdict(self) -> str:
-        where = f" over {counted(self.frames, 'frame')}" * bool(self.frames)
-        where += ", on a simulated device" * self.simulated
+    def _summary(self) -> str:
+        where = f" over {counted(self.frames, 'frame')}" if self.frames else ""
+        if self.simulated:
+            where += ", on a simulated device"
         lines = [
             f"{'Passed' if self.passed else 'FAILED'}: {self.agreement:.1%} ({self.measure})"
             f"{where}; {self.required:.1%} is required."

@@ -1,4 +1,4 @@
-"""An engine's speed and memory, by run mode and number of instances."""
+"""Measures an engine's speed and memory, by run mode and number of instances."""
 
 import contextlib
 import threading
@@ -12,17 +12,19 @@ import psutil
 
 from evo._util.progress import tracked
 from evo._util.text import duration, table, with_simulation
-from evo.analysis.measure.timing import drive
+from evo.analysis.measure.timing import run_load
 from evo.descriptors import RunMode
 from evo.engine.engine import Engine
 from evo.engine.processors import Input
 from evo.scheduling.stats import Percentiles
 
-_SAMPLING = 0.02  # seconds between looks at the memory
+_MEMORY_POLL_S = 0.02
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchRow:
+    """The measurements for one run mode and number of instances."""
+
     run_mode: str
     instances: int
     first: float  # seconds from opening the first instance to its first result
@@ -34,13 +36,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Bench:
-    """Measured on this host. If `simulated`, so were the simulated devices."""
+    """The report that `evo bench` prints. `simulated` says whether any device was simulated."""
 
     model: str
     devices: str
     simulated: bool
     input: str  # "tensors", or "frames" that were decoded beforehand
-    rows: tuple[Row, ...]
+    rows: tuple[BenchRow, ...]
 
     @property
     def title(self) -> str:
@@ -50,10 +52,14 @@ class Bench:
         header = "run mode", "instances", "first result", "frames a second", "latency", "memory"
         rows = [
             (
-                *(x.run_mode, x.instances, duration(x.first)),
-                *(f"{x.fps:,.1f}", x.latency, f"{x.peak_memory / 1e6:,.0f} MB"),
+                row.run_mode,
+                row.instances,
+                duration(row.first),
+                f"{row.fps:,.1f}",
+                row.latency,
+                f"{row.peak_memory / 1e6:,.0f} MB",
             )
-            for x in self.rows
+            for row in self.rows
         ]
         return (
             f"{table(header, rows)}\n{self.title}. Latency is p50/p95/p99 in ms, and memory is the "
@@ -67,41 +73,48 @@ def bench(
     modes: Sequence[RunMode],
     instances: Sequence[int],
     seconds: float,
-) -> tuple[Row, ...]:
-    """`arguments` are Engine's. Each row is measured for `seconds`."""
+) -> tuple[BenchRow, ...]:
+    """Measure `Engine(**arguments)` for `seconds` in each run mode and number of instances."""
     cases = [(mode, count) for count in instances for mode in modes]
     rows = [
-        _row({**arguments, "run_mode": mode}, inputs, count, seconds)
+        _measure_row({**arguments, "run_mode": mode}, inputs, count, seconds)
         for mode, count in tracked(cases, "Measuring")
     ]
     return tuple(sorted(rows, key=lambda row: row.run_mode))
 
 
-def _row(arguments: Mapping[str, Any], inputs: Sequence[Input], count: int, seconds: float) -> Row:
-    with _peak_memory() as peak, contextlib.ExitStack() as stack:
+def _measure_row(
+    arguments: Mapping[str, Any], inputs: Sequence[Input], count: int, seconds: float
+) -> BenchRow:
+    with _watch_peak_memory() as peak, contextlib.ExitStack() as stack:
         started = perf_counter()
         engines = [stack.enter_context(Engine(**arguments))]
         engines[0].infer(inputs[0])
         first = perf_counter() - started
         engines += [stack.enter_context(Engine(**arguments)) for _ in range(count - 1)]
-        drive(engines[:1], inputs, 0)  # every stream's first run allocates
-        run = drive(engines, inputs, seconds)
+        run_load(engines[:1], inputs, 0)  # a warm-up, since each stream's first run allocates
+        run = run_load(engines, inputs, seconds)
     latency = Percentiles(*np.percentile(run.latencies, [50, 95, 99]).tolist())
     mode = str(arguments["run_mode"])
-    return Row(mode, count, first, len(run.latencies), run.fps, latency, peak[0])
+    return BenchRow(mode, count, first, len(run.latencies), run.fps, latency, peak[0])
 
 
 @contextlib.contextmanager
-def _peak_memory() -> Iterator[list[int]]:
-    """The system's own peak cannot be reset between rows."""
-    memory, done = psutil.Process().memory_info, threading.Event()
+def _watch_peak_memory() -> Iterator[list[int]]:
+    """Poll the resident memory, and keep its peak in the one-item list that is yielded.
+
+    The operating system's own peak cannot be reset between rows.
+    """
+    memory = psutil.Process().memory_info
+    done = threading.Event()
     peak = [memory().rss]
 
     def watch() -> None:
-        while not done.wait(_SAMPLING):
+        while not done.wait(_MEMORY_POLL_S):
             peak[0] = max(peak[0], memory().rss)
 
-    (watcher := threading.Thread(target=watch, name="evo-memory", daemon=True)).start()
+    watcher = threading.Thread(target=watch, name="evo-memory", daemon=True)
+    watcher.start()
     try:
         yield peak
     finally:

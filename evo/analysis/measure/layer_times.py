@@ -1,4 +1,4 @@
-"""Each layer's measured time on the CPU, from Evo's own kernels or from onnxruntime's profiler."""
+"""Times each layer on the CPU, in Evo's own kernels or with onnxruntime's profiler."""
 
 import json
 import statistics
@@ -29,10 +29,10 @@ class LayerTime:
     seconds: float
 
 
-def layer_times(
+def measure_layer_times(
     model: Model, format: str, threads: int, feeds: Sequence[Tensors], runner: Runner | None
 ) -> tuple[LayerTime, ...]:
-    """Medians, the slowest first. Unless `runner` has compiled code, onnxruntime is timed."""
+    """Return each layer's median time, slowest first, from `runner` if it has compiled code."""
     if isinstance(runner, NativeRunner) and runner.stages:
         layers = _time_stages(runner, threads, feeds[0])
     else:
@@ -47,26 +47,29 @@ def layer_times(
 def _time_stages(
     runner: NativeRunner, threads: int, feed: Tensors
 ) -> Iterator[tuple[str, str, float]]:
-    known = dict(feed)
+    """Yield the name, operator and seconds of each layer of a natively compiled model."""
+    tensors = dict(feed)
     for stage in runner.stages:
         if isinstance(stage, Sessions):
-            own = {spec.name: known[spec.name] for spec in stage.model.inputs}
-            yield from _time_onnxruntime(stage.model, "FP32", threads, [own])
-            known |= stage.run(own, threads, run_options())
+            inputs = {spec.name: tensors[spec.name] for spec in stage.model.inputs}
+            yield from _time_onnxruntime(stage.model, "FP32", threads, [inputs])
+            tensors |= stage.run(inputs, threads, run_options())
         else:
-            times = stage.time_layers(known, threads, _RUNS)
+            times = stage.time_layers(tensors, threads, _RUNS)
             for layer, seconds in zip(stage.program.layers, times, strict=True):
                 yield layer.name, layer.op_type, seconds
-            known |= stage.run(known, threads, Flags())
+            tensors |= stage.run(tensors, threads, Flags())
 
 
 def _time_onnxruntime(
     model: Model, format: str, threads: int, feeds: Sequence[Tensors]
 ) -> Iterator[tuple[str, str, float]]:
+    """Yield the name, operator and seconds of each layer, from onnxruntime's profiler."""
     graph = optimise_model(model, arithmetic_of(format))
     with tempfile.TemporaryDirectory() as folder:
         options = graph.options(threads)
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "layers"))
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(folder, "layers"))
         session = open_session(graph.path, options, model)
         for number in range(_RUNS):
             session.run(None, feeds[number % len(feeds)])
@@ -76,5 +79,5 @@ def _time_onnxruntime(
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX):
             name = event["name"].removesuffix(_SUFFIX)
             times[name, event["args"]["op_name"]].append(event["dur"] / 1e6)
-    for (name, op), each in times.items():
-        yield name.removesuffix("_nchwc"), op, statistics.median(each)
+    for (name, op), durations in times.items():
+        yield name.removesuffix("_nchwc"), op, statistics.median(durations)

@@ -1,4 +1,4 @@
-"""Where an engine's time goes, and what would save some."""
+"""Measures where an engine's time goes, and which other settings would be faster."""
 
 import contextlib
 import shlex
@@ -12,15 +12,16 @@ from typing import Any
 
 from evo._util.text import duration, labelled, table, with_simulation
 from evo.analysis.measure.advice import Trial, advise
-from evo.analysis.measure.layer_times import LayerTime, layer_times
-from evo.analysis.measure.timing import in_turns, latency, map_rate
+from evo.analysis.measure.layer_times import LayerTime, measure_layer_times
+from evo.analysis.measure.timing import measure_interleaved, measure_latency, measure_map_fps
 from evo.descriptors import DeviceDescriptor, RunMode, split_unit
 from evo.engine.engine import Engine, engine_core
 from evo.errors import EvoError, EvoWarning
 from evo.frames.frame import Frame
 
+_BASE = ""  # the flag of the engine as it was given
 _ROUNDS = 3
-_SHOWN = 12
+_LAYERS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class DeviceTime:
 
 @dataclass(frozen=True)
 class Profile:
-    """Measured on this host. If `simulated`, so were the simulated devices."""
+    """The report that `evo profile` prints. `simulated` says whether any device was simulated."""
 
     simulated: bool
     fps: float
@@ -42,16 +43,21 @@ class Profile:
     advice: tuple[str, ...]
 
     def __str__(self) -> str:
-        whole, all_layers = sum(self.stages.values()), sum(x.seconds for x in self.layers) or 1
-        stages = [(name, duration(x), f"{x / whole:.0%}") for name, x in self.stages.items()]
+        frame_seconds = sum(self.stages.values())
+        stages = [
+            (name, duration(seconds), f"{seconds / frame_seconds:.0%}")
+            for name, seconds in self.stages.items()
+        ]
         if len(self.devices) > 1:
-            stages[3:3] = [
-                (f"  on {labelled(x.name, x.simulated)}", duration(x.seconds), "")
-                for x in self.devices
+            below_inference = list(self.stages).index("inference") + 1
+            stages[below_inference:below_inference] = [
+                (f"  on {labelled(device.name, device.simulated)}", duration(device.seconds), "")
+                for device in self.devices
             ]
+        layer_seconds = sum(layer.seconds for layer in self.layers) or 1
         layers = [
-            (x.name, x.op, duration(x.seconds), f"{x.seconds / all_layers:.0%}")
-            for x in self.layers[:_SHOWN]
+            (layer.name, layer.op, duration(layer.seconds), f"{layer.seconds / layer_seconds:.0%}")
+            for layer in self.layers[:_LAYERS_SHOWN]
         ]
         where = with_simulation(self.simulated)
         return "\n\n".join(
@@ -67,42 +73,54 @@ class Profile:
 def profile(
     arguments: Mapping[str, Any], frames: Sequence[Frame], decoding: float, seconds: float
 ) -> Profile:
-    """`arguments` are Engine's, and `decoding` is the seconds that reading a frame took."""
+    """Time the stages and layers of `Engine(**arguments)`, and try other settings against it.
+
+    `decoding` is the seconds that reading one frame took.
+    """
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(Engine(**arguments))
-        stages, devices = _stages(engine, frames)
+        stages, devices = _time_stages(engine, frames)
         stages = {"decode": decoding, **stages}
-        engines, findings = {"": engine}, {"": ""}
+        engines, findings = {_BASE: engine}, {_BASE: ""}
         for flag, finding, settings in _alternatives(engine):
-            if other := _opened({**arguments, **settings}):
+            if other := _try_open({**arguments, **settings}):
                 engines[flag], findings[flag] = stack.enter_context(other), finding
-        each = seconds / _ROUNDS / (len(engines) + 2)
+        sample_seconds = seconds / _ROUNDS / (len(engines) + 2)  # two also have latency timed
         streams = sum(device.streams for device in engine.plan.devices)
-        count = streams * max(2, round(each / sum(stages.values())))
-        modes = {flag: e for flag, e in engines.items() if not flag or "latency" in flag}
-        fps = in_turns(
-            {k: partial(map_rate, e, frames, count) for k, e in engines.items()}, _ROUNDS
-        )
-        waits = in_turns({k: partial(latency, e, frames, each) for k, e in modes.items()}, _ROUNDS)
-        plan, feeds = (
-            engine.plan,
-            [engine_core(engine).processors.prepare(frame).feed for frame in frames[:8]],
-        )
-        threads = plan.cpu_threads if plan.mode == "latency" else 1
-        cpu = next((x.runner for x in engine_core(engine).bindings if x.name == "CPU"), None)
-        layers = layer_times(engine_core(engine).model, plan.format, threads, feeds, cpu)
-    simulated = any(device.simulated for device in plan.devices)
+        count = streams * max(2, round(sample_seconds / sum(stages.values())))
+        fps_timers = {
+            flag: partial(measure_map_fps, tried, frames, count) for flag, tried in engines.items()
+        }
+        latency_timers = {
+            flag: partial(measure_latency, tried, frames, sample_seconds)
+            for flag, tried in engines.items()
+            if flag == _BASE or "latency" in flag
+        }
+        fps = measure_interleaved(fps_timers, _ROUNDS)
+        latencies = measure_interleaved(latency_timers, _ROUNDS)
+        layers = _time_layers(engine, frames[:8])
+        simulated = any(device.simulated for device in engine.plan.devices)
     base, *trials = (
-        Trial(flag, findings[flag], fps[flag], waits.get(flag), _modelled_gain(engine, other))
+        Trial(flag, findings[flag], fps[flag], latencies.get(flag), _modelled_gain(engine, other))
         for flag, other in engines.items()
     )
-    said = advise(stages, base, trials, simulated)
-    return Profile(simulated, fps[""], stages, devices, layers, tuple(said))
+    advice = advise(stages, base, trials, simulated)
+    return Profile(simulated, fps[_BASE], stages, devices, layers, tuple(advice))
 
 
-def _stages(
+def _time_layers(engine: Engine, frames: Sequence[Frame]) -> tuple[LayerTime, ...]:
+    """Time the engine's layers on the CPU, with as many threads as one of its frames gets."""
+    core, plan = engine_core(engine), engine.plan
+    feeds = [core.processors.prepare(frame).feed for frame in frames]
+    threads = plan.cpu_threads if plan.mode == "latency" else 1
+    runner = next((binding.runner for binding in core.bindings if binding.name == "CPU"), None)
+    return measure_layer_times(core.model, plan.format, threads, feeds, runner)
+
+
+def _time_stages(
     engine: Engine, frames: Sequence[Frame]
 ) -> tuple[dict[str, float], tuple[DeviceTime, ...]]:
+    """Return the mean seconds of each stage, and of inference on each device."""
     for _ in engine.plan.devices:  # a first run allocates
         engine.infer(frames[0])
     results = [engine.infer(frame) for frame in frames]
@@ -113,33 +131,40 @@ def _stages(
     devices = defaultdict[tuple[str, bool], list[float]](list)
     for result in results:
         devices[str(result.device), result.simulated].append(result.timing.inference)
-    return stages, tuple(DeviceTime(*key, statistics.fmean(x)) for key, x in devices.items())
+    means = tuple(
+        DeviceTime(name, simulated, statistics.fmean(times))
+        for (name, simulated), times in devices.items()
+    )
+    return stages, means
 
 
 def _alternatives(engine: Engine) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """The flag that asks for each, what it means if it is faster, and Engine's arguments."""
-    request, formats = engine_core(engine).options, engine_core(engine).runtime.catalogue.formats
-    mode = "latency" if request.run_mode.mode == "throughput" else "throughput"
-    other_mode = RunMode(mode, request.run_mode.cpu_threads)
+    """Yield the settings to try, each as a flag, a finding if faster, and Engine's arguments."""
+    core = engine_core(engine)
+    options, formats = core.options, core.runtime.catalogue.formats
+    mode = "latency" if options.run_mode.mode == "throughput" else "throughput"
+    other_mode = RunMode(mode, options.run_mode.cpu_threads)
     yield (
         f"--run-mode {shlex.quote(str(other_mode))}",
         "The other mode is faster",
         {"run_mode": other_mode},
     )
-    format, names = request.devices.format, request.devices.devices
+    format, names = options.devices.format, options.devices.devices
     for preferred in {formats[split_unit(name)[0]][0] for name in names} - {format}:
         other = DeviceDescriptor(preferred, names)
         yield f"--devices {other}", "A preferred format is faster", {"devices": other}
-    if len(names) > 1 and not request.split_at:
-        for name in list({split_unit(name)[0]: name for name in names}.values()):
-            other = DeviceDescriptor(format, tuple(each for each in names if each != name))
+    if len(names) > 1 and not options.split_at:
+        last_of_kind = {split_unit(name)[0]: name for name in names}
+        for name in last_of_kind.values():
+            other = DeviceDescriptor(format, tuple(kept for kept in names if kept != name))
             yield f"--devices {other}", f"{name} slows the rest", {"devices": other}
-        if request.dispatch != (policy := "earliest-finish"):
+        policy = "earliest-finish"
+        if options.dispatch != policy:
             yield f"--dispatch {policy}", "A slow device holds up the rest", {"dispatch": policy}
 
 
-def _opened(arguments: Mapping[str, Any]) -> Engine | None:
-    """An alternative that cannot be opened is simply not advised."""
+def _try_open(arguments: Mapping[str, Any]) -> Engine | None:
+    """Open an engine, or return None if these settings cannot be used."""
     with (
         contextlib.suppress(EvoError),
         warnings.catch_warnings(action="ignore", category=EvoWarning),
@@ -149,9 +174,16 @@ def _opened(arguments: Mapping[str, Any]) -> Engine | None:
 
 
 def _modelled_gain(engine: Engine, other: Engine) -> float | None:
-    """What the profiles predict of another format. Simulating FP16 slows the host, and misleads."""
-    before, after = (
-        sum(device.modelled.p50 for device in each.stats().devices.values() if device.modelled)
-        for each in (engine, other)
-    )
-    return before / after if before and after and engine.plan.format != other.plan.format else None
+    """Return the speedup that the device profiles predict for `other`, if its format differs.
+
+    A measurement would mislead, because simulating FP16 slows the host.
+    """
+    if engine.plan.format == other.plan.format:
+        return None
+    before, after = _modelled_seconds(engine), _modelled_seconds(other)
+    return before / after if before and after else None
+
+
+def _modelled_seconds(engine: Engine) -> float:
+    devices = engine.stats().devices.values()
+    return sum(device.modelled.p50 for device in devices if device.modelled)

@@ -1,4 +1,4 @@
-"""Timing engines. Machines are noisy, so things to be compared are measured in turns."""
+"""Times engines. Machines are noisy, so measurements that will be compared are interleaved."""
 
 import itertools
 import statistics
@@ -17,67 +17,82 @@ Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
-class Run:
+class LoadResult:
+    """The throughput under full load, and the times of each call."""
+
     fps: float
     latencies: list[float]  # of whole calls, in seconds
     timings: list[Timing]
 
 
-def drive(engines: Sequence[Engine], inputs: Sequence[Input], seconds: float) -> Run:
-    """Keep every stream of every engine busy with calls to `infer`, each at least once."""
+def run_load(engines: Sequence[Engine], inputs: Sequence[Input], seconds: float) -> LoadResult:
+    """Keep all_calls stream of all_calls engine busy with calls to `infer`, each at least once."""
 
     def call(number: int, engine: Engine) -> list[tuple[float, Timing]]:
         calls = []
-        first = number * len(inputs) // len(callers)
-        for x in _for(seconds, [*inputs[first:], *inputs[:first]]):
+        first = number * len(inputs) // len(callers)  # each caller starts elsewhere
+        for frame in _cycle_for(seconds, [*inputs[first:], *inputs[:first]]):
             started = time.perf_counter()
-            timing = engine.infer(x).timing
+            timing = engine.infer(frame).timing
             calls.append((time.perf_counter() - started, timing))
             if stop.is_set():
                 break
         return calls
 
-    callers = [e for e in engines for device in e.plan.devices for _ in range(device.streams)]
-    began, stop = time.perf_counter(), threading.Event()
+    callers: list[Engine] = []
+    for engine in engines:
+        callers += [engine] * sum(device.streams for device in engine.plan.devices)
+    stop = threading.Event()
+    began = time.perf_counter()
     with ThreadPoolExecutor(len(callers)) as pool:
         try:
-            every = [pair for calls in pool.map(call, itertools.count(), callers) for pair in calls]
+            all_calls = [
+                pair for calls in pool.map(call, itertools.count(), callers) for pair in calls
+            ]
         finally:
             stop.set()  # on Ctrl-C
-    fps = len(every) / (time.perf_counter() - began)
-    return Run(fps, [latency for latency, _ in every], [timing for _, timing in every])
+    fps = len(all_calls) / (time.perf_counter() - began)
+    return LoadResult(
+        fps, [latency for latency, _ in all_calls], [timing for _, timing in all_calls]
+    )
 
 
-def map_rate(engine: Engine, inputs: Sequence[Input], count: int) -> float:
-    """The frames a second of an ordered `map` over `count` frames."""
+def measure_map_fps(engine: Engine, inputs: Sequence[Input], count: int) -> float:
+    """Return the frames per second of an ordered `map` over `count` frames."""
     started = time.perf_counter()
     for _ in engine.map(itertools.islice(itertools.cycle(inputs), count)):
         pass
     return count / (time.perf_counter() - started)
 
 
-def latency(engine: Engine, inputs: Sequence[Input], seconds: float) -> float:
-    """The median seconds of a call to `infer`, with no other under way."""
+def measure_latency(engine: Engine, inputs: Sequence[Input], seconds: float) -> float:
+    """Return the median seconds of a call to `infer`, with no other under way."""
     times = []
-    for x in _for(seconds, inputs):
+    for frame in _cycle_for(seconds, inputs):
         started = time.perf_counter()
-        engine.infer(x)
+        engine.infer(frame)
         times.append(time.perf_counter() - started)
     return statistics.median(times)
 
 
-def in_turns(measures: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:
-    """Each measure's median. Every other round goes backwards, so that none is always first."""
-    found: dict[Key, list[float]] = {key: [] for key in measures}
+def measure_interleaved(
+    measures: Mapping[Key, Callable[[], float]], rounds: int
+) -> dict[Key, float]:
+    """Take each measurement once per round, and return the median of each.
+
+    Alternate rounds run in reverse order, so that no measurement is always first.
+    """
+    samples: dict[Key, list[float]] = {key: [] for key in measures}
     for number in range(rounds):
-        for key in reversed(found) if number % 2 else found:
-            found[key].append(measures[key]())
-    return {key: statistics.median(values) for key, values in found.items()}
+        for key in reversed(samples) if number % 2 else samples:
+            samples[key].append(measures[key]())
+    return {key: statistics.median(values) for key, values in samples.items()}
 
 
-def _for(seconds: float, inputs: Sequence[Input]) -> Iterator[Input]:
+def _cycle_for(seconds: float, inputs: Sequence[Input]) -> Iterator[Input]:
+    """Yield the inputs over and over for `seconds`, and at least one."""
     end = time.perf_counter() + seconds
-    for x in itertools.cycle(inputs):
-        yield x
+    for frame in itertools.cycle(inputs):
+        yield frame
         if time.perf_counter() >= end:
             return

@@ -1,4 +1,4 @@
-"""Finding the fastest settings on this machine that still give the right answers."""
+"""Finds the fastest settings on this machine that still give the right answers."""
 
 import contextlib
 import itertools
@@ -11,7 +11,7 @@ from typing import Any
 from evo._util.progress import tracked
 from evo._util.text import duration, table
 from evo.analysis.compare.engines import compare
-from evo.analysis.measure.timing import drive, in_turns, latency
+from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
 from evo.backends import hardware, registry
 from evo.descriptors import DEVICE_FORMATS, FORMATS, DeviceDescriptor, RunMode, split_unit
 from evo.engine.engine import Engine
@@ -23,11 +23,13 @@ from evo.scheduling.machine import Machine, read_machine
 
 GOALS = ("throughput", "latency")
 _ROUNDS = 5
-_CLEAR = 1.03  # what a less usual setting must gain, so that noise does not choose
+_MIN_GAIN = 1.03  # what a less usual setting must gain, so that noise does not choose
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of Engine that tuning chooses."""
+
     devices: str
     run_mode: str
     backend: str = registry.AUTO
@@ -36,6 +38,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One choice of settings, with its accuracy and speed."""
+
     settings: Settings
     agreement: float | None  # with the reference
     fps: float | None  # for the goal of latency, one frame at a time
@@ -44,24 +48,29 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Tuning:
+    """The report that `evo tune` prints."""
+
     goal: str
     best: Settings
     candidates: tuple[Candidate, ...]
 
     def __str__(self) -> str:
-        def speed(each: Candidate) -> str:
-            if each.fps is None:
-                return f"left out: {each.error}"
-            text = f"{each.fps:,.1f} frames a second"
-            text = duration(1 / each.fps) if self.goal == "latency" else text
-            return text + "  <- chosen" * (each.settings == self.best)
+        def speed(candidate: Candidate) -> str:
+            if candidate.fps is None:
+                return f"left out: {candidate.error}"
+            text = f"{candidate.fps:,.1f} frames a second"
+            text = duration(1 / candidate.fps) if self.goal == "latency" else text
+            return f"{text}  <- chosen" if candidate.settings == self.best else text
 
         rows = [
             (
-                *(x.settings.devices, x.settings.run_mode, x.settings.backend),
-                *("-" if x.agreement is None else f"{x.agreement:.1%}", speed(x)),
+                candidate.settings.devices,
+                candidate.settings.run_mode,
+                candidate.settings.backend,
+                "-" if candidate.agreement is None else f"{candidate.agreement:.1%}",
+                speed(candidate),
             )
-            for x in self.candidates
+            for candidate in self.candidates
         ]
         return table(("devices", "run mode", "backend", "agreement", self.goal), rows)
 
@@ -69,7 +78,11 @@ class Tuning:
 def tune(
     arguments: Mapping[str, Any], inputs: Sequence[Input], goal: str, threads: int, seconds: float
 ) -> Tuning:
-    """`arguments` are Engine's, less those to be chosen. `threads` caps the budget unless 0."""
+    """Check and time each candidate, and choose the fastest that agrees with the first.
+
+    `arguments` are Engine's, without those to be chosen. `threads` caps the CPU budget unless it is
+    0.
+    """
     if find_model(arguments["model"])[0].quantised:
         formats = ["I8"]
     else:
@@ -77,67 +90,79 @@ def tune(
     engines: dict[Settings, Engine] = {}
     agreements: dict[Settings, float] = {}
     errors: dict[Settings, str] = {}
-    every = list(candidates(read_machine(), _accelerators(), formats, goal, threads))
+    all_settings = list(candidates(read_machine(), _accelerators(), formats, goal, threads))
     with (
         contextlib.ExitStack() as stack,
         warnings.catch_warnings(action="ignore", category=EvoWarning),
     ):
 
-        def opened(settings: Settings) -> Engine:
+        def open_engine(settings: Settings) -> Engine:
             # Each has a runtime of its own, or they would all get the smallest budget.
             chosen = {**vars(settings), "runtime": Runtime(), "simulate": "never"}
             return stack.enter_context(Engine(**{**arguments, **chosen}))
 
-        reference = opened(every[0])
-        for settings in tracked(every, "Checking"):
+        reference = open_engine(all_settings[0])
+        for settings in tracked(all_settings, "Checking"):
             try:
-                check = compare(engine := opened(settings), reference, inputs)
+                engine = open_engine(settings)
+                check = compare(engine, reference, inputs)
             except EvoError as error:
-                if settings == every[0]:
+                if settings == all_settings[0]:
                     raise
                 errors[settings] = " ".join(str(error).split())[:200]
                 continue
             agreements[settings] = check.agreement
-            if check.passed or settings == every[0]:
+            if check.passed or settings == all_settings[0]:
                 engines[settings] = engine
             else:
                 errors[settings] = f"its outputs differ ({check.measure})"
-        measure = partial(_rate, goal, inputs, seconds / _ROUNDS / len(engines))
-        rates = in_turns({key: partial(measure, each) for key, each in engines.items()}, _ROUNDS)
-    found = (Candidate(x, agreements.get(x), rates.get(x), errors.get(x)) for x in every)
-    best = next(key for key, fps in rates.items() if fps * _CLEAR >= max(rates.values()))
+        measure = partial(_measure_fps, goal, inputs, seconds / _ROUNDS / len(engines))
+        timers = {settings: partial(measure, engine) for settings, engine in engines.items()}
+        rates = measure_interleaved(timers, _ROUNDS)
+    found = [
+        Candidate(settings, agreements.get(settings), rates.get(settings), errors.get(settings))
+        for settings in all_settings
+    ]
+    best = next(
+        settings for settings, fps in rates.items() if fps * _MIN_GAIN >= max(rates.values())
+    )
     return Tuning(goal, best, tuple(found))
 
 
 def candidates(
     machine: Machine, accelerators: Sequence[str], formats: Sequence[str], goal: str, threads: int
 ) -> Iterator[Settings]:
-    """The most usual and most precise come first."""
+    """Yield the settings to try, the most usual and most precise first."""
     backends = registry.installed_for("CPU")
     for format in formats:
-        if format != "FP16":  # which the CPU computes in FP32
+        if format != "FP16":  # the CPU would compute it in FP32
             for backend, mode in itertools.product(backends, _modes(machine, goal, threads)):
-                if format != "BF16" or backend == "native":  # likewise on the others
+                if format != "BF16" or backend == "native":  # only native has BF16
                     yield Settings(f"{format}:CPU", str(mode), backend)
-        able = [name for name in accelerators if format in DEVICE_FORMATS[split_unit(name)[0]]]
+        supporting = [
+            name for name in accelerators if format in DEVICE_FORMATS[split_unit(name)[0]]
+        ]
         usual = str(RunMode(goal, threads))
-        yield from (Settings(f"{format}:{name}", usual) for name in able)
-        if able and goal == "throughput":
-            together = DeviceDescriptor(format, (*able, "CPU"))
+        yield from (Settings(f"{format}:{name}", usual) for name in supporting)
+        if supporting and goal == "throughput":
+            together = DeviceDescriptor(format, (*supporting, "CPU"))
             yield Settings(str(together), usual, dispatch="earliest-finish")
 
 
 def _modes(machine: Machine, goal: str, threads: int) -> list[RunMode]:
+    """Return the default run mode, some with fewer threads or streams, and one with SMT."""
     budget = min(threads, machine.threads) or machine.cores
     halves = [budget >> shift for shift in range(1, 4) if budget >> shift]
     modes = [RunMode(goal, threads)]
-    modes += [RunMode(goal, n) if goal == "latency" else RunMode(goal, threads, n) for n in halves]
+    for half in halves:
+        modes.append(RunMode(goal, half) if goal == "latency" else RunMode(goal, threads, half))
     if not threads and machine.threads > machine.cores:
         modes.append(RunMode(goal, machine.threads))
     return modes
 
 
 def _accelerators() -> list[str]:
+    """Return the names of this machine's real GPUs and NPUs."""
     names: list[str] = []
     for kind in "GPU", "NPU":
         with contextlib.suppress(DeviceError):  # `evo devices` explains a broken backend
@@ -146,7 +171,7 @@ def _accelerators() -> list[str]:
     return names
 
 
-def _rate(goal: str, inputs: Sequence[Input], seconds: float, engine: Engine) -> float:
+def _measure_fps(goal: str, inputs: Sequence[Input], seconds: float, engine: Engine) -> float:
     if goal == "latency":
-        return 1 / latency(engine, inputs, seconds)
-    return drive([engine], inputs, seconds).fps
+        return 1 / measure_latency(engine, inputs, seconds)
+    return run_load([engine], inputs, seconds).fps

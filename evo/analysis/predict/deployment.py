@@ -1,4 +1,4 @@
-"""A model laid out on modelled devices, from its shapes alone. Nothing is loaded or run."""
+"""Lays a model out on modelled devices, from its shapes alone. Nothing is loaded or run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ from evo.models.lookup import ModelReference, find_model
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
-_TAKE_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
-_BUILT_IN = {
+_OPS_WITH_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
+_BUILT_IN_PROFILE_ORIGINS = {
     "CPU": "CPU is modelled on two cores of an AMD EPYC",
     "GPU": "GPU is modelled on an Intel Iris Xe",
 }
@@ -36,11 +36,12 @@ class Stage:
     shapes: Mapping[str, Shape]
 
     def frame(self, units: int) -> FrameCost:
+        """Return the modelled cost of one frame on `units` of the device's compute units."""
         return self.costs.frame(self.shapes, units)
 
 
-class Design:
-    """Each stage has the whole model or, if `chained`, one group of its layers."""
+class Deployment:
+    """A model on a list of devices. Each has all of it or, if `chained`, one group of layers."""
 
     def __init__(
         self,
@@ -50,11 +51,11 @@ class Design:
         split_at: Sequence[str] | None = None,
         shapes: Shapes | None = None,
     ) -> None:
-        runtime = chosen_runtime(runtime)
-        self.descriptor = descriptor = runtime_core(runtime).parse_devices(devices)
+        core = runtime_core(chosen_runtime(runtime))
+        self.descriptor = descriptor = core.parse_devices(devices)
         cuts = checks.cuts(split_at, descriptor.devices)
         self.chained = bool(cuts)
-        self._catalogue = catalogue = runtime_core(runtime).catalogue
+        self._catalogue = catalogue = core.catalogue
         self.model, _ = find_model(model)
         self.model.check_allowed(str(model), descriptor.format)
         graph = self.model.load_graph()
@@ -70,21 +71,22 @@ class Design:
         groups = split.extract(graph, split.at(graph.graph, cuts)) if cuts else []
 
         self.stages: list[Stage] = []
-        made: dict[object, CostModel] = {}
+        cost_models: dict[object, CostModel] = {}
         for number, name in enumerate(descriptor.devices):
             profile, host = catalogue.profile(name), catalogue.profile("CPU")
-            if (key := number if cuts else profile.name) not in made:
+            key = number if cuts else profile.name  # unsplit, units of one kind share a cost model
+            if key not in cost_models:
                 part = groups[number] if cuts else graph
-                made[key] = CostModel(part, profile, host, descriptor.format)
-            self.stages.append(Stage(name, profile, made[key], known))
+                cost_models[key] = CostModel(part, profile, host, descriptor.format)
+            self.stages.append(Stage(name, profile, cost_models[key], known))
 
     def notes(self) -> tuple[str, ...]:
-        """What a reader needs to know before trusting the figures."""
+        """Return the caveats that a reader needs before trusting the figures."""
         kinds = {split_unit(stage.name)[0] for stage in self.stages}
         kinds |= {"CPU" for stage in self.stages if stage.costs.fallbacks}
         notes = [
-            f"{said}; `evo calibrate` writes a profile of yours."
-            for kind, said in _BUILT_IN.items()
+            f"{origin}; `evo calibrate` writes a profile of yours."
+            for kind, origin in _BUILT_IN_PROFILE_ORIGINS.items()
             if kind in kinds and not self._catalogue.has_own_profile(kind)
         ]
         if unsized := [layer.name for layer in self.count.layers if not layer.counted]:
@@ -96,37 +98,41 @@ class Design:
 
 
 def _adopt_untrained_weights(graph: GraphProto) -> None:
-    """An export without parameters lists its weights as inputs. They cross no link."""
+    """Turn weights that are listed as inputs into initializers, so that they cost no transfer.
+
+    A model that was exported without its parameters lists them that way.
+    """
     listed = {value.name for value in graph.input}
     if not any(node.op_type in ("Conv", "Gemm") and node.input[1] in listed for node in graph.node):
         return  # a MatMul alone may well multiply two real inputs
     as_data = {
         name
         for node in graph.node
-        for name in (node.input[:1] if node.op_type in _TAKE_WEIGHTS else node.input)
+        for name in (node.input[:1] if node.op_type in _OPS_WITH_WEIGHTS else node.input)
     }
     for value in list(graph.input[1:]):
         tensor = value.type.tensor_type
-        sizes = [each.dim_value for each in tensor.shape.dim]
+        sizes = [dimension.dim_value for dimension in tensor.shape.dim]
         if value.name not in as_data and sizes and all(sizes):
             graph.initializer.add(name=value.name, data_type=tensor.elem_type, dims=sizes)
             graph.input.remove(value)
 
 
 def input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str, Shape]:
-    """A free first dimension is a batch of one. Any other has to be given."""
+    """Return each input's shape. A free first dimension defaults to 1; others must be given."""
     if not isinstance(given, Mapping):
         given = {} if given is None or not specs else {specs[0].name: given}
     names = [spec.name for spec in specs]
-    if strays := [name for name in given if name not in names]:
-        raise ConfigError(f"shapes has an {unknown('input', strays[0], names)}")
-    return {spec.name: _shape(spec, given.get(spec.name)) for spec in specs}
+    if unknown_names := [name for name in given if name not in names]:
+        raise ConfigError(f"shapes has an {unknown('input', unknown_names[0], names)}")
+    return {spec.name: _resolve_shape(spec, given.get(spec.name)) for spec in specs}
 
 
-def _shape(spec: TensorSpec, given: object) -> Shape:
+def _resolve_shape(spec: TensorSpec, given: object) -> Shape:
     if given is None:
         sizes = [
-            1 if n == 0 and not isinstance(x, int) else x for n, x in enumerate(spec.shape or ())
+            1 if axis == 0 and not isinstance(size, int) else size
+            for axis, size in enumerate(spec.shape or ())
         ]
         if spec.shape is None or not all(isinstance(size, int) for size in sizes):
             raise ConfigError(

@@ -1,11 +1,11 @@
-"""How fast a model would run on devices that need not be there."""
+"""Predicts how fast a model would run on devices that need not be present."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo._util.text import dimensions, duration, table
-from evo.analysis.predict.deployment import Design, Shapes, Stage
+from evo.analysis.predict.deployment import Deployment, Shapes, Stage
 from evo.descriptors import DeviceDescriptor
 from evo.engine.runtime import Runtime
 from evo.models.lookup import ModelReference
@@ -13,6 +13,8 @@ from evo.models.lookup import ModelReference
 
 @dataclass(frozen=True)
 class LayerEstimate:
+    """One layer's modelled work and time."""
+
     name: str
     op: str
     device: str
@@ -25,7 +27,7 @@ class LayerEstimate:
 
 @dataclass(frozen=True)
 class DeviceEstimate:
-    """`seconds` includes `transfers`, which are the seconds on the link."""
+    """One device's modelled speed. `seconds` includes `transfers`, the time on its link."""
 
     name: str
     seconds: float
@@ -36,7 +38,7 @@ class DeviceEstimate:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Every figure is modelled, and leaves out decoding and pre- and postprocessing.
+    """A model's predicted speed, without decoding and pre- and postprocessing.
 
     `layers`, `macs`, `cycles` and `seconds` are of one frame in latency mode: on the first device
     or, for a split model, through them all. `fps` is of all the devices in throughput mode.
@@ -54,14 +56,26 @@ class Estimate:
     def __str__(self) -> str:
         layers = [
             (
-                *(x.name, x.op, x.device, dimensions(x.inputs[0]), dimensions(x.shape)),
-                *(f"{x.macs:,}", f"{x.cycles:,.0f}", duration(x.seconds)),
+                layer.name,
+                layer.op,
+                layer.device,
+                dimensions(layer.inputs[0]),
+                dimensions(layer.shape),
+                f"{layer.macs:,}",
+                f"{layer.cycles:,.0f}",
+                duration(layer.seconds),
             )
-            for x in self.layers
+            for layer in self.layers
         ]
         devices = [
-            (x.name, duration(x.seconds), duration(x.transfers), f"{x.fps:,.1f}", x.pieces)
-            for x in self.devices
+            (
+                device.name,
+                duration(device.seconds),
+                duration(device.transfers),
+                f"{device.fps:,.1f}",
+                device.pieces,
+            )
+            for device in self.devices
         ]
         total = (
             f"Modelled, not measured: {self.macs:,} MACs, {self.cycles:,} cycles, "
@@ -89,29 +103,31 @@ def estimate(
     split_at: as for Engine.
     shapes: of the input, or of each by name, where the model leaves them free.
     """
-    design = Design(model, devices, runtime, split_at, shapes)
-    each = tuple(map(_device, design.stages))
-    route = design.stages if design.chained else design.stages[:1]
-    layers = tuple(layer for stage in route for layer in _layers(stage))
+    deployment = Deployment(model, devices, runtime, split_at, shapes)
+    per_device = tuple(map(_estimate_device, deployment.stages))
+    route = deployment.stages if deployment.chained else deployment.stages[:1]
+    layers = tuple(layer for stage in route for layer in _estimate_layers(stage))
+    rates = [device.fps for device in per_device]
     return Estimate(
-        sum(layer.macs for layer in layers),
-        math.ceil(round(sum(layer.cycles for layer in layers), 6)),
-        sum(device.seconds for device in each[: len(route)]),
-        min(device.fps for device in each) if design.chained else sum(d.fps for d in each),
-        layers,
-        each,
-        design.notes(),
+        macs=sum(layer.macs for layer in layers),
+        cycles=math.ceil(round(sum(layer.cycles for layer in layers), 6)),
+        seconds=sum(device.seconds for device in per_device[: len(route)]),
+        fps=min(rates) if deployment.chained else sum(rates),
+        layers=layers,
+        devices=per_device,
+        notes=deployment.notes(),
     )
 
 
-def _device(stage: Stage) -> DeviceEstimate:
+def _estimate_device(stage: Stage) -> DeviceEstimate:
     streams = stage.profile.streams
-    alone, shared = stage.frame(streams), stage.frame(1).seconds
+    alone = stage.frame(streams)  # one frame on the whole device
+    shared = stage.frame(1).seconds  # one frame on each stream
     fps = streams / shared if shared else math.inf
     return DeviceEstimate(stage.name, alone.seconds, alone.transfers, fps, len(stage.costs.pieces))
 
 
-def _layers(stage: Stage) -> list[LayerEstimate]:
+def _estimate_layers(stage: Stage) -> list[LayerEstimate]:
     return [
         LayerEstimate(
             cost.layer.name,

@@ -27,10 +27,12 @@ def plan(
 ) -> None:
     """Predict whether some devices keep up with some cameras, without running the model."""
     from evo.analysis.predict.capacity_planning import plan
-    from evo.analysis.predict.deployment import Design
+    from evo.analysis.predict.deployment import Deployment
     from evo.cli.arguments import shapes_of
     from evo.engine.runtime import Runtime
 
-    design = Design(model, devices, Runtime(profiles=profiles or ()), split_at, shapes_of(shapes))
+    design = Deployment(
+        model, devices, Runtime(profiles=profiles or ()), split_at, shapes_of(shapes)
+    )
     report = plan(design, parse_run_mode(run_mode), dispatch, cameras, fps, seconds, in_flight)
     print_report(report, as_json)
