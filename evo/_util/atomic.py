@@ -1,4 +1,4 @@
-"""Writing a file so that a failure never leaves half of it in place of a good one."""
+"""Atomic file writes: a failure never leaves half a file in place of a good one."""
 
 import contextlib
 import os
@@ -12,9 +12,10 @@ from evo.errors import ConfigError
 
 @contextlib.contextmanager
 def replacing(path: Path, even_if_interrupted: bool = False) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` only if it is written to the end.
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
 
-    Ctrl-C is the usual end of a camera's run, so `even_if_interrupted` counts that as the end.
+    With `even_if_interrupted`, KeyboardInterrupt and SystemExit count as success too, because
+    Ctrl-C is the usual end of a camera's run.
     """
     if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
         yield path
@@ -37,12 +38,13 @@ def replacing(path: Path, even_if_interrupted: bool = False) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file atomically."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def check_writable(path: Path, suffix: str | None = None) -> None:
-    """Before long work, so that none of it is lost to a mistyped name."""
+    """Raise ConfigError if `path` cannot be written or lacks `suffix`. Call it before long work."""
     if suffix and path.suffix.lower() != suffix:
         raise ConfigError(f"The name of {path} must end in {suffix}.")
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
@@ -50,6 +52,7 @@ def check_writable(path: Path, suffix: str | None = None) -> None:
 
 
 def _commit(partial: Path, path: Path) -> None:
+    """Flush the temporary file to disk and rename it, keeping the old file's permissions."""
     with partial.open("r+b") as file:  # or a power cut could keep the name and lose the content
         os.fsync(file.fileno())
     with contextlib.suppress(OSError):

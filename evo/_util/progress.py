@@ -15,27 +15,32 @@ T = TypeVar("T")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def tracked(items: Iterable[T], doing: str, total: int | None = None) -> Iterator[T]:
+def tracked(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield the items while showing a bar that counts them."""
     if not console.is_terminal:
         yield from items
         return
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    same_screen = sys.stdout.isatty()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=same_screen) as bar:
-        task = bar.add_task(doing, total=len(items) if isinstance(items, Sized) else total)
+    stdout_is_terminal = sys.stdout.isatty()
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=stdout_is_terminal
+    ) as bar:
+        task = bar.add_task(description, total=len(items) if isinstance(items, Sized) else total)
         for item in items:
             yield item
             bar.advance(task)
 
 
 @contextlib.contextmanager
-def progress_bar(doing: str) -> Iterator[Callable[[float], None]]:
-    """Give a function that takes the share of the work that is done."""
+def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar, and yield a function that sets the fraction of the work that is done."""
     if not console.is_terminal:
-        yield lambda share: None
+        yield lambda fraction: None
         return
     # A console of its own, since several threads may open engines inside another bar.
-    own = Console(stderr=True)
-    with Progress(console=own, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
-        task = bar.add_task(escape(doing), total=1)
-        yield lambda share: bar.update(task, completed=share)
+    bar_console = Console(stderr=True)
+    with Progress(
+        console=bar_console, transient=True, redirect_stdout=False, redirect_stderr=False
+    ) as bar:
+        task = bar.add_task(escape(description), total=1)
+        yield lambda fraction: bar.update(task, completed=fraction)

@@ -1,5 +1,6 @@
 """The `evo` command. Each subcommand is one thin file, and imports what it needs when it runs."""
 
+import io
 import sys
 import warnings
 from importlib.metadata import version
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from evo.cli import interrupts
+from evo._util import signals
 from evo.cli.commands import (
     bench,
     calibrate,
@@ -22,7 +23,7 @@ from evo.cli.commands import (
     run,
     tune,
 )
-from evo.cli.console import complain
+from evo.cli.console import print_problem
 from evo.errors import EvoError
 
 app = typer.Typer(
@@ -58,13 +59,13 @@ def evo(
 
 
 def main() -> None:
-    """Exit with 0 if all went well, 1 if some inputs failed, and 2 if the command is at fault."""
-    warnings.showwarning = lambda message, *_, **__: complain("warning", message)
-    interrupts.install()
-    if hasattr(sys.stdout, "reconfigure"):  # a file's name need not fit the terminal's encoding
+    """Run the command. Exit with 0 on success, 1 if some inputs failed, or 2 on any other error."""
+    warnings.showwarning = lambda message, *_, **__: print_problem("warning", message)
+    signals.install_handlers()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="evo")
     except (EvoError, OSError) as error:
-        complain("error", error)
+        print_problem("error", error)
         sys.exit(2)

@@ -1,4 +1,4 @@
-"""From the flags that were given to the library's arguments."""
+"""Conversion of command-line flags to the library's arguments."""
 
 import dataclasses
 import re
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evo._util.documents import within
-from evo.cli.options import ENGINE, given
+from evo.cli.options import ENGINE, drop_unset
 from evo.config import engine_in
 from evo.engine.engine import Engine, engine_core
 from evo.engine.runtime import Runtime
@@ -17,32 +17,35 @@ from evo.tasks.classify import Classify
 from evo.tasks.detect import Detect
 from evo.tasks.task import Task
 
-NO_RECIPE = (
+NO_RECIPE_MESSAGE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
     "family with --detect, or say how it was trained, with --color, --scale, --mean and --std."
 )
 
 
 def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments for `open_source`."""
+    """Return the keyword arguments for `open_source`."""
     live, timeout, pixel_format = map(flags.get, ("live", "timeout", "raw_format"))
-    settings = given(live=live, timeout=timeout, pixel_format=pixel_format)
+    settings = drop_unset(live=live, timeout=timeout, pixel_format=pixel_format)
     if "raw_size" in flags:
-        if not (size := re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])):
+        size = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])
+        if not size:
             raise ConfigError(f"--raw-size is like 1920x1080, not {flags['raw_size']!r}.")
         settings["width"], settings["height"] = map(int, size.groups())
     return settings
 
 
-def model_and_inputs(words: list[str], flags: Mapping[str, Any]) -> tuple[str | None, list[str]]:
-    """A config names the model, and then every word is an input."""
-    if "config" not in flags and not words:
+def split_model_and_inputs(
+    arguments: list[str], flags: Mapping[str, Any]
+) -> tuple[str | None, list[str]]:
+    """Split positional arguments into the model and the inputs. With --config, all are inputs."""
+    if "config" not in flags and not arguments:
         raise ConfigError("Give a model: an .onnx file, resnet18, resnet50 or hf://...")
-    return (None, words) if "config" in flags else (words[0], words[1:])
+    return (None, arguments) if "config" in flags else (arguments[0], arguments[1:])
 
 
-def shapes_of(texts: list[str] | None) -> Any:
-    """`estimate`'s argument from the --shape flags."""
+def parse_shapes(texts: list[str] | None) -> Any:
+    """Parse --shape flags into one shape, or into shapes by input name."""
     shapes = {}
     for text in texts or ():
         name, _, sizes = text.rpartition("=")
@@ -53,6 +56,7 @@ def shapes_of(texts: list[str] | None) -> Any:
 
 
 def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
+    """Open the engine that the flags describe. An error names the config, if there is one."""
     arguments = engine_arguments(model, flags)
     if "config" not in flags:
         return Engine(**arguments)
@@ -63,12 +67,13 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
 
 
 def require_recipe(engine: Engine) -> None:
+    """Raise ConfigError if the engine does not know how to preprocess images."""
     if engine_core(engine).processors.preprocessor is None:
-        raise ConfigError(NO_RECIPE)
+        raise ConfigError(NO_RECIPE_MESSAGE)
 
 
 def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Engine's arguments from a model or a config, overridden by the flags that were given."""
+    """Return Engine's arguments from a model or a config, overridden by the given flags."""
     runtime = Runtime(profiles=flags["profiles"]) if "profiles" in flags else None
     if "config" in flags:
         arguments = engine_in(flags["config"], flags.get("engine"), runtime)
@@ -78,23 +83,28 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
         arguments = {"model": model, "run_mode": "throughput", "runtime": runtime}
         if "devices" not in flags and model is not None:
             arguments["devices"] = find_model(model)[0].default_devices
-    for name in flags.keys() & ENGINE[1].keys() - {"config", "engine"}:
+    for name in flags.keys() & ENGINE.flags.keys() - {"config", "engine"}:
         arguments[name] = flags[name]
-    arguments["preprocess"] = _preprocess(arguments.get("preprocess"), flags)
-    arguments["postprocess"] = _postprocess(arguments["model"], arguments.get("postprocess"), flags)
+    arguments["preprocess"] = _build_preprocess(arguments.get("preprocess"), flags)
+    arguments["postprocess"] = _build_postprocess(
+        arguments["model"], arguments.get("postprocess"), flags
+    )
     return arguments
 
 
-def _preprocess(configured: Any, flags: Mapping[str, Any]) -> Any:
+def _build_preprocess(configured: Any, flags: Mapping[str, Any]) -> Any:
+    """Return the config's Preprocess, overridden by the preprocessing flags."""
     names = [field.name for field in dataclasses.fields(Preprocess) if field.name in flags]
     per_channel = ("scale", "mean", "std", "pad")
     fields: dict[str, Any] = {
-        n: _numbers(n, flags[n]) if n in per_channel else flags[n] for n in names
+        name: _parse_numbers(name, flags[name]) if name in per_channel else flags[name]
+        for name in names
     }
     return (configured or Preprocess()) | Preprocess(**fields) if fields else configured
 
 
-def _numbers(name: str, text: str) -> list[float]:
+def _parse_numbers(name: str, text: str) -> list[float]:
+    """Parse comma-separated numbers, each of which may be a fraction such as 1/255."""
     try:
         fractions = (part.partition("/") for part in text.split(","))
         return [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]
@@ -102,22 +112,27 @@ def _numbers(name: str, text: str) -> list[float]:
         raise ConfigError(f"--{name} takes numbers, as in 0.5,0.5,0.5, not {text!r}.") from None
 
 
-def _postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
-    stated = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
-    if "classes" in stated:
-        names = (name.strip() for name in stated["classes"].split(","))
-        stated["classes"] = [int(name) if name.isdecimal() else name for name in names]
-    classifying = flags.get("classify") or "top" in stated
+def _build_postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
+    """Return the task that the flags, the config or a built-in model call for, or None."""
+    settings = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
+    if "classes" in settings:
+        names = (name.strip() for name in settings["classes"].split(","))
+        settings["classes"] = [int(name) if name.isdecimal() else name for name in names]
+    classifying = flags.get("classify") or "top" in settings
     if "detect" in flags or (isinstance(configured, Detect) and not classifying):
         if classifying:
             raise ConfigError("--classify and --top do not go with --detect.")
         if "detect" in flags:
-            stated["decoder"] = flags["detect"]
-        return Detect(**_settings_of(configured, Detect) | stated)
-    if strays := stated.keys() - {"top", "labels"}:
-        raise ConfigError(f"--{min(strays)} needs --detect DECODER.")
-    if classifying or stated or ((configured or model in BUILT_IN) and flags.get("classify", True)):
-        return Classify(**_settings_of(configured, Classify) | stated)
+            settings["decoder"] = flags["detect"]
+        return Detect(**_settings_of(configured, Detect) | settings)
+    if detect_only := settings.keys() - {"top", "labels"}:
+        raise ConfigError(f"--{min(detect_only)} needs --detect DECODER.")
+    if (
+        classifying
+        or settings
+        or ((configured or model in BUILT_IN) and flags.get("classify", True))
+    ):
+        return Classify(**_settings_of(configured, Classify) | settings)
     return None
 
 

@@ -1,38 +1,45 @@
-"""Text for the terminal. Results alone go to standard output."""
+"""Printing to the terminal: results to standard output, and all else to standard error."""
 
 import json
+from collections.abc import Callable
 
 from rich.text import Text
 
 from evo._util.progress import console
-from evo._util.text import plain, redacted
-
-
-def printable(text: object) -> str:
-    """One line, in which no character can steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+from evo._util.text import escape_unprintable, plain, redact_urls, redacted
 
 
 def print_text(text: object) -> None:
-    print(_lines(text))
+    """Print a result to standard output."""
+    print(_sanitise(text))
 
 
 def print_report(report: object, as_json: bool) -> None:
-    """A dataclass, as its own table or as JSON."""
+    """Print a report, which is a dataclass, as its own text or as JSON."""
     if as_json:
         print(json.dumps(plain(report), default=str))
     else:
         print_text(report)
 
 
-def remark(text: object) -> None:
-    console.print(_lines(text))
+def print_status(text: object) -> None:
+    """Print a note or summary to standard error."""
+    console.print(_sanitise(text))
 
 
-def complain(kind: str, message: object) -> None:
+def print_problem(kind: str, message: object) -> None:
+    """Print an "error" or a "warning", which may quote anything that the user typed."""
     colour = "red" if kind == "error" else "yellow"
-    console.print(Text.assemble((f"{kind}: ", colour), _lines(message)))
+    console.print(Text.assemble((f"{kind}: ", colour), _sanitise(message, redacted)))
 
 
-def _lines(text: object) -> str:
-    return "\n".join(printable(redacted(line)) for line in str(text).split("\n"))
+def print_input_error(source: str, message: str) -> None:
+    """Print why one input failed. Its reader has already hidden any password."""
+    if source not in message:
+        message = f"{source}: {message}"
+    console.print(Text.assemble(("error: ", "red"), _sanitise(message)))
+
+
+def _sanitise(text: object, redact: Callable[[str], str] = redact_urls) -> str:
+    """Hide passwords and escape control characters, line by line."""
+    return "\n".join(escape_unprintable(redact(line)) for line in str(text).split("\n"))

@@ -1,9 +1,10 @@
-"""The command line's inputs, through an engine, as records."""
+"""The inputs named on the command line, and the running of an engine over them."""
 
 import contextlib
 import itertools
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -20,69 +21,109 @@ from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.output.records import Record
 from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
+from evo.pipeline.source_worker import Step
 
-_FILES_AT_ONCE = 8
-_IMAGES = ""  # the name of the one source that all still images make up
+_MAX_OPEN_VIDEOS = 8
+_IMAGES_SOURCE = ""  # the name of the one source that all still images make up
+
+
+class _NotifyingPipeline(Pipeline):
+    """A pipeline that yields its errors, and reports the end of each source to a callback."""
+
+    def __init__(
+        self, sources: dict[str, Any], step: Step, in_flight: int, callback: Callable[[str], None]
+    ) -> None:
+        super().__init__(sources, step, in_flight, errors="yield")
+        self._callback = callback
+
+    def _on_source_end(self, name: str) -> None:
+        self._callback(name)
 
 
 class Inputs:
+    """The command line's inputs, sorted into images, videos, cameras and unmatched patterns."""
+
     def __init__(self, patterns: Sequence[str], settings: dict[str, Any]) -> None:
-        """`settings` are for `open_source`."""
+        """Expand the patterns. `settings` are keyword arguments for `open_source`."""
         self._settings = settings
         self.images: list[Path] = []
         self.videos: dict[str, Path] = {}
         self.cameras: dict[str, str | int] = {}
         self.unmatched: list[Record] = []
         self.stats = PipelineStats()
+        self._name_counts = Counter[str]()
         for pattern in patterns:
             if is_camera(pattern):
-                self.cameras[self._new_name(redacted(pattern))] = pattern
+                self.cameras[self._unique_name(redacted(pattern))] = pattern
             elif pattern.isdecimal() and not os.path.exists(pattern):  # noqa: PTH110
-                self.cameras[self._new_name(f"webcam {pattern}")] = int(pattern)
+                self.cameras[self._unique_name(f"webcam {pattern}")] = int(pattern)
             else:
                 self._add_files(pattern)
 
-    def records(self, engine: Engine, trace: Trace | None) -> Generator[Record, None, None]:
+    def run(
+        self, engine: Engine, trace: Trace | None, on_source_end: Callable[[str], None]
+    ) -> Generator[Record, None, None]:
+        """Run the engine on every input, and yield a record for each frame or error.
+
+        `on_source_end` is called with a source's name after its last record has been taken.
+        """
         yield from self.unmatched
         videos = list(self.videos.items())
         groups: list[dict[str, Any]] = [
-            dict(videos[n : n + _FILES_AT_ONCE]) for n in range(0, len(videos) or 1, _FILES_AT_ONCE)
+            dict(videos[start : start + _MAX_OPEN_VIDEOS])
+            for start in range(0, len(videos) or 1, _MAX_OPEN_VIDEOS)
         ]
         groups[-1] |= self.cameras  # they never end, so nothing can come after them
         for group in groups:
-            yield from self._run(engine, trace, group, self.images if group is groups[0] else [])
+            images = self.images if group is groups[0] else []
+            yield from self._run_group(engine, trace, group, images, on_source_end)
 
-    def sample(self, most: int) -> tuple[list[Frame], float]:
-        """The first frames, taken from the sources in turn, and the mean seconds to read one."""
+    def sample(self, limit: int) -> tuple[list[Frame], float]:
+        """Return the first frames, from the sources in turn, and the mean seconds to read one."""
         for record in self.unmatched:
             raise FrameError(str(record.error))
         with contextlib.ExitStack() as stack:
             origins = (*self.videos.values(), *self.cameras.values())
             sources: list[Iterator[Frame]] = [map(read_image, self.images)]
             sources += [
-                stack.enter_context(open_source(x, **self._settings)) for x in origins[:most]
+                stack.enter_context(open_source(origin, **self._settings))
+                for origin in origins[:limit]
             ]
-            turns = (x for row in itertools.zip_longest(*sources) for x in row if x is not None)
+            interleaved = (
+                frame
+                for row in itertools.zip_longest(*sources)
+                for frame in row
+                if frame is not None
+            )
             began = perf_counter()
-            frames = list(itertools.islice(turns, most))
+            frames = list(itertools.islice(interleaved, limit))
             # A camera's frames come at its own pace, which says nothing of their cost.
             return frames, 0 if self.cameras else (perf_counter() - began) / max(len(frames), 1)
 
-    def _run(
-        self, engine: Engine, trace: Trace | None, group: dict[str, Any], images: list[Path]
+    def _run_group(
+        self,
+        engine: Engine,
+        trace: Trace | None,
+        group: dict[str, Any],
+        images: list[Path],
+        on_source_end: Callable[[str], None],
     ) -> Iterator[Record]:
-        def step(x: Frame | Path) -> tuple[Frame, Result]:
+        """Run one pipeline over some videos or cameras, and the images."""
+
+        def step(item: Frame | Path) -> tuple[Frame, Result]:
             began = perf_counter()
-            frame = engine_core(engine).processors.read_image(x) if isinstance(x, Path) else x
-            decoded = began if frame is x else perf_counter()
+            frame = (
+                engine_core(engine).processors.read_image(item) if isinstance(item, Path) else item
+            )
+            decoded = began if frame is item else perf_counter()
             result = engine.infer(frame)
             if trace:
-                name = x.name if isinstance(x, Path) else f"frame {x.index}"
+                name = item.name if isinstance(item, Path) else f"frame {item.index}"
                 trace.frame(name, began, decoded, result.timing)
             return frame, result
 
         with contextlib.ExitStack() as stack:
-            sources: dict[str, Any] = {_IMAGES: images}
+            sources: dict[str, Any] = {_IMAGES_SOURCE: images}
             for name, origin in group.items():
                 try:
                     sources[name] = stack.enter_context(open_source(origin, **self._settings))
@@ -91,33 +132,35 @@ class Inputs:
             # Files keep a frame ready for each stream. For a camera, that would only add lag.
             live = any(getattr(source, "live", False) for source in sources.values())
             in_flight = sum(device.streams for device in engine.plan.devices) * (1 if live else 2)
-            with Pipeline(sources, step, min(in_flight, 1024), errors="yield") as items:
+            with _NotifyingPipeline(sources, step, min(in_flight, 1024), on_source_end) as items:
                 try:
-                    yield from map(_record, items)
+                    yield from map(_to_record, items)
                 finally:
-                    self.stats |= {n: each for n, each in items.stats().items() if n != _IMAGES}
+                    self.stats |= items.stats()
+                    del self.stats[_IMAGES_SOURCE]
 
     def _add_files(self, pattern: str) -> None:
         try:
             paths = expand(pattern)
         except FrameError as error:
-            self.unmatched.append(Record(pattern, error=error))
+            self.unmatched.append(Record(redacted(pattern), error=error))
             return
         for path in paths:
             if is_video(path):
-                self.videos[self._new_name(str(path))] = path
+                self.videos[self._unique_name(redacted(str(path)))] = path
             else:
                 self.images.append(path)
 
-    def _new_name(self, wanted: str) -> str:
-        name, copy = wanted, 1
+    def _unique_name(self, wanted: str) -> str:
+        """Return `wanted`, with a number added if another source already has that name."""
+        name = wanted
         while name in self.videos or name in self.cameras:
-            copy += 1
-            name = f"{wanted} ({copy})"
+            self._name_counts[wanted] += 1
+            name = f"{wanted} ({self._name_counts[wanted] + 1})"
         return name
 
 
-def _record(item: Item) -> Record:
-    source = str(item.frame) if item.source == _IMAGES else item.source
+def _to_record(item: Item) -> Record:
+    source = redacted(str(item.frame)) if item.source == _IMAGES_SOURCE else item.source
     frame, result = item.value or (item.frame if isinstance(item.frame, Frame) else None, None)
     return Record(source, result, item.error, frame, item.dropped)

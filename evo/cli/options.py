@@ -30,7 +30,9 @@ ModelAndAnyInputs = Annotated[
     list[str] | None,
     Argument(metavar="MODEL [INPUT...]", help="As for run. Without inputs, random tensors."),
 ]
-Sampled = Annotated[int, Option(min=1, help="How many of the inputs' frames to hold and reuse.")]
+SampleLimit = Annotated[
+    int, Option(min=1, help="How many of the inputs' frames to hold and reuse.")
+]
 Devices = Annotated[str, Option(metavar="DDD", help="Format and devices, such as FP16:GPU,CPU.")]
 SplitAt = Annotated[
     list[str] | None,
@@ -44,14 +46,21 @@ Seconds = Annotated[float, Option(help="About how long to measure for.")]
 
 
 class Flag(NamedTuple):
+    """The type and help text of a shared option."""
+
     kind: Any
     help: str
     metavar: str | None = None
 
 
-Group = tuple[str, dict[str, Flag]]
+class FlagGroup(NamedTuple):
+    """Options that --help shows together, under one title."""
 
-ENGINE: Group = (
+    title: str
+    flags: dict[str, Flag]
+
+
+ENGINE = FlagGroup(
     "Engine",
     {
         "devices": Flag(str, "Format and devices. Default: FP32:CPU.", "DDD"),
@@ -68,7 +77,7 @@ ENGINE: Group = (
         "engine": Flag(str, "Which of the config's engines.", "NAME"),
     },
 )
-TASK: Group = (
+TASK = FlagGroup(
     "Task",
     {
         "classify": Flag(bool, "Rank classes. The default for built-in models."),
@@ -80,7 +89,7 @@ TASK: Group = (
         "labels": Flag(Path, "A text file with one label a line."),
     },
 )
-SOURCES: Group = (
+SOURCES = FlagGroup(
     "Sources",
     {
         "live": Flag(bool, "Keep only the newest frame. Default: for cameras alone."),
@@ -89,7 +98,7 @@ SOURCES: Group = (
         "raw_format": Flag(str, "Of raw video: nv12 or i420."),
     },
 )
-PREPROCESSING: Group = (
+PREPROCESSING = FlagGroup(
     "Preprocessing",
     {
         "width": Flag(int, "Default: the model's."),
@@ -110,8 +119,8 @@ PREPROCESSING: Group = (
 )
 
 
-def sharing(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add these options to a command. Those given reach it in a dict, its first argument."""
+def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add shared options to a command, whose first argument is then a dict of those given."""
     shared = [
         inspect.Parameter(
             name,
@@ -125,16 +134,20 @@ def sharing(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., Non
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def with_flags(**arguments: Any) -> None:
-            command(given(**{each.name: arguments.pop(each.name) for each in shared}), **arguments)
+            flags = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
+            command(drop_unset(**flags), **arguments)
 
         _, *own = inspect.signature(command).parameters.values()
         with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
-        with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+        with_flags.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in (*own, *shared)
+        }
         with_flags.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
         return with_flags
 
     return decorate
 
 
-def given(**flags: Any) -> dict[str, Any]:
+def drop_unset(**flags: Any) -> dict[str, Any]:
+    """Return the keyword arguments that are neither None nor an empty list."""
     return {name: value for name, value in flags.items() if value not in (None, [])}

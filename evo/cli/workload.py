@@ -1,4 +1,4 @@
-"""What the commands that measure run: an engine's arguments, and inputs held in memory."""
+"""The workload of the commands that measure speed: bench, profile and tune."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from evo._util.tensors import Tensors, noise
 from evo.analysis.predict.deployment import input_shapes
 from evo.cli.arguments import (
     engine_arguments,
-    model_and_inputs,
     open_engine,
+    parse_shapes,
     require_recipe,
-    shapes_of,
     source_arguments,
+    split_model_and_inputs,
 )
 from evo.cli.inputs import Inputs
 from evo.engine.engine import Engine, engine_core
@@ -27,41 +27,47 @@ from evo.frames.frame import Frame
 
 @dataclass(frozen=True)
 class Workload:
+    """An engine's arguments and plan, with sample inputs held in memory."""
+
     arguments: dict[str, Any]
     plan: Plan
     frames: list[Frame]
-    decoding: float  # the mean seconds that reading one took
+    decode_seconds: float  # the mean seconds that reading one took
     inputs: Sequence[Input]  # the frames or, without any, random tensors
 
     @classmethod
-    def of(
+    def load(
         cls,
-        words: list[str] | None,
+        arguments: list[str] | None,
         flags: Mapping[str, Any],
         seconds: float,
         limit: int,
         shapes: list[str] | None = None,
     ) -> Self:
+        """Read up to `limit` frames, and open the engine once to check it and get its plan."""
         checks.positive("seconds", seconds, 10**6)
-        model, patterns = model_and_inputs(words or [], flags)
+        model, patterns = split_model_and_inputs(arguments or [], flags)
         if patterns and shapes:
             raise ConfigError(
                 "--shape sizes random tensors; for pictures, use --width and --height."
             )
-        frames, decoding = Inputs(patterns, source_arguments(flags)).sample(limit)
+        frames, decode_seconds = Inputs(patterns, source_arguments(flags)).sample(limit)
         if patterns and not frames:
             raise FrameError("The inputs hold no frame.")
         with open_engine(model, flags) as engine:  # which also fills the cache
             if frames:
                 require_recipe(engine)
-            inputs: Sequence[Input] = frames or [_noise(engine, shapes, n) for n in range(4)]
-            return cls(engine_arguments(model, flags), engine.plan, frames, decoding, inputs)
+            inputs: Sequence[Input] = frames or [
+                _random_input(engine, shapes, seed) for seed in range(4)
+            ]
+            return cls(engine_arguments(model, flags), engine.plan, frames, decode_seconds, inputs)
 
 
-def _noise(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
+def _random_input(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
+    """Make input tensors: a preprocessed random picture if possible, or else noise."""
     preprocessor, random = engine_core(engine).processors.preprocessor, np.random.default_rng(seed)
     if preprocessor and not shapes:
         pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
         return engine_core(engine).processors.prepare(Frame(pixels, "rgb")).feed
-    sizes = input_shapes(engine.inputs, shapes_of(shapes))
-    return {x.name: noise(x, sizes[x.name], seed) for x in engine.inputs}
+    sizes = input_shapes(engine.inputs, parse_shapes(shapes))
+    return {spec.name: noise(spec, sizes[spec.name], seed) for spec in engine.inputs}

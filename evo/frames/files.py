@@ -1,7 +1,10 @@
-"""Finding the images in folders and globs."""
+"""Expansion of folders and globs into lists of image or video files."""
 
+import functools
 import glob
+import os
 import re
+import warnings
 from pathlib import Path
 
 from evo._util.text import redacted
@@ -13,36 +16,55 @@ VIDEO_SUFFIXES = {
     *(".wmv", ".3gp", ".gif", ".h264", ".h265", ".264", ".265", ".hevc", ".mjpeg", ".y4m"),
     *(".nv12", ".i420", ".yuv"),
 }
-
-
-def natural_key(path: Path) -> list[list[int | str]]:
-    """Sorts frame2 before frame10."""
-    parts = (re.split(r"([0-9]+)", part.casefold()) for part in path.parts)
-    return [[int(run) if n % 2 else run for n, run in enumerate(runs)] for runs in parts]
-
-
-def _inside(folder: Path, suffixes: set[str]) -> list[Path]:
-    """Such files in a folder and its subfolders, in natural order, leaving out hidden ones."""
-    found = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    ]
-    return sorted(sorted(found), key=natural_key)
+_DIGITS = re.compile(r"([0-9]+)")
 
 
 def expand(pattern: str) -> list[Path]:
-    """The files that a path, a folder or a glob stands for."""
+    """List the files that a path, a folder or a glob stands for, in natural order.
+
+    A folder gives its images or, if it has none, its videos.
+    """
     path = Path(pattern)
     if path.is_dir():
-        if found := _inside(path, SUFFIXES) or _inside(path, VIDEO_SUFFIXES):
-            return found
-        raise FrameError(f"The folder {path} holds no JPEG, PNG, WebP, BMP, TIFF or video file.")
+        found = _find_files(path, SUFFIXES) or _find_files(path, VIDEO_SUFFIXES)
+        if not found:
+            raise FrameError(
+                f"The folder {path} holds no JPEG, PNG, WebP, BMP, TIFF or video file."
+            )
+        return found
     if path.exists() or not re.search(r"[*?[]", pattern):
         return [path]
-    matches = [Path(match) for match in sorted(glob.glob(pattern, recursive=True))]  # noqa: PTH207
-    if files := [match for match in matches if not match.is_dir()]:
-        return sorted(files, key=natural_key)
-    raise FrameError(f"No file matches {redacted(pattern)}.")
+    matches = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    found = [match for match in matches if not match.is_dir()]
+    if not found:
+        raise FrameError(f"No file matches {redacted(pattern)}.")
+    return sorted(found, key=_natural_key)
+
+
+def _find_files(folder: Path, suffixes: set[str]) -> list[Path]:
+    """List the files with these suffixes in a folder and its subfolders, except hidden ones."""
+    endings = tuple(suffixes)
+    found = []
+    for parent, subfolders, names in os.walk(folder, onerror=_warn_unreadable):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        parent_path = Path(parent)
+        for name in sorted(names):
+            if name.lower().endswith(endings) and not name.startswith("."):
+                found.append(parent_path / name)
+    return sorted(found, key=_natural_key)
+
+
+def _warn_unreadable(error: OSError) -> None:
+    warnings.warn(f"Skipping the folder {error.filename}: {error.strerror}.", stacklevel=1)
+
+
+def _natural_key(path: Path) -> tuple[tuple[int | str, ...], ...]:
+    """Return a sort key that ignores case and puts frame2 before frame10."""
+    return tuple(map(_split_numbers, path.parts))
+
+
+@functools.lru_cache(maxsize=64)  # a folder's name recurs for each of its files
+def _split_numbers(name: str) -> tuple[int | str, ...]:
+    runs = _DIGITS.split(name.casefold())
+    runs[1::2] = map(int, runs[1::2])
+    return tuple(runs)

@@ -1,1 +1,1 @@
-"""Writing results: text, JSON Lines, Parquet, and annotated images and video."""
+"""Output formats: text, JSON Lines, Parquet, tensors, and annotated images and video."""

@@ -1,4 +1,4 @@
-"""`evo run`'s records as a Parquet file."""
+"""Output of records as a Parquet file."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,37 +7,43 @@ from typing import Any
 
 from evo._util.atomic import check_writable, replacing
 from evo.engine.engine import Engine
+from evo.output.arrow import Row, rows_per_table, to_row, to_table
 from evo.output.records import Record
-from evo.output.tables import Row, row_of, rows_to_a_table, table_of
+from evo.output.writer import Writer
 
 
 @contextlib.contextmanager
-def parquet_file(path: Path) -> Iterator[Callable[[Any], None]]:
-    """Gives a function that writes an Arrow table. The first sets the schema."""
+def open_parquet_file(path: Path) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends an Arrow table to the file. The first table sets the schema."""
     from pyarrow.parquet import ParquetWriter
 
     check_writable(path)
     with replacing(path, even_if_interrupted=True) as partial, contextlib.ExitStack() as stack:
-        writers: list[ParquetWriter] = []
+        writer: ParquetWriter | None = None
 
         def write(table: Any) -> None:
-            if not writers:
-                writers.append(stack.enter_context(ParquetWriter(partial, table.schema)))
-            writers[0].write_table(table)
+            nonlocal writer
+            if writer is None:
+                file = stack.enter_context(partial.open("wb"))  # Arrow opens only UTF-8 paths
+                writer = stack.enter_context(ParquetWriter(file, table.schema))
+            writer.write_table(table)
 
         yield write
 
 
-class RecordBatches:
+class ParquetRecordWriter(Writer):
+    """Buffers records, and passes them to `write` as Arrow tables."""
+
     def __init__(self, write: Callable[[Any], None], engine: Engine) -> None:
         self._write, self._engine = write, engine
         self._rows: list[Row] = []
 
     def write(self, record: Record) -> None:
-        self._rows.append(row_of(record, self._engine))
-        if len(self._rows) == rows_to_a_table(self._engine):
-            self.close()
+        self._rows.append(to_row(record, self._engine))
+        if len(self._rows) == rows_per_table(self._engine):
+            self.flush()
 
-    def close(self) -> None:
+    def flush(self) -> None:
+        """Write the buffered rows. Call it after the last record too."""
         rows, self._rows = self._rows, []
-        self._write(table_of(rows, self._engine))
+        self._write(to_table(rows, self._engine))

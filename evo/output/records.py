@@ -1,4 +1,4 @@
-"""A frame's outcome, with the fields that JSON Lines and Parquet share."""
+"""The record that every output format is written from."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from evo._util.text import redacted
+from evo._util.text import redact_urls
 from evo.engine.result import Result
 from evo.frames.frame import Frame
 
 
 @dataclass(frozen=True)
 class Record:
+    """One frame's result or error, with the name of its source."""
+
     source: str
     result: Result | None = None
     error: BaseException | None = None
@@ -21,33 +23,34 @@ class Record:
 
     @property
     def index(self) -> int | None:
-        """The frame's number in its video. None for an image."""
+        """The frame's number in its video, or None for an image."""
         return self.frame.index if self.frame else None
 
     def fields(self) -> dict[str, Any]:
-        """Every record has the same ones, None where they do not apply."""
+        """Return the columns of a JSON line or Parquet row, with None where one does not apply."""
         result = self.result
         return {
-            "source": redacted(self.source),
+            "source": redact_urls(self.source),
             "frame": self.index,
             "time": self.frame and self.frame.time,
             "dropped": self.dropped,
             "device": result and result.device,
             "simulated": result and result.simulated,
-            "value": result and _value(result.value),
-            "outputs": result and {name: _outline(each) for name, each in result.outputs.items()},
+            "value": result and _tuples_as_dicts(result.value),
+            "outputs": result
+            and {name: _shape_and_dtype(output) for name, output in result.outputs.items()},
             "timing": result and dataclasses.asdict(result.timing),
             "error": self.error and str(self.error),
         }
 
 
-def _outline(output: Any) -> dict[str, Any] | None:
+def _shape_and_dtype(output: Any) -> dict[str, Any] | None:
     if not isinstance(output, np.ndarray):  # a sequence or a map
         return None
     return {"shape": output.shape, "dtype": output.dtype.name}
 
 
-def _value(value: Any) -> Any:
+def _tuples_as_dicts(value: Any) -> Any:
     if isinstance(value, list):
-        return [each._asdict() if hasattr(each, "_asdict") else each for each in value]
+        return [item._asdict() if hasattr(item, "_asdict") else item for item in value]
     return value

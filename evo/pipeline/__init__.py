@@ -1,4 +1,4 @@
-"""Several sources through one step function, at once."""
+"""`Pipeline`, which runs one function on the frames of several sources at once."""
 
 import queue
 import threading
@@ -11,10 +11,10 @@ from evo._util import checks
 from evo._util.text import redacted
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
-from evo.pipeline.source_worker import Origin, Place, Step, Track
+from evo.pipeline.source_worker import PendingItem, SourceLike, SourceWorker, Step
 from evo.scheduling.workers import join
 
-_PARTING = 1.0  # seconds to wait for a reader that may be blocked in its source
+_READER_JOIN_TIMEOUT_S = 1.0  # a reader may be blocked in its source
 
 
 class Pipeline(Iterator[Item]):
@@ -26,25 +26,30 @@ class Pipeline(Iterator[Item]):
     """
 
     def __init__(
-        self, sources: Mapping[str, Origin], step: Step, in_flight: int = 2, errors: str = "raise"
+        self,
+        sources: Mapping[str, SourceLike],
+        step: Step,
+        in_flight: int = 2,
+        errors: str = "raise",
     ) -> None:
         if not isinstance(sources, Mapping):
             raise ConfigError("sources must map names to sources, as in {'door': 'clip.mp4'}")
-        for name, each in sources.items():
-            if _is_picture(each):
+        for name, source in sources.items():
+            if _is_picture(source):
                 raise ConfigError(f"The source {name!r} is one picture; put it in a list.")
-        shared = [id(each) for each in sources.values() if isinstance(each, Iterator)]
-        if len(set(shared)) < len(shared):
+        iterators = [id(source) for source in sources.values() if isinstance(source, Iterator)]
+        if len(set(iterators)) < len(iterators):
             raise ConfigError("Two names have the same iterator; open a source for each.")
         if not callable(step):
             raise ConfigError(f"step must be a function of one frame, not {type(step).__name__}")
         checks.whole("in_flight", in_flight, 1, 1024)
-        self._raising = checks.choice("errors", errors, ("raise", "yield")) == "raise"
-        self._done = queue.SimpleQueue[tuple[Track, Place | None] | None]()
-        self._tracks = [
-            Track(name, origin, step, in_flight, self._done.put) for name, origin in sources.items()
+        self._raise_errors = checks.choice("errors", errors, ("raise", "yield")) == "raise"
+        self._finished = queue.SimpleQueue[tuple[SourceWorker, PendingItem | None] | None]()
+        self._workers = [
+            SourceWorker(name, origin, step, in_flight, self._finished.put)
+            for name, origin in sources.items()
         ]
-        self._unfinished = len(self._tracks)
+        self._unfinished = len(self._workers)
         self._started = self._closed = False
 
     def __enter__(self) -> Self:
@@ -53,17 +58,21 @@ class Pipeline(Iterator[Item]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
-        self._close(_PARTING / 4 if interrupted else None)
+        self._close(_READER_JOIN_TIMEOUT_S / 4 if interrupted else None)
 
     def __next__(self) -> Item:
         self._start()
-        while self._unfinished and not self._closed and (done := self._done.get()):
-            track, place = done
-            if place is None:
+        while self._unfinished and not self._closed:
+            finished = self._finished.get()
+            if finished is None:  # closed by another thread
+                break
+            worker, pending = finished
+            if pending is None:
                 self._unfinished -= 1
+                self._on_source_end(worker.name)
                 continue
-            item = track.deliver(place)
-            if item.error and self._raising:
+            item = worker.deliver(pending)
+            if item.error and self._raise_errors:
                 self.close()
                 item.error.add_note(f"In the pipeline's source {redacted(str(item.source))!r}.")
                 raise item.error
@@ -72,35 +81,42 @@ class Pipeline(Iterator[Item]):
         raise StopIteration
 
     def __del__(self) -> None:
-        for track in getattr(self, "_tracks", ()):
-            track.stop()
+        for worker in getattr(self, "_workers", ()):
+            worker.stop()
 
     def stats(self) -> PipelineStats:
-        return PipelineStats({track.name: track.stats() for track in self._tracks})
+        """Return each source's counts, frame rate and lag so far."""
+        return PipelineStats({worker.name: worker.stats() for worker in self._workers})
 
     def close(self) -> None:
         """Stop reading, and wait for the steps that are running. Their items are not delivered."""
         self._close(None)
 
-    def _close(self, patience: float | None) -> None:
+    def _on_source_end(self, name: str) -> None:
+        """Let a subclass act, on the consumer's thread, after a source's last item was taken."""
+
+    def _close(self, timeout: float | None) -> None:
         self._closed = True
-        self._done.put(None)
-        for track in self._tracks:
-            track.stop()
-        steppers = [thread for track in self._tracks for thread in track.release()]
-        join([track.reader for track in self._tracks if track.reader.ident], patience or _PARTING)
-        if threading.current_thread() not in steppers:  # two steps must not wait for each other
-            join(steppers, patience or threading.TIMEOUT_MAX)
+        self._finished.put(None)
+        for worker in self._workers:
+            worker.stop()
+        step_threads = [thread for worker in self._workers for thread in worker.shut_down()]
+        join(
+            [worker.reader for worker in self._workers if worker.reader.ident],
+            timeout or _READER_JOIN_TIMEOUT_S,
+        )
+        if threading.current_thread() not in step_threads:  # two steps must not wait for each other
+            join(step_threads, timeout or threading.TIMEOUT_MAX)
 
     def _start(self) -> None:
         if not self._started and not self._closed:
             self._started = True
-            for track in self._tracks:
-                track.reader.start()
+            for worker in self._workers:
+                worker.reader.start()
 
 
 def _is_picture(source: object) -> bool:
-    """As an iterable, it would pass for a series of rows."""
+    """Return whether this is one image array, which would iterate as a series of rows."""
     if not isinstance(source, np.ndarray) or source.dtype != np.uint8:
         return False
     return source.ndim > 1 and source.shape[2:] in ((), (1,), (3,), (4,))

@@ -1,4 +1,4 @@
-"""What a pipeline gives back."""
+"""The items and statistics that a pipeline returns."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,7 @@ class Item:
 
 @dataclass(frozen=True)
 class SourceStats:
-    """Each frame produced is delivered, dropped or still under way."""
+    """One source's statistics. Each frame produced is delivered, dropped or still in flight."""
 
     produced: int
     delivered: int
@@ -35,6 +35,8 @@ class SourceStats:
 
 
 class PipelineStats(dict[str, SourceStats]):
+    """Statistics by source name, which print as a table."""
+
     def __str__(self) -> str:
         header = "source", "produced", "delivered", "dropped", "errors", "a second", "lag"
         rows = [

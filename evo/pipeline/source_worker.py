@@ -1,9 +1,9 @@
-"""One source's way through a pipeline.
+"""The reading and processing of one source of a pipeline.
 
-Each source has a thread that reads it and `in_flight` places. A frame takes a place before its
-step starts, and gives it back when the consumer takes its item. That bounds memory, keeps a live
-frame fresh, and leaves no source able to crowd out another. One lock for each source guards its
-line of unfinished items and its counts.
+Each source has a reader thread and `in_flight` slots. A frame takes a slot before its step starts,
+and frees it when the consumer takes its item. That bounds memory, keeps a live frame fresh, and
+stops one source from crowding out another. One lock per source guards its queue of pending items
+and its counters.
 """
 
 import os
@@ -20,145 +20,164 @@ import numpy as np
 
 from evo.frames.frame import Frame
 from evo.frames.sources import Source, open_source
-from evo.frames.sources.source import Arrival, Recording
+from evo.frames.sources.source import OnDemandSource, ReadResult, read_next
 from evo.pipeline.items import Item, SourceStats
 from evo.scheduling.stats import Histogram
 from evo.scheduling.workers import Workers
 
-Origin = str | os.PathLike[str] | int | Iterable[Any]
+SourceLike = str | os.PathLike[str] | int | Iterable[Any]
 Step = Callable[[Any], Any]
 
 
 @dataclass(eq=False)
-class Place:
-    arrival: Arrival
+class PendingItem:
+    """A frame, or a source's error, that has been read and not yet delivered."""
+
+    read: ReadResult
     index: int | None
     value: Any = None
     error: BaseException | None = None
     done: bool = False
 
 
-class Track:
+class SourceWorker:
+    """Reads one source, runs the step on its frames, and publishes the results in order.
+
+    `publish` is called with `(worker, pending item)`, and with `(worker, None)` at the end.
+    """
+
     def __init__(
-        self, name: str, origin: Origin, step: Step, in_flight: int, publish: Callable[[Any], None]
+        self,
+        name: str,
+        origin: SourceLike,
+        step: Step,
+        in_flight: int,
+        publish: Callable[[Any], None],
     ) -> None:
         self.name = name
-        self.reader = threading.Thread(target=self._read, name="evo-source", daemon=True)
+        self.reader = threading.Thread(target=self._run_reader, name="evo-source", daemon=True)
         self._origin = origin
         self._source = origin if isinstance(origin, Source) else None
         self._step = step
         self._publish = publish
-        self._steppers = Workers("evo-step", limit=in_flight)
-        self._places = queue.SimpleQueue[None]()  # a semaphore that a finaliser may release
+        self._step_pool = Workers("evo-step", limit=in_flight)
+        self._free_slots = queue.SimpleQueue[None]()  # a semaphore that a finaliser may release
         for _ in range(in_flight):
-            self._places.put(None)
+            self._free_slots.put(None)
         self._lock = threading.Lock()
-        self._line = deque[Place | None]()  # None is the source's end
+        self._pending = deque[PendingItem | None]()  # None is the source's end
         self._stopped = False
         self._delivered = self._errors = 0
         self._lag = Histogram()
-        self._began = self._latest = perf_counter()
+        self._started_at = self._last_delivered_at = perf_counter()
 
-    def deliver(self, place: Place) -> Item:
-        arrival, has_frame = place.arrival, place.index is not None
+    def deliver(self, pending: PendingItem) -> Item:
+        """Turn a finished pending item into an Item, count it, and free its slot."""
+        read, has_frame = pending.read, pending.index is not None
         with self._lock:
-            self._errors += place.error is not None
+            self._errors += pending.error is not None
             if has_frame:
                 self._delivered += 1
-                self._latest = perf_counter()
-                self._lag.add(self._latest - arrival.time)
-        self._places.put(None)
-        frame = arrival.content if has_frame else None
-        return Item(self.name, place.index, frame, place.value, place.error, arrival.dropped)
+                self._last_delivered_at = perf_counter()
+                self._lag.add(self._last_delivered_at - read.time)
+        self._free_slots.put(None)
+        frame = read.content if has_frame else None
+        # The error's traceback refers to `pending`, and a cycle would keep the frame in memory.
+        error, pending.error = pending.error, None
+        return Item(self.name, pending.index, frame, pending.value, error, read.dropped)
 
     def stats(self) -> SourceStats:
         source = self._source
         produced, dropped = (source.produced, source.dropped) if source else (0, 0)
         with self._lock:
             running = self.reader.is_alive() and not self._stopped
-            seconds = (perf_counter() if running else self._latest) - self._began
+            seconds = (perf_counter() if running else self._last_delivered_at) - self._started_at
             rate = self._delivered / seconds if self._delivered else 0.0
             lag = self._lag.percentiles()
             return SourceStats(produced, self._delivered, dropped, self._errors, rate, lag)
 
     def stop(self) -> None:
-        """Takes no lock, so the garbage collector may call it."""
+        """Tell the reader to stop. This takes no lock, so the garbage collector may call it."""
         self._stopped = True
-        self._places.put(None)
+        self._free_slots.put(None)
 
-    def release(self) -> list[threading.Thread]:
-        """After `stop`: wake a reader that waits for its camera, and return the steps' threads."""
+    def shut_down(self) -> list[threading.Thread]:
+        """After `stop`, wake a reader that waits for its camera, and return the step threads."""
         if self._source and (self._source.live or not self.reader.ident):
             self._source.close()
         with self._lock:
-            return self._steppers.stop()
+            return self._step_pool.stop()
 
-    def _read(self) -> None:
-        self._began = perf_counter()
+    def _run_reader(self) -> None:
+        """On the reader thread: open the source, read it to its end, and publish that end."""
+        self._started_at = perf_counter()
         try:
-            with self._source or _opened(self._origin) as source:
+            with self._source or _open(self._origin) as source:
                 self._source = source
-                self._follow(source)
+                self._read_frames(source)
         except BaseException as error:
-            self._admit(Arrival(error, perf_counter()), None)
+            self._enqueue(ReadResult(error, perf_counter()), None)
         with self._lock:
-            self._steppers.stop()
-            self._line.append(None)
-            self._flush()
+            self._step_pool.stop()
+            self._pending.append(None)
+            self._publish_finished()
 
-    def _follow(self, source: Source) -> None:
-        """A file is read one frame ahead. A camera is not asked until there is a place."""
+    def _read_frames(self, source: Source) -> None:
+        """Read frames as slots become free: a file one ahead, a camera just in time."""
         position = 0
         while not self._stopped:
             if source.live:
-                self._places.get()
-            if self._stopped or (arrival := source._take()) is None:
+                self._free_slots.get()
+            read = None if self._stopped else read_next(source)
+            if read is None:
                 return
             if not source.live:
-                self._places.get()
-            own = arrival.content.index if isinstance(arrival.content, Frame) else None
-            self._admit(arrival, position if own is None else own)
+                self._free_slots.get()
+            frame_index = read.content.index if isinstance(read.content, Frame) else None
+            self._enqueue(read, position if frame_index is None else frame_index)
             position += 1
 
-    def _admit(self, arrival: Arrival, index: int | None) -> None:
-        if isinstance(arrival.content, BaseException):
-            place = Place(arrival, None, error=arrival.content, done=True)
+    def _enqueue(self, read: ReadResult, index: int | None) -> None:
+        """Queue a frame and start its step, or queue an error as already finished."""
+        if isinstance(read.content, BaseException):
+            pending = PendingItem(read, None, error=read.content, done=True)
         else:
-            place = Place(arrival, index)
+            pending = PendingItem(read, index)
         with self._lock:
             if not self._stopped:
-                self._line.append(place)
-                if not place.done:
-                    self._steppers.spawn(partial(self._run, place))
-                self._flush()
+                self._pending.append(pending)
+                if not pending.done:
+                    self._step_pool.spawn(partial(self._run_step, pending))
+                self._publish_finished()
 
-    def _run(self, place: Place) -> None:
+    def _run_step(self, pending: PendingItem) -> None:
         try:
-            place.value = self._step(place.arrival.content)
+            pending.value = self._step(pending.read.content)
         except StopIteration as error:  # raised again, it would pass for the pipeline's end
-            place.error = RuntimeError("step raised StopIteration")
-            place.error.__cause__ = error
+            pending.error = RuntimeError("step raised StopIteration")
+            pending.error.__cause__ = error
         except BaseException as error:
-            place.error = error
+            pending.error = error
         with self._lock:
-            place.done = True
-            self._flush()
+            pending.done = True
+            self._publish_finished()
 
-    def _flush(self) -> None:
-        while self._line and (self._line[0] is None or self._line[0].done):
-            self._publish((self, self._line.popleft()))
+    def _publish_finished(self) -> None:
+        """Publish the finished items at the head of the queue. The caller holds the lock."""
+        while self._pending and (self._pending[0] is None or self._pending[0].done):
+            self._publish((self, self._pending.popleft()))
 
 
-def _opened(origin: Origin) -> Source:
+def _open(origin: SourceLike) -> Source:
     if isinstance(origin, str | os.PathLike | int):
         return open_source(origin)
-    return Recording(type(origin).__name__, (_copied(frame) for frame in origin))
+    return OnDemandSource(type(origin).__name__, (_copy_buffers(frame) for frame in origin))
 
 
-def _copied(frame: Any) -> Any:
-    """Camera libraries reuse their buffer for the next frame, while a step still reads this one."""
+def _copy_buffers(frame: Any) -> Any:
+    """Copy the arrays and Frames in a value, because camera libraries reuse their buffers."""
     if type(frame) is dict:
-        return {name: _copied(each) for name, each in frame.items()}
+        return {name: _copy_buffers(part) for name, part in frame.items()}
     if type(frame) in (tuple, list):
-        return type(frame)(map(_copied, frame))
+        return type(frame)(map(_copy_buffers, frame))
     return frame.copy() if isinstance(frame, np.ndarray | Frame) else frame

@@ -1,1 +1,1 @@
-"""Running engines for other processes."""
+"""Serving of engines to other processes."""

@@ -1,4 +1,4 @@
-"""One engine in each of Ray Data's actors."""
+"""`RayEngine`, which runs one engine in each of Ray Data's actors."""
 
 import itertools
 import os
@@ -13,6 +13,7 @@ import onnxruntime as ort
 
 from evo._util import checks
 from evo._util.tensors import Array
+from evo._util.text import redacted
 from evo.backends.hardware import VISIBLE
 from evo.config import engine_in
 from evo.engine.engine import Engine
@@ -20,13 +21,15 @@ from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
 from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.frames.sources.source import read_next
 from evo.models.lookup import ModelReference, is_file_reference
 from evo.output.records import Record
 
 Batch = Mapping[str, Array]
 
-_PICTURES = ("image", "bytes", "path")  # the columns that may hold a row's input, in order
-_MERGED = {"frame": "iu", "time": "iuf"}  # these kinds of number fill in Evo's own columns
+_INPUT_COLUMNS = ("image", "bytes", "path")  # where a row's input may be, in order
+# A user's columns with these names and dtype kinds fill the nulls of Evo's own.
+_MERGED_COLUMNS = {"frame": "iu", "time": "iuf"}
 
 
 class RayEngine:
@@ -45,9 +48,9 @@ class RayEngine:
         engine: str | None = None,
         **arguments: Any,
     ) -> None:
-        arguments = _arguments(model, config, engine, arguments)
-        runtime, threads = chosen_runtime(arguments.get("runtime")), _follow_ray()
-        self._failure: EvoError | None = None
+        arguments = _engine_arguments(model, config, engine, arguments)
+        runtime, threads = chosen_runtime(arguments.get("runtime")), _apply_actor_resources()
+        self._open_error: EvoError | None = None
         budget = min(filter(None, (runtime_core(runtime).stated_threads, threads)), default=0)
         arguments["runtime"] = Runtime(budget, runtime_core(runtime).profiles)
         try:
@@ -56,34 +59,44 @@ class RayEngine:
             if not threads:
                 raise
             # Ray takes an error here for a crash: it prints tracebacks, and restarts the actor.
-            self._failure = error
+            self._open_error = error
 
     def __call__(self, batch: Batch) -> Iterator[Any]:
-        """Rows have a `path`, and may have the picture itself as `bytes` or as an `image` array."""
-        from evo.output.tables import row_of, rows_to_a_table, table_of, with_column
+        """Run the model on a batch, and yield Arrow tables of results.
 
-        if self._failure:
-            raise self._failure
+        Rows have a `path`, and may have the picture itself as `bytes` or as an `image` array.
+        """
+        from evo.output.arrow import append_column, rows_per_table, to_row, to_table
+
+        if self._open_error:
+            raise self._open_error
         if "path" not in batch and "source" not in batch:
             raise ConfigError(
                 "Each row needs a `path`, or a `source` that names its picture; give Ray's reader "
                 "include_paths=True."
             )
-        own = {name: x for name, x in batch.items() if name not in (*_PICTURES, "source")}
-        if odd := [name for name, x in own.items() if not isinstance(x, np.ndarray)]:
-            raise ConfigError(f"The column {odd[0]!r} must be a numpy array, as Ray's are.")
-        numbers = [n for n, kinds in _MERGED.items() if n in own and own[n].dtype.kind in kinds]
+        extra = {name: batch[name] for name in batch if name not in (*_INPUT_COLUMNS, "source")}
+        for name, column in extra.items():
+            if not isinstance(column, np.ndarray):
+                raise ConfigError(f"The column {name!r} must be a numpy array, as Ray's are.")
+        merged = {}
+        for name, dtype_kinds in _MERGED_COLUMNS.items():
+            if name in extra and extra[name].dtype.kind in dtype_kinds:
+                merged[name] = extra.pop(name)
 
-        def rows() -> Iterator[tuple[int, dict[str, Any]]]:
-            for place, record in self._records(batch):
-                row = row_of(record, self._engine)
-                yield place, row | {n: own[n][place] for n in numbers if row[n] is None}
-
-        made = rows()
-        while some := list(itertools.islice(made, rows_to_a_table(self._engine))):
-            table = table_of([row for _, row in some], self._engine)
-            for name in (name for name in own if name not in numbers):
-                table = with_column(table, name, own[name][[place for place, _ in some]])
+        records = self._infer(batch)
+        while True:
+            positions, rows = [], []
+            for position, record in itertools.islice(records, rows_per_table(self._engine)):
+                row = to_row(record, self._engine)
+                row |= {name: merged[name][position] for name in merged if row[name] is None}
+                positions.append(position)
+                rows.append(row)
+            if not rows:
+                return
+            table = to_table(rows, self._engine)
+            for name, column in extra.items():
+                table = append_column(table, name, column[positions])
             yield table
 
     @classmethod
@@ -100,7 +113,7 @@ class RayEngine:
         engine: str | None = None,
         **arguments: Any,
     ) -> Any:
-        """`dataset.map_batches` with this class, and with finite `retries`, which Ray's are not.
+        """Call `dataset.map_batches` with this class, and limit `retries`, as Ray does not.
 
         There are `actors` of them, or else as many as the cluster has room and work for.
         """
@@ -109,7 +122,7 @@ class RayEngine:
         size = None if actors is None else checks.whole("actors", actors, least=1)
         return dataset.map_batches(
             cls,
-            fn_constructor_kwargs=_arguments(model, config, engine, arguments),
+            fn_constructor_kwargs=_engine_arguments(model, config, engine, arguments),
             compute=ActorPoolStrategy(size=size),
             num_cpus=checks.whole("num_cpus", num_cpus, least=1),
             num_gpus=checks.number("num_gpus", num_gpus, least=0),
@@ -117,52 +130,59 @@ class RayEngine:
             max_task_retries=retries,
         )
 
-    def _records(self, batch: Batch) -> Iterator[tuple[int, Record]]:
+    def _infer(self, batch: Batch) -> Iterator[tuple[int, Record]]:
+        """Yield a record for each frame, with the position in the batch of the row it came from."""
         sources = batch["source" if "source" in batch else "path"]
-        sent = deque[tuple[int, Any]]()
+        submitted = deque[tuple[int, Any]]()
 
         def inputs() -> Iterator[Any]:
-            for row in range(len(sources)):
-                for x in _inputs(batch, row):
-                    sent.append((row, x))
-                    yield x  # an error is no input either, so it keeps its place and fails
+            for position in range(len(sources)):
+                for item in _read_row(batch, position):
+                    submitted.append((position, item))
+                    yield item  # the engine rejects an exception, which so keeps its turn
 
         for result in self._engine.map(inputs(), errors="yield"):
-            row, x = sent.popleft()
-            error = x if isinstance(x, Exception) else result.error
-            frame = x if isinstance(x, Frame) else None
-            yield row, Record(str(sources[row]), None if error else result, error, frame)
+            position, item = submitted.popleft()
+            error = item if isinstance(item, Exception) else result.error
+            frame = item if isinstance(item, Frame) else None
+            source = str(sources[position])
+            if "path" not in batch or not os.path.lexists(str(batch["path"][position])):
+                source = redacted(source)
+            yield position, Record(source, None if error else result, error, frame)
 
 
-def _inputs(batch: Batch, row: int) -> Iterator[Any]:
-    given = (batch[name][row] for name in (*_PICTURES, "source") if name in batch)
-    if (x := next((each for each in given if each is not None), None)) is None:
+def _read_row(batch: Batch, position: int) -> Iterator[Any]:
+    """Yield a row's inputs for the engine: one image, or a video's frames. Errors are yielded."""
+    cells = (batch[name][position] for name in (*_INPUT_COLUMNS, "source") if name in batch)
+    cell = next((cell for cell in cells if cell is not None), None)
+    if cell is None:
         yield FrameError("The row has no picture and no path.")
-    elif not isinstance(x, str):
-        yield x
-    elif is_camera(x):
+    elif not isinstance(cell, str):
+        yield cell
+    elif is_camera(cell):
         yield FrameError("A URL needs its content in a `bytes` column, as read_binary_files gives.")
-    elif not os.path.isfile(x) or not is_video(Path(x)):  # noqa: PTH113  (Path's may raise)
-        yield x
+    elif not os.path.isfile(cell) or not is_video(Path(cell)):  # noqa: PTH113  (Path's may raise)
+        yield cell
     else:
         try:
-            with open_source(x) as source:
-                yield from (arrival.content for arrival in iter(source._take, None))
+            with open_source(cell) as source:
+                while read := read_next(source):
+                    yield read.content
         except EvoError as error:
             yield error
 
 
-def _arguments(
+def _engine_arguments(
     model: ModelReference | None,
     config: str | os.PathLike[str] | None,
     engine: str | None,
     given: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Engine's, with paths that hold in an actor's working folder too."""
+    """Return Engine's arguments, with paths made absolute for an actor's working folder."""
     if (model is None) == (config is None):
         raise ConfigError("Give a model or config=, and not both.")
-    stated = {"model": model} if config is None else engine_in(Path(config), engine)
-    arguments: dict[str, Any] = {"run_mode": "throughput", "simulate": "never", **stated, **given}
+    base = {"model": model} if config is None else engine_in(Path(config), engine)
+    arguments: dict[str, Any] = {"run_mode": "throughput", "simulate": "never", **base, **given}
     if is_file_reference(arguments["model"]):
         arguments["model"] = Path(arguments["model"]).absolute()
     if isinstance(arguments.get("calibration"), str | os.PathLike):
@@ -170,14 +190,14 @@ def _arguments(
     return arguments
 
 
-def _follow_ray() -> int:
-    """In an actor, hide the GPUs that are not its own, and return its CPUs. Elsewhere, 0."""
+def _apply_actor_resources() -> int:
+    """Hide the GPUs that Ray did not give this actor, and return its CPUs, or 0 outside Ray."""
     ray = sys.modules.get("ray")
     if not (ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()):
         return 0
     context = ray.get_runtime_context()
-    cards = context.get_accelerator_ids().get("GPU", [])
+    gpus = context.get_accelerator_ids().get("GPU", [])
     if "CUDAExecutionProvider" in ort.get_available_providers():
-        cards = range(len(cards))  # Ray has hidden the others from CUDA, which counts from 0
-    os.environ[VISIBLE] = ",".join(map(str, cards))
+        gpus = range(len(gpus))  # Ray has hidden the others from CUDA, which counts from 0
+    os.environ[VISIBLE] = ",".join(map(str, gpus))
     return max(1, int(context.get_assigned_resources().get("CPU", 0)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.frames.sources import pictures
+from evo.frames.sources import av_frames
 from tests import clips
 from tests.fakes import HANG, until
 
@@ -47,7 +47,7 @@ def test_sources_are_served_fairly():
     sources, served = {name: itertools.count() for name in "abc"}, Counter()
     with evo.Pipeline(sources, str) as pipeline:
         for _ in range(60):
-            until(lambda: pipeline._done.qsize() == 6)
+            until(lambda: pipeline._finished.qsize() == 6)
             served[next(pipeline).source] += 1
     assert served == {"a": 20, "b": 20, "c": 20}
 
@@ -61,7 +61,7 @@ def test_a_stalled_source_blocks_no_other():
 
 
 def test_a_live_source_accounts_for_every_frame(clip, monkeypatch):
-    stepping, to_frame = threading.Event(), pictures.to_frame
+    stepping, to_frame = threading.Event(), av_frames.to_frame
     waits = iter([0, HANG])  # the second frame waits for the first step, however late that starts
 
     def gated(*arguments):
@@ -72,7 +72,7 @@ def test_a_live_source_accounts_for_every_frame(clip, monkeypatch):
         stepping.set()
         until(lambda: source.produced == 20)
 
-    monkeypatch.setattr(pictures, "to_frame", gated)
+    monkeypatch.setattr(av_frames, "to_frame", gated)
     source = evo.open_source(clip, live=True)
     with evo.Pipeline({"camera": source}, step, in_flight=1) as pipeline:
         _, last = pipeline

@@ -1,1 +1,1 @@
-"""One thin file for each subcommand."""
+"""The subcommands, one file each, which parse flags and call the library."""

@@ -1,4 +1,4 @@
-"""`evo calibrate`."""
+"""The `evo calibrate` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from evo.cli import options
-from evo.cli.console import remark
+from evo.cli.console import print_status
 
 
 def calibrate(
@@ -14,7 +14,7 @@ def calibrate(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write the profile to this .toml file.")
     ] = None,
-    backend: Annotated[str | None, Option(help=options.ENGINE[1]["backend"].help)] = None,
+    backend: Annotated[str | None, Option(help=options.ENGINE.flags["backend"].help)] = None,
     cpu_threads: Annotated[
         int, Option(min=0, help="How many to measure. 0 is the usable cores.")
     ] = 0,
@@ -33,4 +33,4 @@ def calibrate(
         return
     check_writable(output, ".toml")
     write_text(output, calibrate(device, backend, cpu_threads, seconds))
-    remark(f"Wrote {output}. Give it to estimate and plan with --profile.")
+    print_status(f"Wrote {output}. Give it to estimate and plan with --profile.")

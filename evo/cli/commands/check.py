@@ -1,4 +1,4 @@
-"""`evo check`."""
+"""The `evo check` command."""
 
 import dataclasses
 import json
@@ -22,16 +22,18 @@ def check(
     from evo.errors import DeviceError
 
     runtime = Runtime(profiles=profiles or ())
-    request = EngineOptions(runtime_core(runtime).parse_devices(devices), parse_run_mode(run_mode))
+    requested = EngineOptions(
+        runtime_core(runtime).parse_devices(devices), parse_run_mode(run_mode)
+    )
     details: dict[str, object]
-    report = {"devices": str(request.devices), "run_mode": str(request.run_mode)}
+    report = {"devices": str(requested.devices), "run_mode": str(requested.run_mode)}
     try:
-        plan = runtime_core(runtime).plan(request)
+        plan = runtime_core(runtime).plan(requested)
     except DeviceError as error:  # validity never depends on the hardware present
         details, explanation = {"plan": None, "error": str(error)}, f"But here, {error}"
     else:
         details, explanation = {"plan": dataclasses.asdict(plan), "error": None}, str(plan)
-        if request.run_mode.cpu_threads > plan.cpu_threads:
+        if requested.run_mode.cpu_threads > plan.cpu_threads:
             explanation += "\ncpu_threads is capped at this machine's usable logical cores."
-    valid = f"{request.devices} and {request.run_mode} are valid.\n\n{explanation}"
+    valid = f"{requested.devices} and {requested.run_mode} are valid.\n\n{explanation}"
     print(json.dumps(report | details) if as_json else valid)

@@ -1,4 +1,4 @@
-"""`evo compare`."""
+"""The `evo compare` command."""
 
 import itertools
 from pathlib import Path
@@ -13,7 +13,7 @@ from evo.cli.console import print_report
 from evo.errors import ConfigError, FrameError
 
 
-@options.sharing(options.TASK, options.PREPROCESSING)
+@options.with_flag_groups(options.TASK, options.PREPROCESSING)
 def compare(
     flags: dict[str, Any],
     tested: Annotated[str, Argument(metavar="TESTED", help="A model, or an .npy file.")],
@@ -39,30 +39,35 @@ def compare(
     """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
     from evo.analysis.compare.engines import compare
     from evo.cli.arguments import open_engine
-    from evo.output.overwrite_guard import check_plot, files_read
+    from evo.output.overwrite_guard import check_plot_path, input_files
     from evo.precision.samples import iterate_inputs
 
-    limits: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
-    wanted = layer or layers or plot is not None
-    flags |= options.given(profiles=profiles, calibration=calibration, run_mode="latency")
+    criteria: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
+    compared_layers = layer or layers or plot is not None
+    flags |= options.drop_unset(profiles=profiles, calibration=calibration, run_mode="latency")
     if plot:
-        check_plot(plot, files_read([tested, reference, *(inputs or ())], flags))
+        check_plot_path(plot, input_files([tested, reference, *(inputs or ())], flags))
     if not inputs:
-        report = compare(_array(tested), _array(reference), None, wanted, **limits)
+        report = compare(
+            _load_array(tested), _load_array(reference), None, compared_layers, **criteria
+        )
     else:
-        frames = itertools.chain.from_iterable([iterate_inputs(each) for each in inputs])
+        frames = itertools.chain.from_iterable([iterate_inputs(pattern) for pattern in inputs])
         with (
-            open_engine(tested, flags | options.given(devices=devices)) as ours,
-            open_engine(reference, flags | options.given(devices=reference_devices)) as theirs,
+            open_engine(tested, flags | options.drop_unset(devices=devices)) as tested_engine,
+            open_engine(
+                reference, flags | options.drop_unset(devices=reference_devices)
+            ) as reference_engine,
         ):
-            report = compare(ours, theirs, frames, wanted, **limits)
+            report = compare(tested_engine, reference_engine, frames, compared_layers, **criteria)
     print_report(report, as_json)
     if plot:
         report.plot(plot)
     raise typer.Exit(0 if report.passed else 1)
 
 
-def _array(path: str) -> Any:
+def _load_array(path: str) -> Any:
+    """Open an .npy file as an array, refusing one that is damaged or too large."""
     import numpy as np
 
     from evo._util.tensors import oversized

@@ -1,4 +1,4 @@
-"""`evo convert`."""
+"""The `evo convert` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from evo.cli import options
 from evo.cli.console import print_report
 
 
-@options.sharing(options.TASK, options.PREPROCESSING)
+@options.with_flag_groups(options.TASK, options.PREPROCESSING)
 def convert(
     flags: dict[str, Any],
     model: options.Model,
@@ -33,7 +33,7 @@ def convert(
 
     arguments = engine_arguments(model, flags)
     stages = arguments["preprocess"], arguments["postprocess"]
-    settings = options.given(
+    settings = options.drop_unset(
         method=method, tolerance=tolerance, keep_float=keep_float, max_frames=max_frames
     )
     report = convert(model, format, output, calibration, *stages, force=force, **settings)

@@ -1,4 +1,4 @@
-"""`evo devices`."""
+"""The `evo devices` command."""
 
 from evo.cli import options
 from evo.cli.console import print_report

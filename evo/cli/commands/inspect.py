@@ -1,4 +1,4 @@
-"""`evo inspect`."""
+"""The `evo inspect` command."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`evo plan`."""
+"""The `evo plan` command."""
 
 from typing import Annotated
 
@@ -28,11 +28,11 @@ def plan(
     """Predict whether some devices keep up with some cameras, without running the model."""
     from evo.analysis.predict.capacity_planning import plan
     from evo.analysis.predict.deployment import Deployment
-    from evo.cli.arguments import shapes_of
+    from evo.cli.arguments import parse_shapes
     from evo.engine.runtime import Runtime
 
-    design = Deployment(
-        model, devices, Runtime(profiles=profiles or ()), split_at, shapes_of(shapes)
+    deployment = Deployment(
+        model, devices, Runtime(profiles=profiles or ()), split_at, parse_shapes(shapes)
     )
-    report = plan(design, parse_run_mode(run_mode), dispatch, cameras, fps, seconds, in_flight)
+    report = plan(deployment, parse_run_mode(run_mode), dispatch, cameras, fps, seconds, in_flight)
     print_report(report, as_json)

@@ -1,4 +1,4 @@
-"""`evo profile`."""
+"""The `evo profile` command."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from evo.cli.console import print_report
 from evo.errors import ConfigError
 
 
-@options.sharing(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
+@options.with_flag_groups(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
 def profile(
     flags: dict[str, Any],
     arguments: options.ModelAndInputs,
     seconds: options.Seconds = 10,
-    limit: options.Sampled = 32,
+    limit: options.SampleLimit = 32,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
@@ -20,7 +20,11 @@ def profile(
     from evo.analysis.measure.profiling import profile
     from evo.cli.workload import Workload
 
-    work = Workload.of(arguments, flags | options.given(profiles=profiles), seconds, limit)
-    if not work.frames:
+    workload = Workload.load(
+        arguments, flags | options.drop_unset(profiles=profiles), seconds, limit
+    )
+    if not workload.frames:
         raise ConfigError("Give at least one image or video after the model.")
-    print_report(profile(work.arguments, work.frames, work.decoding, seconds), as_json)
+    print_report(
+        profile(workload.arguments, workload.frames, workload.decode_seconds, seconds), as_json
+    )

@@ -1,4 +1,4 @@
-"""`evo run`."""
+"""The `evo run` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from evo.cli import options
 from evo.errors import ConfigError
 
 
-@options.sharing(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
+@options.with_flag_groups(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
 def run(
     flags: dict[str, Any],
     arguments: options.ModelAndInputs,
@@ -48,24 +48,25 @@ def run(
     ] = None,
 ) -> None:
     """Run a model on some inputs. A bad one is reported, and the rest go on."""
-    from evo.cli import running
-    from evo.cli.arguments import model_and_inputs, open_engine, source_arguments
+    from evo.cli.arguments import open_engine, source_arguments, split_model_and_inputs
     from evo.cli.inputs import Inputs
-    from evo.output.overwrite_guard import files_read
+    from evo.cli.outputs import Outputs
+    from evo.cli.run_local import run_locally
+    from evo.output.overwrite_guard import input_files
 
-    model, inputs = model_and_inputs(arguments, flags)
+    model, inputs = split_model_and_inputs(arguments, flags)
     if not inputs:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, source_arguments(flags))
-    flags |= options.given(profiles=profiles)
-    outputs = running.Outputs(as_json, output, tensors, annotate, trace, [*files_read([], flags)])
-    sizes = options.given(actors=actors, num_cpus=num_cpus, num_gpus=num_gpus)
+    flags |= options.drop_unset(profiles=profiles)
+    outputs = Outputs(as_json, output, tensors, annotate, trace, [*input_files([], flags)])
+    resources = options.drop_unset(actors=actors, num_cpus=num_cpus, num_gpus=num_gpus)
     if ray is not None:
-        from evo.cli.running_on_ray import run_on_ray
+        from evo.cli.run_ray import run_on_ray
 
-        passed = run_on_ray(ray, model, flags, sizes, sources, outputs, limit)
-    elif sizes:
-        raise ConfigError(f"--{min(sizes).replace('_', '-')} needs --ray ADDRESS.")
+        passed = run_on_ray(ray, model, flags, resources, sources, outputs, limit)
+    elif resources:
+        raise ConfigError(f"--{min(resources).replace('_', '-')} needs --ray ADDRESS.")
     else:
-        passed = running.run(open_engine(model, flags), sources, outputs, limit)
+        passed = run_locally(open_engine(model, flags), sources, outputs, limit)
     raise typer.Exit(0 if passed else 1)

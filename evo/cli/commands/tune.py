@@ -1,4 +1,4 @@
-"""`evo tune`."""
+"""The `evo tune` command."""
 
 import json
 from pathlib import Path
@@ -10,10 +10,10 @@ from evo._util import checks
 from evo._util.atomic import check_writable, write_text
 from evo._util.text import plain
 from evo.cli import options
-from evo.cli.console import remark
+from evo.cli.console import print_status
 
 
-@options.sharing(options.TASK, options.SOURCES, options.PREPROCESSING)
+@options.with_flag_groups(options.TASK, options.SOURCES, options.PREPROCESSING)
 def tune(
     flags: dict[str, Any],
     arguments: options.ModelAndAnyInputs = None,
@@ -21,7 +21,7 @@ def tune(
     calibration: options.Calibration = None,
     cpu_threads: Annotated[int, Option(min=0, help="The most to use. 0 lets Evo choose.")] = 0,
     seconds: options.Seconds = 20,
-    limit: options.Sampled = 32,
+    limit: options.SampleLimit = 32,
     shapes: options.Shapes = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write the config to this .toml file.")
@@ -36,17 +36,19 @@ def tune(
     checks.choice("goal", goal, GOALS)
     if output:
         check_writable(output, ".toml")
-    words = [*(arguments or ()), *[calibration] * bool(calibration and len(arguments or ()) == 1)]
-    work = Workload.of(list(map(str, words)), flags, seconds, limit, shapes)
-    given = work.arguments | options.given(calibration=calibration)
-    report = tune(given, work.inputs, goal, cpu_threads, seconds)
+    arguments = list(arguments or ())
+    if calibration and len(arguments) == 1:  # without inputs, measure on the calibration frames
+        arguments.append(calibration)
+    workload = Workload.load(arguments, flags, seconds, limit, shapes)
+    settings = workload.arguments | options.drop_unset(calibration=calibration)
+    report = tune(settings, workload.inputs, goal, cpu_threads, seconds)
     if not report.best.devices.startswith("I8"):
-        given.pop("calibration", None)
-    config = config_text(given | vars(report.best), output.parent if output else None)
+        settings.pop("calibration", None)
+    config = config_text(settings | vars(report.best), output.parent if output else None)
     if output:
         write_text(output, config)
     if as_json:
         print(json.dumps(plain(report) | {"config": config}))
     else:
-        remark(f"{report}\n")
+        print_status(f"{report}\n")
         print(config, end="")

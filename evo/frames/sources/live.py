@@ -1,6 +1,6 @@
-"""Sources that do not wait for their reader.
+"""Live sources, which keep only their newest frame.
 
-A thread reads the camera into a mailbox, which holds at most one frame and one error, each the
+A thread reads the camera into a buffer that holds at most one frame and one error, each the
 newest of its kind. A frame that is replaced there is counted as dropped.
 """
 
@@ -13,38 +13,40 @@ from time import perf_counter
 
 from evo.errors import FrameError
 from evo.frames.frame import Frame
-from evo.frames.sources.source import Arrival, Readings, Source
+from evo.frames.sources.source import FrameGenerator, ReadResult, Source
 
-FIRST_RETRY, LONGEST_RETRY = 0.25, 8.0
-_MOST_DAMAGED = 300  # frames in a row: longer than cameras go between key frames
+_FIRST_RETRY_S, _MAX_RETRY_S = 0.25, 8.0
+_MAX_DAMAGED_FRAMES = 300  # frames in a row: longer than cameras go between key frames
 
 log = logging.getLogger("evo")
 
 
-class Live(Source):
+class LiveSource(Source):
+    """A source that is read on its own thread, whether or not the consumer keeps up."""
+
     live = True
 
-    def __init__(self, name: str, read: Callable[[threading.Event], Readings]) -> None:
-        """`read` is given the event that says that the source has closed."""
+    def __init__(self, name: str, read: Callable[[threading.Event], FrameGenerator]) -> None:
+        """Start a thread that iterates over `read(closed)`, where `closed` is set on closing."""
         self.name = name
-        self._mailbox = mailbox = _Mailbox()
-        # The thread holds the mailbox alone, so a source that is dropped unclosed still stops.
-        weakref.finalize(self, mailbox.closed.set)
+        self._buffer = buffer = _LatestFrameBuffer()
+        # The thread holds the buffer alone, so a source that is dropped unclosed still stops.
+        weakref.finalize(self, buffer.closed.set)
         self._thread = threading.Thread(
-            target=mailbox.fill, args=[read(mailbox.closed)], name="evo-camera", daemon=True
+            target=buffer.fill, args=[read(buffer.closed)], name="evo-camera", daemon=True
         )
         self._thread.start()
 
     @property
     def produced(self) -> int:
-        return self._mailbox.produced
+        return self._buffer.produced
 
     @property
     def dropped(self) -> int:
-        return self._mailbox.dropped
+        return self._buffer.dropped
 
     def __next__(self) -> Frame:
-        """Once a camera has worked, an outage is logged and waited out rather than raised."""
+        """Return the newest frame. Once a camera has worked, log its outages and wait them out."""
         while True:
             try:
                 return super().__next__()
@@ -54,25 +56,28 @@ class Live(Source):
                 log.warning("%s", error)
 
     def close(self) -> None:
-        self._mailbox.close()
+        self._buffer.close()
         self._thread.join(0.3)  # a read from a stalled camera ends only at its timeout
 
-    def _take(self) -> Arrival | None:
-        return self._mailbox.take()
+    def __evo_read__(self) -> ReadResult | None:
+        return self._buffer.take()
 
 
-class _Mailbox:
+class _LatestFrameBuffer:
+    """Passes the newest frame and the newest error from the camera's thread to the consumer."""
+
     def __init__(self) -> None:
         self.closed = threading.Event()
-        self.produced = self.dropped = self._reported = 0
+        self.produced = self.dropped = self._dropped_reported = 0
         self._changed = threading.Condition()
-        self._held: dict[bool, Arrival] = {}  # by whether it is a frame; the older first
+        self._unread: dict[bool, ReadResult] = {}  # keyed by whether it is a frame; oldest first
         self._ended = False
 
-    def fill(self, readings: Readings) -> None:
+    def fill(self, frames: FrameGenerator) -> None:
+        """Store each frame as it comes, until the frames end or the buffer is closed."""
         try:
-            with contextlib.closing(readings):
-                for content in readings:
+            with contextlib.closing(frames):
+                for content in frames:
                     if self.closed.is_set():
                         break
                     self._put(content)
@@ -83,35 +88,37 @@ class _Mailbox:
                 self._ended = True
                 self._changed.notify_all()
 
-    def take(self) -> Arrival | None:
+    def take(self) -> ReadResult | None:
+        """Wait for an unread frame or error, and return the older. Return None at the end."""
         with self._changed:
-            self._changed.wait_for(lambda: self._held or self._ended or self.closed.is_set())
-            if self.closed.is_set() or not self._held:
+            self._changed.wait_for(lambda: self._unread or self._ended or self.closed.is_set())
+            if self.closed.is_set() or not self._unread:
                 return None
-            arrival = self._held.pop(next(iter(self._held)))
-            dropped, self._reported = self.dropped - self._reported, self.dropped
-            return arrival._replace(dropped=dropped)
+            result = self._unread.pop(next(iter(self._unread)))
+            dropped, self._dropped_reported = self.dropped - self._dropped_reported, self.dropped
+            return result._replace(dropped=dropped)
 
     def close(self) -> None:
         with self._changed:
             self.closed.set()
+            self._unread.clear()
             self._changed.notify_all()
 
     def _put(self, content: Frame | Exception) -> None:
         is_frame = isinstance(content, Frame)
         with self._changed:
-            replaced = self._held.pop(is_frame, None)
+            replaced = self._unread.pop(is_frame, None)
             self.produced += is_frame
             self.dropped += is_frame and replaced is not None
-            self._held[is_frame] = Arrival(content, perf_counter())
+            self._unread[is_frame] = ReadResult(content, perf_counter())
             self._changed.notify()
 
 
-def paced(readings: Readings, fps: float, closed: threading.Event) -> Readings:
-    """A recording at a camera's pace: by its timestamps, or else at `fps`."""
+def pace_frames(frames: FrameGenerator, fps: float, closed: threading.Event) -> FrameGenerator:
+    """Yield a file's frames in real time, by their timestamps or else at `fps`."""
     origin = None
-    with contextlib.closing(readings):
-        for index, content in enumerate(readings):
+    with contextlib.closing(frames):
+        for index, content in enumerate(frames):
             if isinstance(content, Frame):
                 due = index / fps if content.time is None else content.time
                 origin = perf_counter() - due if origin is None else origin
@@ -120,36 +127,43 @@ def paced(readings: Readings, fps: float, closed: threading.Event) -> Readings:
             yield content
 
 
-def reconnecting(name: str, connect: Callable[[], Readings], closed: threading.Event) -> Readings:
-    """A camera's frames, and an error for each outage and failed retry, until it is closed.
+def read_with_reconnects(
+    name: str, connect: Callable[[], FrameGenerator], closed: threading.Event
+) -> FrameGenerator:
+    """Yield a camera's frames until it is closed, and an error for each outage or failed retry.
 
     Indices and times run on across an outage, though each connection counts from 0.
     """
-    index, delay, origin = 0, FIRST_RETRY, None
+    index, delay, origin = 0, _FIRST_RETRY_S, None
     while not closed.is_set():
         offset, problem = None, f"The stream {name} has ended."
         try:
-            with contextlib.closing(connect()) as readings:
-                for frame in _undamaged(readings):
+            with contextlib.closing(connect()) as frames:
+                for frame in _skip_damaged(frames):
                     origin = origin or perf_counter()
                     if offset is None:
                         offset = perf_counter() - origin - (frame.time or 0)
                     frame.index, frame.time = index, offset + (frame.time or 0)
-                    index, delay = index + 1, FIRST_RETRY
+                    index, delay = index + 1, _FIRST_RETRY_S
                     yield frame
         except FrameError as error:
             problem = str(error)
         yield FrameError(f"{problem} Reconnecting in {delay:g} s.")
         closed.wait(delay)
-        delay = min(2 * delay, LONGEST_RETRY)
+        delay = min(2 * delay, _MAX_RETRY_S)
 
 
-def _undamaged(readings: Readings) -> Iterator[Frame]:
-    """Joining between key frames, or losing a packet, spoils a few frames. That is no outage."""
+def _skip_damaged(frames: FrameGenerator) -> Iterator[Frame]:
+    """Skip damaged frames, and raise only after a long run of them.
+
+    Joining between key frames, or losing a packet, spoils a few frames of a healthy stream.
+    """
     damaged = 0
-    for content in readings:
+    for content in frames:
         if isinstance(content, Frame):
             damaged = 0
             yield content
-        elif (damaged := damaged + 1) > _MOST_DAMAGED:
-            raise content
+        else:
+            damaged += 1
+            if damaged > _MAX_DAMAGED_FRAMES:
+                raise content

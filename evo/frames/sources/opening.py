@@ -1,4 +1,4 @@
-"""Choosing the reader for a path or an address."""
+"""`open_source`, which chooses the reader for a path, a URL or a webcam."""
 
 import os
 import re
@@ -11,12 +11,12 @@ from evo._util import checks
 from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
-from evo.frames.sources import stills
-from evo.frames.sources.live import Live, paced, reconnecting
-from evo.frames.sources.source import Readings, Recording, Source
+from evo.frames.sources import raw_video
+from evo.frames.sources.live import LiveSource, pace_frames, read_with_reconnects
+from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
 
 if TYPE_CHECKING:
-    from evo.frames.sources.video import Settings
+    from evo.frames.sources.video import VideoSettings
 
 
 def open_source(
@@ -31,7 +31,7 @@ def open_source(
     color_space: str | None = None,
     color_range: str | None = None,
 ) -> Source:
-    """The Frames of a video, a stream's URL, a webcam's number, an image, a folder or a glob.
+    """Open a video, a stream's URL, a webcam's number, an image, a folder or a glob as Frames.
 
     live: keep only the newest frame. By default, cameras do and files do not. True paces a file
         like a camera; False makes a camera drop nothing, and end with its connection.
@@ -48,13 +48,15 @@ def open_source(
     checks.positive("fps", fps)
     checks.choice("color_space", color_space or "bt601", color.LUMA_WEIGHTS)
     checks.choice("color_range", color_range or "limited", color.RANGES)
-    address = _webcam(path_or_url) if isinstance(path_or_url, int) else os.fspath(path_or_url)
+    address = (
+        _webcam_address(path_or_url) if isinstance(path_or_url, int) else os.fspath(path_or_url)
+    )
     name, path = redacted(address), Path(address)
 
-    def video_settings() -> "Settings":
-        from evo.frames.sources.video import Settings
+    def video_settings() -> "VideoSettings":
+        from evo.frames.sources.video import VideoSettings
 
-        return Settings(timeout, fps, color_space, color_range)
+        return VideoSettings(timeout, fps, color_space, color_range)
 
     if isinstance(path_or_url, int) or is_camera(address):
         return _open_camera(address, live, video_settings())
@@ -63,68 +65,87 @@ def open_source(
         raise FrameError(f"The source {name} does not exist.")
     suffix = path.suffix.lower()
     raw = pixel_format and suffix not in files.VIDEO_SUFFIXES | images.SUFFIXES
-    if paths == [path] and (raw or suffix in stills.RAW_SUFFIXES):
-        layout = stills.raw_layout(path, pixel_format, width, height)
+    if paths == [path] and (raw or suffix in raw_video.RAW_SUFFIXES):
+        layout = raw_video.raw_layout(path, pixel_format, width, height)
         tags = color_space or "bt601", color_range or "limited"
-        readings = stills.read_raw(path, *layout, fps, *tags)
+        frames = raw_video.read_raw(path, *layout, fps, *tags)
     elif paths == [path] and is_video(path):
         settings = video_settings()
-        from evo.frames.sources.video import Video
+        from evo.frames.sources.video import VideoReader
 
-        readings = _to_the_end(Video(address, settings).read())
-    elif any(each.suffix.lower() in files.VIDEO_SUFFIXES for each in paths):
+        frames = _yield_final_error(VideoReader(address, settings).read())
+    elif any(file.suffix.lower() in files.VIDEO_SUFFIXES for file in paths):
         raise ConfigError(f"{name} holds videos; open each, or give them all to a Pipeline.")
     else:
-        readings = stills.read_images(paths)
-    return Live(name, partial(paced, readings, fps)) if live else Recording(name, readings)
+        frames = _read_images(paths)
+    return (
+        LiveSource(name, partial(pace_frames, frames, fps))
+        if live
+        else OnDemandSource(name, frames)
+    )
 
 
 def is_camera(address: str) -> bool:
-    """A URL, or a webcam by its name on Linux or Windows."""
+    """Return whether the address is a URL, or a webcam's name on Linux or Windows."""
     return bool(re.match(r"[A-Za-z][\w+.-]+://|/dev/(video|v4l/)|video=", address))
 
 
 def is_video(path: Path) -> bool:
-    """By content where the name leaves a doubt. What is neither is left to the video decoder."""
-    if path.suffix.lower() in (*stills.RAW_SUFFIXES, ".mjpeg", ".mjpg"):
+    """Return whether to read a file as video: true unless its name or content is an image's."""
+    if path.suffix.lower() in (*raw_video.RAW_SUFFIXES, ".mjpeg", ".mjpg"):
         return True
     return path.suffix.lower() not in images.SUFFIXES and not images.is_image(path)
 
 
-def _webcam(number: int) -> str:
+def _read_images(paths: list[Path]) -> FrameGenerator:
+    """Yield a frame for each image file, or the error that reading it gave."""
+    for index, path in enumerate(paths):
+        try:
+            frame = images.read_image(path)
+        except FrameError as error:
+            yield error
+        else:
+            frame.index = index
+            yield frame
+
+
+def _webcam_address(number: int) -> str:
     if sys.platform == "win32":
         raise ConfigError("On Windows, give a webcam by its name: 'video=Integrated Camera'.")
     return f"/dev/video{number}" if sys.platform == "linux" else str(number)
 
 
-def _open_camera(address: str, live: bool | None, settings: "Settings") -> Source:
-    from evo.frames.sources.video import Video
+def _open_camera(address: str, live: bool | None, settings: "VideoSettings") -> Source:
+    """Open a URL or webcam: as a file if it has a duration, or else as a live stream."""
+    from evo.frames.sources.video import VideoReader
 
     name = redacted(address)
-    connect = partial(Video, address, settings, webcam="://" not in address)
-    opened = []
+    connect = partial(VideoReader, address, settings, webcam="://" not in address)
+    reader = None
     if live is False or re.match(r"(?i)(https?|file)://", address):  # these may serve a file
         try:
-            opened.append(connect())
+            reader = connect()
         except FrameError:
-            if (
-                live is False
-                or Path(address.partition("?")[0]).suffix.lower() in files.VIDEO_SUFFIXES
-            ):
+            names_a_file = Path(address.partition("?")[0]).suffix.lower() in files.VIDEO_SUFFIXES
+            if live is False or names_a_file:
                 raise
-    if opened and (live is False or opened[0].finite):
-        readings = _to_the_end(opened[0].read())
+    if reader and (live is False or reader.has_duration):
+        frames = _yield_final_error(reader.read())
         if live:
-            return Live(name, partial(paced, readings, settings.fps))
-        return Recording(name, readings)
-    return Live(
-        name, partial(reconnecting, name, lambda: (opened.pop() if opened else connect()).read())
-    )
+            return LiveSource(name, partial(pace_frames, frames, settings.fps))
+        return OnDemandSource(name, frames)
+
+    def read_connection() -> FrameGenerator:
+        nonlocal reader
+        connection, reader = reader or connect(), None  # the one opened above is used first
+        return connection.read()
+
+    return LiveSource(name, partial(read_with_reconnects, name, read_connection))
 
 
-def _to_the_end(readings: Readings) -> Readings:
-    """The error that ends a recording is one more reading."""
+def _yield_final_error(frames: FrameGenerator) -> FrameGenerator:
+    """Yield the frames, then the error that ended them, if any, instead of raising it."""
     try:
-        yield from readings
+        yield from frames
     except FrameError as error:
         yield error

@@ -1,4 +1,4 @@
-"""What `open_source` returns."""
+"""The interface of what `open_source` returns, and its implementation for files."""
 
 import abc
 from collections.abc import Generator, Iterator
@@ -8,14 +8,16 @@ from typing import Any, NamedTuple, Self
 from evo.errors import FrameError
 from evo.frames.frame import Frame
 
-Readings = Generator[Frame | FrameError, None, None]
-"""A reader yields its errors rather than raising them, so that it can go on afterwards."""
+FrameGenerator = Generator[Frame | FrameError, None, None]
+"""A generator of frames that yields its errors, so that reading can go on after one."""
 
 
-class Arrival(NamedTuple):
+class ReadResult(NamedTuple):
+    """The outcome of one read from a source."""
+
     content: Any  # a frame, or the exception that came in its place
     time: float  # by perf_counter
-    dropped: int = 0  # frames skipped since the last arrival
+    dropped: int = 0  # frames skipped since the previous read
 
 
 class Source(Iterator[Frame]):
@@ -27,14 +29,15 @@ class Source(Iterator[Frame]):
     @property
     @abc.abstractmethod
     def produced(self) -> int:
-        """The frames read so far."""
+        """The number of frames read so far."""
 
     @property
     def dropped(self) -> int:
+        """The number of frames replaced by a newer one before they were read."""
         return 0
 
     def __repr__(self) -> str:
-        return f"<{'live ' * self.live}source {self.name}>"
+        return f"<live source {self.name}>" if self.live else f"<source {self.name}>"
 
     def __enter__(self) -> Self:
         return self
@@ -43,28 +46,37 @@ class Source(Iterator[Frame]):
         self.close()
 
     def __next__(self) -> Frame:
-        arrival = self._take()
-        if arrival is None:
+        result = read_next(self)
+        if result is None:
             raise StopIteration
-        if isinstance(arrival.content, Exception):
-            raise arrival.content
-        frame: Frame = arrival.content
+        if isinstance(result.content, Exception):
+            raise result.content
+        frame: Frame = result.content
         return frame
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop reading, and release the file or connection."""
 
     @abc.abstractmethod
-    def _take(self) -> Arrival | None:
-        """Wait for the next frame or error. None is the end."""
+    def __evo_read__(self) -> ReadResult | None:
+        """Implement `read_next`. The name keeps it out of a source's public methods."""
 
 
-class Recording(Source):
-    """Reads a frame when one is asked for, so it never drops one."""
+def read_next(source: Source) -> ReadResult | None:
+    """Wait for a source's next frame or error, and return None at its end.
 
-    def __init__(self, name: str, readings: Generator[Any, None, None]) -> None:
+    Unlike `next(source)`, this returns errors, camera outages included, and the time of arrival.
+    """
+    return source.__evo_read__()
+
+
+class OnDemandSource(Source):
+    """A source that reads a frame only when asked, and so never drops one."""
+
+    def __init__(self, name: str, frames: Generator[Any, None, None]) -> None:
         self.name = name
-        self._readings = readings
+        self._frames = frames
         self._produced = 0
 
     @property
@@ -72,10 +84,10 @@ class Recording(Source):
         return self._produced
 
     def close(self) -> None:
-        self._readings.close()
+        self._frames.close()
 
-    def _take(self) -> Arrival | None:
-        for content in self._readings:
+    def __evo_read__(self) -> ReadResult | None:
+        for content in self._frames:
             self._produced += not isinstance(content, Exception)
-            return Arrival(content, perf_counter())
+            return ReadResult(content, perf_counter())
         return None

@@ -1,4 +1,4 @@
-"""Video files, network streams and webcams, through PyAV.
+"""Decoding of video files, network streams and webcams with PyAV.
 
 FFmpeg's errors quote the URL, password and all. So each is turned into a FrameError that holds
 only its reason, and that is raised outside the handler, where it has no link to the original.
@@ -14,7 +14,7 @@ from evo._util import limits
 from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames.images import check_size
-from evo.frames.sources.source import Readings
+from evo.frames.sources.source import FrameGenerator
 
 try:
     import av
@@ -23,44 +23,53 @@ except ImportError:
         "Video needs PyAV: install Evo's `video` extra, or `pip install av`."
     ) from None
 
-from evo.frames.sources import pictures
+from evo.frames.sources import av_frames
 
 _WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
-_STATE_THEIR_LENGTH = ("mov", "matroska", "avi")
+_FORMATS_WITH_DURATION = ("mov", "matroska", "avi")
 # PyAV 18 fails on tags that are not UTF-8 unless told. Later versions have no such argument.
-_LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-_SHORTFALL = 0.5  # seconds by which a whole file may end before its stated length
+_IGNORE_BAD_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+)
+_DURATION_TOLERANCE_S = 0.5  # seconds by which a whole file may end before its stated length
 
 
 @dataclass(frozen=True)
-class Settings:
+class VideoSettings:
+    """The arguments of `open_source` that apply to decoded video."""
+
     timeout: float
     fps: float  # for a stream without timestamps
     color_space: str | None
     color_range: str | None
 
 
-class _Clock:
-    """Seconds from the first frame, which go forward even where the timestamps do not."""
+class _Timeline:
+    """Turns timestamps into seconds since the first frame, which never go backwards."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._last = -interval
         self._origin: float | None = None
 
-    def next(self, stamp: float | None) -> float:
-        if stamp is not None and self._origin is not None and stamp - self._origin > self._last:
-            self._last = stamp - self._origin
+    def advance(self, timestamp: float | None) -> float:
+        """Return the next frame's time: one interval on, if its timestamp is missing or early."""
+        if (
+            timestamp is not None
+            and self._origin is not None
+            and timestamp - self._origin > self._last
+        ):
+            self._last = timestamp - self._origin
         else:
             self._last += self._interval
-            self._origin = self._origin if stamp is None else stamp - self._last
+            self._origin = self._origin if timestamp is None else timestamp - self._last
         return self._last
 
 
-class Video:
-    """One open file or connection."""
+class VideoReader:
+    """Decodes one open video file or connection."""
 
-    def __init__(self, address: str, settings: Settings, webcam: bool = False) -> None:
+    def __init__(self, address: str, settings: VideoSettings, webcam: bool = False) -> None:
         self._name = redacted(address)
         self._settings = settings
         options = {"rtsp_transport": "tcp"} if address.lower().startswith("rtsp") else {}
@@ -74,11 +83,13 @@ class Video:
                 format=driver,
                 container_options=options,
                 timeout=settings.timeout if remote else None,
-                **_LENIENT,
+                **_IGNORE_BAD_METADATA,
             )
         except (av.FFmpegError, OSError, ValueError) as error:
             # RTSP reports a timeout as bad data.
-            problem = self._reason(error, remote and perf_counter() - started >= settings.timeout)
+            problem = self._describe_error(
+                error, remote and perf_counter() - started >= settings.timeout
+            )
         else:
             if self._container.streams.video:
                 return
@@ -87,32 +98,35 @@ class Video:
         raise FrameError(f"Cannot open {self._name}: {problem}.")
 
     @property
-    def finite(self) -> bool:
+    def has_duration(self) -> bool:
+        """Whether the video states its length, as a file does and a live stream does not."""
         return bool(self._container.duration)
 
-    def read(self) -> Readings:
-        """Damage to one frame is yielded, and reading goes on. A broken stream raises."""
+    def read(self) -> FrameGenerator:
+        """Yield each frame, or an error for a damaged one. Raise if the stream itself breaks."""
         stream = self._container.streams.best("video")
         assert isinstance(stream, av.VideoStream)
         settings, orientation, index = self._settings, None, 0
-        clock = _Clock(1 / float(stream.guessed_rate or settings.fps))
+        timeline = _Timeline(1 / float(stream.guessed_rate or settings.fps))
         avi = self._container.format.name == "avi"  # which stamps frames in decoding order alone
         try:
-            for picture in self._pictures(stream):
+            for picture in self._decode(stream):
                 if picture is None or picture.is_corrupt:
                     yield FrameError(f"{self._name} is damaged at frame {index}.")
                 else:
-                    orientation = orientation or pictures.orientation_of(picture)
-                    frame = pictures.to_frame(
+                    orientation = orientation or av_frames.read_orientation(picture)
+                    frame = av_frames.to_frame(
                         picture, orientation, settings.color_space, settings.color_range
                     )
-                    stamp = picture.dts if avi else picture.pts
-                    time = None if stamp is None else float(stamp * (stream.time_base or 0))
-                    frame.index, frame.time = index, clock.next(time)
+                    timestamp = picture.dts if avi else picture.pts
+                    time = None if timestamp is None else float(timestamp * (stream.time_base or 0))
+                    frame.index, frame.time = index, timeline.advance(time)
                     yield frame
                 index += 1
         except (av.FFmpegError, OSError) as error:
-            problem = f"Cannot read {self._name} after frame {index}: {self._reason(error)}."
+            problem = (
+                f"Cannot read {self._name} after frame {index}: {self._describe_error(error)}."
+            )
         else:
             if index:
                 return
@@ -121,8 +135,8 @@ class Video:
             self._container.close()
         raise FrameError(problem)
 
-    def _pictures(self, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
-        """None stands for a packet that cannot be decoded."""
+    def _decode(self, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
+        """Yield the decoded pictures, and None for each packet that cannot be decoded."""
         if stream.codec_context is None:
             raise FrameError(f"There is no decoder for the video in {self._name}.")
         check_size(stream.codec_context.width, stream.codec_context.height, self._name)
@@ -141,12 +155,13 @@ class Video:
         stated = (self._container.duration or 0) / av.time_base
         if self._container.format.name == "avi":  # FFmpeg scales its duration to the file's size
             stated = float(stream.frames * (stream.time_base or 0))
-        reliable = self._container.format.name.startswith(_STATE_THEIR_LENGTH)
-        if reliable and reached + _SHORTFALL < stated:
+        reliable = self._container.format.name.startswith(_FORMATS_WITH_DURATION)
+        if reliable and reached + _DURATION_TOLERANCE_S < stated:
             raise FrameError(f"{self._name} is truncated at {reached:.1f} s of {stated:.1f}.")
 
-    def _reason(self, error: Exception, late: bool = False) -> str:
-        if late or isinstance(error, av.ExitError):
+    def _describe_error(self, error: Exception, timed_out: bool = False) -> str:
+        """Return the reason for an FFmpeg error, without the URL that its message quotes."""
+        if timed_out or isinstance(error, av.ExitError):
             return f"no answer for {self._settings.timeout:g} s"
         if isinstance(error, av.InvalidDataError):
             return "it is truncated, damaged or not a video"

@@ -1,4 +1,4 @@
-"""Records as Arrow tables, whose columns keep their types even where every value is null."""
+"""Conversion of records to Arrow tables, for Parquet and Ray."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,10 +22,11 @@ except ImportError:
 Row = dict[str, Any]
 
 _CLASS, _LABEL, _SCORE = ("class_id", pa.int64()), ("label", pa.string()), ("score", pa.float64())
-_OUTLINE = pa.struct([("shape", pa.list_(pa.int64())), ("dtype", pa.string())])
+_SHAPE_AND_DTYPE = pa.struct([("shape", pa.list_(pa.int64())), ("dtype", pa.string())])
 
 
-def table_of(rows: Sequence[Row], engine: Engine) -> pa.Table:
+def to_table(rows: Sequence[Row], engine: Engine) -> pa.Table:
+    """Build a table whose columns keep their types even where every value is null."""
     types = {
         "source": pa.string(),
         "frame": pa.int64(),
@@ -34,17 +35,16 @@ def table_of(rows: Sequence[Row], engine: Engine) -> pa.Table:
         "device": pa.string(),
         "simulated": pa.bool_(),
         "value": _value_type(engine),
-        "outputs": pa.struct([(spec.name, _OUTLINE) for spec in engine.outputs]),
+        "outputs": pa.struct([(spec.name, _SHAPE_AND_DTYPE) for spec in engine.outputs]),
         "timing": pa.struct([(field.name, pa.float64()) for field in dataclasses.fields(Timing)]),
         "error": pa.string(),
     }
     try:
-        return pa.table(
-            {
-                name: pa.array([x[name] for x in rows], kind, from_pandas=name in ("frame", "time"))
-                for name, kind in types.items()
-            }
-        )
+        columns = {}
+        for name, arrow_type in types.items():
+            values = [row[name] for row in rows]
+            columns[name] = pa.array(values, arrow_type, from_pandas=name in ("frame", "time"))
+        return pa.table(columns)
     except pa.ArrowException as error:
         raise ConfigError(
             f"A table cannot hold this value ({error}); have postprocess return numbers, strings, "
@@ -52,40 +52,43 @@ def table_of(rows: Sequence[Row], engine: Engine) -> pa.Table:
         ) from None
 
 
-def with_column(table: pa.Table, name: str, values: Array) -> pa.Table:
-    """Add one of the user's own. Arrays become nested lists, and a name that is taken a prefix."""
+def append_column(table: pa.Table, name: str, values: Array) -> pa.Table:
+    """Append a user's column. Arrays become nested lists, and a taken name gets a prefix."""
     while name in table.column_names:
         name = f"input_{name}"
     if values.ndim == 1 and values.dtype != object:
         return table.append_column(name, pa.array(values))
-    nested = [each.tolist() if isinstance(each, np.ndarray) else each for each in values]
+    nested = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in values]
     try:
         return table.append_column(name, pa.array(nested))
     except pa.ArrowException as error:
         raise ConfigError(f"A table cannot hold the column {name!r} ({error}); drop it.") from None
 
 
-def row_of(record: Record, engine: Engine) -> Row:
-    """Without a postprocess, `value` has each output's elements, flattened."""
+def to_row(record: Record, engine: Engine) -> Row:
+    """Convert a record to a row. Without a postprocess, `value` holds the flattened outputs."""
     row = record.fields()
     if engine_core(engine).processors.postprocess is None and record.result:
-        row["value"] = {name: np.ravel(each) for name, each in record.result.outputs.items()}
+        row["value"] = {name: np.ravel(output) for name, output in record.result.outputs.items()}
     for name in "source", "error":  # a file's name need not be valid Unicode
         row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
     return row
 
 
-def rows_to_a_table(engine: Engine) -> int:
-    """Few enough that a long video is never held whole, even as raw tensors."""
+def rows_per_table(engine: Engine) -> int:
+    """Return how many rows to buffer: fewer if they hold raw tensors."""
     return 32 if engine_core(engine).processors.postprocess is None else 2048
 
 
 def _value_type(engine: Engine) -> pa.DataType | None:
+    """Return the Arrow type of the `value` column, or None to let Arrow infer it."""
     task = engine_core(engine).processors.postprocess
     if isinstance(task, Classify):
         return pa.list_(pa.struct([_CLASS, _LABEL, _SCORE]))
     if isinstance(task, Detect):
         return pa.list_(pa.struct([("box", pa.list_(pa.float64())), _SCORE, _CLASS, _LABEL]))
     if task is None and all(spec.dtype.kind in "biuf" for spec in engine.outputs):
-        return pa.struct([(x.name, pa.list_(pa.from_numpy_dtype(x.dtype))) for x in engine.outputs])
+        return pa.struct(
+            [(spec.name, pa.list_(pa.from_numpy_dtype(spec.dtype))) for spec in engine.outputs]
+        )
     return None  # Arrow infers it

@@ -1,8 +1,7 @@
-"""Readers that need no video decoder: image files, and raw 4:2:0 video."""
+"""Reading of raw NV12 and I420 video files."""
 
 import itertools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +10,19 @@ from evo._util import checks, limits
 from evo.errors import ConfigError, FrameError
 from evo.frames import planes
 from evo.frames.frame import Frame
-from evo.frames.images import check_size, read_image
-from evo.frames.sources.source import Readings
+from evo.frames.images import check_size
+from evo.frames.sources.source import FrameGenerator
 
 RAW_SUFFIXES = {".nv12": "nv12", ".i420": "i420", ".yuv": None}
-
-
-def read_images(paths: Sequence[Path]) -> Readings:
-    for index, path in enumerate(paths):
-        try:
-            frame = read_image(path)
-        except FrameError as error:
-            yield error
-        else:
-            frame.index = index
-            yield frame
 
 
 def raw_layout(
     path: Path, pixel_format: str | None, width: int | None, height: int | None
 ) -> tuple[str, int, int]:
-    """A raw file has no header, so what is not stated must be in its name: a_1920x1080.nv12."""
+    """Return a raw file's pixel format, width and height.
+
+    The file has no header, so what is not given must be in its name, as in clip_1920x1080.nv12.
+    """
     pixel_format = pixel_format or RAW_SUFFIXES.get(path.suffix.lower())
     sizes = re.findall(r"([0-9]+)x([0-9]+)", path.stem)
     if width is None and height is None and len(sizes) == 1:
@@ -51,7 +42,8 @@ def raw_layout(
 
 def read_raw(
     path: Path, pixel_format: str, width: int, height: int, fps: float, space: str, range: str
-) -> Readings:
+) -> FrameGenerator:
+    """Yield a raw file's frames, then an error if it does not end on a frame's boundary."""
     size = planes.packed_bytes(width, height)
     try:
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""A decoded PyAV picture as a Frame, without a copy where Evo knows its pixel format."""
+"""Conversion of PyAV's frames to Evo's, without a copy where Evo supports the pixel format."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from av.sidedata.sidedata import Type
 from evo._util.tensors import Array
 from evo.frames.frame import Frame
 
-_NATIVE = {
+_PIXEL_FORMATS = {
     "yuv420p": "i420",
     "yuvj420p": "i420",
     "nv12": "nv12",
@@ -19,11 +19,13 @@ _NATIVE = {
     "rgb24": "rgb",
     "bgr24": "bgr",
 }
-_SPACES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}  # by FFmpeg's numbers
+_COLOR_SPACES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}  # by FFmpeg's numbers
 _FULL_RANGE = 2
 
 
 class Orientation(NamedTuple):
+    """The transposition and flips that turn a picture upright. A step of -1 is a flip."""
+
     transposed: bool = False
     x_step: int = 1
     y_step: int = 1
@@ -38,8 +40,8 @@ class Orientation(NamedTuple):
 _UPRIGHT = Orientation()
 
 
-def orientation_of(picture: av.VideoFrame) -> Orientation:
-    """From the display matrix, which says more than the angle: a front camera also mirrors."""
+def read_orientation(picture: av.VideoFrame) -> Orientation:
+    """Read the orientation from the display matrix, which covers mirroring as well as rotation."""
     matrix = picture.side_data.get(Type.DISPLAYMATRIX)
     if matrix is None:
         return _UPRIGHT
@@ -52,26 +54,32 @@ def orientation_of(picture: av.VideoFrame) -> Orientation:
 def to_frame(
     picture: av.VideoFrame, orientation: Orientation, space: str | None, range: str | None
 ) -> Frame:
-    """`space` and `range` override the tags. Untagged video is BT.601, as FFmpeg takes it."""
+    """Convert a decoded picture to an upright Frame.
+
+    `space` and `range` override its tags. Untagged video is BT.601, as FFmpeg takes it.
+    """
     full = picture.color_range == _FULL_RANGE or picture.format.name.startswith("yuvj")
-    space = space or _SPACES.get(picture.colorspace, "bt601")
-    if picture.format.name not in _NATIVE:
-        picture = picture.reformat(format=_nearest_native(picture.format))
-    pixel_format = _NATIVE[picture.format.name]
+    space = space or _COLOR_SPACES.get(picture.colorspace, "bt601")
+    if picture.format.name not in _PIXEL_FORMATS:
+        picture = picture.reformat(format=_nearest_supported_format(picture.format))
+    pixel_format = _PIXEL_FORMATS[picture.format.name]
     planes = []
     for number, plane in enumerate(picture.planes):
-        depth = (
-            3 if pixel_format in ("rgb", "bgr") else 2 if pixel_format == "nv12" and number else 1
-        )
+        if pixel_format in ("rgb", "bgr"):
+            channels = 3
+        elif pixel_format == "nv12" and number == 1:  # interleaved U and V
+            channels = 2
+        else:
+            channels = 1
         rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
-        pixels = rows[:: -1 if plane.line_size < 0 else 1, : plane.width * depth]
-        pixels = pixels.reshape(plane.height, plane.width, depth) if depth > 1 else pixels
+        pixels = rows[:: -1 if plane.line_size < 0 else 1, : plane.width * channels]
+        pixels = pixels.reshape(plane.height, plane.width, channels) if channels > 1 else pixels
         planes.append(orientation.apply(pixels))
     return Frame(planes, pixel_format, space, range or ("full" if full else "limited"))
 
 
-def _nearest_native(format: av.VideoFormat) -> str:
-    """Deep or 4:2:2 video stays YUV, so that its matrix and range are untouched."""
+def _nearest_supported_format(format: av.VideoFormat) -> str:
+    """Choose the format to convert to. YUV stays YUV, so its matrix and range are untouched."""
     if format.is_rgb or format.has_palette or len(format.components) < 3:
         return "rgb24"
     family = "yuvj" if format.name.startswith("yuvj") else "yuv"

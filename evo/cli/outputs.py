@@ -1,0 +1,77 @@
+"""The outputs that `evo run` was asked for, and the opening of their writers."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo._util.text import labelled
+from evo.cli.inputs import Inputs
+from evo.engine.engine import Engine, engine_core
+from evo.errors import ConfigError
+from evo.output.annotate import AnnotationWriter
+from evo.output.lines import JsonLinesWriter, TableWriter, open_lines_file
+from evo.output.overwrite_guard import check_no_overwrite
+from evo.output.tensors import TensorWriter
+from evo.output.writer import Writer
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The values of --json, --output, --tensors, --annotate and --trace."""
+
+    as_json: bool
+    file: Path | None
+    tensors: Path | None
+    annotate: Path | None
+    trace: Path | None
+    protected: Sequence[Path]  # files other than the inputs that must not be overwritten
+
+    @property
+    def parquet(self) -> Path | None:
+        """The --output file, if it is a Parquet file."""
+        return self.file if self.file and self.file.suffix.lower() == ".parquet" else None
+
+    def check_no_overwrite(self, model: Path, inputs: Inputs) -> None:
+        """Raise ConfigError if --output or --trace names a file that the run reads."""
+        files = itertools.chain(inputs.images, inputs.videos.values(), [model], self.protected)
+        check_no_overwrite({"--output": self.file, "--trace": self.trace}, files)
+
+    def open_writers(
+        self, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
+    ) -> list[Writer]:
+        """Open a writer for each output, to be closed by `stack`."""
+        writers: list[Writer] = []
+        if self.tensors:
+            writers.append(TensorWriter(self.tensors))
+        if self.annotate:
+            if engine_core(engine).processors.postprocess is None:
+                raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
+            files = [*inputs.images, *inputs.videos.values(), *self.protected]
+            videos = len(inputs.videos) + len(inputs.cameras)
+            annotations = AnnotationWriter(self.annotate, files, len(inputs.images), videos)
+            writers.append(stack.enter_context(annotations))
+        # Rows come last, so that a frame's files are written by the time that its row appears.
+        if self.parquet:
+            from evo.output.parquet import ParquetRecordWriter, open_parquet_file
+
+            rows = ParquetRecordWriter(stack.enter_context(open_parquet_file(self.parquet)), engine)
+            stack.callback(rows.flush)
+            writers.append(rows)
+        else:
+            devices = [labelled(device.name, device.simulated) for device in engine.plan.devices]
+            writers.append(self.open_line_writer(inputs, devices, stack))
+        return writers
+
+    def open_line_writer(
+        self, inputs: Inputs, devices: Sequence[str], stack: contextlib.ExitStack
+    ) -> JsonLinesWriter | TableWriter:
+        """Open the writer of JSON Lines or, by default, of the table."""
+        if self.file:
+            return JsonLinesWriter(stack.enter_context(open_lines_file(self.file)))
+        if self.as_json:
+            return JsonLinesWriter(sys.stdout)
+        videos = [f"{name} #0000" for name in (*inputs.videos, *inputs.cameras)]
+        return TableWriter([*map(str, inputs.images), *videos], devices)

@@ -1,0 +1,70 @@
+"""`evo run` in this process: the loop that writes each record, with progress and a summary."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+from evo._util.progress import tracked
+from evo._util.text import counted, with_simulation
+from evo.analysis.measure.trace import tracing
+from evo.cli.arguments import require_recipe
+from evo.cli.console import print_input_error, print_status
+from evo.cli.inputs import Inputs
+from evo.cli.outputs import Outputs
+from evo.engine.engine import Engine, engine_core
+
+
+@dataclass
+class RowCounts:
+    """How many rows of a run had a result, and how many an error."""
+
+    succeeded: int = 0
+    failed: int = 0
+
+    def __str__(self) -> str:
+        return f"{counted(self.succeeded, 'frame')} and {counted(self.failed, 'error')}"
+
+    def add(self, source: str, error: object | None) -> None:
+        """Count a row, and print its error if it has one."""
+        if error is None:
+            self.succeeded += 1
+        else:
+            self.failed += 1
+            print_input_error(source, str(error))
+
+
+def run_locally(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
+    """Run the engine on the inputs, then close it. Return whether every input gave a result."""
+    with engine, contextlib.ExitStack() as stack:
+        require_recipe(engine)
+        outputs.check_no_overwrite(engine_core(engine).model.path, inputs)
+        trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
+        writers = outputs.open_writers(engine, inputs, stack)
+
+        def end_source(source: str) -> None:
+            for writer in writers:
+                writer.end_source(source)
+
+        length_unknown = inputs.videos or inputs.cameras
+        total = limit or (None if length_unknown else len(inputs.images) + len(inputs.unmatched))
+        counts, started = RowCounts(), time.perf_counter()
+        try:
+            with contextlib.closing(inputs.run(engine, trace, end_source)) as records:
+                for record in tracked(records, "Running", total):
+                    for writer in writers:
+                        writer.write(record)
+                    counts.add(record.source, record.error)
+                    if counts.succeeded + counts.failed == limit:
+                        break
+        finally:  # Ctrl-C is the usual end of a camera's run
+            _print_summary(engine, inputs, counts, time.perf_counter() - started)
+    return not counts.failed
+
+
+def _print_summary(engine: Engine, inputs: Inputs, counts: RowCounts, seconds: float) -> None:
+    print_status(f"\n{engine.stats()}")
+    if inputs.stats:
+        print_status(f"\n{inputs.stats}")
+    simulated = any(device.simulated for device in engine.plan.devices)
+    rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"
+    print_status(f"\n{counts} in {seconds:.1f} s: {rate}.")

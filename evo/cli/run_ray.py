@@ -1,0 +1,161 @@
+"""`evo run --ray`: sends files to a cluster in shards, and gathers its rows in one output."""
+
+import contextlib
+import logging
+import math
+import re
+import socket
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from evo._util.progress import tracked
+from evo._util.text import redacted, with_simulation
+from evo.cli.arguments import NO_RECIPE_MESSAGE, engine_arguments, source_arguments
+from evo.cli.console import print_status
+from evo.cli.inputs import Inputs
+from evo.cli.outputs import Outputs
+from evo.cli.run_local import RowCounts
+from evo.engine.processors import Processors
+from evo.errors import ConfigError, DeviceError
+from evo.models.lookup import find_model
+from evo.output.parquet import open_parquet_file
+from evo.serving.ray_engine import RayEngine
+
+try:
+    import pyarrow as pa
+    import ray
+except ImportError:
+    raise ConfigError("--ray needs Ray: install Evo's `ray` extra.") from None
+
+_IMAGE_SHARDS, _MAX_IMAGES_PER_SHARD = 64, 512  # each video is a shard of its own
+
+
+def run_on_ray(
+    address: str,
+    model: str | None,
+    flags: Mapping[str, Any],
+    resources: Mapping[str, Any],
+    inputs: Inputs,
+    outputs: Outputs,
+    limit: int | None,
+) -> bool:
+    """Run the model on a Ray cluster. Return whether every input gave a result."""
+    writes_files = outputs.tensors or outputs.annotate or outputs.trace
+    if inputs.cameras or source_arguments(flags) or writes_files:
+        raise ConfigError(
+            "--ray takes image and video files, and writes only rows: no cameras, source flags, "
+            "--tensors, --annotate or --trace."
+        )
+    arguments = engine_arguments(model, flags)
+    found, recipe = find_model(arguments["model"])
+    if not Processors(
+        found, recipe, arguments["preprocess"], arguments["postprocess"], None
+    ).recipe:
+        raise ConfigError(NO_RECIPE_MESSAGE)
+    outputs.check_no_overwrite(found.path, inputs)
+    counts, simulated, started = RowCounts(), False, time.perf_counter()
+    _check_address(address)
+    with contextlib.ExitStack() as stack:
+        write = _open_table_writer(outputs, inputs, stack)
+        stack.enter_context(_connect(address))
+        _warn_if_cluster_too_small(**resources)
+        dataset = RayEngine.apply(
+            ray.data.from_arrow(_make_shards(inputs)), **resources, **arguments
+        )
+        tables = (dataset.limit(limit) if limit else dataset).iter_batches(
+            batch_size=None, batch_format="pyarrow"
+        )
+        for table in tracked(tables, "Running"):
+            write(table)
+            for row in table.select(["source", "simulated", "error"]).to_pylist():
+                counts.add(row["source"], row["error"])
+                simulated = simulated or bool(row["simulated"])
+    seconds = time.perf_counter() - started
+    print_status(f"\n{counts} in {seconds:.1f} s on Ray{with_simulation(simulated)}.")
+    return not counts.failed
+
+
+def _check_address(address: str) -> None:
+    """Raise ConfigError if no cluster answers. Ray itself would wait for minutes."""
+    if address != "auto":
+        parts = re.fullmatch(r"\[?([^/]+?)\]?:([0-9]{1,5})", address)
+        if not parts:
+            raise ConfigError(
+                f"--ray takes a running cluster's HOST:PORT, or auto, not {address!r}."
+            )
+        try:
+            socket.create_connection((parts[1], int(parts[2])), timeout=5).close()
+        except (OSError, OverflowError) as error:
+            raise ConfigError(f"No Ray cluster answers at {address}: {error}.") from None
+
+
+@contextlib.contextmanager
+def _connect(address: str) -> Iterator[None]:
+    """Connect to the cluster with Ray's logging off, and turn its errors into DeviceError."""
+    # Ray prints news of dead workers to standard output, which is for rows alone.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").disabled = True
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            # An actor's own error arrives as the last line of a traceback.
+            evo_errors = re.findall(r"^evo\.errors\.\w+: (.*)", str(error), re.MULTILINE)
+            raise DeviceError(
+                f"An actor failed: {evo_errors[-1] if evo_errors else error}"
+            ) from None
+        finally:
+            ray.shutdown()
+
+
+def _warn_if_cluster_too_small(actors: int = 1, num_cpus: int = 1, num_gpus: float = 0) -> None:
+    """Say if the cluster lacks CPUs or GPUs. Ray would wait in silence for it to grow."""
+    for kind, per_actor in ("CPU", num_cpus), ("GPU", num_gpus):
+        available, needed = ray.cluster_resources().get(kind, 0), actors * per_actor
+        if available < needed:
+            print_status(
+                f"Waiting for the cluster to grow from {available:g} {kind}s to {needed:g}."
+            )
+
+
+def _make_shards(inputs: Inputs) -> list[pa.Table]:
+    """Divide the inputs into tables of `source` and `path`.
+
+    A pattern that matched nothing is included, and comes back as a row with an error.
+    """
+    images = [(redacted(str(path)), path) for path in inputs.images]
+    images += [(record.source, Path(record.source)) for record in inputs.unmatched]
+    size = min(math.ceil(len(images) / _IMAGE_SHARDS) or 1, _MAX_IMAGES_PER_SHARD)
+    shards = [[video] for video in inputs.videos.items()]
+    shards += [images[start : start + size] for start in range(0, len(images), size)]
+    try:
+        return [
+            pa.Table.from_pylist(
+                [{"source": name, "path": str(path.absolute())} for name, path in shard]
+            )
+            for shard in shards
+        ]
+    except UnicodeError as error:
+        raise ConfigError(f"Ray needs file names in UTF-8; rename {error.args[1]!r}.") from None
+
+
+def _open_table_writer(
+    outputs: Outputs, inputs: Inputs, stack: contextlib.ExitStack
+) -> Callable[[Any], None]:
+    """Open the output, and return a function that writes an Arrow table of rows to it."""
+    if outputs.parquet:
+        return stack.enter_context(open_parquet_file(outputs.parquet))
+    writer = outputs.open_line_writer(inputs, [], stack)
+
+    def write(table: pa.Table) -> None:
+        for row in table.to_pylist():
+            writer.write_fields(row)
+
+    return write
