@@ -1,9 +1,10 @@
-"""Engines from a TOML, YAML or JSON file."""
+"""Opening engines from a TOML, YAML or JSON config, and writing such a config."""
 
 import contextlib
 import dataclasses
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -25,11 +26,11 @@ _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name !=
 
 
 class Engines(Mapping[str, Engine]):
-    """A config's engines by name. Closing it closes them all."""
+    """A mapping from the names in a config to its open engines. Closing it closes them all."""
 
-    def __init__(self, engines: dict[str, Engine], closing: contextlib.ExitStack) -> None:
+    def __init__(self, engines: dict[str, Engine], exit_stack: contextlib.ExitStack) -> None:
         self._engines = engines
-        self._closing = closing
+        self._exit_stack = exit_stack
 
     def __getitem__(self, name: str) -> Engine:
         if name not in self._engines:
@@ -49,10 +50,10 @@ class Engines(Mapping[str, Engine]):
         return self
 
     def __exit__(self, *details: Any) -> None:
-        self._closing.__exit__(*details)
+        self._exit_stack.__exit__(*details)
 
     def close(self) -> None:
-        self._closing.close()
+        self._exit_stack.close()
 
 
 def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) -> Engines:
@@ -61,36 +62,36 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
     They run on `runtime`, or else on the file's own [runtime], or else on the default one.
     """
     path = Path(path)
-    with contextlib.ExitStack() as closing:
+    with contextlib.ExitStack() as exit_stack:
         engines = {}
         for name, arguments in read_config(path, runtime).items():
             with within(f"{path}: engine {name!r}"):
                 try:
-                    engines[name] = closing.enter_context(Engine(**arguments))
+                    engines[name] = exit_stack.enter_context(Engine(**arguments))
                 except ModelError as error:
                     raise ConfigError(f"model: {error}") from error
-        return Engines(engines, closing.pop_all())
+        return Engines(engines, exit_stack.pop_all())
 
 
 def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[str, Any]]:
-    """Each engine's arguments, by its name. This opens no model."""
+    """Return each engine's arguments by its name, without opening any model."""
     document = read_document(path)
     with within(path):
         top = section(document or {}, ("engines", "runtime"), required=["engines"])
         with within("runtime"):
-            runtime = runtime or _runtime(top.get("runtime"), path.parent)
+            runtime = runtime or _read_runtime(top.get("runtime"), path.parent)
         with within("engines"):
             if not section(top["engines"]):
                 raise ConfigError("there are none; add a table such as [engines.main]")
         engines = {}
         for name, keys in top["engines"].items():
             with within(f"engine {name!r}"):
-                engines[str(name)] = _arguments(keys, path.parent, runtime)
+                engines[str(name)] = _read_engine(keys, path.parent, runtime)
         return engines
 
 
 def engine_in(path: Path, name: str | None, runtime: Runtime | None = None) -> dict[str, Any]:
-    """The arguments of one of a config's engines, which needs no name if it is the only one."""
+    """Return the arguments of one engine in a config. If there is only one, `name` may be None."""
     engines = read_config(path, runtime)
     if name is None and len(engines) > 1:
         raise ConfigError(
@@ -102,21 +103,19 @@ def engine_in(path: Path, name: str | None, runtime: Runtime | None = None) -> d
 
 
 def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
-    """One engine's arguments as TOML. Paths are relative to `folder`, or else absolute."""
+    """Return a TOML config for one engine, with paths relative to `folder` or else absolute."""
 
-    def spelt(path: str) -> str:
-        with contextlib.suppress(ValueError):  # on another drive
-            if folder:
-                return Path(os.path.relpath(Path(path).absolute(), folder.resolve())).as_posix()
-        return Path(path).absolute().as_posix()
-
-    defaults = {name: each.default for name, each in inspect.signature(Engine).parameters.items()}
-    keys = {k: v for k in _ENGINE_KEYS if (v := arguments.get(k)) not in (None, defaults[k])}
+    parameters = inspect.signature(Engine).parameters
+    keys = {
+        key: arguments[key]
+        for key in _ENGINE_KEYS
+        if arguments.get(key) not in (None, parameters[key].default)
+    }
     keys |= {key: str(arguments[key]) for key in ("devices", "run_mode")}
     if is_file_reference(keys["model"]):
-        keys["model"] = spelt(keys["model"])
+        keys["model"] = _path_text(keys["model"], folder)
     if "calibration" in keys:
-        keys["calibration"] = spelt(keys["calibration"])
+        keys["calibration"] = _path_text(keys["calibration"], folder)
     if "preprocess" in keys:
         keys["preprocess"] = given_fields(keys["preprocess"])
     if task := keys.get("postprocess"):
@@ -124,27 +123,36 @@ def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
     return tomli_w.dumps({"engines": {"main": keys}})
 
 
-def _runtime(table: object, folder: Path) -> Runtime:
+def _path_text(path: str, folder: Path | None) -> str:
+    """Return a path as a config writes it: relative to `folder` if possible, or else absolute."""
+    absolute = Path(path).absolute()
+    if folder:
+        with contextlib.suppress(ValueError):  # on another drive
+            return Path(os.path.relpath(absolute, folder.resolve())).as_posix()
+    return absolute.as_posix()
+
+
+def _read_runtime(table: object, folder: Path) -> Runtime:
+    """Return the runtime that the [runtime] table describes, or the default one without it."""
     if table is None:
         return default_runtime()
     keys = section(table, ("cpu_threads", "profiles"))
     profiles = keys.get("profiles", [])
     with within("profiles"):
-        paths = [
-            _path(each, folder) for each in (profiles if isinstance(profiles, list) else [profiles])
-        ]
+        paths = [_read_path(profile, folder) for profile in _as_list(profiles)]
     return Runtime(unquoted(keys.get("cpu_threads", 0)), paths)
 
 
-def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
+def _read_engine(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
+    """Convert one engine's table to Engine's arguments. Paths are relative to `folder`."""
     readers: dict[str, Callable[[Any], object]] = {
-        "model": lambda value: _model(value, folder),
-        "devices": lambda value: runtime_core(runtime).parse_devices(_trimmed(value)),
-        "run_mode": lambda value: parse_run_mode(_trimmed(value)),
-        "calibration": lambda value: _path(value, folder),
-        "split_at": _tensors,
-        "preprocess": _preprocess,
-        "postprocess": lambda value: _postprocess(value, folder),
+        "model": lambda value: _read_model(value, folder),
+        "devices": lambda value: runtime_core(runtime).parse_devices(_strip(value)),
+        "run_mode": lambda value: parse_run_mode(_strip(value)),
+        "calibration": lambda value: _read_path(value, folder),
+        "split_at": _read_tensor_names,
+        "preprocess": _read_preprocess,
+        "postprocess": lambda value: _read_task(value, folder),
     }
     arguments: dict[str, Any] = {"runtime": runtime}
     for key, value in section(table, _ENGINE_KEYS, required=["model"]).items():
@@ -153,43 +161,55 @@ def _arguments(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
     return arguments
 
 
-def _trimmed(value: Any) -> Any:
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _strip(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _tensors(value: Any) -> list[Any]:
-    """Exporters often number tensors, and a config may give such a name without quotes."""
-    names = value if isinstance(value, list) else [value]
-    return [str(name) if type(name) is int else _trimmed(name) for name in names]
+def _read_tensor_names(value: Any) -> list[Any]:
+    """Return tensor names as strings. Exporters often number them, and users omit the quotes."""
+    return [str(name) if type(name) is int else _strip(name) for name in _as_list(value)]
 
 
-def _path(value: object, folder: Path) -> Path:
+def _read_path(value: object, folder: Path) -> Path:
+    """Return a path relative to the config's folder, with `~` expanded."""
     if not isinstance(value, str) or not value.strip():
         raise ConfigError(f"expected a path, not {value!r:.60}")
     return folder / os.path.expanduser(value.strip())  # noqa: PTH111  (Path's raises on ~nobody)
 
 
-def _model(value: Any, folder: Path) -> str | Path:
-    name = _trimmed(value)
-    return _path(name, folder) if is_file_reference(name) else str(name)
+def _read_model(value: Any, folder: Path) -> str | Path:
+    """Return a model file's path, or the name of a built-in or hub model as it is."""
+    name = _strip(value)
+    return _read_path(name, folder) if is_file_reference(name) else str(name)
 
 
-def _preprocess(table: object) -> Preprocess:
+def _read_preprocess(table: object) -> Preprocess:
     keys = section(table, [field.name for field in dataclasses.fields(Preprocess)])
     return Preprocess(**{key: unquoted(value) for key, value in keys.items()})
 
 
-def _postprocess(table: object, folder: Path) -> Task:
+def _read_task(table: object, folder: Path) -> Task:
+    """Build the task that a table, or a bare name, describes. Its keys are the task's arguments."""
     keys = section({"task": table} if isinstance(table, str) else table, required=["task"])
-    task = task_class(_trimmed(keys.pop("task")))
+    task = task_class(_strip(keys.pop("task")))
     parameters = inspect.signature(task).parameters
-    section(
-        keys, parameters, [key for key, each in parameters.items() if each.default is each.empty]
+    required = [key for key in parameters if parameters[key].default is inspect.Parameter.empty]
+    section(keys, parameters, required)
+    return task(
+        **{key: _read_task_argument(parameters[key], value, folder) for key, value in keys.items()}
     )
-    arguments = {key: unquoted(value) for key, value in keys.items()}
-    if isinstance(labels := keys.get("labels"), list):
-        # YAML reads the label 7 as a number, which is harmless, and no as False, which is not.
-        arguments["labels"] = [str(each) if type(each) is int else each for each in labels]
-    elif labels is not None:
-        arguments["labels"] = _path(labels, folder)
-    return task(**arguments)
+
+
+def _read_task_argument(parameter: inspect.Parameter, value: object, folder: Path) -> object:
+    """Convert a config's value for one parameter of a task's constructor."""
+    if parameter.name == "labels":
+        return value if isinstance(value, list) else _read_path(value, folder)
+    # Where text is allowed, as in `classes`, "7" is a label and must not become a number.
+    takes_text = re.search(r"\bstr\b", str(parameter.annotation))
+    if not (takes_text or isinstance(parameter.default, str)):
+        return unquoted(value)
+    return [_strip(item) for item in value] if isinstance(value, list) else _strip(value)

@@ -1,4 +1,4 @@
-"""Checks on arguments, so that each kind of mistake is worded one way."""
+"""Validation of arguments, so that each kind of mistake has one wording."""
 
 import contextlib
 import math
@@ -12,37 +12,47 @@ from evo.errors import ConfigError, EvoError
 def choice(
     name: str, value: object, options: Collection[str], error: type[EvoError] = ConfigError
 ) -> str:
+    """Return `value` if it is one of `options`, or raise an error that suggests the closest."""
     if not isinstance(value, str) or value not in options:
         raise error(unknown(name, value, options))
     return value
 
 
 def whole(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
+    """Return `value` as an int, or raise ConfigError if it is not an integer in the range."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = int(value)
         if least <= number <= most:
             return number
-    raise ConfigError(f"{name} must be a whole number{_span(least, most)}, not {value!r}")
+    raise ConfigError(f"{name} must be a whole number{_describe_range(least, most)}, not {value!r}")
 
 
 def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    """Return `value` as a float, or raise ConfigError if it is not a finite number in the range."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         with contextlib.suppress(OverflowError):
-            if math.isfinite(real := float(value)) and least <= real <= most:
+            real = float(value)
+            if math.isfinite(real) and least <= real <= most:
                 return real
-    raise ConfigError(f"{name} must be a finite number{_span(least, most)}, not {value!r}")
+    raise ConfigError(
+        f"{name} must be a finite number{_describe_range(least, most)}, not {value!r}"
+    )
 
 
 def positive(name: str, value: object, most: float = math.inf) -> float:
-    if (real := number(name, value, most=most)) <= 0:
+    """Return `value` as a float, or raise ConfigError if it is not a finite number above 0."""
+    real = number(name, value, most=most)
+    if real <= 0:
         raise ConfigError(f"{name} must be above 0, not {value!r}")
     return real
 
 
 def cuts(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
-    """The tensors of `split_at`, of which there must be one between each two devices."""
-    names = [split_at] if isinstance(split_at, str) else [] if split_at is None else split_at
-    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+    """Return the tensor names in `split_at`, which must be one fewer than the devices."""
+    if split_at is None:
+        return ()
+    names = [split_at] if isinstance(split_at, str) else split_at
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f"split_at must be a list of tensors' names, not {split_at!r:.60}")
     if names and len(names) != len(devices) - 1:
         raise ConfigError(
@@ -52,7 +62,8 @@ def cuts(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _span(least: float, most: float) -> str:
+def _describe_range(least: float, most: float) -> str:
+    """Return a range in words, such as ' from 0 to 1', or nothing if it is unbounded."""
     if most == math.inf:
         return "" if least == -math.inf else f" of at least {least:,}"
     return f" of at most {most:,}" if least == -math.inf else f" from {least:,} to {most:,}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from evo.errors import ConfigError, EvoError
 
 
 def read_text(path: Path) -> str:
-    """A small text file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Read a small text file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.DOCUMENT_BYTES + 1)
@@ -30,14 +31,12 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> object:
-    """The file's content, parsed as its extension says."""
-    readers: dict[str, Callable[[str], object]]
-    readers = {".toml": tomllib.loads, ".json": _json, ".yaml": _yaml, ".yml": _yaml}
-    if path.suffix.lower() not in readers:
-        raise ConfigError(f"{path}: {unknown('file type', path.suffix, readers)}")
+    """Read a file, and parse it in the format that its extension names."""
+    if path.suffix.lower() not in _PARSERS:
+        raise ConfigError(f"{path}: {unknown('file type', path.suffix, _PARSERS)}")
     text = read_text(path)
     try:
-        document = readers[path.suffix.lower()](text)
+        document = _PARSERS[path.suffix.lower()](text)
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError as error:
@@ -48,7 +47,7 @@ def read_document(path: Path) -> object:
 
 @contextlib.contextmanager
 def within(place: object) -> Iterator[None]:
-    """Put `place`, a file or a key, in front of whatever goes wrong inside."""
+    """Raise any EvoError from the block as a ConfigError that starts with a file or key."""
     try:
         yield
     except EvoError as error:
@@ -58,7 +57,7 @@ def within(place: object) -> Iterator[None]:
 def section(
     value: object, keys: Collection[str] | None = None, required: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """Check a table's keys. A null counts as a key left out."""
+    """Check that a value is a table with valid keys, and return it without its null entries."""
     if not isinstance(value, dict):
         raise ConfigError(f"expected a table of keys and values, not {value!r:.60}")
     for key in value:
@@ -67,13 +66,13 @@ def section(
     for key in required:
         if value.get(key) is None:
             raise ConfigError(f"the key {key!r} is missing")
-    return {str(key): each for key, each in value.items() if each is not None}
+    return {str(key): item for key, item in value.items() if item is not None}
 
 
 def unquoted(value: object) -> Any:
-    """Quoted numbers as numbers, in lists too. Anything else is left for its own check."""
+    """Convert quoted numbers to numbers and strip other strings, in a list too."""
     if isinstance(value, list):
-        return [each if isinstance(each, list) else unquoted(each) for each in value]
+        return [item if isinstance(item, list) else unquoted(item) for item in value]
     if isinstance(value, str):
         for kind in int, float:
             with contextlib.suppress(ValueError):
@@ -83,12 +82,13 @@ def unquoted(value: object) -> Any:
 
 
 def _check_size(document: object, path: Path) -> None:
-    """YAML's aliases can make a few lines stand for billions of values, or for a loop."""
+    """Raise ConfigError if a document has too many values or nests too deeply."""
+    # YAML's aliases can make a few lines stand for billions of values, or for a loop.
     values = [(document, 0)]
     for value, depth in values:
         if isinstance(value, dict | list | tuple):
-            inner = value.values() if isinstance(value, dict) else value
-            values.extend((each, depth + 1) for each in inner)
+            children = value.values() if isinstance(value, dict) else value
+            values.extend((child, depth + 1) for child in children)
         if len(values) > limits.DOCUMENT_VALUES:
             raise ConfigError(
                 f"{path} expands to more than the limit of {limits.DOCUMENT_VALUES:,} values."
@@ -101,8 +101,8 @@ def _too_deep(path: Path) -> ConfigError:
     return ConfigError(f"{path} nests deeper than the limit of {limits.DOCUMENT_DEPTH} levels.")
 
 
-def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """JSON and YAML parsers let a repeated key silently replace the first."""
+def _dict_without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Build a dict, and raise on a repeated key, which JSON and YAML parsers would accept."""
     table: dict[Any, Any] = {}
     for key, value in pairs:
         if key in table:
@@ -111,17 +111,18 @@ def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return table
 
 
-def _json(text: str) -> object:
-    return json.loads(text, object_pairs_hook=_without_repeats)
+def _parse_json(text: str) -> object:
+    return json.loads(text, object_pairs_hook=_dict_without_repeats)
 
 
-def _yaml(text: str) -> object:
+def _parse_yaml(text: str) -> object:
+    """Parse YAML safely, refusing repeated keys and merges that expand without limit."""
     import yaml
 
     class Loader(yaml.SafeLoader):
         def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
             node = super().compose_mapping_node(anchor)
-            _without_repeats((str(key.value), None) for key, _ in node.value)
+            _dict_without_repeats((str(key.value), None) for key, _ in node.value)
             return node
 
         def flatten_mapping(self, node: yaml.MappingNode) -> None:
@@ -131,7 +132,22 @@ def _yaml(text: str) -> object:
                     f"its aliases expand to more than {limits.DOCUMENT_VALUES:,} values"
                 )
 
+        def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
+            # YAML 1.1 reads 010 as octal, which would turn that label, or size, into 8.
+            if re.fullmatch(r"0[0-9]+", node.value):
+                return node.value
+            return super().construct_yaml_int(node)
+
+    Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
     try:
         return yaml.load(text, Loader)
     except (yaml.YAMLError, AttributeError, KeyError, IndexError) as error:  # some tags raise these
         raise ValueError(str(error)) from None
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    ".toml": tomllib.loads,
+    ".json": _parse_json,
+    ".yaml": _parse_yaml,
+    ".yml": _parse_yaml,
+}

@@ -1,4 +1,4 @@
-"""The two configuration strings, parsed into frozen values. No I/O, no numpy."""
+"""Parsing the device descriptor and the run mode into frozen values, without I/O or numpy."""
 
 from evo.descriptors.devices import DeviceDescriptor, parse_devices, parse_devices_of, split_unit
 from evo.descriptors.formats import DEVICE_FORMATS, FORMATS, FormatTable

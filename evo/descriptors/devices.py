@@ -1,8 +1,9 @@
-"""The device descriptor: FORMAT:DEVICE[,DEVICE...]."""
+"""Parsing the device descriptor, FORMAT:DEVICE[,DEVICE...]."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import partial
 
 from evo._util import limits
 from evo._util.text import closest, listing
@@ -13,7 +14,7 @@ from evo.errors import DescriptorError, FormatError
 
 @dataclass(frozen=True)
 class DeviceDescriptor:
-    """A data format, and the devices that run it, spelt and ordered as written."""
+    """A data format and the devices that run it, in the order and spelling that the user gave."""
 
     format: str
     devices: tuple[str, ...]
@@ -29,17 +30,18 @@ def parse_devices(text: str) -> DeviceDescriptor:
 
 def parse_devices_of(table: FormatTable, text: str) -> DeviceDescriptor:
     """Parse a descriptor that may name any device in `table`."""
-    return grammar.parse(text, lambda it: _read(it, table), lambda it: _repair(it, table))
+    return grammar.parse(text, partial(_read, table=table), partial(_suggest, table=table))
 
 
 def split_unit(device: str) -> tuple[str, int]:
-    """'GPU.1' is ('GPU', 1), and 'GPU' is ('GPU', 0)."""
+    """Split a device's name into kind and unit: 'GPU.1' is ('GPU', 1), and 'GPU' is ('GPU', 0)."""
     kind, _, unit = device.partition(".")
     return kind, int(unit or 0)
 
 
 def _read(text: str, table: FormatTable) -> DeviceDescriptor:
-    format, items = grammar.tokenise(grammar.DEVICES, text)
+    """Parse a descriptor, and check that each device is known, unique and takes the format."""
+    format, items = grammar.tokenize(grammar.DEVICES, text)
     if len(items) > limits.DEVICES:
         cause = f"A descriptor lists at most {limits.DEVICES} devices; this one has {len(items)}."
         raise DescriptorError(cause)
@@ -67,12 +69,12 @@ def _read(text: str, table: FormatTable) -> DeviceDescriptor:
     return DeviceDescriptor(format.text, tuple(units.values()))
 
 
-def _repair(text: str, table: FormatTable) -> str:
-    """A guess at what was meant: spelling mended, repeats dropped, and a format that all take."""
+def _suggest(text: str, table: FormatTable) -> str:
+    """Guess what was meant: correct the spelling, drop repeats, and pick a format all support."""
     format = None
     units: dict[tuple[str, int], str] = {}
-    plain = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
-    for word, index in re.findall(r"([A-Za-z]\w*)(\.[0-9]+)?", plain):
+    normalized = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
+    for word, index in re.findall(r"([A-Za-z]\w*)(\.[0-9]+)?", normalized):
         match = closest(word, [*table, *FORMATS])
         if match is None:
             return ""

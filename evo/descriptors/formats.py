@@ -1,4 +1,4 @@
-"""Which device takes which data format."""
+"""The data formats that each kind of device supports."""
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -6,7 +6,7 @@ from types import MappingProxyType
 FORMATS = ("FP32", "FP16", "BF16", "I8")
 
 FormatTable = Mapping[str, tuple[str, ...]]
-"""A device's name to its formats, the preferred one first."""
+"""Maps a device's name to the formats that it supports, the preferred one first."""
 
 DEVICE_FORMATS: FormatTable = MappingProxyType(
     {
@@ -20,6 +20,6 @@ DEVICE_FORMATS: FormatTable = MappingProxyType(
 
 
 def shared_formats(kinds: Iterable[str], table: FormatTable) -> list[str]:
-    """The formats that all of these devices take, the most precise first."""
+    """Return the formats that all of these devices support, the most precise first."""
     supported = [table[kind] for kind in kinds]
-    return [format for format in FORMATS if all(format in each for each in supported)]
+    return [format for format in FORMATS if all(format in formats for formats in supported)]

@@ -1,4 +1,4 @@
-"""The syntax of both descriptors; grammar/descriptors.ebnf says the same in EBNF.
+"""The grammar of the device descriptor and the run mode, as in grammar/descriptors.ebnf.
 
 The rules are built once and never changed, so any number of threads may parse at once.
 """
@@ -21,16 +21,19 @@ T = TypeVar("T")
 
 
 class Token(NamedTuple):
+    """A word or number, and where it starts in the descriptor."""
+
     text: str
     position: int
 
 
 def _token(rule: pp.ParserElement) -> pp.ParserElement:
+    """Make a rule return a Token, so that errors can point at what it matched."""
     return rule.set_parse_action(lambda text, position, found: Token(found[0], position))
 
 
 def _required(rule: pp.ParserElement, expected: str) -> pp.ParserElement:
-    """Make a miss final, and say in plain words what should have stood there."""
+    """Make a rule raise DescriptorError, naming what was expected, if it does not match."""
 
     def fail(text: str, position: int, *_: object) -> NoReturn:
         found = re.match(r"-?\w+|.", text[position:])
@@ -41,11 +44,13 @@ def _required(rule: pp.ParserElement, expected: str) -> pp.ParserElement:
 
 
 def _one_of(name: str, words: tuple[str, ...]) -> pp.ParserElement:
+    """Return a rule that requires one of these keywords."""
     choice = pp.MatchFirst(pp.Keyword(word) for word in words).set_name(name)
     return _required(_token(choice), f"a {name} ({listing(words)})")
 
 
-def _mark(mark: str, purpose: str) -> pp.ParserElement:
+def _punctuation(mark: str, purpose: str) -> pp.ParserElement:
+    """Return a rule that requires a punctuation mark, and leaves it out of the tokens."""
     return _required(pp.Suppress(mark), f"'{mark}' {purpose}")
 
 
@@ -53,30 +58,31 @@ def _number(expected: str) -> pp.ParserElement:
     return _required(_token(pp.Word(pp.nums).set_name("number")), expected)
 
 
-def _whole(name: str, rule: pp.ParserElement) -> pp.ParserElement:
+def _top_level(name: str, rule: pp.ParserElement) -> pp.ParserElement:
+    """Finish the rule for a whole descriptor, so that it skips no white space."""
     return rule.set_name(name).leave_whitespace().parse_with_tabs().streamline()
 
 
-def _devices() -> pp.ParserElement:
+def _devices_rule() -> pp.ParserElement:
     name = _required(_token(pp.Word(pp.alphas, pp.alphanums + "_").set_name("name")), "a device")
     device = pp.Group(name + pp.Opt(pp.Suppress(".") + _number("a unit number")))
     device.set_name("device")
-    return _whole(
+    return _top_level(
         "devices",
         _one_of("format", FORMATS)
-        + _mark(":", "and the devices")
+        + _punctuation(":", "and the devices")
         + device
         + pp.ZeroOrMore(pp.Suppress(",") + device)
         + _required(pp.StringEnd(), "',' or the end"),
     )
 
 
-def _run_mode() -> pp.ParserElement:
+def _run_mode_rule() -> pp.ParserElement:
     parameter = pp.Group(
         _one_of("parameter", PARAMETERS)
-        + _mark("(", "and a value")
+        + _punctuation("(", "and a value")
         + _number("a whole number (0 lets Evo choose)")
-        + _mark(")", "after the value")
+        + _punctuation(")", "after the value")
     ).set_name("setting")
     settings = (
         pp.Suppress(":")
@@ -85,23 +91,23 @@ def _run_mode() -> pp.ParserElement:
         + _required(pp.StringEnd(), "',' or the end")
     )
     end = _required(pp.StringEnd(), "':' or the end")
-    return _whole("run mode", _one_of("mode", MODES) + (settings | end))
+    return _top_level("run mode", _one_of("mode", MODES) + (settings | end))
 
 
-DEVICES = _devices()
-RUN_MODE = _run_mode()
+DEVICES = _devices_rule()
+RUN_MODE = _run_mode_rule()
 
 
-def tokenise(rule: pp.ParserElement, text: str) -> tuple[Token, list[list[Token]]]:
-    """The leading word, and the tokens of each comma-separated item after it."""
+def tokenize(rule: pp.ParserElement, text: str) -> tuple[Token, list[list[Token]]]:
+    """Return the leading word, and the tokens of each comma-separated item after it."""
     if space := re.search(r"\s", text):
         raise DescriptorError("A descriptor holds no white space.", text, space.start())
     head, *items = rule.parse_string(text)
     return head, [list(item) for item in items]
 
 
-def parse(text: object, read: Callable[[str], T], repair: Callable[[str], str]) -> T:
-    """Return `read(text)`. If that fails, suggest `repair(text)`, provided that it is valid."""
+def parse(text: object, read: Callable[[str], T], suggest: Callable[[str], str]) -> T:
+    """Return `read(text)`. If that fails, add `suggest(text)` to the error, if it is valid."""
     if not isinstance(text, str):
         raise DescriptorError(f"A descriptor is a string, not {type(text).__name__}.")
     if len(text) > limits.DESCRIPTOR_LENGTH:
@@ -113,7 +119,7 @@ def parse(text: object, read: Callable[[str], T], repair: Callable[[str], str]) 
         return read(text)
     except DescriptorError as error:
         try:
-            suggestion = str(read(repair(text)))
+            suggestion = str(read(suggest(text)))
         except DescriptorError:
             suggestion = None
         raise type(error)(error.cause, text, error.position, suggestion) from None

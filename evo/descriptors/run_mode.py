@@ -1,4 +1,4 @@
-"""The run mode: MODE[:parameter(value)[,parameter(value)...]]."""
+"""Parsing the run mode, MODE[:parameter(value)[,parameter(value)...]]."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ from evo.errors import DescriptorError
 
 @dataclass(frozen=True)
 class RunMode:
-    """How to use the devices. A parameter of 0 lets Evo choose."""
+    """Latency or throughput, with its thread and stream counts. A count of 0 lets Evo choose."""
 
     mode: str
     cpu_threads: int = 0
@@ -26,11 +26,12 @@ class RunMode:
 
 def parse_run_mode(text: str) -> RunMode:
     """Parse a string such as 'throughput:cpu_threads(10)'."""
-    return grammar.parse(text, _read, _repair)
+    return grammar.parse(text, _read, _suggest)
 
 
 def _read(text: str) -> RunMode:
-    mode, items = grammar.tokenise(grammar.RUN_MODE, text)
+    """Parse a run mode, and check that its parameters are unique and belong to the mode."""
+    mode, items = grammar.tokenize(grammar.RUN_MODE, text)
     values: dict[str, int] = {}
     for name, value in items:
         if name.text in values:
@@ -42,10 +43,10 @@ def _read(text: str) -> RunMode:
     return RunMode(mode.text, **values)
 
 
-def _repair(text: str) -> str:
-    """A guess at what was meant: spelling mended, and settings without a usable value dropped."""
-    plain = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
-    words = re.findall(r"([A-Za-z_]+)(?:[\s(=:]*([0-9]+))?", plain)
+def _suggest(text: str) -> str:
+    """Guess what was meant: correct the spelling, and drop parameters without a usable value."""
+    normalized = unicodedata.normalize("NFKC", text)[: limits.DESCRIPTOR_LENGTH]
+    words = re.findall(r"([A-Za-z_]+)(?:[\s(=:]*([0-9]+))?", normalized)
     mode = closest(words[0][0], grammar.MODES) if words else None
     values: dict[str, int] = {}
     for word, value in words[1:]:

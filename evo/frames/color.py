@@ -8,7 +8,7 @@ import numpy as np
 
 from evo._util.tensors import Array
 
-# Of red and of blue.
+# The weights of red and of blue in each colour space's luma.
 LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = {"limited": (16, 219, 224), "full": (0, 255, 255)}  # black, luma span, chroma span
 
@@ -21,7 +21,7 @@ class Encoding(NamedTuple):
     range: str = "limited"
 
 
-_DIRECT = {
+_OPENCV_CONVERSIONS = {
     ("rgb", "bgr"): cv2.COLOR_RGB2BGR,
     ("bgr", "rgb"): cv2.COLOR_BGR2RGB,
     ("rgb", "gray"): cv2.COLOR_RGB2GRAY,
@@ -32,31 +32,32 @@ _DIRECT = {
 
 
 def convert(pixels: Array, source: Encoding, target: Encoding) -> Array:
-    """Re-encode interleaved pixels. Returns `pixels` itself if there is nothing to do."""
+    """Convert interleaved pixels to another encoding, or return them as they are if it is equal."""
     if source == target:
         return pixels
-    if (source.color, target.color) in _DIRECT:
-        return cv2.cvtColor(pixels, _DIRECT[source.color, target.color])
+    if (source.color, target.color) in _OPENCV_CONVERSIONS:
+        return cv2.cvtColor(pixels, _OPENCV_CONVERSIONS[source.color, target.color])
     if "gray" in (source.color, target.color):
         rgb = Encoding("rgb")
         return convert(convert(pixels, source, rgb), rgb, target)
     # OpenCV's own YUV conversions are BT.601 only.
-    return cv2.transform(pixels, _matrix(source, target))
+    return cv2.transform(pixels, _conversion_matrix(source, target))
 
 
-def rounded(pixels: Array) -> Array:
-    """Floats from about 0 to 255, as uint8."""
+def round_to_uint8(pixels: Array) -> Array:
+    """Round floats to uint8, clipping them to 0 and 255."""
     return cv2.convertScaleAbs(cv2.threshold(pixels, 0, 0, cv2.THRESH_TOZERO)[1])
 
 
 @functools.cache
-def _matrix(source: Encoding, target: Encoding) -> Array:
-    matrix: Array = _from_rgb(target) @ np.linalg.inv(_from_rgb(source))
+def _conversion_matrix(source: Encoding, target: Encoding) -> Array:
+    """Return the 3x4 affine matrix from one three-channel encoding to another."""
+    matrix: Array = _matrix_from_rgb(target) @ np.linalg.inv(_matrix_from_rgb(source))
     return matrix[:3]
 
 
-def _from_rgb(encoding: Encoding) -> Array:
-    """The affine map from (r, g, b, 1) to the encoding's three channels and 1."""
+def _matrix_from_rgb(encoding: Encoding) -> Array:
+    """Return the affine matrix from (r, g, b, 1) to the encoding's three channels and 1."""
     if encoding.color != "yuv444":
         return np.eye(4)[[0, 1, 2, 3] if encoding.color == "rgb" else [2, 1, 0, 3]]
     red, blue = LUMA_WEIGHTS[encoding.space]

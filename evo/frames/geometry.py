@@ -1,4 +1,4 @@
-"""Where a picture lands in the model's input."""
+"""Computing where a resized picture lies in the model's input."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ _MAX_ASPECT = 16
 
 
 class Placement(NamedTuple):
-    """The source is resized to `width` by `height`, and its top left corner put at `x`, `y`.
+    """A resized picture's place in the input: its top left corner `x`, `y`, and its size.
 
     The corner is negative where the input shows only part of the source.
     """
@@ -16,18 +16,22 @@ class Placement(NamedTuple):
     y: int
     width: int
     height: int
-    ratio: float | None = None  # to map coordinates by, in place of the rounded sizes
+    ratio: float | None = None  # if set, the scale that maps coordinates, not the rounded sizes
 
 
 class Extent(NamedTuple):
-    """The part of one side of an array that a picture fills, in pixels, which need not be whole."""
+    """The start and length, in fractional pixels, of a picture along one axis of its array."""
 
     start: float
     length: float
 
 
 def letterbox(source: Size, target: Size, anchor: str) -> Placement:
-    """Each anchor follows the training code that it comes from: YOLOX's, or Ultralytics'."""
+    """Place the whole source inside the target, keeping its aspect ratio.
+
+    Sizes round as in the training code that each anchor comes from: YOLOX's for top-left, and
+    Ultralytics' for center.
+    """
     ratio = min(target[0] / source[0], target[1] / source[1])
     if anchor == "top-left":
         width, height = (max(1, int(side * ratio)) for side in source)
@@ -37,7 +41,7 @@ def letterbox(source: Size, target: Size, anchor: str) -> Placement:
 
 
 def center_crop(source: Size, target: Size, fraction: float) -> Placement:
-    """Sizes round as in torchvision's Resize and CenterCrop."""
+    """Place the source so that it covers the target, rounding as torchvision's transforms do."""
     width, height = (int(side / fraction) for side in target)
     if width * source[1] >= height * source[0]:
         height = width * source[1] // source[0]
@@ -47,8 +51,11 @@ def center_crop(source: Size, target: Size, fraction: float) -> Placement:
     return Placement(-x, -y, width, height)
 
 
-def middle(source: Size, target: Size) -> tuple[int, int, int, int] | None:
-    """The box to keep of a strip so long that enlarging all of it would exhaust memory."""
+def long_strip_crop(source: Size, target: Size) -> tuple[int, int, int, int] | None:
+    """Return the middle of a very long strip as a box, or None for a picture of ordinary shape.
+
+    Enlarging all of such a strip for a centre crop would exhaust memory.
+    """
     x = (source[0] - max(1, _MAX_ASPECT * source[1] * target[0] // target[1])) // 2
     y = (source[1] - max(1, _MAX_ASPECT * source[0] * target[1] // target[0])) // 2
     x, y = max(x, 0), max(y, 0)

@@ -1,4 +1,4 @@
-"""Image files, encoded bytes and PIL images, read into upright Frames."""
+"""Reading image files, encoded bytes and PIL images into upright Frames."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from evo.frames import jpeg
 from evo.frames.frame import Frame
 from evo.frames.reduced import MaxReduction, decode_reduced
 
-_SMALL_FILE = 2**24  # bytes
+_CHECK_HEADER_ABOVE_BYTES = 2**24
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
@@ -26,11 +26,11 @@ def read_image(path: str | os.PathLike[str], max_reduction: MaxReduction | None 
     if isinstance(path, str) and "://" in path:
         raise FrameError(f"{redacted(path)} is a URL; read its frames with evo.open_source.")
     try:
-        # Each system call lets go of the GIL, so a buffer's few extra ones cost more than it saves.
+        # Unbuffered: a buffered file makes a few more system calls, and each releases the GIL.
         with io.FileIO(path) as file:
             # The header comes first, so a huge file of another kind is never read whole.
-            if os.fstat(file.fileno()).st_size > _SMALL_FILE:
-                _header(file, str(path))
+            if os.fstat(file.fileno()).st_size > _CHECK_HEADER_ABOVE_BYTES:
+                _read_header(file, str(path))
                 file.seek(0)
             data = file.read()
     except (OSError, ValueError) as error:
@@ -40,9 +40,10 @@ def read_image(path: str | os.PathLike[str], max_reduction: MaxReduction | None 
 
 
 def is_image(path: Path) -> bool:
+    """Return whether a file starts with the header of an image that Evo can read."""
     try:
         with path.open("rb") as file:
-            return file.seekable() and bool(_header(file, str(path)))
+            return file.seekable() and bool(_read_header(file, str(path)))
     except (OSError, ValueError, FrameError):
         return False
 
@@ -53,16 +54,17 @@ def decode_image(
     """Decode an image. With `max_reduction`, a large JPEG may give a `ReducedFrame`."""
     if size := jpeg.stored_size(data):
         check_size(*size, name)
-        decode = partial(_decoded, data, name, "JPEG")
+        decode = partial(_decode_with_opencv, data, name, "JPEG")
         reduced = decode_reduced(data, size, max_reduction, decode) if max_reduction else None
         return reduced or decode()
-    image = _header(io.BytesIO(data), name)
+    image = _read_header(io.BytesIO(data), name)
     if image.format == "TIFF":  # OpenCV would multiply its colours by their alpha
         return from_pil(image, name)
-    return _decoded(data, name, image.format)
+    return _decode_with_opencv(data, name, image.format)
 
 
-def _decoded(data: bytes, name: str, kind: str | None) -> Frame:
+def _decode_with_opencv(data: bytes, name: str, kind: str | None) -> Frame:
+    """Decode an image at its full size, as RGB."""
     # Unlike imread, imdecode refuses a truncated file. It applies the EXIF orientation.
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
@@ -71,6 +73,7 @@ def _decoded(data: bytes, name: str, kind: str | None) -> Frame:
 
 
 def from_pil(image: Image.Image, name: str | None = None) -> Frame:
+    """Convert a PIL image to an upright, 8-bit Frame."""
     name = name or getattr(image, "filename", None) or "The PIL image"
     check_size(image.width, image.height, name)
     if image.mode in ("I", "F"):
@@ -86,7 +89,8 @@ def from_pil(image: Image.Image, name: str | None = None) -> Frame:
         raise FrameError(f"{name} is truncated, damaged or closed: {error}.") from error
 
 
-def _header(file: io.RawIOBase | io.BufferedIOBase, name: str) -> Image.Image:
+def _read_header(file: io.RawIOBase | io.BufferedIOBase, name: str) -> Image.Image:
+    """Open an image without decoding its pixels, and check its format and size."""
     try:
         image = Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
     except UnidentifiedImageError:
@@ -102,5 +106,6 @@ def _header(file: io.RawIOBase | io.BufferedIOBase, name: str) -> Image.Image:
 
 
 def check_size(width: int, height: int, name: str) -> None:
+    """Raise FrameError if a picture has more pixels than the limit."""
     if width * height > limits.PIXELS:
         raise FrameError(f"{name} has {width}x{height} pixels; the limit is {limits.PIXELS:,}.")

@@ -1,4 +1,4 @@
-"""How each pixel format lies in memory.
+"""The memory layout of each pixel format.
 
 A picture is held as a tuple of planes, which are views of the caller's memory:
 
@@ -32,16 +32,17 @@ PIXEL_FORMATS = tuple(_SHAPES)
 
 
 def half(size: int) -> int:
+    """Return half of a side, rounded up, which is that side of a 4:2:0 chroma plane."""
     return (size + 1) // 2
 
 
 def packed_bytes(width: int, height: int) -> int:
-    """The length of one 4:2:0 picture without padding."""
+    """Return the size in bytes of one 4:2:0 picture without padding."""
     return width * height + 2 * half(width) * half(height)
 
 
 def split(data: Array | Sequence[Array], pixel_format: str) -> Planes:
-    """The planes of `data`, checked against the format."""
+    """Return the planes of `data`, or raise FrameError if they do not fit the pixel format."""
     given = tuple(data) if isinstance(data, tuple | list) else (data,)
     for plane in given:
         if not isinstance(plane, np.ndarray) or plane.dtype != np.uint8:
@@ -51,7 +52,7 @@ def split(data: Array | Sequence[Array], pixel_format: str) -> Planes:
                 "To pass a ready tensor, put it in a dict under the input's name."
             )
     if given and all(plane.ndim >= 2 and plane.size for plane in given):
-        arrange = _subsampled if pixel_format in SUBSAMPLED else _full_size
+        arrange = _as_subsampled_planes if pixel_format in SUBSAMPLED else _as_full_size_planes
         if planes := arrange(given, pixel_format):
             return planes
     shapes = " and ".join(str(plane.shape) for plane in given) or "nothing"
@@ -59,7 +60,7 @@ def split(data: Array | Sequence[Array], pixel_format: str) -> Planes:
 
 
 def unpack(buffer: Array, pixel_format: str, width: int, height: int) -> Planes:
-    """The planes of a flat 4:2:0 buffer."""
+    """Return the planes of a flat 4:2:0 buffer."""
     luma, chroma = buffer[: width * height].reshape(height, width), buffer[width * height :]
     if pixel_format == "nv12":
         return luma, chroma.reshape(half(height), half(width), 2)
@@ -67,7 +68,7 @@ def unpack(buffer: Array, pixel_format: str, width: int, height: int) -> Planes:
 
 
 def pack(yuv: Array, pixel_format: str) -> Array:
-    """Interleaved YUV pixels as one (h * 3/2, w) array."""
+    """Subsample interleaved YUV pixels into one (h * 3/2, w) array."""
     height, width = yuv.shape[:2]
     if height % 2 or width % 2:
         raise FrameError(
@@ -80,32 +81,38 @@ def pack(yuv: Array, pixel_format: str) -> Array:
     return np.concatenate([yuv[..., 0], chroma.reshape(-1, width)])
 
 
-def window(planes: Planes, pixel_format: str, x1: int, y1: int, x2: int, y2: int) -> Planes:
-    """Part of a picture. 4:2:0 chroma is doubled where its pairs do not line up with the edges."""
+def crop(planes: Planes, pixel_format: str, x1: int, y1: int, x2: int, y2: int) -> Planes:
+    """Crop each plane. 4:2:0 chroma is upsampled if the box starts on an odd row or column."""
     luma = planes[0][y1:y2, x1:x2]
     if pixel_format not in SUBSAMPLED:
         return luma, *(plane[y1:y2, x1:x2] for plane in planes[1:])
     chroma = [plane[y1 // 2 : half(y2), x1 // 2 : half(x2)] for plane in planes[1:]]
     if x1 % 2 or y1 % 2:
         rows, columns = slice(y1 % 2, y1 % 2 + y2 - y1), slice(x1 % 2, x1 % 2 + x2 - x1)
-        return luma, *(doubled(plane)[rows, columns] for plane in _channels(chroma))
+        return luma, *(upsample(plane)[rows, columns] for plane in _split_channels(chroma))
     return luma, *chroma
 
 
-def doubled(chroma: Array) -> Array:
+def upsample(chroma: Array) -> Array:
+    """Double a chroma plane's width and height by repeating its samples."""
     return cv2.resize(chroma, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
 
 
 def interleave(planes: Sequence[Array]) -> Array:
-    """Planes of one size as one array of pixels."""
-    return planes[0] if len(planes) == 1 else cv2.merge(_channels(planes))
+    """Merge planes of equal size into one array of pixels."""
+    return planes[0] if len(planes) == 1 else cv2.merge(_split_channels(planes))
 
 
-def _channels(planes: Sequence[Array]) -> list[Array]:
-    return [each for plane in planes for each in (cv2.split(plane) if plane.ndim > 2 else [plane])]
+def _split_channels(planes: Sequence[Array]) -> list[Array]:
+    """Split any interleaved planes, so that each array has one channel."""
+    channels: list[Array] = []
+    for plane in planes:
+        channels += cv2.split(plane) if plane.ndim > 2 else [plane]
+    return channels
 
 
-def _full_size(planes: Planes, pixel_format: str) -> Planes | None:
+def _as_full_size_planes(planes: Planes, pixel_format: str) -> Planes | None:
+    """Return the planes of a format without subsampling, or None if the shapes do not fit."""
     first = planes[0]
     if pixel_format == "gray":
         fits = len(planes) == 1 and first.shape[2:] in ((), (1,))
@@ -114,7 +121,8 @@ def _full_size(planes: Planes, pixel_format: str) -> Planes | None:
     return planes if shapes in ([(*first.shape[:2], 3)], [first.shape[:2]] * 3) else None
 
 
-def _subsampled(planes: Planes, pixel_format: str) -> Planes | None:
+def _as_subsampled_planes(planes: Planes, pixel_format: str) -> Planes | None:
+    """Return the planes of an nv12 or i420 picture, or None if the shapes do not fit."""
     luma, *chroma = planes
     if luma.ndim != 2:
         return None

@@ -1,4 +1,4 @@
-"""A recipe bound to one model input."""
+"""Applying a recipe to frames, for one model input."""
 
 from collections.abc import Sequence
 
@@ -11,14 +11,14 @@ from evo._util.text import listing
 from evo.errors import ConfigError
 from evo.frames import antialias, color, geometry, resize
 from evo.frames.color import Encoding
-from evo.frames.frame import Frame
+from evo.frames.frame import Frame, resize_and_convert
 from evo.frames.geometry import Placement, Size
-from evo.frames.normalise import Normaliser, by_channel
+from evo.frames.normalise import Normaliser, per_channel_array
 from evo.frames.recipe import PerChannel, Preprocess
 from evo.frames.reduced import ReducedFrame
 
-_SWAPPED = {"rgb", "bgr"}
-# A reduced JPEG keeps this many pixels, each way, for each one that the recipe resizes it to.
+_RGB_AND_BGR = {"rgb", "bgr"}
+# A JPEG is decoded placement no less than this multiple of the size that the recipe resizes it to.
 _REDUCTION_MARGIN = 2
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32")
 
@@ -33,8 +33,8 @@ class Preprocessor:
                 f"{listing(inputs, 'and')}. Leave preprocess= out and pass a dict of tensors."
             )
         self.input = spec = inputs[0]
-        self._layout = recipe.layout or _layout_of(spec)
-        sizes = dict(zip(reversed(self._layout), reversed(_dimensions(spec)), strict=False))
+        self._layout = recipe.layout or _infer_layout(spec)
+        sizes = dict(zip(reversed(self._layout), reversed(_image_dimensions(spec)), strict=False))
         if isinstance(sizes.get("N"), int) and sizes["N"] != 1:
             raise ConfigError(f"The input {spec} takes a batch, not one image; pass tensors.")
         self._batched = "N" in sizes
@@ -47,8 +47,8 @@ class Preprocessor:
                 f"model's input {spec}."
             )
         self.size: Size = (
-            _side("width", recipe.width, sizes["W"], spec),
-            _side("height", recipe.height, sizes["H"], spec),
+            _input_side("width", recipe.width, sizes["W"], spec),
+            _input_side("height", recipe.height, sizes["H"], spec),
         )
         needed = self.size[0] * self.size[1] * self._channels * spec.dtype.itemsize
         if needed > limits.TENSOR_BYTES:
@@ -63,76 +63,93 @@ class Preprocessor:
             tuple(lengths[axis] for axis in self._layout if axis in sizes),
             (self.size[1], self.size[0], self._channels),
             self._layout == "NCHW",
-            *self._normaliser.factors,
+            *self._normaliser.gain_and_offset,
         )
         self._padding = self._padding_pixel(recipe.pad)
         self.slow = self._interpolation in resize.SLOW
 
     def __call__(self, frame: Frame) -> tuple[Array, Placement]:
-        """A new tensor, and where the frame lies in it."""
-        pixels, swap, at = self._resized(frame)
+        """Return a new input tensor, and where the frame lies in it."""
+        pixels, swap, placement = self._resize(frame)
         tensor = self._normaliser(pixels, swap)
-        return tensor[None] if self._batched else tensor, at
+        return tensor[None] if self._batched else tensor, placement
 
     def pixels(self, frame: Frame) -> tuple[Array, Placement]:
-        """Like a call, but stop at new 8-bit pixels of shape (height, width, channels)."""
-        pixels, swap, at = self._resized(frame)
-        if not pixels.flags.owndata or (at.width, at.height) == (frame.width, frame.height):
+        """Return new 8-bit pixels of (height, width, channels), not normalised, and their place."""
+        pixels, swap, placement = self._resize(frame)
+        if not pixels.flags.owndata or (placement.width, placement.height) == (
+            frame.width,
+            frame.height,
+        ):
             pixels = pixels.copy()  # or they could be the caller's own
         pixels = pixels.reshape(self.image_input.pixel_shape)
-        return pixels[..., ::-1] if swap else pixels, at
+        return pixels[..., ::-1] if swap else pixels, placement
 
-    def _resized(self, frame: Frame) -> tuple[Array, bool, Placement]:
-        """Return pixels of the input's size, whether their channels are reversed, and the place."""
+    def _resize(self, frame: Frame) -> tuple[Array, bool, Placement]:
+        """Return input-sized pixels, whether their channels are reversed, and the placement."""
         width, height = frame.width, frame.height
-        if self._fit == "center-crop" and (box := geometry.middle((width, height), self.size)):
-            pixels, swap, at = self._resized(part := frame.crop(box))
-            x, y = round(box[0] * at.width / part.width), round(box[1] * at.height / part.height)
-            return pixels, swap, Placement(at.x - x, at.y - y, at.width + 2 * x, at.height + 2 * y)
+        strip_box = self._strip_box((width, height))
+        if strip_box:
+            return self._resize_strip(frame, strip_box)
 
-        at = self._place((width, height))
+        placement = self._place((width, height))
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
-        # So only up to there can YUV be resized in 16 bits, and rounded once, at little cost.
-        dense = width <= 2 * at.width and height <= 2 * at.height
-        # Planes can change places for nothing.
-        swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _SWAPPED
+        # So only up to there can YUV be resized in 16 bits, and rounded once, cheaply.
+        reads_every_pixel = width <= 2 * placement.width and height <= 2 * placement.height
+        # For NCHW, RGB and BGR differ only in the order of the planes, which is free to change.
+        swap = self._layout == "NCHW" and {frame.pixel_format, self._encoding.color} == _RGB_AND_BGR
         extents = None
         # Another engine, with a smaller input, may have chosen the factor.
         if isinstance(frame, ReducedFrame) and frame.factor <= self.max_reduction((width, height)):
             extents, frame = frame.extents, frame.reduced
-        pixels = frame._resampled(
-            lambda plane: resize.resize(plane, at, self.size, self._interpolation, extents),
+        pixels = resize_and_convert(
+            frame,
+            lambda plane: resize.resize(plane, placement, self.size, self._interpolation, extents),
             Encoding(frame.pixel_format) if swap else self._encoding,
-            round_once=dense and self._interpolation == "linear",
+            round_once=reads_every_pixel and self._interpolation == "linear",
         )
-        return self._padded(pixels, at, swap), swap, at
+        return self._pad(pixels, placement, swap), swap, placement
+
+    def _strip_box(self, source: Size) -> tuple[int, int, int, int] | None:
+        """Return the box to cut from a very long strip before a centre crop, if it is one."""
+        return geometry.long_strip_crop(source, self.size) if self._fit == "center-crop" else None
+
+    def _resize_strip(self, frame: Frame, box: Sequence[int]) -> tuple[Array, bool, Placement]:
+        """Resize only the middle of a long strip, but return the placement of all of it."""
+        middle = frame.crop(box)
+        pixels, swap, inner = self._resize(middle)
+        margin_x = round(box[0] * inner.width / middle.width)
+        margin_y = round(box[1] * inner.height / middle.height)
+        width, height = inner.width + 2 * margin_x, inner.height + 2 * margin_y
+        return pixels, swap, Placement(inner.x - margin_x, inner.y - margin_y, width, height)
 
     def max_reduction(self, source: Size) -> float:
-        """The most by which a decoder may divide a picture's sides, for nearly the same tensor.
+        """Return the largest factor by which a decoder may shrink a picture of this size.
 
         A reduced decode averages pixels, as an antialiasing filter does. The other filters sample a
         few pixels, or cannot place a picture between pixels, so they need the full size.
         """
-        is_strip = self._fit == "center-crop" and geometry.middle(source, self.size)
-        if self._interpolation not in antialias.FILTERS or is_strip:
+        if self._interpolation not in antialias.FILTERS or self._strip_box(source):
             return 1
-        at = self._place(source)
-        return min(source[0] / at.width, source[1] / at.height) / _REDUCTION_MARGIN
+        placement = self._place(source)
+        return min(source[0] / placement.width, source[1] / placement.height) / _REDUCTION_MARGIN
 
     def size_of(self, tensor: Array) -> Size:
-        """The width and height of any tensor for this input, whose size may be dynamic."""
+        """Return the width and height of a tensor for this input, whose size may be dynamic."""
         height, width = tensor.shape[-2:] if self._layout == "NCHW" else tensor.shape[-3:-1]
         return width, height
 
     def _place(self, source: Size) -> Placement:
+        """Return where the recipe's `fit` puts a picture of this size."""
         if self._fit == "letterbox":
             return geometry.letterbox(source, self.size, self._anchor)
         if self._fit == "center-crop":
             return geometry.center_crop(source, self.size, self._crop_fraction)
         return Placement(0, 0, *self.size)
 
-    def _padded(self, pixels: Array, at: Placement, swap: bool) -> Array:
-        left, top = max(at.x, 0), max(at.y, 0)
+    def _pad(self, pixels: Array, placement: Placement, swap: bool) -> Array:
+        """Add the letterbox border around resized pixels, if they do not fill the input."""
+        left, top = max(placement.x, 0), max(placement.y, 0)
         right, bottom = self.size[0] - pixels.shape[1] - left, self.size[1] - pixels.shape[0] - top
         if not (left or top or right or bottom):
             return pixels
@@ -141,21 +158,24 @@ class Preprocessor:
         return cv2.copyMakeBorder(pixels, top, bottom, left, right, border, value=value)
 
     def _padding_pixel(self, pad: PerChannel | None) -> list[int]:
-        pixel = by_channel("pad", pad, 0, self._channels).round().astype(np.uint8)
+        """Return the border's colour in the input's encoding."""
+        pixel = per_channel_array("pad", pad, 0, self._channels).round().astype(np.uint8)
         if self._encoding.color == "yuv444" and np.size(pad or 0) == 1:  # one number is a grey
             pixel = color.convert(pixel[None, None], Encoding("rgb"), self._encoding)[0, 0]
         return list(map(int, pixel))
 
 
-def _dimensions(spec: TensorSpec) -> tuple[int | str | None, ...]:
+def _image_dimensions(spec: TensorSpec) -> tuple[int | str | None, ...]:
+    """Return an input's dimensions, or raise ConfigError if it cannot be an image."""
     shape = (None,) * 4 if spec.shape is None else spec.shape
     if len(shape) not in (3, 4):
         raise ConfigError(f"The input {spec} is not an image; leave preprocess= out.")
     return shape
 
 
-def _layout_of(spec: TensorSpec) -> str:
-    first, _, last = _dimensions(spec)[-3:]
+def _infer_layout(spec: TensorSpec) -> str:
+    """Return NCHW or NHWC, according to which axis has 1 or 3 channels."""
+    first, _, last = _image_dimensions(spec)[-3:]
     if (first in (1, 3)) == (last in (1, 3)):
         raise ConfigError(
             f"The input {spec} does not show which axis has its 1 or 3 channels; "
@@ -164,11 +184,12 @@ def _layout_of(spec: TensorSpec) -> str:
     return "NCHW" if first in (1, 3) else "NHWC"
 
 
-def _side(name: str, stated: int | None, fixed: int | str | None, spec: TensorSpec) -> int:
+def _input_side(name: str, requested: int | None, fixed: int | str | None, spec: TensorSpec) -> int:
+    """Return the input's width or height: the model's if fixed, or else the recipe's."""
     if not isinstance(fixed, int):
-        if stated is None:
+        if requested is None:
             raise ConfigError(f"The input {spec} has no fixed size; set {name} in preprocess.")
-        return stated
-    if stated not in (None, fixed):
-        raise ConfigError(f"{name}={stated} does not fit the model's input {spec}.")
+        return requested
+    if requested not in (None, fixed):
+        raise ConfigError(f"{name}={requested} does not fit the model's input {spec}.")
     return fixed

@@ -1,4 +1,4 @@
-"""The recipe that turns a picture into a model's input."""
+"""Preprocess: the recipe that turns a picture into a model's input."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -55,7 +55,7 @@ class Preprocess:
             object.__setattr__(self, name, _CHECKS[name](name, value))
 
     def __or__(self, other: "Preprocess | None") -> "Preprocess":
-        """This recipe, overridden by the fields that `other` sets."""
+        """Return this recipe, overridden by the fields that `other` sets."""
         return dataclasses.replace(self, **given_fields(other)) if other else self
 
 
@@ -64,10 +64,13 @@ def given_fields(recipe: Preprocess) -> dict[str, Any]:
     return {name: value for name, value in vars(recipe).items() if value is not None}
 
 
-def _per_channel(check: Callable[[str, object], float], name: str, value: object) -> PerChannel:
+def _check_per_channel(
+    check: Callable[[str, object], float], name: str, value: object
+) -> PerChannel:
+    """Check a field that is one number, or one number for each channel."""
     if isinstance(value, str | bytes | dict) or not isinstance(value, Iterable):
         return check(name, value)
-    values = tuple(check(name, each) for each in value)
+    values = tuple(check(name, number) for number in value)
     if len(values) not in (1, 3):
         raise ConfigError(f"{name} takes one number or three, not {len(values)}")
     return values
@@ -79,11 +82,11 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "fit": partial(checks.choice, options=FITS),
     "color": partial(checks.choice, options=COLORS),
     "layout": partial(checks.choice, options=LAYOUTS),
-    "scale": partial(_per_channel, checks.positive),
-    "mean": partial(_per_channel, checks.number),
-    "std": partial(_per_channel, checks.positive),
+    "scale": partial(_check_per_channel, checks.positive),
+    "mean": partial(_check_per_channel, checks.number),
+    "std": partial(_check_per_channel, checks.positive),
     "interpolation": partial(checks.choice, options=INTERPOLATIONS),
     "anchor": partial(checks.choice, options=ANCHORS),
-    "pad": partial(_per_channel, partial(checks.number, least=0, most=255)),
+    "pad": partial(_check_per_channel, partial(checks.number, least=0, most=255)),
     "crop_fraction": partial(checks.number, least=0.1, most=1),
 }

@@ -1,24 +1,26 @@
-"""A JPEG decoded at 1/2, 1/4 or 1/8 of its size, which still stands for the whole picture."""
+"""Decoding a JPEG at 1/2, 1/4 or 1/8 of its size, as a Frame that reports the full size."""
 
 import functools
 from collections.abc import Callable
+from math import ceil
 
 import cv2
 import numpy as np
 
-from evo.frames import jpeg, planes
+from evo.frames import jpeg
 from evo.frames.frame import Frame
 from evo.frames.geometry import Extent, Size
+from evo.frames.planes import Planes
 
 # OpenCV's flags for reduced grey are the scale alone, so they combine with any colour order.
-_FLAGS = {
+_IMREAD_FLAGS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8 | cv2.IMREAD_COLOR_RGB,
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4 | cv2.IMREAD_COLOR_RGB,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2 | cv2.IMREAD_COLOR_RGB,
 }
 
 MaxReduction = Callable[[Size], float]
-"""From an upright picture's size, the most by which its sides may be divided in decoding."""
+"""Given an upright picture's size, returns the largest factor by which decoding may shrink it."""
 
 
 class ReducedFrame(Frame):
@@ -51,33 +53,40 @@ class ReducedFrame(Frame):
         return self._size[1]
 
     @functools.cached_property
-    def _planes(self) -> planes.Planes:  # type: ignore[override]
-        return self._decode()._planes
+    def planes(self) -> Planes:  # type: ignore[override]
+        return self._decode().planes
 
 
 def decode_reduced(
     data: bytes, stored: Size, max_reduction: MaxReduction, decode: Callable[[], Frame]
 ) -> ReducedFrame | None:
-    """Decode a JPEG as small as is allowed. None leaves it to `decode`, which also reports damage.
+    """Decode a JPEG at the smallest size allowed, or return None if it cannot be reduced.
 
-    `stored` is its size before the EXIF orientation is applied.
+    `stored` is its size before the EXIF orientation is applied. After None, the caller uses
+    `decode`, which also reports any damage.
     """
-    if max(max_reduction(stored), max_reduction(stored[::-1])) < min(_FLAGS):
+    if max(max_reduction(stored), max_reduction(stored[::-1])) < min(_IMREAD_FLAGS):
         return None
-    turn = jpeg.orientation(data)
-    if turn is None:
+    orientation = jpeg.orientation(data)
+    if orientation is None:
         return None
-    width, height = size = stored[::-1] if turn.transposed else stored
-    factor = max((each for each in _FLAGS if each <= max_reduction(size)), default=None)
+    width, height = size = stored[::-1] if orientation.transposed else stored
+    factor = max(
+        (factor for factor in _IMREAD_FLAGS if factor <= max_reduction(size)), default=None
+    )
     if factor is None:
         return None
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _FLAGS[factor])
-    if pixels is None or pixels.shape != (-(-height // factor), -(-width // factor), 3):
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _IMREAD_FLAGS[factor])
+    if pixels is None or pixels.shape != (ceil(height / factor), ceil(width / factor), 3):
         return None
-    extents = _extent(width, factor, turn.flipped_x), _extent(height, factor, turn.flipped_y)
+    extents = (
+        _extent(width, factor, orientation.flipped_x),
+        _extent(height, factor, orientation.flipped_y),
+    )
     return ReducedFrame(size, decode, Frame(pixels, "rgb"), factor, extents)
 
 
 def _extent(side: int, factor: int, flipped: bool) -> Extent:
-    """The last stored pixel may be only partly picture, and a flip puts that pixel first."""
+    """Return the part of one reduced side that the picture fills."""
+    # The last stored pixel may be only partly picture, and a flip puts that pixel first.
     return Extent((-side % factor) / factor if flipped else 0.0, side / factor)

@@ -1,4 +1,4 @@
-"""Resizing one plane."""
+"""Resizing one plane of a picture with any of the recipe's filters."""
 
 import cv2
 
@@ -6,7 +6,7 @@ from evo._util.tensors import Array
 from evo.frames import antialias
 from evo.frames.geometry import Extent, Placement, Size
 
-_OPENCV = {
+_OPENCV_FILTERS = {
     "nearest": cv2.INTER_NEAREST,
     "linear": cv2.INTER_LINEAR,
     "cubic": cv2.INTER_CUBIC,
@@ -18,7 +18,7 @@ SLOW = ("area", *antialias.FILTERS)
 
 def resize(
     plane: Array,
-    at: Placement,
+    placement: Placement,
     target: Size,
     interpolation: str,
     extents: tuple[Extent, Extent] | None = None,
@@ -27,11 +27,12 @@ def resize(
 
     `extents` are for a picture that does not fill its plane, and need an antialiasing filter.
     """
-    size = at.width, at.height
-    left, top = max(0, -at.x), max(0, -at.y)
+    size = placement.width, placement.height
+    left, top = max(0, -placement.x), max(0, -placement.y)
     if plane.shape[1::-1] != size:
         if interpolation in antialias.FILTERS:
-            columns, rows = range(at.width)[left:][: target[0]], range(at.height)[top:][: target[1]]
+            columns = range(placement.width)[left : left + target[0]]
+            rows = range(placement.height)[top : top + target[1]]
             return antialias.resize(plane, size, columns, rows, interpolation, extents)
-        plane = cv2.resize(plane, size, interpolation=_OPENCV[interpolation])
+        plane = cv2.resize(plane, size, interpolation=_OPENCV_FILTERS[interpolation])
     return plane[top : top + target[1], left : left + target[0]]

@@ -1,1 +1,1 @@
-"""From a model's outputs to labels and boxes."""
+"""Tasks, which turn a model's outputs into values such as labels and boxes."""

@@ -13,7 +13,7 @@ _FANOUT = 2**_SPLITS_PER_LEVEL
 
 
 class BoxTree:
-    """Holds rows of x1, y1, x2, y2, each of which has a finite area above zero."""
+    """A k-d tree of boxes, given as rows of x1, y1, x2, y2 with finite areas above zero."""
 
     def __init__(self, boxes: Array) -> None:
         self._leaves = _kd_order(boxes)
@@ -27,27 +27,27 @@ class BoxTree:
             parents[[0, 1, 6]] = children[[0, 1, 6]].min(axis=2)
             self._levels.append(parents)
 
-    def overlapping(self, queries: Array, among: Array, iou: float) -> tuple[Array, Array]:
-        """For each pair of a query and a box that may overlap by over `iou`: that box, and the IoU.
+    def overlapping(self, queries: Array, searchable: Array, iou: float) -> tuple[Array, Array]:
+        """Return the index and IoU of each box that may overlap a query by more than `iou`.
 
-        `queries` are the numbers of some of the tree's boxes, and `among` is a mask of the boxes to
-        search. No pair above `iou` is left out.
+        `queries` are the indices of some of the tree's boxes, and `searchable` masks the boxes to
+        search. A box is listed once for each query near it, and no pair above `iou` is left out.
         """
         top = self._levels[-1].shape[1]
         nodes = np.tile(np.arange(top), len(queries))
         queries = queries.repeat(top)
         for level in self._levels[:0:-1]:
-            near = _highest_iou(self._bounds.take(queries, 1), level.take(nodes, 1)) > iou
+            near = _iou_upper_bound(self._bounds.take(queries, 1), level.take(nodes, 1)) > iou
             queries = queries[near].repeat(_FANOUT)
             nodes = (nodes[near, None] * _FANOUT + np.arange(_FANOUT)).ravel()
         found = self._leaves[nodes]
-        wanted = among[found]
+        wanted = searchable[found]
         queries, found = queries[wanted], found[wanted]
-        return found, _highest_iou(self._bounds.take(queries, 1), self._bounds.take(found, 1))
+        return found, _iou_upper_bound(self._bounds.take(queries, 1), self._bounds.take(found, 1))
 
 
 def _kd_order(boxes: Array) -> Array:
-    """The boxes' numbers in the order of the leaves. Some repeat, to make up a power of two."""
+    """Return the boxes' indices in leaf order. Some repeat, to make up a power of two."""
     depth = (len(boxes) - 1).bit_length()
     order = np.resize(np.arange(len(boxes)), 2**depth)
     columns = np.ascontiguousarray(boxes.T)
@@ -61,13 +61,13 @@ def _kd_order(boxes: Array) -> Array:
 
 
 def _bounds(boxes: Array) -> Array:
-    """Seven rows: x1, y1, x2, y2, width, height and area."""
+    """Return seven rows, with a column per box: x1, y1, x2, y2, width, height and area."""
     width, height = (boxes[:, 2:] - boxes[:, :2]).T
     return np.array([*boxes.T, width, height, width * height])
 
 
-def _highest_iou(boxes: Array, nodes: Array) -> Array:
-    """The most that each box can overlap one in its node. For a node of one box, that is exact."""
+def _iou_upper_bound(boxes: Array, nodes: Array) -> Array:
+    """Return the highest IoU that each box can have with a box in its node (exact for a leaf)."""
     sides = np.minimum(boxes[2:4], nodes[2:4]) - np.maximum(boxes[:2], nodes[:2])
     width, height = np.maximum(np.minimum(sides, nodes[4:6]), 0)
     shared = width * height

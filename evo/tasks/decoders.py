@@ -1,4 +1,4 @@
-"""Each detector family's recipe, and how to read its outputs.
+"""The built-in decoders: each detector family's recipe, and how to read its outputs.
 
 A decoder thresholds first and decodes only the few rows that remain. It also checks what it can:
 the wrong decoder for a model has to be an error, not an empty list.
@@ -22,6 +22,8 @@ Shapes = Sequence[Sequence[int | str | None]]
 
 
 class Candidates(NamedTuple):
+    """The boxes that pass the score threshold, before non-maximum suppression."""
+
     boxes: Array  # x1, y1, x2, y2 in the input's pixels
     scores: Array
     class_ids: Array
@@ -34,6 +36,8 @@ _SAMPLED_ROWS = 256  # enough to tell one family's boxes from another's
 
 @dataclass(frozen=True)
 class Decoder:
+    """How to read one detector family's outputs, with its recipe and default thresholds."""
+
     decode: Callable[[Sequence[Array], Size, float], Candidates]
     count_classes: Callable[[Shapes], int | None]  # None if they do not say; 0 if they do not fit
     expected_outputs: str  # in words, for error messages
@@ -44,79 +48,91 @@ class Decoder:
     labels: tuple[str, ...] = COCO  # where the number of classes matches
 
 
-def _yolox(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+def _decode_yolox(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    """Decode rows of grid offsets, log sizes, objectness and class scores."""
     rows = outputs[0][0]
     grid = _grid(size, (8, 16, 32))
     if len(rows) != len(grid):
         grid = _grid(size, (8, 16, 32, 64))
     if len(rows) != len(grid):
-        raise _misread("yolox", f"{len(rows):,} rows are not its grids for {size[0]}x{size[1]}")
-    kept, scores, class_ids = _with_objectness(rows, threshold)
+        raise _wrong_decoder(
+            "yolox", f"{len(rows):,} rows are not its grids for {size[0]}x{size[1]}"
+        )
+    kept, scores, class_ids = _threshold_with_objectness(rows, threshold)
     if not len(kept):
         return _NO_CANDIDATES
     offsets, cells = rows[kept, :4].astype(np.float64), grid.take(kept, axis=0)
     if offsets[:, 2:].max() > 10:
-        raise _misread("yolox", "its boxes are decoded already; export without decode_in_inference")
+        raise _wrong_decoder(
+            "yolox", "its boxes are decoded already; export without decode_in_inference"
+        )
     strides = cells[:, 2:]
     boxes = _corners((offsets[:, :2] + cells[:, :2]) * strides, np.exp(offsets[:, 2:]) * strides)
     return Candidates(boxes, scores, class_ids)
 
 
-def _yolov5(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+def _decode_yolov5(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    """Decode rows of centre, size, objectness and class scores."""
     rows = outputs[0][0]
-    kept, scores, class_ids = _with_objectness(rows, threshold)
+    kept, scores, class_ids = _threshold_with_objectness(rows, threshold)
     boxes = rows[kept, :4]
     # A sample of the other rows shows the wrong decoder even in a frame with nothing in it.
     sample = rows[:: len(rows) // _SAMPLED_ROWS + 1, 2:4]
     if sample.min(initial=0) < 0 or boxes[:, 2:].min(initial=0) < 0:
-        raise _misread("yolov5", "some sizes are negative, as in YOLOX's raw output")
+        raise _wrong_decoder("yolov5", "some sizes are negative, as in YOLOX's raw output")
     return Candidates(_corners(boxes[:, :2], boxes[:, 2:]), scores, class_ids)
 
 
-def _yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+def _decode_yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    """Decode columns of centre, size and class scores, or an end-to-end export's final rows."""
     table = outputs[0][0]
-    if _end_to_end(table.shape):
-        rows = table[_probabilities(table[:, 4]) > threshold]
+    if _is_end_to_end(table.shape):
+        rows = table[_check_probabilities(table[:, 4]) > threshold]
         if (rows[:, 5] % 1).any():
-            raise _misread("yolov8", "the last column is not a class number, so try 'yolov5'")
+            raise _wrong_decoder("yolov8", "the last column is not a class number, so try 'yolov5'")
         return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), after_nms=True)
-    kept, scores = _above(table[4:].max(axis=0), threshold)
+    kept, scores = _threshold(table[4:].max(axis=0), threshold)
     if not len(kept):
         return _NO_CANDIDATES
     rows = table.take(kept, axis=1).T
     return Candidates(_corners(rows[:, :2], rows[:, 2:4]), scores, rows[:, 4:].argmax(axis=1))
 
 
-def _ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
-    scores, boxes = sorted(outputs, key=lambda each: each.shape[2])
-    kept, faces = _above(scores[0, :, 1], threshold)
+def _decode_ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
+    """Decode face scores, and corners that are fractions of the input's size."""
+    scores, boxes = sorted(outputs, key=lambda output: output.shape[2])
+    kept, faces = _threshold(scores[0, :, 1], threshold)
     if not len(kept):
         return _NO_CANDIDATES
     boxes = boxes[0].take(kept, axis=0)
     if (boxes[:, 2:] < boxes[:, :2]).any():
-        raise _misread("ultraface", "the boxes are raw offsets; export it with its postprocessing")
+        raise _wrong_decoder(
+            "ultraface", "the boxes are raw offsets; export it with its postprocessing"
+        )
     return Candidates(boxes * (size * 2), faces, np.ones(len(kept), int))
 
 
-def _with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
-    """The indices, scores and classes of the rows whose objectness times best class passes."""
-    likely, objectness = _above(rows[:, 4], threshold)
+def _threshold_with_objectness(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
+    """Return the indices, scores and classes of rows whose objectness times class score passes."""
+    likely, objectness = _threshold(rows[:, 4], threshold)
     if not len(likely):
         return likely, objectness, likely
     classes = rows[likely, 5:]
-    scores = objectness * _probabilities(classes.max(axis=1)).astype(np.float32, copy=False)
+    scores = objectness * _check_probabilities(classes.max(axis=1)).astype(np.float32, copy=False)
     [passed] = (scores > threshold).nonzero()
     return likely[passed], scores[passed], classes.argmax(axis=1)[passed]
 
 
-def _above(scores: Array, threshold: float) -> tuple[Array, Array]:
-    """The places and values of those that pass, in one pass: NaN does too, and is then refused."""
-    [places] = (~(scores <= threshold)).nonzero()
-    passed = scores[places]
-    return places, _probabilities(passed) if len(places) else passed
+def _threshold(scores: Array, threshold: float) -> tuple[Array, Array]:
+    """Return the indices and values of the scores above `threshold`."""
+    # Written this way, NaN passes too, and is then refused without a second pass over the scores.
+    [indices] = (~(scores <= threshold)).nonzero()
+    passed = scores[indices]
+    return indices, _check_probabilities(passed) if len(indices) else passed
 
 
-def _probabilities(scores: Array) -> Array:
+def _check_probabilities(scores: Array) -> Array:
+    """Return the scores, or raise FrameError if they cannot be probabilities."""
     highest = float(scores.max(initial=0))
     if not math.isfinite(highest):
         raise FrameError("The model's scores hold NaN or infinity, so they locate nothing.")
@@ -126,51 +142,57 @@ def _probabilities(scores: Array) -> Array:
 
 
 def _corners(centres: Array, sizes: Array) -> Array:
+    """Convert centres and sizes to rows of x1, y1, x2, y2."""
     halves = np.multiply(sizes, 0.5, dtype=np.float64)
     return np.concatenate([centres - halves, centres + halves], axis=1)
 
 
 @functools.lru_cache(maxsize=32)
 def _grid(size: Size, strides: tuple[int, ...]) -> Array:
-    """Rows of cell x, cell y and stride, with x fastest."""
+    """Return a row of x, y and stride for each grid cell, with x varying fastest."""
     width, height = size
-    return np.array(
-        [(x, y, s) for s in strides for y in range(height // s) for x in range(width // s)]
-    )
+    cells = []
+    for stride in strides:
+        cells += [(x, y, stride) for y in range(height // stride) for x in range(width // stride)]
+    return np.array(cells)
 
 
-def _misread(name: str, why: str) -> FrameError:
+def _wrong_decoder(name: str, why: str) -> FrameError:
     return FrameError(f"The {name} decoder does not fit this model: {why}.")
 
 
-def _end_to_end(shape: Sequence[int | str | None]) -> bool:
+def _is_end_to_end(shape: Sequence[int | str | None]) -> bool:
+    """Return whether an output holds final rows of x1, y1, x2, y2, score and class."""
     return shape[-1] == 6
 
 
-def _classes_on(axis: int, others: int, shapes: Shapes) -> int | None:
+def _count_classes_on_axis(axis: int, other_columns: int, shapes: Shapes) -> int | None:
+    """Return the size of a single output's `axis`, less the columns that are not classes."""
     if len(shapes) != 1 or len(shapes[0]) != 3:
         return 0
     size = shapes[0][axis]
-    return max(size - others, 0) if isinstance(size, int) else None
+    return max(size - other_columns, 0) if isinstance(size, int) else None
 
 
-def _yolov8_classes(shapes: Shapes) -> int | None:
-    if len(shapes) == 1 and len(shapes[0]) == 3 and _end_to_end(shapes[0]):
+def _count_yolov8_classes(shapes: Shapes) -> int | None:
+    if len(shapes) == 1 and len(shapes[0]) == 3 and _is_end_to_end(shapes[0]):
         return None
-    return _classes_on(1, 4, shapes)
+    return _count_classes_on_axis(1, 4, shapes)
 
 
-def _ultraface_classes(shapes: Shapes) -> int:
+def _count_ultraface_classes(shapes: Shapes) -> int:
     columns = {shape[2] for shape in shapes if len(shape) == 3}
     return 2 if len(shapes) == 2 and columns == {2, 4} else 0
 
 
-_ULTRALYTICS = Preprocess(fit="letterbox", anchor="center", pad=114, color="rgb", scale=1 / 255)
+_ULTRALYTICS_RECIPE = Preprocess(
+    fit="letterbox", anchor="center", pad=114, color="rgb", scale=1 / 255
+)
 
 DECODERS = {
     "yolox": Decoder(
-        _yolox,
-        functools.partial(_classes_on, 2, 5),
+        _decode_yolox,
+        functools.partial(_count_classes_on_axis, 2, 5),
         "one output of shape (1, boxes, 5 + classes)",
         Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1),
         score=0.3,
@@ -178,26 +200,26 @@ DECODERS = {
         per_class_nms=False,
     ),
     "yolov8": Decoder(
-        _yolov8,
-        _yolov8_classes,
+        _decode_yolov8,
+        _count_yolov8_classes,
         "one output of shape (1, 4 + classes, boxes) or (1, boxes, 6)",
-        _ULTRALYTICS,
+        _ULTRALYTICS_RECIPE,
         score=0.25,
         iou=0.7,
         per_class_nms=True,
     ),
     "yolov5": Decoder(
-        _yolov5,
-        functools.partial(_classes_on, 2, 5),
+        _decode_yolov5,
+        functools.partial(_count_classes_on_axis, 2, 5),
         "one output of shape (1, boxes, 5 + classes)",
-        _ULTRALYTICS,
+        _ULTRALYTICS_RECIPE,
         score=0.25,
         iou=0.45,
         per_class_nms=True,
     ),
     "ultraface": Decoder(
-        _ultraface,
-        _ultraface_classes,
+        _decode_ultraface,
+        _count_ultraface_classes,
         "scores of shape (1, boxes, 2) and boxes of shape (1, boxes, 4)",
         Preprocess(fit="stretch", color="rgb", scale=1, mean=127, std=128),
         score=0.7,

@@ -37,7 +37,7 @@ def assert_holds(data, prepare, factor):
     (tensor, placement), (expected, expected_placement) = prepare(reduced), prepare(full)
     assert placement == expected_placement
     assert abs(tensor - expected).mean() < 1.5
-    assert "_planes" not in vars(reduced)
+    assert "planes" not in vars(reduced)
     assert np.array_equal(reduced.to_array("rgb"), full.to_array("rgb"))
 
 

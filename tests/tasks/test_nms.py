@@ -57,8 +57,8 @@ SCENES = {
 @pytest.mark.parametrize("force_tree", [False, True])
 def test_the_result_is_that_of_greedy_nms(monkeypatch, force_tree, scene, count, classes):
     if force_tree:
-        monkeypatch.setattr(nms, "_MOST_WITHOUT_TREE", 0)
-        monkeypatch.setattr(nms, "_BATCH", 7)
+        monkeypatch.setattr(nms, "_MAX_BOXES_WITHOUT_TREE", 0)
+        monkeypatch.setattr(nms, "_BATCH_SIZE", 7)
         count //= 5
     for seed, iou in enumerate([0, 0.1, 0.45, 0.7, 1]):
         if scene == "outliers" and iou == 0:
@@ -71,13 +71,13 @@ def test_the_result_is_that_of_greedy_nms(monkeypatch, force_tree, scene, count,
 
 @pytest.mark.parametrize("scene", ["scattered", "heavy overlap", "mixed sizes"])
 def test_the_comparisons_do_not_grow_with_the_square(monkeypatch, scene):
-    compare, counts = box_tree._highest_iou, []
+    compare, counts = box_tree._iou_upper_bound, []
 
     def counting(boxes, nodes):
         counts.append(boxes.shape[1])
         return compare(boxes, nodes)
 
-    monkeypatch.setattr(box_tree, "_highest_iou", counting)
+    monkeypatch.setattr(box_tree, "_iou_upper_bound", counting)
     non_max_suppression(SCENES[scene](np.random.default_rng(0), 20_000).tolist(), 0.45)
     assert 0 < sum(counts) < 20_000 * 400
 
