@@ -26,7 +26,7 @@ class LoadResult:
 
 
 def run_load(engines: Sequence[Engine], inputs: Sequence[Input], seconds: float) -> LoadResult:
-    """Keep all_calls stream of all_calls engine busy with calls to `infer`, each at least once."""
+    """Keep every stream of every engine busy with calls to `infer`, each at least once."""
 
     def call(number: int, engine: Engine) -> list[tuple[float, Timing]]:
         calls = []
