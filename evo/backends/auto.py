@@ -43,7 +43,7 @@ def select_backend(model: Model, format: str) -> Selection:
     installed = registry.installed_for("CPU")
     versions = ort.__version__, "openvino" in installed and metadata.version("openvino")
     key = cache.key_of(store.key_for(model, format), installed, versions)
-    folder = cache.entry("selection", key, decide)
+    folder = cache.entry("selection", key, decide, model.lease)
     backend, notes = json.loads((folder / "selection.json").read_bytes())
     return Selection(backend, tuple(notes))
 

@@ -11,6 +11,7 @@ import typer
 from evo._util import signals
 from evo.cli.commands import (
     bench,
+    cache,
     calibrate,
     check,
     compare,
@@ -34,7 +35,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Any]] = {
     "Run": [run.run, devices.devices, check.check],
-    "Models": [inspect.inspect, convert.convert, compare.compare],
+    "Models": [inspect.inspect, convert.convert, compare.compare, cache.cache],
     "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
     "Measure speed": [bench.bench, profile.profile, tune.tune],
 }

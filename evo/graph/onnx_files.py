@@ -112,7 +112,9 @@ def _external(model: ModelProto) -> list[TensorProto]:
 
 
 def _storage(tensor: TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
+    """Return an external tensor's location, offset and length."""
+    # protobuf gives bytes for a file name that is not UTF-8.
+    return {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
 
 
 def _load_tensor(tensor: TensorProto, folder: Path) -> None:

@@ -12,13 +12,16 @@ from evo.models import cache, hub
 
 
 @dataclass(frozen=True)
-class Published:
+class HubFile:
+    """A file on Hugging Face, pinned by its revision and its checksum."""
+
     repo: str
     revision: str
     file: str
     sha256: str
 
-    def read(self, scratch: Path) -> bytes:
+    def download(self, scratch: Path) -> bytes:
+        """Download the file into a temporary folder in `scratch`, check it, and return it."""
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             data = hub.download(self.repo, self.revision, self.file, Path(folder)).read_bytes()
         if hashlib.sha256(data).hexdigest() != self.sha256:
@@ -31,23 +34,25 @@ class Published:
 
 @dataclass(frozen=True)
 class BuiltIn:
-    weights: Published
-    labels: Published
+    """A model that is known by name: its published files, and its preprocessing."""
+
+    weights: HubFile
+    labels: HubFile
     recipe: Preprocess
 
-    def fetch(self) -> Path:
-        """The ONNX file, downloaded and built on first use."""
+    def fetch(self, lease: cache.Lease) -> Path:
+        """Return the ONNX file, downloading its weights and building it on first use."""
         key = cache.key_of(self.weights.sha256, self.labels.sha256)
-        return cache.entry("zoo", key, self._build) / "model.onnx"
+        return cache.entry("zoo", key, self._build, lease) / "model.onnx"
 
     def _build(self, folder: Path) -> None:
         from safetensors.numpy import load
 
         from evo.models.resnet import build_resnet
 
-        names = json.loads(self.labels.read(folder))["id2label"]
+        names = json.loads(self.labels.download(folder))["id2label"]
         labels = [names[str(index)] for index in range(len(names))]
-        model = build_resnet(load(self.weights.read(folder)), labels)
+        model = build_resnet(load(self.weights.download(folder)), labels)
         (folder / "model.onnx").write_bytes(model.SerializeToString())
 
 
@@ -65,13 +70,13 @@ def _imagenet_recipe(crop_fraction: float) -> Preprocess:
 
 _TIMM = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _MICROSOFT = "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"
-_IMAGENET_LABELS = Published(
+_IMAGENET_LABELS = HubFile(
     *_MICROSOFT, "config.json", "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e"
 )
 
 BUILT_IN = {
     "resnet18": BuiltIn(
-        Published(
+        HubFile(
             *_TIMM,
             "model.safetensors",
             "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
@@ -80,7 +85,7 @@ BUILT_IN = {
         _imagenet_recipe(0.95),
     ),
     "resnet50": BuiltIn(
-        Published(
+        HubFile(
             *_MICROSOFT,
             "model.safetensors",
             "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e",

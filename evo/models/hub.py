@@ -1,4 +1,4 @@
-"""Downloads from Hugging Face."""
+"""Downloads models from Hugging Face."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -25,10 +25,10 @@ def download(repo: str, revision: str, file: str, folder: Path) -> Path:
         ) from error
 
 
-def fetch(reference: str) -> Path:
-    """The local copy of hf://owner/repo[@revision]/file.onnx and of its external data.
+def fetch(reference: str, lease: cache.Lease) -> Path:
+    """Download hf://owner/repo[@revision]/file.onnx with its external data, and return its path.
 
-    A file is fetched once and never checked for updates, so it cannot change under a deployment.
+    A cached file is never checked for updates, so it does not change under a deployment.
     """
     match = _REFERENCE.fullmatch(reference)
     if not match or ".." in re.split(r"[/\\]", match[3]) or match[3].startswith("/"):
@@ -42,4 +42,4 @@ def fetch(reference: str) -> Path:
         for location in onnx_files.external_files(onnx_files.read(path), path):
             download(repo, revision, str(PurePosixPath(name).parent / location), folder / "files")
 
-    return cache.entry("hub", cache.key_of(repo, revision, name), build) / "files" / name
+    return cache.entry("hub", cache.key_of(repo, revision, name), build, lease) / "files" / name

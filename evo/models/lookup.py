@@ -1,4 +1,4 @@
-"""Built-in models, and finding any model by its reference."""
+"""Finds a model by its path, its built-in name or its hf:// reference."""
 
 import os
 from pathlib import Path
@@ -16,23 +16,25 @@ ModelReference = str | os.PathLike[str]
 
 
 def is_file_reference(reference: ModelReference) -> bool:
+    """Whether a reference is a path, and not a built-in name or an hf:// reference."""
     return not isinstance(reference, str) or not (
         reference in BUILT_IN or reference.startswith("hf://")
     )
 
 
 def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
-    """The model at a path, a built-in name or an hf:// reference, and its recipe if it has one."""
+    """Open the model that a reference names, and return it with its recipe if it has one."""
     if not isinstance(reference, str | os.PathLike):
         raise ModelError(
             f"A model is a path, a built-in name or an hf:// reference, not {reference!r:.60}."
         )
     name = os.fspath(reference)
+    while_opening = cache.Lease()  # the model then keeps its download in the cache
     if not is_file_reference(reference):
         if name in BUILT_IN:
-            path = BUILT_IN[name].fetch()
-            return open_model(path, cache.noted_checksum(path)), BUILT_IN[name].recipe
-        name = str(hub.fetch(name))
+            path = BUILT_IN[name].fetch(while_opening)
+            return open_model(path, cache.recorded_checksum(path)), BUILT_IN[name].recipe
+        name = str(hub.fetch(name, while_opening))
     if not os.path.exists(name):  # noqa: PTH110  (Path.exists raises on some names)
         if Path(name).suffix:
             raise ModelError(f"The model {name} does not exist.")

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Model:
-    """Holds no weights. Opening one that the cache has seen does not even parse it."""
+    """A model file's path, content hash, inputs and outputs. It holds no weights."""
 
     path: Path
     fingerprint: str
@@ -29,9 +29,11 @@ class Model:
     metadata: Mapping[str, str]
     quantised: bool
     image_input: ImageInput | None = None  # if an engine has a recipe for its only input
+    # Keeps the cache entries that hold this file, or were made from it, from being evicted.
+    lease: cache.Lease = field(default_factory=cache.Lease, compare=False, repr=False)
 
     def expected_shapes(self) -> dict[str, tuple[int, ...]] | None:
-        """The input shapes that most frames will have, if they are known. A free batch is 1."""
+        """Return the shapes that most frames will have, if known. A dynamic batch counts as 1."""
         if self.image_input:
             return {self.inputs[0].name: self.image_input.shape}
         shapes = {}
@@ -47,29 +49,30 @@ class Model:
 
     @property
     def default_devices(self) -> str:
+        """The device descriptor that commands use when none is given."""
         return "I8:CPU" if self.quantised else "FP32:CPU"
 
     def check_allowed(self, name: str, format: str) -> None:
-        """A format is the lowest precision that a device may use."""
+        """Raise ModelError if the model is quantised and the format asks for more precision."""
         if self.quantised and format != "I8":
             raise ModelError(
                 f"{name} is quantised to 8 bits, which {format} does not allow. Use I8."
             )
 
     def load_graph(self) -> "ModelProto":
-        """A fresh, cleaned copy of the graph, with its weights."""
+        """Read the graph with its weights, and clean it. Each call returns a new copy."""
         from evo.graph.passes import clean
 
         return clean.clean(self.load_source_graph())
 
     def load_source_graph(self) -> "ModelProto":
-        """A fresh copy of the graph as the file has it, with its weights."""
+        """Read the graph with its weights, as the file has it. Each call returns a new copy."""
         from evo.graph import onnx_files
 
         try:
             graph = onnx_files.load(self.path)
         except OSError as error:
-            raise _unreadable(error, self.path) from None
+            raise _read_error(error, self.path) from None
         self._check_fingerprint()
         return graph
 
@@ -78,22 +81,28 @@ class Model:
         from evo.graph import onnx_files
 
         self._check_fingerprint()
-        for name in (
-            self.path.name,
-            *onnx_files.external_files(onnx_files.read(self.path), self.path),
-        ):
+        # The backends take paths as UTF-8, which the original's name need not be.
+        copy = folder / self.path.name.encode(errors="backslashreplace").decode()
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self.path, copy)
+        for name in onnx_files.external_files(onnx_files.read(self.path), self.path):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.path.parent / name, folder / name)
         self._check_fingerprint()
-        return folder / self.path.name
+        return copy
 
     def _check_fingerprint(self) -> None:
         _check_unchanged(self.path, open_model(self.path).fingerprint == self.fingerprint)
 
 
 def open_model(path: Path, checksum: str | None = None) -> Model:
-    """`checksum` is the file's, if that has only just been taken."""
+    """Hash and summarise a model file. One that the cache has seen is not even parsed.
+
+    Pass the file's `checksum` if it has only just been taken.
+    """
     path = path.absolute()
+    lease = cache.Lease()
+    lease.add_entry_of(path)
     checksum = checksum or _checksum(path, path)
 
     def describe(folder: Path) -> None:
@@ -103,7 +112,9 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
         _check_unchanged(path, _checksum(path, path) == checksum)
         (folder / "facts.json").write_text(json.dumps(facts))
 
-    facts = json.loads((cache.entry("facts", checksum, describe) / "facts.json").read_bytes())
+    while_reading = cache.Lease()
+    folder = cache.entry("facts", checksum, describe, while_reading)
+    facts = json.loads((folder / "facts.json").read_bytes())
     external = [_checksum(path.parent / name, path) for name in facts["external"]]
     return Model(
         path,
@@ -112,6 +123,7 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
         _specs(facts["outputs"]),
         facts["metadata"],
         facts["quantised"],
+        lease=lease,
     )
 
 
@@ -133,24 +145,24 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 
 def _checksum(file: Path, model: Path) -> str:
+    """Hash a model's file or its external data, once its size and its place have been checked."""
     try:
         if not file.is_file() and file.exists():
             raise ModelError(f"{file} is not a file; name the .onnx file itself.")
         limit = limits.MODEL_BYTES if file == model else limits.EXTERNAL_BYTES
         if (size := file.stat().st_size) > limit:
-            hint = " Save a larger model with external data." * (file == model)
+            hint = " Save a larger model with external data." if file == model else ""
             raise ModelError(f"{file} has {size:,} bytes; the limit is {limit:,}.{hint}")
         # A hub's cache links both the model and its data into one other folder.
-        if not any(
-            map(file.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))
-        ):
+        folders = model.parent.resolve(), model.resolve().parent
+        if not any(file.resolve().is_relative_to(folder) for folder in folders):
             raise ModelError(f"{model} keeps weights outside its own folder, by the link {file}.")
         return cache.checksum(file)
     except OSError as error:
-        raise _unreadable(error, model) from None
+        raise _read_error(error, model) from None
 
 
-def _unreadable(error: OSError, model: Path) -> ModelError:
+def _read_error(error: OSError, model: Path) -> ModelError:
     if Path(error.filename or model) == model:
         return ModelError(f"Cannot read the model {model}: {error.strerror}.")
     return ModelError(

@@ -18,5 +18,5 @@ def store_pieces(model: Model, pieces: Sequence[split.Piece]) -> list[Model]:
             onnx_files.save(part, folder / f"piece{number}.onnx")
 
     key = cache.key_of(model.fingerprint, [vars(piece) for piece in pieces])
-    folder = cache.entry("pieces", key, build)
+    folder = cache.entry("pieces", key, build, model.lease)
     return [open_model(folder / f"piece{number}.onnx") for number in range(len(pieces))]

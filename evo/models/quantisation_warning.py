@@ -23,14 +23,14 @@ def warn_if_badly_quantised(model: Model) -> None:
         findings = {output: fault._asdict() for output, fault in faults.items()}
         (folder / "faults.json").write_text(json.dumps(findings))
 
-    folder = cache.entry("faults", cache.key_of(model.fingerprint, _RULES_VERSION), examine)
+    key = cache.key_of(model.fingerprint, _RULES_VERSION)
+    while_reading = cache.Lease()
+    folder = cache.entry("faults", key, examine, while_reading)
     for output, fault in json.loads((folder / "faults.json").read_bytes()).items():
-        warn(f"{model.path.name} is badly quantised. {_explanation(output, **fault)}")
+        warn(f"{model.path.name} is badly quantised. {_explain(output, **fault)}")
 
 
-def _explanation(
-    output: str, tensor: str, activation: str | None, width: float, step: float
-) -> str:
+def _explain(output: str, tensor: str, activation: str | None, width: float, step: float) -> str:
     source = f"the {activation} {tensor!r}" if activation else repr(tensor)
     levels = round(width / step) + 1
     outcome = "all round to the same number" if levels == 1 else f"keep only {levels} levels"

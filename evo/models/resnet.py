@@ -1,4 +1,4 @@
-"""A ResNet's ONNX graph, built from its published weights. Their shapes give the architecture."""
+"""Builds a ResNet's ONNX graph from its published weights, whose shapes give the architecture."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ _EPSILON = 1e-5  # of batch normalisation, in both publishers' code
 
 
 def build_resnet(weights: Mapping[str, Array], labels: Sequence[str]) -> ModelProto:
-    """`weights` may be named as timm or as Transformers names them."""
+    """Build a classifier from weights that are named as timm or as Transformers names them."""
     net = _Builder({_timm_name(name): value for name, value in weights.items()})
     x = net.add("Relu", "stem", net.conv("input", "conv1", "bn1", stride=2))
     x = net.add("MaxPool", "maxpool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -40,6 +40,8 @@ def build_resnet(weights: Mapping[str, Array], labels: Sequence[str]) -> ModelPr
 
 
 class _Builder:
+    """Collects nodes and constants. Each method returns the name of the tensor that it adds."""
+
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self.weights = weights
         self.nodes: list[NodeProto] = []
@@ -54,7 +56,7 @@ class _Builder:
         return name
 
     def conv(self, x: str, name: str, norm: str, stride: int) -> str:
-        """A convolution, with the batch normalisation after it folded in."""
+        """Add a convolution, with the batch normalisation after it folded in."""
         gamma, beta, mean, variance = (
             self.weights[f"{norm}.{part}"].astype(np.float64)
             for part in ("weight", "bias", "running_mean", "running_var")
@@ -74,7 +76,7 @@ class _Builder:
         )
 
     def block(self, x: str, name: str, stride: int) -> str:
-        """A basic or a bottleneck block. In both, the first 3x3 convolution takes the stride."""
+        """Add a basic or a bottleneck block. The first 3x3 convolution takes the stride."""
         depth = 3 if f"{name}.conv3.weight" in self.weights else 2
         y = x
         for n in range(1, depth + 1):
@@ -87,6 +89,7 @@ class _Builder:
 
 
 def _timm_name(name: str) -> str:
+    """Translate a weight's name from Transformers' scheme to timm's."""
     name = re.sub(r"resnet\.encoder\.stages\.(\d)\.layers", lambda m: f"layer{int(m[1]) + 1}", name)
     name = name.replace("resnet.embedder.embedder", "layer.0").replace("classifier.1", "fc")
     for theirs, ours, branch in ("convolution", "conv", 0), ("normalization", "bn", 1):

@@ -13,10 +13,12 @@ KEY, VERSION = "evo.preprocess", 1
 
 
 def to_metadata(recipe: Preprocess | None) -> dict[str, str]:
+    """Return the metadata that stores a recipe, which is empty if there is none."""
     return {KEY: json.dumps({"version": VERSION, "fields": given_fields(recipe)})} if recipe else {}
 
 
 def read(model: Model) -> Preprocess | None:
+    """Return the recipe in a model's metadata, or None if it has none."""
     if KEY not in model.metadata:
         return None
     try:

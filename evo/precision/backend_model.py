@@ -1,11 +1,10 @@
 """Runs a converted model as an engine would, on the backend that will be used for it."""
 
+import contextlib
 import statistics
-import tempfile
 import time
 import weakref
 from dataclasses import replace
-from pathlib import Path
 
 from onnx import ModelProto
 
@@ -40,12 +39,12 @@ class BackendModel:
         graph: ModelProto, source: Model, format: str, backend: str, threads: int
     ) -> "BackendModel":
         """Load an in-memory graph through a temporary file, which lives as long as the result."""
-        scratch = tempfile.TemporaryDirectory(dir=cache.writable_root(), ignore_cleanup_errors=True)
-        path = Path(scratch.name, source.path.name)
+        scratch = contextlib.ExitStack()
+        path = scratch.enter_context(cache.scratch_folder()) / source.path.name
         path.write_bytes(graph.SerializeToString())
         model = replace(open_model(path), image_input=source.image_input)
         loaded = BackendModel(model, format, backend, threads)
-        weakref.finalize(loaded, scratch.cleanup)
+        weakref.finalize(loaded, scratch.close)
         return loaded
 
     def __call__(self, feed: Tensors) -> Tensors:

@@ -104,7 +104,7 @@ def quantise_for_engine(
         # The native backend rounds less, so it needs fewer float layers and gets its own entry.
         if _runs_natively(source, processors, backend):
             key = cache.key_of(key, "native")
-        folder = cache.entry("quantised", key, build)
+        folder = cache.entry("quantised", key, build, source.lease)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
     return open_model(folder / "model.onnx")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias, TypeVar, overload
@@ -82,14 +81,14 @@ def sample_frames(
     inputs = iterate_inputs(frames)
     if isinstance(inputs, Sequence):
         inputs = evenly_spaced(inputs, limit)
-    with tempfile.TemporaryDirectory(dir=cache.writable_root()) as folder:
+    with cache.scratch_folder() as folder:
         files: list[Path] = []
         stride = 1
         for index, frame in enumerate(tracked(inputs, "Reading frames")):
             if index % stride:
                 continue
             feed = processors.prepare(frame).feed
-            files.append(Path(folder, str(index)))
+            files.append(folder / str(index))
             with files[-1].open("wb") as file:
                 for name in names:
                     np.save(file, feed[name], allow_pickle=False)

@@ -13,6 +13,7 @@ from tests.programs import evo_command
 PICTURES = "m.onnx in/a.png --color rgb"
 REPORTS = {
     "bench": f"{PICTURES} --seconds 0.01 --run-mode latency",
+    "cache": "",
     "check": "FP16:MYRIAD",
     "compare": f"m.onnx {PICTURES} --layers",
     "convert": "m.onnx FP16 half.onnx",

@@ -38,10 +38,10 @@ def write(text):
 
 
 def test_an_entry_is_built_once_and_again_only_if_damaged():
-    file = cache.entry("test", "key", write("first")) / "file"
-    assert (cache.entry("test", "key", write("second")) / "file").read_text() == "first"
+    file = cache.entry("tiny", "key", write("first")) / "file"
+    assert (cache.entry("tiny", "key", write("second")) / "file").read_text() == "first"
     file.write_text("fIrst")
-    assert (cache.entry("test", "key", write("third")) / "file").read_text() == "third"
+    assert (cache.entry("tiny", "key", write("third")) / "file").read_text() == "third"
 
 
 def test_a_failed_write_leaves_nothing_behind(root):
@@ -50,7 +50,7 @@ def test_a_failed_write_leaves_nothing_behind(root):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(evo.ModelError, match=r"No space left.*EVO_CACHE_DIR"):
-        cache.entry("test", "key", fill_the_disk)
+        cache.entry("tiny", "key", fill_the_disk)
     assert list(root.rglob("file")) == []
 
 
@@ -62,7 +62,7 @@ def test_processes_that_race_build_an_entry_once(tmp_path):
             print("built", file=open({str(tmp_path / "log")!r}, "a"), flush=True)
             time.sleep(0.5)
             (folder / "file").write_text("whole")
-        print((cache.entry("test", "key", build) / "file").read_text())
+        print((cache.entry("tiny", "key", build) / "file").read_text())
     """
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(python, [code] * 3)) == ["whole\n"] * 3
@@ -72,7 +72,7 @@ def test_processes_that_race_build_an_entry_once(tmp_path):
 def test_an_unwritable_cache_is_only_a_warning(root, tmp_path):
     root.write_text("a file in the folder's place")
     with pytest.warns(evo.EvoWarning, match="Cannot write to the cache"):
-        assert (cache.entry("test", "key", write("still")) / "file").read_text() == "still"
+        assert (cache.entry("tiny", "key", write("still")) / "file").read_text() == "still"
 
 
 def test_clearing_the_cache_does_not_harm_an_open_engine(root, tmp_path, four_cores):
@@ -98,7 +98,7 @@ def test_a_hub_model_comes_with_its_external_data_and_then_serves_offline(hub):
 def test_a_download_with_the_wrong_checksum_is_discarded(hub, root):
     (hub / "config.json").write_text("{}")
     with pytest.raises(evo.ModelError, match="wrong checksum"):
-        BUILT_IN["resnet18"].fetch()
+        BUILT_IN["resnet18"].fetch(cache.Lease())
     assert list(root.rglob("config.json")) == []
 
 

@@ -36,7 +36,8 @@ class PixelConverter:
                 raise DeviceError(str(error)) from None
 
         key = cache.key_of(image, cpu_identity(), compiler_checksum())
-        folder = cache.private_entry("native", key, build)
+        self._lease = cache.Lease()
+        folder = cache.private_entry("native", key, build, self._lease)
         self._same, self._reversed = (Executable(folder / order) for order in _ORDERS)
 
     def __call__(self, pixels: Array) -> Array:

@@ -64,7 +64,7 @@ def compile_cached(model: Model, format: str) -> CompiledModel:
         stages = [(stage.path.name, *stage[1:]) for stage in result.stages]
         (folder / _MANIFEST).write_text(json.dumps(vars(result) | {"stages": stages}))
 
-    folder = cache.private_entry("native", key_for(model, format), build)
+    folder = cache.private_entry("native", key_for(model, format), build, model.lease)
     facts = json.loads((folder / _MANIFEST).read_bytes())
     stages = tuple(Stage(folder / name, *rest) for name, *rest in facts["stages"])
     return CompiledModel(stages, facts["share"], tuple(facts["notes"]), facts["precision"])

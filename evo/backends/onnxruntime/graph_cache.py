@@ -10,7 +10,6 @@ import json
 import re
 import shutil
 import sys
-import tempfile
 import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,7 +59,7 @@ def optimise_model(model: Model, arithmetic: Arithmetic) -> OptimisedGraph:
 
     recipe = vars(arithmetic), _RECIPE
     key = cache.key_of(model.fingerprint, recipe, ort.__version__, cpu_identity())
-    folder = cache.entry("optimised", key, build)
+    folder = cache.entry("optimised", key, build, model.lease)
     facts = json.loads((folder / "facts.json").read_bytes())
     too_large, notes = tuple(facts["too_large"]), tuple(facts["notes"])
     return OptimisedGraph(
@@ -80,7 +79,7 @@ def export_portable(model: Model, arithmetic: Arithmetic) -> Path:
         onnx_files.save(graph, folder / "model.onnx")
 
     key = cache.key_of(model.fingerprint, vars(arithmetic), _RECIPE, ort.__version__)
-    return cache.entry("portable", key, build) / "model.onnx"
+    return cache.entry("portable", key, build, model.lease) / "model.onnx"
 
 
 def open_session(path: Path, options: ort.SessionOptions, model: Model) -> ort.InferenceSession:
@@ -113,8 +112,8 @@ def _folded(model: Model, least_opset: int = 0) -> _Prepared:
     def recent(graph: "ModelProto") -> "ModelProto":
         return clean.upgrade(graph, least_opset) if clean.opset_of(graph) < least_opset else graph
 
-    with tempfile.TemporaryDirectory(dir=cache.writable_root()) as scratch:
-        path = Path(scratch, "model.onnx")
+    with cache.scratch_folder() as scratch:
+        path = scratch / "model.onnx"
         try:
             optimise(recent(model.load_graph()), path, Level.ORT_ENABLE_BASIC)
             graph = onnx_files.load(path)
@@ -189,7 +188,7 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph
             return _loadable(OptimisedGraph(path, too_large, notes), model)
         _empty(folder)
         notes += ("Nothing is rounded to FP16.",)
-    model.load_source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
+    model.load_source_graph()  # its errors, as for truncated data, are clearer than onnxruntime's
     return _loadable(OptimisedGraph(model.copy_to(folder / "source"), notes=notes), model)
 
 

@@ -1,4 +1,4 @@
-"""Whether another user could have written, or could replace, some files. For POSIX systems."""
+"""Checks that no other user can have written or can replace a folder. For POSIX systems."""
 
 import grp
 import os
@@ -12,8 +12,9 @@ def is_safe_place(folder: Path) -> bool:
     try:
         # In a sticky folder such as /tmp, users cannot rename what is not theirs.
         above = (parent.stat() for parent in folder.parents)
-        return _is_guarded(folder.stat()) and all(
-            _is_guarded(status) or (_is_trusted_owner(status) and status.st_mode & stat.S_ISVTX)
+        return _is_write_protected(folder.stat()) and all(
+            _is_write_protected(status)
+            or (_is_trusted_owner(status) and status.st_mode & stat.S_ISVTX)
             for status in above
         )
     except OSError:
@@ -21,9 +22,11 @@ def is_safe_place(folder: Path) -> bool:
 
 
 def is_private(folder: Path) -> bool:
-    """Whether no other user can change a folder or anything in it. A link counts as open."""
+    """Whether no other user can change a folder or anything in it. Any link makes this false."""
     statuses = (path.lstat() for path in (folder, *folder.rglob("*")))
-    return all(_is_guarded(status) and not stat.S_ISLNK(status.st_mode) for status in statuses)
+    return all(
+        _is_write_protected(status) and not stat.S_ISLNK(status.st_mode) for status in statuses
+    )
 
 
 def make_private(folder: Path) -> None:
@@ -33,7 +36,7 @@ def make_private(folder: Path) -> None:
     folder.chmod(0o755)
 
 
-def _is_guarded(status: os.stat_result) -> bool:
+def _is_write_protected(status: os.stat_result) -> bool:
     group_can_write = status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid)
     return _is_trusted_owner(status) and not group_can_write and not status.st_mode & stat.S_IWOTH
 
@@ -42,10 +45,10 @@ def _is_trusted_owner(status: os.stat_result) -> bool:
     return status.st_uid in (0, os.geteuid())
 
 
-def _is_own_group(number: int) -> bool:
-    """Many systems give each user a group of their own, and let it write by default."""
+def _is_own_group(group_id: int) -> bool:
+    """Whether a group holds only this user. Many systems let such a group write by default."""
     try:
-        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid())
+        group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid())
     except KeyError:
         return False
     return user.pw_uid != 0 and group.gr_name == user.pw_name and {*group.gr_mem} <= {user.pw_name}
