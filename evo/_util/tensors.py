@@ -80,12 +80,6 @@ def noise(spec: TensorSpec, shape: Sequence[int], seed: int = 0) -> Array:
     return np.asarray(np.random.default_rng(seed).random(shape), spec.dtype)
 
 
-def refusal(feed: Tensors, error: Exception) -> FrameError:
-    """Return the error for tensors that fit the model's inputs, but fail inside the model."""
-    shapes = ", ".join(f"{name} {np.shape(array)}" for name, array in feed.items())
-    return FrameError(f"The model cannot run on {shapes}: {error}")
-
-
 def oversized(what: str, size: int) -> str:
     """Return the message for a tensor that is larger than the limit."""
     return f"{what} takes {size:,} bytes; the limit for a tensor is {limits.TENSOR_BYTES:,}."

@@ -1,1 +1,1 @@
-"""What runs a model on a device. registry.py lists the backends."""
+"""The backends, which run a model on a device. registry.py lists them."""

@@ -1,4 +1,4 @@
-"""`backend="auto"`: which backend runs a model on the CPU.
+"""Chooses the CPU's backend for `backend="auto"`.
 
 The choice comes from a short paired timing, and is cached, so outputs repeat from run to run.
 """
@@ -6,7 +6,6 @@ The choice comes from a short paired timing, and is cached, so outputs repeat fr
 import json
 import math
 import os
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ import onnxruntime as ort
 
 from evo.backends import registry
 from evo.backends.native import store
-from evo.errors import DeviceError
 from evo.models import cache
 from evo.models.model import Model
 
@@ -22,47 +20,52 @@ REWRITES_VARIABLE = "EVO_CPU_REWRITES"
 DEFAULT = "onnxruntime"
 _MIN_MACS = 5_000_000  # a smaller model takes under a tenth of a millisecond on any backend
 _MAX_MACS = 300_000_000_000
-_USES_OF_A_WEIGHT = 100  # a guess, for layers that cannot be counted
+_MACS_PER_WEIGHT = 100  # a guess, for layers that cannot be counted
 
 
 class Selection(NamedTuple):
+    """The chosen backend, with sentences for the user that explain the choice."""
+
     backend: str
     notes: tuple[str, ...] = ()
 
 
 def select_backend(model: Model, format: str) -> Selection:
-    """Raises DeviceError, and caches nothing, if compiling or timing could not be done."""
+    """Return the fastest CPU backend for a model, timing them unless the choice is cached.
+
+    Raises DeviceError, and caches nothing, if the child that compiles or times them fails.
+    """
     if os.environ.get(REWRITES_VARIABLE) == "0":
         return Selection(DEFAULT, (f"Nothing is compiled, because {REWRITES_VARIABLE} is 0.",))
     if model.expected_shapes() is None:
         return Selection(DEFAULT, (store.UNKNOWN_SIZE,))
 
-    def decide(folder: Path) -> None:
-        (folder / "selection.json").write_text(json.dumps(_decide(model, format)))
+    def write_selection(folder: Path) -> None:
+        (folder / "selection.json").write_text(json.dumps(_select(model, format)))
 
     installed = registry.installed_for("CPU")
-    versions = ort.__version__, "openvino" in installed and metadata.version("openvino")
+    versions = [ort.__version__, *map(registry.package_version, installed)]
     key = cache.key_of(store.key_for(model, format), installed, versions)
-    folder = cache.entry("selection", key, decide, model.lease)
+    folder = cache.entry("selection", key, write_selection, model.lease)
     backend, notes = json.loads((folder / "selection.json").read_bytes())
     return Selection(backend, tuple(notes))
 
 
-def _decide(model: Model, format: str) -> Selection:
-    from evo.backends.auto_timing import run_trial
-    from evo.backends.isolation import ChildFailedError, run_isolated
+def _select(model: Model, format: str) -> Selection:
+    """Compile the model and time the backends in a child process, if that is worth doing."""
+    from evo.backends.auto_timing import time_backends
+    from evo.backends.isolation import run_isolated
 
-    if reason := _reason_against_trial(model):
+    reason = _reason_to_skip_timing(model)
+    if reason:
         return Selection(DEFAULT, (f"Nothing is compiled, because {reason}.",))
     compiled = store.compile_cached(model, format)
     title = f"Timing backends for {model.path.name}"
-    try:
-        return run_isolated(title, run_trial, model, format, compiled)
-    except ChildFailedError as error:
-        raise DeviceError(f"The backends could not be timed: {error}") from None
+    return run_isolated(title, time_backends, model, format, compiled)
 
 
-def _reason_against_trial(model: Model) -> str | None:
+def _reason_to_skip_timing(model: Model) -> str | None:
+    """Say why the backends should not be timed on this model, or return None if they should."""
     from evo.graph import graphs, onnx_files
     from evo.graph.layers import LayerCounter
 
@@ -70,7 +73,8 @@ def _reason_against_trial(model: Model) -> str | None:
     layers = LayerCounter(graph).count(model.expected_shapes() or {}).layers
     macs = sum(layer.macs for layer in layers)
     if not all(layer.counted for layer in layers):  # some exports hide their shapes until folded
-        macs += _USES_OF_A_WEIGHT * sum(math.prod(x.dims) for x in graph.graph.initializer)
+        weights = sum(math.prod(tensor.dims) for tensor in graph.graph.initializer)
+        macs += _MACS_PER_WEIGHT * weights
     if macs < _MIN_MACS:
         return "the model is too small to gain"
     if macs > _MAX_MACS:

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import textwrap
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -17,13 +18,16 @@ from evo.compiler.verification import is_close
 from evo.errors import EvoWarning, FrameError
 from evo.models.model import Model
 
-_LEAD = 1.05  # that a backend needs over a preferred one
+_REQUIRED_SPEEDUP = 1.05  # for a backend to be chosen over a preferred one
 _TOLERANCES = {"I8": 0.05}  # as in the conformance suite; the others are held to FP32's
-_CLEAR_LEAD = 1.2  # in every round, which ends the timing early
-_MIN_ROUNDS, _MAX_ROUNDS, _SECONDS = 3, 41, 3.0
+_DECISIVE_SPEEDUP = 1.2  # the timing ends early if the first backend has this in every round
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 41
+_TIME_LIMIT_S = 3.0
 
 
-def run_trial(model: Model, format: str, compiled: CompiledModel, progress: Progress) -> Selection:
+def time_backends(
+    model: Model, format: str, compiled: CompiledModel, progress: Progress
+) -> Selection:
     """Select the fastest backend that gives onnxruntime's outputs, on one thread."""
     others = [name for name in registry.installed_for("CPU") if name not in ("native", DEFAULT)]
     notes = [] if compiled.stages else list(compiled.notes)
@@ -33,7 +37,7 @@ def run_trial(model: Model, format: str, compiled: CompiledModel, progress: Prog
     try:
         if compiled.stages:  # which were verified one by one
             runners["native"] = NativeRunner(model, format, compiled)
-        runners[DEFAULT] = registry.module_of(DEFAULT).cpu_backend().load(model, format)
+        runners[DEFAULT] = registry.open_cpu_backend(DEFAULT).load(model, format)
         expected = _run(runners[DEFAULT], feed) if others or compiled.stages else {}
     except FrameError:
         return Selection(DEFAULT, ("No backends are timed, as the model rejects a random input.",))
@@ -42,41 +46,49 @@ def run_trial(model: Model, format: str, compiled: CompiledModel, progress: Prog
     for name in others:
         try:
             with warnings.catch_warnings(action="error", category=EvoWarning):
-                runner = registry.module_of(name).cpu_backend().load(model, format)
-                found = _run(runner, feed)
-        except Exception:  # a native library that does not load raises anything
-            continue
-        tolerance = _TOLERANCES.get(format)
-        if all(is_close(found[output], values, tolerance) for output, values in expected.items()):
+                runner = registry.open_cpu_backend(name).load(model, format)
+                runner.prepare(1, 1)
+                _check_outputs(_run(runner, feed), expected, format)
+        except Exception as error:  # a native library raises anything
+            cause = textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
+            notes.append(f"{name} was not timed: {cause.rstrip('. ')}.")
+        else:
             runners[name] = runner
     progress(0.7)
     if len(runners) == 1:
         return Selection(DEFAULT, tuple(notes))
 
-    seconds = _time_in_turns(
-        {name: functools.partial(_run, x, feed) for name, x in runners.items()}
-    )
+    calls = {name: functools.partial(_run, runner, feed) for name, runner in runners.items()}
+    seconds = _time_interleaved(calls)
     best = fastest(seconds)
     if compiled.stages and best != "native":
-        lead = seconds["native"] / seconds[best]
-        notes.append(f"Evo's own kernels are not used, because {best} is {lead:.2f}x as fast here.")
+        gain = seconds["native"] / seconds[best]
+        notes.append(f"Evo's own kernels are not used, because {best} is {gain:.2f}x as fast here.")
     return Selection(best, tuple(notes))
 
 
 def fastest(seconds: Mapping[str, float]) -> str:
-    """The first backend, in order of preference, that no other is clearly ahead of."""
-    return next(name for name, taken in seconds.items() if taken < _LEAD * min(seconds.values()))
+    """Return the first backend, in order of preference, that no other beats by 5%."""
+    threshold = _REQUIRED_SPEEDUP * min(seconds.values())
+    return next(name for name, taken in seconds.items() if taken < threshold)
+
+
+def _check_outputs(found: Tensors, expected: Tensors, format: str) -> None:
+    """Raise ValueError unless a backend's outputs are close to onnxruntime's."""
+    for name, values in expected.items():
+        if name not in found or not is_close(found[name], values, _TOLERANCES.get(format)):
+            raise ValueError(f"its output {name!r} differs from onnxruntime's")
 
 
 def _run(runner: Runner, feed: Tensors) -> Tensors:
     return runner.call(feed, 1, float("inf")).run()
 
 
-def _time_in_turns(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def _time_interleaved(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Return each call's time as a multiple of the first's, the median over interleaved rounds."""
     first, *rest = calls
     ratios: dict[str, list[float]] = {name: [] for name in calls}
-    deadline = time.perf_counter() + _SECONDS
+    deadline = time.perf_counter() + _TIME_LIMIT_S
     calls[first]()  # the others have run once already
     for rounds in range(1, _MAX_ROUNDS + 1):
         seconds = {}
@@ -86,7 +98,7 @@ def _time_in_turns(calls: Mapping[str, Callable[[], object]]) -> dict[str, float
             seconds[name] = time.perf_counter() - started
         for name, taken in seconds.items():
             ratios[name].append(taken / seconds[first])
-        is_clear = all(min(ratios[name]) > _CLEAR_LEAD for name in rest)
-        if rounds >= _MIN_ROUNDS and (is_clear or time.perf_counter() > deadline):
+        is_decided = all(min(ratios[name]) > _DECISIVE_SPEEDUP for name in rest)
+        if rounds >= _MIN_ROUNDS and (is_decided or time.perf_counter() > deadline):
             break
     return {name: statistics.median(values) for name, values in ratios.items()}

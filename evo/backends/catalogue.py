@@ -1,4 +1,4 @@
-"""The devices that a runtime knows, and which backend serves each."""
+"""Lists the devices that a runtime knows, and chooses the backend for each."""
 
 import os
 from collections.abc import Iterable
@@ -30,13 +30,13 @@ _NO_DRIVER = {
 
 @dataclass(frozen=True)
 class Choice:
-    """What serves one device of an engine. `why` says why it is simulated."""
+    """The backend that was chosen for one device of an engine."""
 
     name: str
     backend: str  # a choice of `backend=`, simulation, or the hardware's backend
-    units: int | None  # None for the CPU, which has the budget's
+    units: int | None  # its streams; None for the CPU, whose units are the thread budget
     hardware: Hardware | None = None
-    why: str = ""
+    why: str = ""  # the reason that it is simulated
 
     @property
     def simulated(self) -> bool:
@@ -44,26 +44,31 @@ class Choice:
 
 
 class Catalogue:
+    """The built-in devices and those of the user's profiles, with the formats of each."""
+
     def __init__(self, profiles: Iterable[str | os.PathLike[str]] = ()) -> None:
-        """A profile named like a built-in device replaces that device's."""
+        """Load the user's profiles. One named like a built-in device replaces that device's."""
         self._profiles = dict(built_in_profiles())
-        self._files: dict[str, Path] = {}
+        self._profile_files: dict[str, Path] = {}
         formats = dict(DEVICE_FORMATS)
         for path in map(Path, profiles):
             profile = load_profile(path)
             with within(path):
                 check_operators(profile)
-                if profile.name in self._files:
-                    raise ConfigError(f"{self._files[profile.name]} already names {profile.name}")
+                if profile.name in self._profile_files:
+                    raise ConfigError(
+                        f"{self._profile_files[profile.name]} already names {profile.name}"
+                    )
                 if profile.name == "CPU" and profile.unsupported:
                     raise ConfigError("the CPU runs every operator; take `unsupported` out")
-            self._profiles[profile.name], self._files[profile.name] = profile, path
+            self._profiles[profile.name], self._profile_files[profile.name] = profile, path
             formats.setdefault(profile.name, profile.formats)
             if profile.name not in ("CPU", "NPU"):  # theirs serve estimates alone
                 formats[profile.name] = profile.formats
         self.formats: FormatTable = formats
 
     def profile(self, device: str) -> Profile:
+        """Return a device's profile. Raises ConfigError if it has none."""
         kind, _ = split_unit(device)
         if kind not in self._profiles:
             raise ConfigError(
@@ -73,10 +78,14 @@ class Catalogue:
         return self._profiles[kind]
 
     def has_own_profile(self, device: str) -> bool:
-        return split_unit(device)[0] in self._files
+        """Return whether the user gave a profile for this device."""
+        return split_unit(device)[0] in self._profile_files
 
     def choose(self, device: str, simulate: str = "missing", backend: str | None = None) -> Choice:
-        """Raises DeviceError if the device is missing and may not be simulated."""
+        """Choose real hardware or a simulation for a device, such as "GPU.1".
+
+        Raises DeviceError if the device is missing and may not be simulated.
+        """
         kind, number = split_unit(device)
         if kind == "CPU":
             backend = backend or registry.AUTO
@@ -85,7 +94,8 @@ class Catalogue:
             return Choice(device, backend, None)
         why = "simulate='always' asks for that"
         if simulate != "always" or kind == "NPU":
-            if number < len(found := hardware.list_hardware(kind)):
+            found = hardware.list_hardware(kind)
+            if number < len(found):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
@@ -98,31 +108,31 @@ class Catalogue:
         return Choice(device, "simulation", self._profiles[kind].streams, why=why)
 
     def backend(self, choice: Choice) -> Backend:
+        """Create the backend that `choose` chose. "auto" must be resolved first."""
         if choice.hardware:
             from evo.backends.accelerator import Accelerator
 
             formats = DEVICE_FORMATS[split_unit(choice.name)[0]]
-            return Accelerator(
-                f"{choice.name} ({choice.hardware})", choice.hardware.open(), formats
-            )
+            name = f"{choice.name} ({choice.hardware})"
+            return Accelerator(name, choice.hardware.open(), formats)
         if choice.simulated:
             from evo.backends.simulated.backend import SimulatedBackend
 
             return SimulatedBackend(self.profile(choice.name), self.profile("CPU"))
-        backend: Backend = registry.module_of(choice.backend).cpu_backend()
-        return backend
+        return registry.open_cpu_backend(choice.backend)
 
     def arithmetic(self, device: str, format: str) -> Arithmetic:
-        """How to imitate the device's rounding on the host."""
+        """Return the rounding with which the host imitates a device."""
         if device == "CPU":
             return arithmetic_of(format)
         return arithmetic_of(format, self._profiles.get(split_unit(device)[0], self.profile("GPU")))
 
     def why_missing(self, kind: str, found: int) -> str:
+        """Explain why a device is missing, given how many of its kind were found."""
         if found:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:
             return f"{hardware.VISIBLE} shows none"
         if kind in INSTALL_HINTS:
             return f"no installed backend lists one. {INSTALL_HINTS[kind]}"
-        return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._files[kind]}"
+        return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._profile_files[kind]}"

@@ -14,49 +14,55 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
+from evo.errors import DeviceError
 from evo.models import cache
 
 T = TypeVar("T")
 Progress = Callable[[float], None]
-"""Is told what share of the work is done."""
+"""A callback that takes the share of the work that is done, from 0 to 1."""
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; import evo.backends.isolation as i; i.serve()"
+_CHILD_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; import evo.backends.isolation as i; i.serve()"
+)
 _GREETING = b"evo is ready\n"
-_START_SECONDS = 30
-
-
-class ChildFailedError(Exception):
-    """The child could not start, raised an error, or was killed."""
+_START_TIMEOUT_S = 30
 
 
 def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
-    """Return `function(*arguments, progress)`, showing a bar with this title on a terminal."""
+    """Run `function(*arguments, progress)` in a child process, and return its result.
+
+    `title` names the work, on a terminal's progress bar and in errors. Raises DeviceError if the
+    child cannot start, raises an exception or is killed.
+    """
     from evo._util.progress import progress_bar
 
     with progress_bar(title) as progress:
         if getattr(sys, "frozen", False):  # the executable is the user's program, and not Python
             return function(*arguments, progress)
-        with tempfile.TemporaryFile() as errors, _start(errors) as child:
+        with tempfile.TemporaryFile() as errors, _start_child(title, errors) as child:
             try:
-                if replies := _await_greeting(child, pickle.dumps((function, arguments))):
-                    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # it has died
-                        while not isinstance(message := pickle.load(replies), tuple):
-                            progress(message)
-                        result: T = message[0]
+                if _await_greeting(child):
+                    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+                        result: T = _request(child, (function, arguments), progress)
                         return result
                 status = child.wait()
             finally:
                 child.kill()
             errors.seek(0)
             last_lines = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    raise ChildFailedError(" ".join([f"its process ended with status {status}.", *last_lines]))
+    raise _failure(title, " ".join([f"ended with status {status}.", *last_lines]))
 
 
-def _start(errors: IO[bytes]) -> "subprocess.Popen[bytes]":
+def _failure(title: str, what_happened: str) -> DeviceError:
+    return DeviceError(f"{title} failed: its process {what_happened}")
+
+
+def _start_child(title: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
+    """Start a Python process that runs `serve`, with its stderr going to `errors`."""
     settings = {"EVO_CACHE_DIR": str(cache.writable_root()), "OPENBLAS_NUM_THREADS": "1"}
     try:
         return subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
+            [sys.executable, "-c", _CHILD_PROGRAM, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -64,27 +70,37 @@ def _start(errors: IO[bytes]) -> "subprocess.Popen[bytes]":
             start_new_session=True,  # Ctrl-C is for the parent, which then kills the child
         )
     except (OSError, TypeError) as error:  # an embedded Python may have no executable
-        raise ChildFailedError(f"its process could not start: {error}") from None
+        raise _failure(title, f"could not start: {error}") from None
 
 
-def _await_greeting(child: "subprocess.Popen[bytes]", request: bytes) -> IO[bytes] | None:
-    """Skip whatever the child prints as it starts, and send the request. Returns its replies."""
-    assert child.stdin and child.stdout
+def _await_greeting(child: "subprocess.Popen[bytes]") -> bool:
+    """Wait for the child to say that it is ready, skipping whatever it prints as it starts."""
+    assert child.stdout
     # In a program that embeds Python, the executable may be something else, and never answer.
-    timer = threading.Timer(_START_SECONDS, child.kill)
+    timer = threading.Timer(_START_TIMEOUT_S, child.kill)
     timer.start()
     try:
-        if not any(line.endswith(_GREETING) for line in child.stdout):
-            return None
+        return any(line.endswith(_GREETING) for line in child.stdout)
     finally:
         timer.cancel()
-    with contextlib.suppress(BrokenPipeError):  # unbuffered, so closing has nothing left to send
-        os.write(child.stdin.fileno(), request)
-    return child.stdout
+
+
+def _request(child: "subprocess.Popen[bytes]", request: object, progress: Progress) -> Any:
+    """Send the request, report the child's progress, and return its result.
+
+    If the child dies, this raises BrokenPipeError, EOFError or UnpicklingError.
+    """
+    assert child.stdin and child.stdout
+    os.write(child.stdin.fileno(), pickle.dumps(request))  # unbuffered, so closing sends nothing
+    while True:
+        message = pickle.load(child.stdout)
+        if isinstance(message, tuple):
+            return message[0]
+        progress(message)
 
 
 def serve() -> None:
-    """The child's side. It sends shares of the work as floats, and then the result in a tuple."""
+    """Run one request in the child. Send progress as floats, and then the result in a tuple."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
 

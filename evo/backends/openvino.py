@@ -1,7 +1,7 @@
-"""Intel's GPUs and NPUs, and any CPU, through OpenVINO.
+"""The backend for Intel's GPUs and NPUs, and any CPU, through OpenVINO.
 
 A compiled model runs only as many requests at once as it has streams. So there is a pool of idle
-requests for each width, and more streams are compiled when it runs dry.
+requests for each number of units, and more streams are compiled when it is empty.
 """
 
 import functools
@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from evo._util.tensors import Tensors, refusal
+from evo._util.tensors import Tensors
 from evo.backends.arithmetic import accelerator_arithmetic, arithmetic_of, precision_on_cpu
+from evo.backends.failures import classify_cpu_error, device_error, is_resource_failure
 from evo.backends.hardware import INTEL, Hardware
 from evo.backends.host_cpu import saturates_8_bit
 from evo.backends.onnxruntime.graph_cache import export_portable
@@ -28,7 +29,7 @@ from evo.models.model import Model
 _STREAMS = 2
 # The CPU plugin keeps the kernels that it builds for each input size: by default, 5,000 of a kind.
 _CACHED_KERNELS = 64
-_compiled_in: set[int] = set()  # processes
+_used_in_processes: set[int] = set()  # holds two ids in a child that was forked after a use
 
 
 @functools.cache
@@ -37,14 +38,16 @@ def _core() -> ov.Core:
 
 
 def find(kind: str) -> list[Hardware]:
-    names = [name for name in _core().available_devices if name.partition(".")[0] == kind]
-    named = [(name, str(_core().get_property(name, "FULL_DEVICE_NAME"))) for name in names]
-    return [
-        Hardware(full, "OpenVINO", INTEL, _STREAMS, functools.partial(OpenVinoBackend, name))
-        for name, full in named
-        if kind == "NPU"
-        or "Intel" in full  # it lists other OpenCL cards, but does not support them
-    ]
+    """List Intel's devices of a kind, "GPU" or "NPU"."""
+    found = []
+    for device in _core().available_devices:
+        if device.partition(".")[0] != kind:
+            continue
+        name = str(_core().get_property(device, "FULL_DEVICE_NAME"))
+        if kind == "NPU" or "Intel" in name:  # it lists other OpenCL cards, but cannot use them
+            open_backend = functools.partial(OpenVinoBackend, device)
+            found.append(Hardware(name, "OpenVINO", INTEL, _STREAMS, open_backend))
+    return found
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class OpenVinoBackend:
     device: str  # as OpenVINO names it
 
     def load(self, model: Model, format: str) -> "OpenVinoRunner":
-        _compiled_in.add(os.getpid())
-        if len(_compiled_in) > 1:
+        _used_in_processes.add(os.getpid())
+        if len(_used_in_processes) > 1:
             raise DeviceError(
                 "OpenVINO has run in the parent process, and its threads do not survive a fork. "
                 "Start children with multiprocessing's 'spawn' method."
@@ -66,15 +69,18 @@ def cpu_backend() -> OpenVinoBackend:
 
 
 class OpenVinoRunner(Runner):
+    """A model compiled for one OpenVINO device, with its pools of inference requests."""
+
     def __init__(self, device: str, model: Model, format: str) -> None:
         self._device, self._model, self._format = device, model, format
         self.inline = self._on_cpu = device == "CPU"
         self.precision = precision_on_cpu(format) if self._on_cpu else format
         self._arithmetic = arithmetic_of(format) if self._on_cpu else accelerator_arithmetic(format)
-        self._compiling = threading.Lock()
+        self._compile_lock = threading.Lock()
         self._streams = Counter[int]()
         self._idle = defaultdict[int, list[ov.InferRequest]](list)
         self._inputs: list[str] = []
+        self._is_dynamic = False  # whether tensors are allocated as a frame runs
         if (
             self._on_cpu
             and model.quantised
@@ -85,58 +91,75 @@ class OpenVinoRunner(Runner):
                 "On a CPU without VNNI, OpenVINO overflows on 8-bit weights that use their full "
                 "range. Check this model with `evo compare`, or quantise it with `evo convert`."
             )
-        if wide := [spec for spec in model.inputs if spec.dtype.itemsize == 8]:
+        wide = [spec for spec in model.inputs if spec.dtype.itemsize == 8]
+        if wide:
             warn(f"OpenVINO computes in 32 bits, so large values of {wide[0]} would be cut short.")
 
     def prepare(self, units: int, streams: int) -> None:
-        with preparing(), self._compiling:
+        with preparing(), self._compile_lock:
             if streams > self._streams[units]:
                 self._compile(units, streams - self._streams[units])
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "OpenVinoCall":
         return OpenVinoCall(self, feed, units)
 
-    def take(self, units: int) -> ov.InferRequest:
+    def acquire_request(self, units: int) -> ov.InferRequest:
+        """Take an idle request from the pool, doubling the streams if there is none."""
         while True:
             try:
                 return self._idle[units].pop()
             except IndexError:
-                with preparing(), self._compiling:
+                with preparing(), self._compile_lock:
                     if not self._idle[units]:
                         self._compile(units, max(1, self._streams[units]))
 
-    def give_back(self, units: int, request: ov.InferRequest) -> None:
+    def release_request(self, units: int, request: ov.InferRequest) -> None:
+        """Return a request to the pool."""
         self._idle[units].append(request)
 
     def infer(self, request: ov.InferRequest, feed: Tensors) -> Tensors:
+        """Run a frame on a request. An accelerator's errors are left to accelerator.py."""
         try:
-            # Shared inputs or outputs would let a later frame overwrite the caller's arrays.
-            values = request.infer(
-                {n: np.asarray(feed[name], order="C") for n, name in enumerate(self._inputs)}
-            )
+            inputs = dict(enumerate(np.asarray(feed[name], order="C") for name in self._inputs))
+            # Both ways copy. Sharing would let a later frame overwrite the caller's arrays.
+            if self._is_dynamic:
+                # If a tensor cannot grow, `infer` raises nothing, and returns the outputs of the
+                # request's previous frame. Only the asynchronous call reports the failure.
+                request.start_async(inputs)
+                request.wait()
+                values = request.results
+            else:
+                values = request.infer(inputs)
         except Exception as error:
             if self._on_cpu:
-                raise refusal(feed, error) from None
+                raise classify_cpu_error("OpenVINO", self._model, feed, error) from None
             raise
-        return {spec.name: values[n] for n, spec in enumerate(self._model.outputs)}
+        return {spec.name: values[index] for index, spec in enumerate(self._model.outputs)}
 
     def _compile(self, units: int, streams: int) -> None:
+        """Compile the model for `streams` more calls at once, and pool their requests."""
         path = export_portable(self._model, self._arithmetic)
         try:
             compiled = _core().compile_model(path, self._device, self._settings(units, streams))
-        except RuntimeError as error:
+        except (RuntimeError, MemoryError) as error:
+            if is_resource_failure(error):
+                raise device_error("OpenVINO", error) from None
             kind = ModelError if self._on_cpu else DeviceError
             reason = str(error).replace(str(path), self._model.path.name).strip()
             raise kind(f"OpenVINO cannot load {self._model.path}: {reason}") from None
         # It drops the inputs that nothing reads, and may give one the name of an output too.
-        places = {spec.name: place for place, spec in enumerate(self._model.inputs)}
+        positions = {spec.name: index for index, spec in enumerate(self._model.inputs)}
         self._inputs = [
-            min(places.keys() & port.names, key=places.__getitem__) for port in compiled.inputs
+            min(positions.keys() & port.names, key=positions.__getitem__)
+            for port in compiled.inputs
         ]
+        ports = *compiled.inputs, *compiled.outputs
+        self._is_dynamic = any(port.get_partial_shape().is_dynamic for port in ports)
         self._idle[units] += [compiled.create_infer_request() for _ in range(streams)]
         self._streams[units] += streams
 
     def _settings(self, units: int, streams: int) -> dict[str, Any]:
+        """Return OpenVINO's configuration for `streams` calls at once, each on `units` units."""
         if self._on_cpu:
             return {
                 "NUM_STREAMS": streams,
@@ -159,16 +182,20 @@ class OpenVinoCall(Call):
         self._stopped = False
 
     def run(self) -> Tensors:
-        self._request = request = self._runner.take(self._units)
+        self._request = request = self._runner.acquire_request(self._units)
+        succeeded = False
         try:
             if self._stopped:
                 raise DeviceError("stopped before it began")
-            return self._runner.infer(request, self._feed)
+            outputs = self._runner.infer(request, self._feed)
+            succeeded = True
+            return outputs
         finally:
             self._request = None
-            if self._stopped:  # `stop` may be about to cancel it, so no other frame may have it
+            # No other frame may have a request that failed, or that `stop` may be about to cancel.
+            if self._stopped or not succeeded:
                 request = request.get_compiled_model().create_infer_request()
-            self._runner.give_back(self._units, request)
+            self._runner.release_request(self._units, request)
 
     def stop(self) -> None:
         self._stopped = True

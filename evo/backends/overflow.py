@@ -1,4 +1,4 @@
-"""Telling the user, once, that FP16 has overflowed."""
+"""Warns when FP16 overflows."""
 
 import numpy as np
 
@@ -8,27 +8,35 @@ from evo.errors import FrameError, warn
 
 
 class OverflowMonitor:
+    """Warns once if a model's values overflow on a device. It does nothing unless in FP16."""
+
     def __init__(self, device: str, format: str) -> None:
         self._device = device
-        self._watching = format == "FP16"
+        self._enabled = format == "FP16"
 
     def check(self, feed: Tensors, outputs: Tensors) -> None:
-        if self._watching and (names := _not_finite(outputs)) and not _not_finite(feed):
+        """Warn if finite inputs gave an output that holds infinity or NaN."""
+        if not self._enabled:
+            return
+        names = _non_finite_names(outputs)
+        if names and not _non_finite_names(feed):
             try:
                 self.report(f"the output {listing(map(repr, names), 'and')}")
-            except Warning as warning:  # the host makes errors of warnings; the device is sound
-                self._watching = True
+            except Warning as warning:  # warnings are errors here, but the device is not at fault
+                self._enabled = True
                 raise FrameError(str(warning)) from None
 
     def report(self, where: str) -> None:
-        self._watching = False
+        """Warn of an overflow in `where`, and stop checking."""
+        self._enabled = False
         warn(
             f"FP16 overflow on {self._device}: infinity or NaN in {where}. "
             "FP16 holds values up to 65,504; use FP32, or scale the model's values down."
         )
 
 
-def _not_finite(tensors: Tensors) -> list[str]:
+def _non_finite_names(tensors: Tensors) -> list[str]:
+    """Return the names of the float tensors that hold infinity or NaN."""
     return [
         name
         for name, value in tensors.items()

@@ -1,4 +1,4 @@
-"""The layer groups of a split model, each handing on what the later ones need."""
+"""Runners for the partitions of a split model, each passing on the tensors that later ones need."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,22 @@ from evo.models.model import Model
 
 
 def relays(whole: Model, groups: Sequence[Model], runners: Sequence[Runner]) -> list[Runner]:
-    wanted = [spec.name for spec in whole.outputs]
+    """Wrap each partition's runner so that its outputs are a whole feed for the next partition."""
+    needed_later = [spec.name for spec in whole.outputs]
     chain: list[Runner] = []
     for group, runner in zip(reversed(groups), reversed(runners), strict=True):
-        inputs, made = [spec.name for spec in group.inputs], {spec.name for spec in group.outputs}
-        chain.insert(0, _Relay(runner, inputs, wanted))
-        wanted = [*inputs, *(name for name in wanted if name not in made)]
+        inputs = [spec.name for spec in group.inputs]
+        produced = {spec.name for spec in group.outputs}
+        chain.insert(0, _PartitionRunner(runner, inputs, needed_later))
+        needed_later = [*inputs, *(name for name in needed_later if name not in produced)]
     return chain
 
 
-class _Relay(Runner):
-    def __init__(self, runner: Runner, inputs: Sequence[str], onward: Sequence[str]) -> None:
-        self._runner, self._inputs, self._onward = runner, inputs, onward
+class _PartitionRunner(Runner):
+    """Runs one partition on its own inputs, and returns every tensor that is needed later."""
+
+    def __init__(self, runner: Runner, inputs: Sequence[str], needed_later: Sequence[str]) -> None:
+        self._runner, self._inputs, self._needed_later = runner, inputs, needed_later
         self.compiled_share = runner.compiled_share
         self.inline, self.self_timed = runner.inline, runner.self_timed
         self.precision, self.fallbacks = runner.precision, runner.fallbacks
@@ -29,18 +33,18 @@ class _Relay(Runner):
         self._runner.prepare(units, streams)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
-        own = {name: feed[name] for name in self._inputs}
-        return _RelayCall(self._runner.call(own, units, timeout), feed, self._onward)
+        inputs = {name: feed[name] for name in self._inputs}
+        return _PartitionCall(self._runner.call(inputs, units, timeout), feed, self._needed_later)
 
 
-class _RelayCall(Call):
-    def __init__(self, call: Call, feed: Tensors, onward: Sequence[str]) -> None:
-        self._call, self._feed, self._onward = call, feed, onward
+class _PartitionCall(Call):
+    def __init__(self, call: Call, feed: Tensors, needed_later: Sequence[str]) -> None:
+        self._call, self._feed, self._needed_later = call, feed, needed_later
 
     def run(self) -> Tensors:
-        known = self._feed | self._call.run()
+        tensors = self._feed | self._call.run()
         self.modelled = self._call.modelled
-        return {name: known[name] for name in self._onward}
+        return {name: tensors[name] for name in self._needed_later}
 
     def stop(self) -> None:
         self._call.stop()

@@ -1,7 +1,7 @@
-"""Keeping one-off work inside a call, such as creating a session, out of the call's time.
+"""Keeps one-off work inside a call, such as creating a session, out of the call's time.
 
-A backend wraps the work in `with preparing():`. The scheduler has left a clock on the thread that
-makes the call, so neither the backend nor a wrapper around it has to pass anything along.
+A backend wraps the work in `with preparing():`. The scheduler stores the call's clock in a
+thread-local, so neither the backend nor a wrapper around it has to pass anything along.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from typing import Protocol
 
 
 class Clock(Protocol):
-    """Times one call."""
+    """The scheduler's timer for one call."""
 
     def pause(self) -> None: ...
 

@@ -1,18 +1,25 @@
-"""Every backend, by name. Each has a module in this package, which is imported only when used.
+"""The table of backends. Each has a module in this package, which is imported only when used.
 
-A backend for the CPU defines `cpu_backend()`. One for accelerators defines `find(kind)`.
+A module for the CPU defines `cpu_backend()`, and one for accelerators defines `find(kind)`.
+docs/extending.md says how to add one.
 """
 
 import importlib
 import importlib.util
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from evo.errors import DeviceError
+
+if TYPE_CHECKING:
+    from evo.backends.protocols import Backend
 
 
 class _Entry(NamedTuple):
-    module: str
+    module: str  # relative to this package
     devices: tuple[str, ...]
-    package: str | None = None  # that it needs beyond Evo's own dependencies
+    package: str | None = None  # the import that it needs beyond Evo's own dependencies
+    distribution: str | None = None  # that package's name for pip, if it is another
 
 
 # For each kind of device, the preferred backend comes first. The order also numbers the GPUs.
@@ -27,19 +34,44 @@ _BACKENDS = {
 }
 
 AUTO = "auto"
-BACKEND_CHOICES = (AUTO, *(name for name, entry in _BACKENDS.items() if "CPU" in entry.devices))
-"""What `backend=` accepts."""
+CPU_BACKENDS = tuple(name for name, entry in _BACKENDS.items() if "CPU" in entry.devices)
+BACKEND_CHOICES = (AUTO, *CPU_BACKENDS)
+"""The values that `backend=` accepts."""
 
 
 def is_installed(backend: str) -> bool:
+    """Return whether the package that a backend needs is present, without importing it."""
     package = _BACKENDS[backend].package
     return package is None or importlib.util.find_spec(package) is not None
 
 
 def installed_for(kind: str) -> list[str]:
-    """The installed backends for a kind of device, the preferred one first."""
-    return [name for name, x in _BACKENDS.items() if kind in x.devices and is_installed(name)]
+    """List the installed backends for a kind of device, the preferred one first."""
+    return [
+        name for name, entry in _BACKENDS.items() if kind in entry.devices and is_installed(name)
+    ]
+
+
+def package_version(backend: str) -> str | None:
+    """Return the version of the package that an installed backend needs, if it needs one."""
+    from importlib import metadata  # which is slow to import
+
+    entry = _BACKENDS[backend]
+    return metadata.version(entry.distribution or entry.package) if entry.package else None
 
 
 def module_of(backend: str) -> ModuleType:
+    """Import a backend's module."""
     return importlib.import_module(f"evo.backends.{_BACKENDS[backend].module}")
+
+
+def open_cpu_backend(backend: str) -> "Backend":
+    """Create a CPU backend by name. Raises DeviceError if it cannot be imported or started."""
+    try:
+        opened: Backend = module_of(backend).cpu_backend()
+    except Exception as error:  # a native library that does not load raises anything
+        raise DeviceError(
+            f"The {backend} backend is installed, but cannot start: {error}. "
+            "Repair or uninstall it."
+        ) from error
+    return opened

@@ -1,17 +1,19 @@
-"""Trying every device that this machine has, and saying what became of the rest."""
+"""The report of `evo devices`: tests each device that the machine has, and explains the rest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evo._util.text import table
 from evo.backends import hardware, registry
-from evo.backends.accelerator import run_smoke_test
 from evo.backends.catalogue import INSTALL_HINTS, Catalogue, Choice
+from evo.backends.smoke_test import run_smoke_test
 from evo.errors import DeviceError
 
 
 @dataclass(frozen=True)
-class Finding:
+class DeviceStatus:
+    """One row of the report."""
+
     name: str
     formats: tuple[str, ...]
     status: str  # real, simulated, unavailable or broken
@@ -22,49 +24,71 @@ class Finding:
 
 @dataclass(frozen=True)
 class Survey:
-    devices: tuple[Finding, ...]
+    """The status of every device. It prints as a table."""
+
+    devices: tuple[DeviceStatus, ...]
 
     def __str__(self) -> str:
         rows = (
-            (x.name, ", ".join(x.formats), x.status, x.backend or "-", x.reason)
-            for x in self.devices
+            (row.name, ", ".join(row.formats), row.status, row.backend or "-", row.reason)
+            for row in self.devices
         )
         return table(("device", "formats", "status", "backend", "why"), rows)
 
 
 def survey(catalogue: Catalogue) -> Survey:
-    return Survey(tuple(_findings(catalogue)))
+    """Test each installed CPU backend and each other device in the catalogue."""
+    rows = [
+        _test_device(catalogue, catalogue.choose("CPU", backend=backend), catalogue.formats["CPU"])
+        for backend in registry.installed_for("CPU")
+    ]
+    for kind in catalogue.formats:
+        if kind != "CPU":
+            rows += _test_accelerators(catalogue, kind)
+    return Survey(tuple(rows))
 
 
-def _findings(catalogue: Catalogue) -> Iterator[Finding]:
-    for backend in registry.installed_for("CPU"):
-        yield _tried(catalogue, catalogue.choose("CPU", backend=backend), catalogue.formats["CPU"])
-    for kind, formats in list(catalogue.formats.items())[1:]:
+def _test_accelerators(catalogue: Catalogue, kind: str) -> Iterator[DeviceStatus]:
+    """Test each device of one kind, such as "GPU". With none, yield one row that says why."""
+    formats = catalogue.formats[kind]
+    try:
+        count = len(hardware.list_hardware(kind))
+    except DeviceError as error:
+        yield DeviceStatus(kind, formats, "broken", None, str(error))
+        return
+    names = [f"{kind}.{number}" for number in range(count)] if count > 1 else [kind]
+    for name in names:
         try:
-            count = len(hardware.list_hardware(kind))
-        except DeviceError as error:
-            yield Finding(kind, formats, "broken", None, str(error))
-            continue
-        for name in [f"{kind}.{n}" for n in range(count)] if count > 1 else [kind]:
-            try:
-                yield _tried(catalogue, catalogue.choose(name), formats)
-            except DeviceError:
-                yield Finding(name, formats, "unavailable", None, catalogue.why_missing(kind, 0))
+            choice = catalogue.choose(name)
+        except DeviceError:
+            yield DeviceStatus(name, formats, "unavailable", None, catalogue.why_missing(kind, 0))
+        else:
+            yield _test_device(catalogue, choice, formats)
 
 
-def _tried(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> Finding:
+def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> DeviceStatus:
+    """Run the smoke test on a real device, in each of its float formats."""
+
+    def row(status: str, reason: str) -> DeviceStatus:
+        return DeviceStatus(choice.name, formats, status, choice.backend, reason, choice.simulated)
+
     if choice.simulated:
-        return Finding(choice.name, formats, "simulated", choice.backend, choice.why, True)
-    backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
-    what = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"
+        return row("simulated", choice.why)
+    try:
+        backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
+    except DeviceError as error:
+        return row("broken", str(error))
+    success = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"
     if choice.backend == "native":
-        fault = run_smoke_test(backend, "FP32", must_compile=True)
-        status = "unavailable" if fault else "real"
-        return Finding(choice.name, formats, status, choice.backend, fault or what)
-    faults = {each: run_smoke_test(backend, each) for each in formats if each.startswith("FP")}
-    if all(faults.values()):
+        failure = run_smoke_test(backend, "FP32", must_compile=True)
+        return row("unavailable", failure) if failure else row("real", success)
+
+    float_formats = [format for format in formats if format.startswith("FP")]
+    failures = {format: run_smoke_test(backend, format) for format in float_formats}
+    if all(failures.values()):
         advice = INSTALL_HINTS.get(choice.name.partition(".")[0], "Reinstall the backend")
-        fault = " ".join(str(faults.get("FP32") or faults["FP16"]).split())
-        return Finding(choice.name, formats, "broken", choice.backend, f"{fault}. {advice}")
-    what += ", but not in FP16, for which it will use FP32" * bool(faults.get("FP16"))
-    return Finding(choice.name, formats, "real", choice.backend, what)
+        failure = " ".join(str(failures.get("FP32") or failures["FP16"]).split())
+        return row("broken", f"{failure}. {advice}")
+    if failures.get("FP16"):
+        success += ", but not in FP16, for which it will use FP32"
+    return row("real", success)

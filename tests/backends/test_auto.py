@@ -4,7 +4,7 @@ import pytest
 
 import evo
 from evo.backends import auto, auto_timing, isolation
-from evo.backends.isolation import ChildFailedError, run_isolated
+from evo.backends.isolation import run_isolated
 from tests import nets
 
 
@@ -19,7 +19,9 @@ def timings(monkeypatch, tmp_path):
     seconds = {"native": 1.0, "onnxruntime": 1.0, "openvino": 1.0}
     monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(isolation, "run_isolated", lambda _, f, *given: f(*given, lambda _: None))
-    monkeypatch.setattr(auto_timing, "_time_in_turns", lambda calls: {x: seconds[x] for x in calls})
+    monkeypatch.setattr(
+        auto_timing, "_time_interleaved", lambda calls: {x: seconds[x] for x in calls}
+    )
     return seconds
 
 
@@ -58,13 +60,15 @@ def test_a_backend_with_other_outputs_is_not_chosen(model, timings, monkeypatch,
     timings["openvino"] = 0.1
     wrong = {"y": nets.noise(1, 400, 6)}
     monkeypatch.setattr("evo.backends.openvino.OpenVinoRunner.infer", lambda *_: wrong)
-    assert cpu_plan(model).backend == "native"
+    plan = cpu_plan(model)
+    assert plan.backend == "native"
+    assert "openvino was not timed: its output 'y' differs from onnxruntime's." in plan.notes
 
 
 def test_a_chosen_backend_that_cannot_start_gives_way(model, timings, monkeypatch, openvino):
     timings["openvino"] = 0.1
     assert cpu_plan(model).backend == "openvino"
-    monkeypatch.setattr("evo.backends.openvino._compiled_in", {-1})  # as after a fork
+    monkeypatch.setattr("evo.backends.openvino._used_in_processes", {-1})  # as after a fork
     plan = cpu_plan(model, runtime=evo.Runtime())
     assert plan.backend == "onnxruntime" and "fork" in plan.notes[0]
 
@@ -85,17 +89,18 @@ def chatty(value, progress):
 
 def test_a_child_gives_its_result_or_the_cause_of_its_end():
     assert run_isolated("Dividing", chatty, 4) == 0.25
-    with pytest.raises(ChildFailedError, match=r"status 1\. ZeroDivisionError: division by zero"):
+    with pytest.raises(evo.DeviceError, match=r"^Dividing failed.*status 1\. ZeroDivisionError"):
         run_isolated("Dividing", chatty, 0)
 
 
 def test_what_a_child_prints_as_it_starts_is_ignored(monkeypatch):
-    monkeypatch.setattr(isolation, "_START", f"print('Loading', end=''); {isolation._START}")
+    program = f"print('Loading', end=''); {isolation._CHILD_PROGRAM}"
+    monkeypatch.setattr(isolation, "_CHILD_PROGRAM", program)
     assert run_isolated("Dividing", chatty, 4) == 0.25
 
 
 def test_a_child_that_never_answers_is_ended(monkeypatch):
-    monkeypatch.setattr(isolation, "_START", "input()")
-    monkeypatch.setattr(isolation, "_START_SECONDS", 0.1)
-    with pytest.raises(ChildFailedError):
+    monkeypatch.setattr(isolation, "_CHILD_PROGRAM", "input()")
+    monkeypatch.setattr(isolation, "_START_TIMEOUT_S", 0.1)
+    with pytest.raises(evo.DeviceError):
         run_isolated("Dividing", chatty, 4)

@@ -5,12 +5,12 @@ import onnxruntime as ort
 import pytest
 
 import evo
+from evo.backends.registry import CPU_BACKENDS, is_installed
 from evo.models.lookup import find_model
 from tests import nets
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
 TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "BF16": 5e-2, "I8": 5e-2}
-CPU_BACKENDS = "native", "onnxruntime", "openvino"
 # A descriptor, and the CPU's backend or the fixture that gives a GPU.
 BACKENDS = [
     *((devices, None) for devices in ("FP32:GPU", "FP16:GPU", "FP16:MYRIAD")),
@@ -50,8 +50,10 @@ def case(request, tmp_path_factory, built_in):
 
 @pytest.fixture
 def backend(request, needs):
-    if needs in ("openvino", "real_gpu"):
+    if needs == "real_gpu":
         request.getfixturevalue(needs)
+    elif needs and not is_installed(needs):
+        pytest.skip(f"{needs} is not installed")
     return needs if needs in CPU_BACKENDS else None
 
 

@@ -13,6 +13,6 @@ def test_stopping_a_call_early_or_late_stops_no_other(double):
     ended.stop()
     assert following.run()["y"] == 2
     (stopped := runner.call(feed, 1, 30)).stop()
-    with pytest.raises(evo.FrameError, match="terminate"):
+    with pytest.raises(evo.DeviceError, match="terminate"):
         stopped.run()
     assert runner.call(feed, 1, 30).run()["y"] == 2

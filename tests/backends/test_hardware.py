@@ -29,7 +29,7 @@ def machine_with(monkeypatch):
 
     def install(**listed):
         def module_of(backend):
-            if backend in ("native", "onnxruntime"):
+            if backend in registry.CPU_BACKENDS and backend != "openvino":
                 return real_module_of(backend)
             return SimpleNamespace(find=lambda kind: listed.get(backend, []))
 
@@ -38,7 +38,7 @@ def machine_with(monkeypatch):
 
     monkeypatch.delenv(hardware.VISIBLE)
     monkeypatch.setattr(registry, "is_installed", lambda backend: True)
-    monkeypatch.setattr(hardware, "_listed", hardware._listed.__wrapped__)
+    monkeypatch.setattr(hardware, "_discover", hardware._discover.__wrapped__)
     return install
 
 
@@ -68,7 +68,7 @@ def test_numbering_counts_each_card_once(machine_with, monkeypatch):
 def test_a_provider_that_falls_back_whole_is_an_error_and_never_simulated(machine_with, double):
     if "CUDAExecutionProvider" in cuda.ort.get_available_providers():
         pytest.skip("this test needs a build without CUDA")
-    machine_with(cuda=[Hardware("A card", "CUDA", NVIDIA, 2, lambda: cuda.provider(0))])
+    machine_with(cuda=[Hardware("A card", "CUDA", NVIDIA, 2, lambda: cuda.open_provider(0))])
     with pytest.raises(evo.DeviceError, match=r"GPU \(A card, through CUDA\) is listed, but does"):
         evo.Engine(double, "FP32:GPU,CPU")
     with evo.Engine(double, "FP32:GPU", simulate="always") as engine:
@@ -131,7 +131,8 @@ def test_openvinos_accelerator_path_runs_on_its_cpu(openvino, machine_with, tmp_
 
 def test_a_wrong_answer_makes_a_device_broken(double):
     call = SimpleNamespace(run=lambda: {"y": np.zeros((1, 2, 4, 4), np.float32)})
-    backend = SimpleNamespace(load=lambda *_: SimpleNamespace(call=lambda *_: call))
+    runner = SimpleNamespace(prepare=lambda *_: None, call=lambda *_: call)
+    backend = SimpleNamespace(load=lambda *_: runner)
     with pytest.raises(evo.DeviceError, match="wrong answer"):
         Accelerator("GPU", backend, ("FP32",)).load(find_model(double)[0], "FP32")
 

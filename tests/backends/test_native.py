@@ -134,8 +134,8 @@ def test_code_that_fails_its_check_is_not_used(model, own_cache, in_process, mon
 
 
 def test_a_compiler_that_crashes_costs_only_speed(model, own_cache, monkeypatch):
-    monkeypatch.setattr(isolation, "_START", "import os; os.abort()")
-    assert "the compiler failed: its process ended with status -6" in run(model).notes[0]
+    monkeypatch.setattr(isolation, "_CHILD_PROGRAM", "import os; os.abort()")
+    assert "detector.onnx failed: its process ended with status -6" in run(model).notes[0]
     assert not list(own_cache.rglob("compiled.json"))  # so the next opening tries again
 
 

@@ -1,4 +1,4 @@
-"""The CPU, through Evo's own kernels. onnxruntime runs whatever they do not."""
+"""The backend that runs a model with Evo's own CPU kernels, leaving the rest to onnxruntime."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import numpy as np
 
 from evo._util.tensors import PixelFeed, Tensors
 from evo.backends.arithmetic import Arithmetic, arithmetic_of, precision_on_cpu
+from evo.backends.failures import device_error
 from evo.backends.native import store
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions, sessions_for
@@ -25,11 +26,13 @@ if TYPE_CHECKING:
 
 
 class NativeBackend:
+    """Compiles models. If compiling fails, onnxruntime runs the model, and a note says why."""
+
     def load(self, model: Model, format: str) -> "NativeRunner":
         try:
             return NativeRunner(model, format, store.compile_cached(model, format))
         except DeviceError as error:
-            note = str(error)
+            note = f"Nothing is compiled. {error}"
         except OSError as error:
             note = f"Nothing is compiled, because its code cannot be loaded: {error}."
         return NativeRunner(model, format, store.CompiledModel(notes=(note,)))
@@ -40,32 +43,38 @@ def cpu_backend() -> NativeBackend:
 
 
 class NativeRunner(Runner):
+    """A model as a sequence of stages, each either compiled code or onnxruntime sessions."""
+
     inline = True
 
     def __init__(self, model: Model, format: str, compiled: store.CompiledModel) -> None:
         self._model, self._format = model, format
         self.precision = compiled.precision or precision_on_cpu(format)
         self.compiled_share = compiled.share
-        self.stages = list(map(_load, compiled.stages))
-        self._is_heavy = dict(zip(self.stages, (x.is_heavy for x in compiled.stages), strict=True))
+        self.stages = [_load_stage(stage) for stage in compiled.stages]
+        is_heavy = (stage.is_heavy for stage in compiled.stages)
+        self._is_heavy = dict(zip(self.stages, is_heavy, strict=True))
         self.shapes = list((model.expected_shapes() or {}).items())
         self.outputs = [spec.name for spec in model.outputs]
-        self.notes = compiled.notes if self.stages else (*compiled.notes, *self.whole_model.notes)
-        if self.stages and not all(spec.static for spec in model.inputs):
+        self.notes = compiled.notes
+        if not self.stages:
+            self.notes += self.fallback_sessions.notes
+        elif not all(spec.static for spec in model.inputs):
             sizes = ", ".join(f"{name} {shape}" for name, shape in self.shapes)
             self.notes += (f"The model is compiled for {sizes}, and onnxruntime runs other sizes.",)
 
     @functools.cached_property
-    def whole_model(self) -> Sessions:
+    def fallback_sessions(self) -> Sessions:
         """onnxruntime's sessions for the frames that the compiled code cannot take."""
         return sessions_for(self._model, arithmetic_of(self._format))
 
     def prepare(self, units: int, streams: int) -> None:
-        for stage in self.stages or [self.whole_model]:
+        for stage in self.stages or [self.fallback_sessions]:
             if isinstance(stage, Sessions):
                 stage.prepare(self.threads_for(stage, units))
 
     def threads_for(self, sessions: Sessions, units: int) -> int:
+        """Return the threads for an onnxruntime stage: one if it is light, else all `units`."""
         return units if self._is_heavy.get(sessions, True) else 1
 
     @functools.cached_property
@@ -74,7 +83,7 @@ class NativeRunner(Runner):
 
     @functools.cached_property
     def pixel_converter(self) -> "PixelConverter | None":
-        """If there is one, a feed may hold 8-bit pixels in place of the model's float input."""
+        """The compiled preprocessing, or None if the model has no float image input."""
         image = self._model.image_input
         if not self.stages or image is None or self._model.inputs[0].dtype != np.float32:
             return None
@@ -89,7 +98,8 @@ class NativeRunner(Runner):
         return NativeCall(self, feed, units)
 
 
-def _load(stage: store.Stage) -> "Executable | Sessions":
+def _load_stage(stage: store.Stage) -> "Executable | Sessions":
+    """Map a stage's compiled code, or open onnxruntime sessions for its graph."""
     if stage.is_compiled:
         from evo.compiler.runtime.executable import Executable  # it needs a POSIX system
 
@@ -104,44 +114,55 @@ class NativeCall(Call):
         self._options: ort.RunOptions | None = None  # slow to make, and seldom needed
 
     def run(self) -> Tensors:
-        if isinstance(self._feed, PixelFeed):
-            convert, [(name, pixels)] = self._runner.pixel_converter, self._feed.items()
-            assert convert
-            self._feed = {name: convert(pixels)}
-        # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
-        with contextlib.suppress(ModelError):
-            if (outputs := self._run_stages()) is not None:
-                return outputs
-        with preparing():
-            sessions = self._runner.whole_model
-        return self._run_on_onnxruntime(sessions, self._feed)
+        try:
+            return self._run()
+        except (MemoryError, OSError) as error:  # an output array, or a workspace's mapping
+            raise device_error("The native backend", error) from None
 
     def stop(self) -> None:
         self._flags[Flag.STOP] = 1
         if options := self._options:
             options.terminate = True
 
+    def _run(self) -> Tensors:
+        """Run the compiled stages, or where they cannot take the frame, onnxruntime."""
+        if isinstance(self._feed, PixelFeed):
+            [(name, pixels)] = self._feed.items()
+            convert = self._runner.pixel_converter
+            assert convert
+            self._feed = {name: convert(pixels)}
+        # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
+        with contextlib.suppress(ModelError):
+            outputs = self._run_stages()
+            if outputs is not None:
+                return outputs
+        with preparing():
+            sessions = self._runner.fallback_sessions
+        return self._run_on_onnxruntime(sessions, self._feed)
+
     def _run_stages(self) -> Tensors | None:
         """Return the outputs, or None if the compiled code is not right for this frame."""
-        runner, known, flags = self._runner, dict(self._feed), self._flags
-        if not runner.stages or any(known[name].shape != shape for name, shape in runner.shapes):
+        runner, flags = self._runner, self._flags
+        tensors = dict(self._feed)
+        if not runner.stages or any(tensors[name].shape != shape for name, shape in runner.shapes):
             return None
         for stage in runner.stages:
             if isinstance(stage, Sessions):
-                feed = {spec.name: known[spec.name] for spec in stage.model.inputs}
-                known |= self._run_on_onnxruntime(stage, feed)
+                feed = {spec.name: tensors[spec.name] for spec in stage.model.inputs}
+                tensors |= self._run_on_onnxruntime(stage, feed)
                 continue
-            if not stage.accepts(known):
+            if not stage.accepts(tensors):
                 return None
-            known |= stage.run(known, self._threads, flags)
+            tensors |= stage.run(tensors, self._threads, flags)
             if flags[Flag.STOP]:
                 raise DeviceError("the call was stopped")
             if flags[Flag.OUT_OF_RANGE]:
                 return None
-        return {name: known[name] for name in runner.outputs}
+        return {name: tensors[name] for name in runner.outputs}
 
     def _run_on_onnxruntime(self, sessions: Sessions, feed: Tensors) -> Tensors:
-        # The options are published before the flag is read, and `stop` does the reverse.
+        # This stores the options and then reads the flag, and `stop` does the reverse.
+        # So if they race, at least one of them sets `terminate`.
         options = self._options = self._options or run_options()
         if self._flags[Flag.STOP]:
             options.terminate = True

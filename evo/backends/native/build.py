@@ -1,4 +1,7 @@
-"""Compiles a model region by region, and checks each against onnxruntime. It runs in a child."""
+"""Compiles a model region by region, and checks each against onnxruntime.
+
+This runs in a child process; see isolation.py.
+"""
 
 import contextlib
 import math
@@ -14,6 +17,7 @@ from onnx import ModelProto
 from evo._util.tensors import Tensors
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
+from evo.backends.failures import is_resource_failure
 from evo.backends.isolation import Progress
 from evo.backends.native.store import CompiledModel, Stage
 from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
@@ -40,37 +44,42 @@ from evo.graph.quantisation import Quantisation
 from evo.models.model import Model
 
 _MAX_REASONS = 6
-_HEAVY_SHARE = 0.1  # of the work
+_HEAVY_SHARE = 0.1  # a region with this share of the work gets several of onnxruntime's threads
 
 
 def compile_model(model: Model, format: str, folder: Path, progress: Progress) -> CompiledModel:
+    """Compile a model into `folder`. If it is unsupported, return no stages and the reason."""
     try:
-        target, graph = host_target(), _fold_for_size(model, format, folder)
+        target, graph = host_target(), _fold_for_input_size(model, format, folder)
         quantisations: dict[str, Quantisation] = {}
         if model.quantised:
             graph, quantisations = relax(graph)
         name_nodes(graph.graph)
-        options = _options_for(model, format, target, folder)
-        optimise_model(model, arithmetic_of(format))  # for other frames, even if the file has gone
-        return _Job(graph, quantisations, target, options, folder).run(format, progress)
-    except UnsupportedError as error:  # which will not pass, so it is worth caching
+        options = _choose_options(model, format, target, folder)
+        # Cache the graph for onnxruntime now: the model's file may be gone when a frame needs it.
+        optimise_model(model, arithmetic_of(format))
+        return _Compilation(graph, quantisations, target, options, folder).run(format, progress)
+    except UnsupportedError as error:  # this would happen again, so the result is cached
         shutil.rmtree(folder)
         folder.mkdir(mode=0o700)
         return CompiledModel(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
 
 
-def _options_for(model: Model, format: str, target: Target, folder: Path) -> Options:
-    """A converted file has rounded the weights of just those layers that can bear bfloat16."""
+def _choose_options(model: Model, format: str, target: Target, folder: Path) -> Options:
+    """Choose which layers compute in bfloat16: none, all, or those with rounded weights.
+
+    A converted file has rounded the weights of just the layers that tolerate bfloat16.
+    """
     if format not in ("BF16", "I8") or not is_bfloat16_faster(target, folder):
         return Options()
     is_converted = format == "I8" or model.metadata.get(FORMAT_KEY) == "BF16"
     return Options(bfloat16="rounded" if is_converted else "all")
 
 
-def _fold_for_size(model: Model, format: str, folder: Path) -> ModelProto:
-    """The graph with fixed input shapes, and with all that follows from them as constants."""
+def _fold_for_input_size(model: Model, format: str, folder: Path) -> ModelProto:
+    """Fix the input shapes, and fold all that follows from them into constants."""
 
-    def fixed() -> ModelProto:
+    def with_fixed_shapes() -> ModelProto:
         graph, _ = prepare_graph(model, arithmetic_of(format))
         if model.metadata.get(FORMAT_KEY) == "FP16":
             fp16_emulation.widen(graph)
@@ -78,17 +87,20 @@ def _fold_for_size(model: Model, format: str, folder: Path) -> ModelProto:
         return graph
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path = Path(scratch, "folded.onnx")
         try:
-            optimise(fixed(), path := Path(scratch, "folded.onnx"), Level.ORT_ENABLE_BASIC)
+            optimise(with_fixed_shapes(), path, Level.ORT_ENABLE_BASIC)
             return onnx_files.load(path)
         except (OSError, MemoryError):
             raise
         except Exception:  # onnxruntime's errors derive from Exception alone
-            return fixed()
+            return with_fixed_shapes()
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Compilation:
+    """One model's graph, and the settings with which to compile it."""
+
     graph: ModelProto
     quantisations: Mapping[str, Quantisation]
     target: Target
@@ -96,8 +108,9 @@ class _Job:
     folder: Path
 
     def run(self, format: str, progress: Progress) -> CompiledModel:
+        """Partition the graph, and write one stage for each region."""
         parts = partition(self.graph, self.quantisations)
-        regions, notes = parts.regions, _explain(self.graph, parts)
+        regions, notes = parts.regions, _explain_fallbacks(self.graph, parts)
         if not any(region.graph for region in regions):
             return CompiledModel(notes=("Nothing is compiled.", *notes))
         with _as_unsupported():
@@ -115,11 +128,10 @@ class _Job:
                     check_loads(path)
             else:
                 later = {name for other in regions[number + 1 :] for name in other.piece.inputs}
-                options = replace(
-                    self.options, sensitive_outputs=later & region.graph.outputs.keys()
-                )
+                read_later = later & region.graph.outputs.keys()
+                options = replace(self.options, sensitive_outputs=read_later)
                 path = self.folder / f"stage{number}"
-                layers += self._compile(region.graph, part, options, path, report).layers
+                layers += self._compile_region(region.graph, part, options, path, report).layers
             is_heavy = region.macs >= _HEAVY_SHARE * total or not region.is_counted
             stages.append(Stage(path, region.graph is not None, is_heavy))
 
@@ -131,36 +143,40 @@ class _Job:
             share = sum(len(region.piece.nodes) for region in compiled) / len(self.graph.graph.node)
             amount = f"run {_percent(share)} of the nodes; the others' work cannot be counted"
         summary = f"Evo's own {self.target.name} kernels {amount}."
-        precision = self._precision(format, layers, share)
+        precision = self._describe_precision(format, layers, share)
         return CompiledModel(tuple(stages), share, (summary, *notes), precision)
 
-    def _compile(
+    def _compile_region(
         self, graph: Graph, model: ModelProto, options: Options, path: Path, progress: Progress
     ) -> Program:
         """Compile and check a region. If that fails, try once more without the inexact methods."""
-        exact = _reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
+        exact = _open_reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
         for attempt in options, Options(winograd=False):
-            program, rounded = build_program(graph, self.target, path, attempt, progress), None
+            program = build_program(graph, self.target, path, attempt, progress)
+            rounded = None
             if any(layer.arithmetic != "FP32" for layer in program.layers):
                 rounding = restore_quantisers(model, self.quantisations)
                 if attempt.bfloat16 != "none":
                     rounding = bf16_conversion.emulate(
                         rounding, bf16_conversion.convertible_nodes(rounding)
                     )
-                rounded = _reference(rounding, self.folder, Level.ORT_DISABLE_ALL)
+                rounded = _open_reference(rounding, self.folder, Level.ORT_DISABLE_ALL)
             mismatch = first_mismatch(Executable(path), exact, rounded)
             if not mismatch:
                 return program
         raise UnsupportedError(f"the compiled code failed its check: {mismatch}")
 
-    def _precision(self, format: str, layers: list[Layer], compiled_share: float) -> str | None:
-        """Say what share of a narrow format's work is narrow."""
+    def _describe_precision(
+        self, format: str, layers: list[Layer], compiled_share: float
+    ) -> str | None:
+        """Say what share of the work is done in I8 or BF16. Return None for other formats."""
         if format not in ("BF16", "I8"):
             return None
         macs = Counter[str]()
         for layer in layers:
             macs[layer.arithmetic] += layer.macs
-        shares = {x: macs[x] / macs.total() * compiled_share for x in ("I8", "BF16") if macs[x]}
+        used = [name for name in ("I8", "BF16") if macs[name]]
+        shares = {name: macs[name] / macs.total() * compiled_share for name in used}
         if shares:
             narrow = [f"{name} for {_percent(share)}" for name, share in shares.items()]
             rest = ", else FP32" if sum(shares.values()) < 1 else ""
@@ -171,10 +187,12 @@ class _Job:
 
 
 def _percent(share: float) -> str:
+    """Format a share as a percentage, rounded down so that 100% means all."""
     return f"{math.floor(share * 1000) / 10:g}%"
 
 
-def _reference(model: ModelProto, folder: Path, level: Level) -> Reference:
+def _open_reference(model: ModelProto, folder: Path, level: Level) -> Reference:
+    """Return a function that runs a region on onnxruntime, to check the compiled code against."""
     names = [value.name for value in model.graph.output]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         onnx_files.save(model, path := Path(scratch, "reference.onnx"))
@@ -190,16 +208,19 @@ def _reference(model: ModelProto, folder: Path, level: Level) -> Reference:
 
 @contextlib.contextmanager
 def _as_unsupported() -> Iterator[None]:
+    """Turn onnxruntime's errors into UnsupportedError, except for a lack of resources."""
     try:
         yield
     except (OSError, MemoryError):
         raise
     except Exception as error:  # onnxruntime's errors derive from Exception alone
+        if is_resource_failure(error):  # it may not happen again, so it must not be cached
+            raise
         raise UnsupportedError(f"onnxruntime fails on a region of it: {error}") from None
 
 
-def _explain(graph: ModelProto, parts: Partition) -> list[str]:
-    """One sentence for each reason that nodes are left to onnxruntime, the commonest first."""
+def _explain_fallbacks(graph: ModelProto, parts: Partition) -> list[str]:
+    """Give a sentence for each reason that nodes are left to onnxruntime, the commonest first."""
     operators = defaultdict[str, Counter[str]](Counter)
     for place, reason in parts.reasons.items():
         operators[reason][graph.graph.node[place].op_type] += 1

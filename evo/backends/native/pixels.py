@@ -14,31 +14,29 @@ from evo.backends.host_cpu import cpu_identity
 from evo.backends.native.store import compiler_checksum
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flags
-from evo.errors import DeviceError
 from evo.models import cache
 
 if TYPE_CHECKING:
     from evo.backends.isolation import Progress
 
-_ORDERS = ("same", "reversed")  # of the channels in memory, against the model's
+_CHANNEL_ORDERS = ("same", "reversed")  # of the channels in memory, against the model's
 
 
 class PixelConverter:
+    """Turns 8-bit pixels into a model's float input."""
+
     def __init__(self, image: ImageInput) -> None:
-        """Raises DeviceError if the pass cannot be compiled."""
+        """Compile the pass unless it is cached. Raises DeviceError if that fails."""
 
         def build(folder: Path) -> None:
-            from evo.backends.isolation import ChildFailedError, run_isolated
+            from evo.backends.isolation import run_isolated
 
-            try:
-                run_isolated("Compiling the preprocessing", _compile, image, folder)
-            except ChildFailedError as error:
-                raise DeviceError(str(error)) from None
+            run_isolated("Compiling the preprocessing", _compile, image, folder)
 
         key = cache.key_of(image, cpu_identity(), compiler_checksum())
         self._lease = cache.Lease()
         folder = cache.private_entry("native", key, build, self._lease)
-        self._same, self._reversed = (Executable(folder / order) for order in _ORDERS)
+        self._same, self._reversed = (Executable(folder / order) for order in _CHANNEL_ORDERS)
 
     def __call__(self, pixels: Array) -> Array:
         """Convert (height, width, channels). A view with reversed channels is not copied."""
@@ -48,6 +46,7 @@ class PixelConverter:
 
 
 def _compile(image: ImageInput, folder: Path, progress: "Progress") -> None:
+    """Compile the pass for each channel order into `folder`, and check it against numpy."""
     from evo.compiler.assembly import build_program
     from evo.compiler.errors import require
     from evo.compiler.expressions import Load
@@ -58,14 +57,12 @@ def _compile(image: ImageInput, folder: Path, progress: "Progress") -> None:
     height, width, channels = shape = image.pixel_shape
     # For a channels-last input, a whole row of factors lets vectors run along the row.
     row = (1, 1, channels) if image.is_planar else (1, width, channels)
-    gain, offset = (np.broadcast_to(np.array(x, "f"), row) for x in (image.gain, image.offset))
+    gain = np.broadcast_to(np.array(image.gain, np.float32), row)
+    offset = np.broadcast_to(np.array(image.offset, np.float32), row)
     sample = np.random.default_rng(0).integers(256, size=shape).astype(np.uint8)
-    for order, step in zip(_ORDERS, (1, -1), strict=True):
-        builder, pixels, tensor = (
-            GraphBuilder(),
-            new_view(shape, sample.dtype),
-            new_view(image.shape),
-        )
+    for order, step in zip(_CHANNEL_ORDERS, (1, -1), strict=True):
+        builder = GraphBuilder()
+        pixels, tensor = new_view(shape, sample.dtype), new_view(image.shape)
         ordered = builder.slice(pixels, 2, range(channels)[::step])
         if image.is_planar:
             destination = builder.reshape(tensor, (channels, height, width)).transpose((1, 2, 0))

@@ -1,23 +1,26 @@
-"""Compiled models in the cache."""
+"""Compiles models into the cache, and reads them back."""
 
 import functools
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evo.backends.host_cpu import cpu_identity
-from evo.errors import DeviceError
 from evo.models import cache
 from evo.models.model import Model
+
+if TYPE_CHECKING:
+    from evo.backends.isolation import Progress
 
 UNKNOWN_SIZE = (
     "Nothing is compiled, because the input's size is not known at opening. "
     "Give width and height in preprocess=, or export the model with a fixed size."
 )
+_ON_WINDOWS = "Nothing is compiled, because the compiler does not run on Windows."
 _MANIFEST = "compiled.json"
-_SOURCES = ("compiler", "graph", "backends/native")
+_SOURCE_FOLDERS = ("compiler", "graph", "backends/native")
 
 
 class Stage(NamedTuple):
@@ -25,7 +28,7 @@ class Stage(NamedTuple):
 
     path: Path
     is_compiled: bool
-    is_heavy: bool  # enough for onnxruntime to be given a pool of threads for it
+    is_heavy: bool  # whether it has enough work for onnxruntime to get several threads
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class CompiledModel:
 
 
 def key_for(model: Model, format: str) -> str:
+    """Return the cache key of a model's code for this format, input size, CPU and compiler."""
     shapes = model.expected_shapes()
     return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler_checksum())
 
@@ -48,37 +52,32 @@ def compile_cached(model: Model, format: str) -> CompiledModel:
     if model.expected_shapes() is None:
         return CompiledModel(notes=(UNKNOWN_SIZE,))
     if sys.platform == "win32":
-        return CompiledModel(
-            notes=("Nothing is compiled, because the compiler does not run on Windows.",)
-        )
+        return CompiledModel(notes=(_ON_WINDOWS,))
 
     def build(folder: Path) -> None:
-        from evo.backends.isolation import ChildFailedError, run_isolated
+        from evo.backends.isolation import run_isolated
 
-        try:
-            result = run_isolated(f"Compiling {model.path.name}", _compile, model, format, folder)
-        except ChildFailedError as error:
-            raise DeviceError(
-                f"Nothing is compiled, because the compiler failed: {error}"
-            ) from None
+        result = run_isolated(f"Compiling {model.path.name}", _compile, model, format, folder)
         stages = [(stage.path.name, *stage[1:]) for stage in result.stages]
         (folder / _MANIFEST).write_text(json.dumps(vars(result) | {"stages": stages}))
 
     folder = cache.private_entry("native", key_for(model, format), build, model.lease)
-    facts = json.loads((folder / _MANIFEST).read_bytes())
-    stages = tuple(Stage(folder / name, *rest) for name, *rest in facts["stages"])
-    return CompiledModel(stages, facts["share"], tuple(facts["notes"]), facts["precision"])
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    stages = tuple(Stage(folder / name, *rest) for name, *rest in manifest["stages"])
+    return CompiledModel(stages, manifest["share"], tuple(manifest["notes"]), manifest["precision"])
 
 
-def _compile(*arguments: object) -> CompiledModel:
-    """Import LLVM only in the process that uses it."""
+def _compile(model: Model, format: str, folder: Path, progress: "Progress") -> CompiledModel:
+    """Call `compile_model`, importing it here so that only the child process loads LLVM."""
     from evo.backends.native.build import compile_model
 
-    return compile_model(*arguments)  # type: ignore[arg-type]
+    return compile_model(model, format, folder, progress)
 
 
 @functools.cache
 def compiler_checksum() -> str:
+    """Hash the compiler's source, so that any change to it invalidates the cached code."""
     root = Path(__file__).parents[2]
-    files = (file for name in _SOURCES for file in (root / name).rglob("*.*"))
-    return cache.key_of([cache.checksum(x) for x in sorted(files) if x.suffix in (".py", ".ll")])
+    files = (file for name in _SOURCE_FOLDERS for file in (root / name).rglob("*.*"))
+    sources = sorted(file for file in files if file.suffix in (".py", ".ll"))
+    return cache.key_of([cache.checksum(file) for file in sources])

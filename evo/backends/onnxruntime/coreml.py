@@ -1,17 +1,18 @@
-"""A Mac's GPU, through the CoreML provider in onnxruntime's macOS build."""
+"""The backend for a Mac's GPU, through the CoreML provider in onnxruntime's macOS build."""
 
 import onnxruntime as ort
 
 from evo.backends.hardware import APPLE, Hardware
 from evo.backends.onnxruntime.provider import Provider
 
-_NAME = "CoreMLExecutionProvider"
+_PROVIDER = "CoreMLExecutionProvider"
 # The older format and the Neural Engine would both compute FP32 in FP16.
 _SETTINGS = {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"}
 
 
 def find(kind: str) -> list[Hardware]:
-    if _NAME not in ort.get_available_providers():
+    """List the Mac's GPU, if onnxruntime has the CoreML provider."""
+    if _PROVIDER not in ort.get_available_providers():
         return []
-    provider = Provider(_NAME, lambda options: [(_NAME, _SETTINGS)])
+    provider = Provider(_PROVIDER, lambda options: [(_PROVIDER, _SETTINGS)])
     return [Hardware("This Mac's GPU", "CoreML", APPLE, 1, lambda: provider)]

@@ -1,4 +1,4 @@
-"""The CPU, through onnxruntime."""
+"""The backend that runs a model on the CPU with onnxruntime."""
 
 import onnxruntime as ort
 
@@ -20,11 +20,13 @@ def cpu_backend() -> CpuBackend:
 
 
 class CpuRunner(Runner):
+    """A model loaded in onnxruntime's CPU sessions."""
+
     inline = True
 
     def __init__(self, model: Model, format: str) -> None:
         self._sessions = sessions_for(model, arithmetic_of(format))
-        self._spare: list[ort.RunOptions] = []  # slow to make, so used again unless stopped
+        self._idle_options: list[ort.RunOptions] = []  # slow to create, so reused
         self.precision = precision_on_cpu(format)
         self.notes = self._sessions.notes
 
@@ -32,28 +34,28 @@ class CpuRunner(Runner):
         self._sessions.prepare(units)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "CpuCall":
-        return CpuCall(self._sessions, self._spare, feed, units)
+        return CpuCall(self._sessions, self._idle_options, feed, units)
 
 
 class CpuCall(Call):
     def __init__(
-        self, sessions: Sessions, spare: list[ort.RunOptions], feed: Tensors, threads: int
+        self, sessions: Sessions, idle_options: list[ort.RunOptions], feed: Tensors, threads: int
     ) -> None:
         self._sessions = sessions
-        self._spare = spare
+        self._idle_options = idle_options
         self._feed = feed
         self._threads = threads
-        self._options = spare.pop() if spare else run_options()
+        self._options = idle_options.pop() if idle_options else run_options()
         self._stopped = self._ended = False
 
-    # Each of these sets its own flag before it reads the other's. So if they race, at least one
-    # gives way, and options that have gone to another frame are never stopped.
+    # `run` and `stop` each set their own flag before reading the other's. So if they race, at
+    # least one sees the other, and options that another frame has reused are never terminated.
 
     def run(self) -> Tensors:
         outputs = self._sessions.run(self._feed, self._threads, self._options)
         self._ended = True
         if not self._stopped:
-            self._spare.append(self._options)
+            self._idle_options.append(self._options)
         return outputs
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""NVIDIA's cards, through onnxruntime-gpu."""
+"""The backend for NVIDIA's cards, through onnxruntime-gpu."""
 
 import ctypes
 import functools
@@ -10,31 +10,37 @@ import onnxruntime as ort
 from evo.backends.hardware import NVIDIA, Hardware
 from evo.backends.onnxruntime.provider import Provider
 
-_NAME = "CUDAExecutionProvider"
+_PROVIDER = "CUDAExecutionProvider"
 _STREAMS = 2  # one frame is copied while another computes
 
 
 def find(kind: str) -> list[Hardware]:
-    if _NAME not in ort.get_available_providers():
+    """List the CUDA cards, if onnxruntime has the CUDA provider."""
+    if _PROVIDER not in ort.get_available_providers():
         return []
     return [
-        Hardware(name, "CUDA", NVIDIA, _STREAMS, functools.partial(provider, number))
-        for number, name in enumerate(_cards())
+        Hardware(name, "CUDA", NVIDIA, _STREAMS, functools.partial(open_provider, number))
+        for number, name in enumerate(_card_names())
     ]
 
 
-def provider(number: int) -> Provider:
-    def select(options: ort.SessionOptions) -> list[Any]:
+def open_provider(number: int) -> Provider:
+    """Return the backend for the card with this CUDA device number."""
+
+    def configure(options: ort.SessionOptions) -> list[Any]:
         # By default, FP32 products would keep only 10 bits of each factor.
-        return [(_NAME, {"device_id": number, "use_tf32": 0})]
+        return [(_PROVIDER, {"device_id": number, "use_tf32": 0})]
 
-    if _NAME in ort.get_available_providers():
+    if _PROVIDER in ort.get_available_providers():
         ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed
-    return Provider(_NAME, select)
+    return Provider(_PROVIDER, configure)
 
 
-def _cards() -> list[str]:
-    """From the driver, which numbers them as the provider does, and obeys CUDA_VISIBLE_DEVICES."""
+def _card_names() -> list[str]:
+    """Ask the driver for its cards, which it numbers as the provider does.
+
+    Both obey CUDA_VISIBLE_DEVICES.
+    """
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

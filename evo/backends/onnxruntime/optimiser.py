@@ -1,4 +1,4 @@
-"""Having onnxruntime optimise a graph and save it, and making sure that the result loads."""
+"""Has onnxruntime optimise a graph and save it, and checks that the result loads."""
 
 import tempfile
 from pathlib import Path
@@ -9,7 +9,7 @@ from evo.backends.onnxruntime.options import Level, cpu_session, session_options
 from evo.errors import ModelError
 from evo.graph import graphs, onnx_files
 
-_SPARE_BYTES = 2**16
+_PROBE_BYTES = 2**16
 
 
 def optimise(graph: ModelProto, path: Path, level: Level) -> None:
@@ -31,7 +31,7 @@ def optimise(graph: ModelProto, path: Path, level: Level) -> None:
             _repair(path)
             check_loads(path)
         except Exception:
-            _check_disk(path.parent)
+            _check_disk_space(path.parent)
             raise
 
 
@@ -53,8 +53,8 @@ def _repair(path: Path) -> None:
         path.write_bytes(saved.SerializeToString())
 
 
-def _check_disk(folder: Path) -> None:
+def _check_disk_space(folder: Path) -> None:
     """Raise OSError if a file here cannot grow. onnxruntime does not say why a write failed."""
     for path in filter(Path.is_file, folder.iterdir()):
         with path.open("ab") as file:
-            file.write(bytes(_SPARE_BYTES))
+            file.write(bytes(_PROBE_BYTES))

@@ -1,17 +1,20 @@
-"""The settings with which Evo uses onnxruntime."""
+"""Creates onnxruntime's sessions and options with Evo's settings."""
 
 from pathlib import Path
 from typing import TypeAlias
 
 import onnxruntime as ort
 
+from evo.backends.failures import is_out_of_memory
+
 Level: TypeAlias = ort.GraphOptimizationLevel
 _FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
 
 
 def session_options(threads: int, level: Level, exact_8_bit: bool = True) -> ort.SessionOptions:
-    """`exact_8_bit` keeps full-range 8-bit weights from saturating on a CPU without VNNI.
+    """Return the options for a session with this many threads.
 
+    `exact_8_bit` keeps full-range 8-bit weights from saturating on a CPU without VNNI.
     onnxruntime cannot load some models with it, such as one whose nodes share an 8-bit constant.
     """
     options = ort.SessionOptions()
@@ -25,11 +28,20 @@ def session_options(threads: int, level: Level, exact_8_bit: bool = True) -> ort
 
 
 def cpu_session(model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
-    """Whatever other providers the installed build has."""
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+    """Create a session on the CPU alone, whatever other providers are installed.
+
+    Running out of memory raises MemoryError, so that it is not cached as a fault of the graph.
+    """
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        if is_out_of_memory(error):
+            raise MemoryError(str(error)) from None
+        raise
 
 
 def run_options() -> ort.RunOptions:
+    """Return the options for one run. Setting their `terminate` stops it."""
     options = ort.RunOptions()
     options.log_severity_level = _FATAL_ONLY
     return options

@@ -10,53 +10,60 @@ from collections import defaultdict
 
 import onnxruntime as ort
 
-from evo._util.tensors import Tensors, refusal
+from evo._util.tensors import Tensors
 from evo.backends.arithmetic import Arithmetic
+from evo.backends.failures import classify_cpu_error
 from evo.backends.onnxruntime.graph_cache import open_session, optimise_model
 from evo.backends.preparation import preparing
 from evo.models.model import Model
 
 
 class Sessions:
+    """A pool of InferenceSessions for one graph, by thread count."""
+
     def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
         self.model = model
         self._arithmetic = arithmetic
-        self._names = [spec.name for spec in model.outputs]
+        self._output_names = [spec.name for spec in model.outputs]
         with preparing():
             self._graph = optimise_model(model, arithmetic)
         self.too_large, self.notes = self._graph.too_large, self._graph.notes
-        self._creating = threading.Lock()
-        self._single: ort.InferenceSession | None = None
+        self._creation_lock = threading.Lock()
+        self._single_threaded: ort.InferenceSession | None = None
         self._idle: defaultdict[int, list[ort.InferenceSession]] = defaultdict(list)
-        self._prepared: set[int] = set()
+        self._prepared_counts: set[int] = set()
 
     def prepare(self, threads: int) -> None:
-        with preparing(), self._creating:
-            if threads not in self._prepared:
+        """Create the first session with this many threads, unless it exists."""
+        with preparing(), self._creation_lock:
+            if threads not in self._prepared_counts:
                 if threads == 1:
-                    self._single = self._create(1)
+                    self._single_threaded = self._create(1)
                 else:
                     self._idle[threads].append(self._create(threads))
-                self._prepared.add(threads)
+                self._prepared_counts.add(threads)
 
     def run(self, feed: Tensors, threads: int, options: ort.RunOptions) -> Tensors:
-        if threads not in self._prepared:
+        """Run a frame on an idle session, creating one if all are busy.
+
+        Raises FrameError if the input is at fault, and DeviceError if onnxruntime is.
+        """
+        if threads not in self._prepared_counts:
             self.prepare(threads)
         try:
-            session = self._single if threads == 1 else self._idle[threads].pop()
+            session = self._single_threaded if threads == 1 else self._idle[threads].pop()
         except IndexError:
             with preparing():
                 session = self._create(threads)
         assert session is not None
         try:
-            values = session.run(self._names, feed, options)
+            values = session.run(self._output_names, feed, options)
         except Exception as error:
-            # The CPU is deterministic: what fails here would fail again, and on any device.
-            raise refusal(feed, error) from None
+            raise classify_cpu_error("onnxruntime", self.model, feed, error) from None
         finally:
             if threads > 1:
                 self._idle[threads].append(session)
-        return dict(zip(self._names, values, strict=True))
+        return dict(zip(self._output_names, values, strict=True))
 
     def _create(self, threads: int) -> ort.InferenceSession:
         if not self._graph.path.exists():  # the cache was cleared under a running program
@@ -71,6 +78,7 @@ _shared = weakref.WeakValueDictionary[tuple[str, Arithmetic], Sessions]()
 
 
 def sessions_for(model: Model, arithmetic: Arithmetic) -> Sessions:
+    """Return the process's shared sessions for a model, creating them if there are none."""
     key = model.fingerprint, arithmetic
     return _shared.get(key) or _shared.setdefault(key, Sessions(model, arithmetic))
 

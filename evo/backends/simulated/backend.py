@@ -1,4 +1,8 @@
-"""A device that the machine lacks: the real model, its arithmetic, and its profile's pace."""
+"""Simulates a device that the machine lacks.
+
+The real model runs on the host with the device's rounding, and each frame is then held until the
+time that the device's profile predicts.
+"""
 
 import functools
 import itertools
@@ -22,21 +26,25 @@ from evo.models.pieces import store_pieces
 
 
 class SimulatedBackend:
+    """One simulated device. `host` is the CPU's profile, for the operators that it lacks."""
+
     def __init__(self, profile: Profile, host: Profile) -> None:
         self.profile = profile
         self.host = host
-        self.frames = itertools.count()
+        self.call_counter = itertools.count()
 
     def load(self, model: Model, format: str) -> "SimulatedRunner":
         return SimulatedRunner(self, model, format)
 
 
 class SimulatedRunner(Runner):
+    """A model in pieces: those that the device runs, and those that it leaves to the CPU."""
+
     self_timed = True  # a slow host is not the device's fault
 
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
         self.profile = profile = backend.profile
-        self._frames = backend.frames
+        self._call_counter = backend.call_counter
         costs = CostModel(model.load_graph(), profile, backend.host, format)
         self.precision, self.fallbacks = format, costs.fallbacks
         self.outputs = [spec.name for spec in model.outputs]
@@ -47,24 +55,27 @@ class SimulatedRunner(Runner):
         notes = (note for _, sessions in self.pieces for note in sessions.notes)
         self.notes = tuple(dict.fromkeys(notes))
         self.overflow = OverflowMonitor(f"the simulated {profile.name}", format)
-        if names := [name for _, sessions in self.pieces for name in sessions.too_large]:
+        names = [name for _, sessions in self.pieces for name in sessions.too_large]
+        if names:
             self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")
 
         @functools.lru_cache(maxsize=256)
-        def seconds(shapes: tuple[tuple[str, Shape], ...], units: int) -> float:
+        def predict_seconds(shapes: tuple[tuple[str, Shape], ...], units: int) -> float:
             return costs.frame(dict(shapes), units).seconds
 
-        self.seconds = seconds
+        self.predict_seconds = predict_seconds
 
     def prepare(self, units: int, streams: int) -> None:
         for _, sessions in self.pieces:
             sessions.prepare(1)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "SimulatedCall":
-        return SimulatedCall(self, feed, units, timeout, next(self._frames))
+        return SimulatedCall(self, feed, units, timeout, next(self._call_counter))
 
 
 class SimulatedCall(Call):
+    """One frame on a simulated device. `number` counts its calls, to schedule injected faults."""
+
     def __init__(
         self, runner: SimulatedRunner, feed: Tensors, units: int, timeout: float, number: int
     ) -> None:
@@ -77,13 +88,17 @@ class SimulatedCall(Call):
         self._stopped = threading.Event()
 
     def run(self) -> Tensors:
-        started, profile = time.perf_counter(), self._runner.profile
-        if (fault := profile.fault(self._number)) == "fail":
+        started = time.perf_counter()
+        profile = self._runner.profile
+        fault = profile.fault(self._number)
+        if fault == "fail":
             raise DeviceError(f"simulated fault after {profile.fail_after} frames (fail_after)")
         outputs = self._compute()
-        shapes = tuple((n, x.shape) for n, x in self._feed.items() if hasattr(x, "shape"))
+        shapes = tuple(
+            (name, value.shape) for name, value in self._feed.items() if hasattr(value, "shape")
+        )
         hung = fault == "hang"
-        self.modelled = math.inf if hung else self._runner.seconds(shapes, self._units)
+        self.modelled = math.inf if hung else self._runner.predict_seconds(shapes, self._units)
         self._runner.overflow.check(self._feed, outputs)
         self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())
         if self.modelled > self._timeout:
@@ -96,8 +111,9 @@ class SimulatedCall(Call):
         self._options.terminate = True
 
     def _compute(self) -> Tensors:
-        known = dict(self._feed)
+        """Run the model's pieces in order on the host."""
+        tensors = dict(self._feed)
         for part, sessions in self._runner.pieces:
-            feed = {spec.name: known[spec.name] for spec in part.inputs}
-            known |= sessions.run(feed, 1, self._options)
-        return {name: known[name] for name in self._runner.outputs}
+            feed = {spec.name: tensors[spec.name] for spec in part.inputs}
+            tensors |= sessions.run(feed, 1, self._options)
+        return {name: tensors[name] for name in self._runner.outputs}

@@ -1,4 +1,4 @@
-"""The time that a profile predicts for a graph. It paces the simulation and makes the estimates."""
+"""Predicts a graph's time on a device from the device's profile, for simulation and estimates."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,74 +14,87 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 BYTES = {"FP32": 4, "FP16": 2, "BF16": 2, "I8": 1}
-_ENCODINGS = ("QuantizeLinear", "DequantizeLinear")
+_QUANTISATION_OPS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
 class LayerCost:
+    """The predicted cost of one layer."""
+
     layer: Layer
     on_cpu: bool  # because the device lacks its operator
-    cycles: float  # of whichever runs it
+    cycles: float  # of the processor that runs it
     seconds: float
 
 
 @dataclass(frozen=True)
 class FrameCost:
+    """The predicted cost of one frame: its layers, transfers and fixed overhead."""
+
     layers: tuple[LayerCost, ...]
     transfers: float  # seconds on the link
     overhead: float
 
     @property
     def seconds(self) -> float:
-        return sum(each.seconds for each in self.layers) + self.transfers + self.overhead
+        return sum(layer.seconds for layer in self.layers) + self.transfers + self.overhead
 
 
 class CostModel:
-    """One graph on one device. `host` is the CPU's profile, for what the device cannot run."""
+    """Predicts the cost of one graph on one device.
+
+    `host` is the CPU's profile, for the operators that the device cannot run.
+    """
 
     def __init__(self, graph: "ModelProto", profile: Profile, host: Profile, format: str) -> None:
         self._profile, self._host, self._format = profile, host, format
         self._counter = LayerCounter(graph)
         # Which operator a layer is does not depend on the input's size.
         self.layers = layers = self._counter.count({}).layers
-        self._apart = {each.node for each in layers if profile.lacks(each.op, each.variant)}
-        others = {each.node for each in layers if each.op not in _ENCODINGS} - self._apart
-        ends = [value.name for value in graph.graph.input], [v.name for v in graph.graph.output]
-        whole = Piece(tuple(range(len(graph.graph.node))), tuple(ends[0]), tuple(ends[1]))
-        self.pieces = split.around(graph.graph, self._apart, others) if self._apart else [whole]
+        self._cpu_nodes = {layer.node for layer in layers if profile.lacks(layer.op, layer.variant)}
+        if self._cpu_nodes:
+            computing = {layer.node for layer in layers if layer.op not in _QUANTISATION_OPS}
+            self.pieces = split.around(graph.graph, self._cpu_nodes, computing - self._cpu_nodes)
+        else:
+            inputs = tuple(value.name for value in graph.graph.input)
+            outputs = tuple(value.name for value in graph.graph.output)
+            self.pieces = [Piece(tuple(range(len(graph.graph.node))), inputs, outputs)]
 
     @property
     def fallbacks(self) -> tuple[str, ...]:
-        return tuple(f"{x.name} ({x.variant})" for x in self.layers if x.node in self._apart)
+        """The layers that the device leaves to the CPU."""
+        on_cpu = (layer for layer in self.layers if layer.node in self._cpu_nodes)
+        return tuple(f"{layer.name} ({layer.variant})" for layer in on_cpu)
 
     def frame(self, shapes: Mapping[str, Shape], units: int) -> FrameCost:
-        """One frame on `units` of the device's streams."""
+        """Predict the cost of a frame with these input shapes, on `units` of the streams."""
         count, profile = self._counter.count(shapes), self._profile
-        visits = [piece for piece in self.pieces if not piece.apart]
-        moved = [count.shapes.get(n) for piece in visits for n in (*piece.inputs, *piece.outputs)]
+        device_pieces = [piece for piece in self.pieces if not piece.apart]
+        transferred = [name for piece in device_pieces for name in (*piece.inputs, *piece.outputs)]
+        moved = [count.shapes.get(name) for name in transferred]
         return FrameCost(
-            tuple(self._layer(layer, units) for layer in count.layers),
+            tuple(self._layer_cost(layer, units) for layer in count.layers),
             link_seconds(profile, moved, self._format) * profile.streams / units,
-            len(visits) * profile.frame_overhead_ms / 1e3,
+            len(device_pieces) * profile.frame_overhead_ms / 1e3,
         )
 
-    def _layer(self, layer: Layer, units: int) -> LayerCost:
-        on_cpu = layer.node in self._apart
+    def _layer_cost(self, layer: Layer, units: int) -> LayerCost:
+        on_cpu = layer.node in self._cpu_nodes
         profile, units = (self._host, 1) if on_cpu else (self._profile, units)
         seconds = layer_seconds(profile, layer, self._format, units)
         return LayerCost(layer, on_cpu, seconds * profile.clock_mhz * 1e6, seconds)
 
 
 def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> float:
-    """Computing, then memory traffic, on a share of the device; and an overhead that is fixed."""
+    """Predict a layer's time on `units` streams: compute, memory traffic and a fixed overhead."""
     if layer.op in VIEWS or layer.op in profile.fused:
         return 0.0
     if format not in profile.formats or (profile.name, format) == ("CPU", "FP16"):
         format = profile.formats[0]  # the CPU computes FP16 in FP32
-    direct = (format, layer.variant) == ("I8", "ConvWide")  # its own rate is for floats
-    rate = (
-        profile.rate(layer.op, layer.op if direct else layer.variant) * profile.format_speed[format]
-    )
+    variant = layer.variant
+    if format == "I8" and variant == "ConvWide":  # whose own rate is for floats
+        variant = layer.op
+    rate = profile.rate(layer.op, variant) * profile.format_speed[format]
     computing = layer.macs / (rate * profile.clock_mhz * 1e6)
     memory = layer.elements * BYTES[format] / (profile.memory_gb_per_s * 1e9)
     share = 1 - profile.parallel_share + profile.parallel_share / units  # Amdahl's law
@@ -89,5 +102,6 @@ def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> fl
 
 
 def link_seconds(profile: Profile, shapes: Sequence[Shape | None], format: str) -> float:
+    """Predict the time to move tensors of these shapes to or from the device."""
     elements = sum(math.prod(shape) for shape in shapes if shape is not None)
     return elements * BYTES[format] / (profile.link_gb_per_s * 1e9)

@@ -1,4 +1,4 @@
-"""A device's facts, read from a TOML file."""
+"""Reads and checks a device's profile, a TOML file that describes its speed and limits."""
 
 import functools
 import math
@@ -24,6 +24,8 @@ _KEYS = (
 
 @dataclass(frozen=True)
 class Profile:
+    """A description of a simulated device. docs/devices.md explains each field."""
+
     name: str
     formats: tuple[str, ...]
     streams: int
@@ -42,45 +44,55 @@ class Profile:
     recover_after: float
 
     def rate(self, op: str, variant: str) -> float:
+        """Return the multiply-accumulates per cycle for an operator, or for its variant."""
         rates = self.macs_per_cycle
         return rates.get(variant) or rates.get(op) or rates["default"]
 
     def fault(self, call: int) -> str | None:
-        """What goes wrong with this call, counting from 0. After a recovery, it all repeats."""
+        """Return the fault to inject in a call, counted from 0: "fail", "hang" or None.
+
+        After a recovery, the cycle repeats.
+        """
         first = min(self.fail_after, self.hang_after)
-        place = call % (first + self.recover_after or 1)
-        return "fail" if place >= self.fail_after else "hang" if place >= self.hang_after else None
+        position = call % (first + self.recover_after or 1)
+        if position >= self.fail_after:
+            return "fail"
+        return "hang" if position >= self.hang_after else None
 
     def lacks(self, op: str, variant: str) -> bool:
+        """Return whether the device leaves this operator to the CPU."""
         return op in self.unsupported or variant in self.unsupported
 
 
 def load_profile(path: Path) -> Profile:
+    """Read a profile. Raises ConfigError, which names the file and the key, if it is invalid."""
     document = read_document(path)
     with within(path):
-        return _profile(section(document, _KEYS, _REQUIRED))
+        return _parse_profile(section(document, _KEYS, _REQUIRED))
 
 
 @functools.cache
 def built_in_profiles() -> Mapping[str, Profile]:
+    """Return the profiles that come with Evo, by device name."""
     files = sorted(Path(__file__).with_name("profiles").glob("*.toml"))
     return {profile.name: profile for profile in map(load_profile, files)}
 
 
-def _profile(keys: dict[str, Any]) -> Profile:
+def _parse_profile(keys: dict[str, Any]) -> Profile:
     name = keys["name"]
     if not isinstance(name, str) or not re.fullmatch(r"[A-Z][A-Z0-9_]{0,31}", name):
         raise ConfigError(f"name must be capitals, digits and '_', as in 'STICK2', not {name!r}")
-    formats = tuple(checks.choice("format", each, FORMATS) for each in _names(keys, "formats"))
+    listed = _parse_names(keys, "formats")
+    formats = tuple(checks.choice("format", format, FORMATS) for format in listed)
     if not formats:
         raise ConfigError("formats must list at least one format")
     if "BF16" in formats and name != "CPU":
         raise ConfigError("BF16 is for the CPU alone; take it out of formats")
     with within("macs_per_cycle"):
-        rates = _rates(section(keys["macs_per_cycle"], required=["default"]))
+        rates = _parse_rates(section(keys["macs_per_cycle"], required=["default"]))
     with within("format_speed"):
         speeds = dict.fromkeys(formats, 0.5) | {formats[0]: 1.0}
-        speeds |= _rates(section(keys.get("format_speed", {}), formats))
+        speeds |= _parse_rates(section(keys.get("format_speed", {}), formats))
     with within("faults"):
         faults = section(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
         faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
@@ -89,13 +101,13 @@ def _profile(keys: dict[str, Any]) -> Profile:
         return checks.number(key, unquoted(keys.get(key, default)), 0, most)
 
     def bandwidth(key: str) -> float:
-        return _rate(key, keys[key]) if key in keys else math.inf
+        return _parse_rate(key, keys[key]) if key in keys else math.inf
 
     return Profile(
         name,
         formats,
         checks.whole("streams", unquoted(keys.get("streams", 1)), 1, limits.STREAMS),
-        _rate("clock_mhz", keys["clock_mhz"]),
+        _parse_rate("clock_mhz", keys["clock_mhz"]),
         rates,
         speeds,
         bandwidth("memory_gb_per_s"),
@@ -103,8 +115,8 @@ def _profile(keys: dict[str, Any]) -> Profile:
         number("parallel_share", 1, most=1),
         number("layer_overhead_us", 0),
         number("frame_overhead_ms", 0),
-        _names(keys, "fused"),
-        _names(keys, "unsupported"),
+        _parse_names(keys, "fused"),
+        _parse_names(keys, "unsupported"),
         faults.get("fail_after", math.inf),
         faults.get("hang_after", math.inf),
         faults.get("recover_after", math.inf),
@@ -112,7 +124,7 @@ def _profile(keys: dict[str, Any]) -> Profile:
 
 
 def check_operators(profile: Profile) -> None:
-    """A misspelt operator would silently run at the default rate."""
+    """Raise ConfigError for a misspelt operator, which would otherwise run at the default rate."""
     import onnx.defs
 
     from evo.graph.layers import VARIANTS
@@ -125,16 +137,16 @@ def check_operators(profile: Profile) -> None:
             raise ConfigError(f"unknown operator {name!r}; {hint}")
 
 
-def _names(keys: dict[str, Any], key: str) -> tuple[str, ...]:
+def _parse_names(keys: dict[str, Any], key: str) -> tuple[str, ...]:
     names = keys.get(key, [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f"{key} must be a list of strings, not {names!r:.60}")
     return tuple(dict.fromkeys(names))
 
 
-def _rates(table: dict[str, Any]) -> dict[str, float]:
-    return {key: _rate(key, value) for key, value in table.items()}
+def _parse_rates(table: dict[str, Any]) -> dict[str, float]:
+    return {key: _parse_rate(key, value) for key, value in table.items()}
 
 
-def _rate(key: str, value: object) -> float:
+def _parse_rate(key: str, value: object) -> float:
     return checks.number(key, checks.positive(key, unquoted(value)), _SMALLEST, _LARGEST)

@@ -1,0 +1,60 @@
+"""The backend in docs/extending.md works when it is added to a copy of Evo as the page says."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import evo
+from tests import nets
+from tests.programs import evo_command, python
+
+PAGE = Path(__file__).parents[2] / "docs/extending.md"
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A folder in which `import evo` finds the copy with the toy backend."""
+    root = tmp_path_factory.mktemp("checkout")
+    backends = shutil.copytree(Path(evo.__file__).parent, root / "evo") / "backends"
+    blocks = re.findall(r"```py\n# evo/backends/(\S+).*?\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    (backends / "toy.py").write_text("\n\n".join(code for name, code in blocks if name == "toy.py"))
+    [line] = re.findall(r'`("toy": _Entry\("toy", \("CPU", "GPU"\)\),)`', PAGE.read_text())
+    registry = backends / "registry.py"
+    registry.write_text(registry.read_text().replace("\n}\n", f"\n    {line}\n}}\n", 1))
+    return root
+
+
+def test_it_runs_by_name_and_as_a_gpu(checkout, double, monkeypatch):
+    monkeypatch.delenv("EVO_VISIBLE_GPUS")
+    printed = python(
+        f"""
+        import numpy, evo
+        from evo.backends.hardware import list_hardware
+        last_gpu = f"FP32:GPU.{{len(list_hardware('GPU')) - 1}}"
+        for devices in "FP32:CPU", last_gpu:
+            with evo.Engine({str(double)!r}, devices, backend="toy") as engine:
+                device = engine.plan.devices[0]
+                print(device.backend, device.precision, engine.infer(numpy.ones(1, "f")).outputs["y"])
+        """,
+        cwd=checkout,
+    )
+    assert printed == "toy FP32 [2.]\nToy FP32 [2.]\n"
+
+
+def test_auto_times_it_in_its_child_and_can_choose_it(checkout):
+    with (checkout / "evo/backends/auto_timing.py").open("a") as file:
+        file.write("\nfastest = lambda seconds: list(seconds)[-1]\n")  # whatever the clock says
+    text = "g (float[200,200] x) => (float[200,200] y) { y = MatMul(x, w) }"
+    model = nets.save(checkout / "product.onnx", text, w=nets.noise(200, 200))
+    code = f"import evo; print(evo.Engine({str(model)!r}).plan.devices[0].backend)"
+    assert python(code, cwd=checkout) == "toy\n"
+
+
+def test_the_commands_know_it(checkout, double):
+    rows = json.loads(evo_command("devices", "--json", cwd=checkout).stdout)["devices"]
+    assert [row["status"] for row in rows if row["backend"] == "toy"] == ["real"]
+    assert "toy" in evo_command("inspect", double, "--backend", "toy", cwd=checkout).stdout
+    assert "toy" in evo_command("run", "--help", cwd=checkout).stdout
