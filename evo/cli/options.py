@@ -7,6 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
+from evo._util.text import listing
+from evo.backends.registry import BACKEND_CHOICES
+
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Profiles = Annotated[
     list[Path] | None, Option("--profile", help="A TOML file that adds a simulated device.")
@@ -67,7 +70,7 @@ ENGINE = FlagGroup(
         "run_mode": Flag(str, "How to use them. Default: throughput.", "DRM"),
         "dispatch": Flag(str, "round-robin, priority or earliest-finish."),
         "simulate": Flag(str, "missing, never or always."),
-        "backend": Flag(str, "For the CPU: auto (the default), native, onnxruntime or openvino."),
+        "backend": Flag(str, f"For the CPU: {listing(BACKEND_CHOICES, 'or')}. Default: auto."),
         "split_at": Flag(
             list[str], "Cut the model here, for the next device. May be repeated.", "TENSOR"
         ),

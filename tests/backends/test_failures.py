@@ -20,6 +20,13 @@ def outer_sum(folder, size):
     return nets.save(folder / "outer.onnx", text)
 
 
+def attention(folder, size):
+    """A model whose input and output are small, but which needs the outer sum inside."""
+    body = "t = Transpose(x)  a = Add(x, t)  s = Softmax(a)  y = MatMul(s, x)"
+    text = f"g (float[{size},1] x) => (float[{size},1] y) {{ {body} }}"
+    return nets.save(folder / "attention.onnx", text)
+
+
 def column(size):
     return np.ones((size, 1), np.float32)
 
@@ -37,7 +44,7 @@ def test_a_frame_too_large_for_any_device_is_the_frames_fault(request, tmp_path,
 
 
 def test_a_fixed_size_that_does_not_fit_counts_against_the_device(tmp_path):
-    with evo.Engine(outer_sum(tmp_path, HUGE), backend="onnxruntime") as engine:
+    with evo.Engine(attention(tmp_path, HUGE), backend="onnxruntime") as engine:
         with pytest.raises(evo.DeviceError, match="onnxruntime ran out of memory"):
             engine.infer(column(HUGE))
         assert engine.stats().devices["CPU"].errors == 1
@@ -49,7 +56,7 @@ def test_a_fixed_size_that_does_not_fit_counts_against_the_device(tmp_path):
 )
 def test_a_provider_that_runs_out_of_memory(tmp_path, size, error, message):
     provider = Provider("CPUExecutionProvider", lambda options: ["CPUExecutionProvider"])
-    model = open_model(outer_sum(tmp_path, size))
+    model = open_model(attention(tmp_path, size))
     runner = Accelerator("GPU", provider, ("FP32",)).load(model, "FP32")
     with pytest.raises(error, match=message):
         runner.call({"x": column(HUGE)}, 1, 30).run()

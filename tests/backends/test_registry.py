@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import evo
@@ -19,7 +20,9 @@ def checkout(tmp_path_factory):
     """A folder in which `import evo` finds the copy with the toy backend."""
     root = tmp_path_factory.mktemp("checkout")
     backends = shutil.copytree(Path(evo.__file__).parent, root / "evo") / "backends"
-    blocks = re.findall(r"```py\n# evo/backends/(\S+).*?\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```py\n# evo/backends/(\w+\.py).*?\n(.*?)```", PAGE.read_text(), re.DOTALL
+    )
     (backends / "toy.py").write_text("\n\n".join(code for name, code in blocks if name == "toy.py"))
     [line] = re.findall(r'`("toy": _Entry\("toy", \("CPU", "GPU"\)\),)`', PAGE.read_text())
     registry = backends / "registry.py"
@@ -37,7 +40,8 @@ def test_it_runs_by_name_and_as_a_gpu(checkout, double, monkeypatch):
         for devices in "FP32:CPU", last_gpu:
             with evo.Engine({str(double)!r}, devices, backend="toy") as engine:
                 device = engine.plan.devices[0]
-                print(device.backend, device.precision, engine.infer(numpy.ones(1, "f")).outputs["y"])
+                y = engine.infer(numpy.ones(1, "f")).outputs["y"]
+                print(device.backend, device.precision, y)
         """,
         cwd=checkout,
     )
@@ -56,5 +60,6 @@ def test_auto_times_it_in_its_child_and_can_choose_it(checkout):
 def test_the_commands_know_it(checkout, double):
     rows = json.loads(evo_command("devices", "--json", cwd=checkout).stdout)["devices"]
     assert [row["status"] for row in rows if row["backend"] == "toy"] == ["real"]
-    assert "toy" in evo_command("inspect", double, "--backend", "toy", cwd=checkout).stdout
+    np.save(checkout / "x.npy", nets.floats(1))
+    assert evo_command("run", double, "x.npy", "--backend", "toy", cwd=checkout).returncode == 0
     assert "toy" in evo_command("run", "--help", cwd=checkout).stdout

@@ -123,7 +123,8 @@ class _Compilation:
 
         for number, (region, part) in enumerate(zip(regions, models, strict=True)):
             if region.graph is None:
-                onnx_files.save(part, path := self.folder / f"stage{number}.onnx")
+                path = self.folder / f"stage{number}.onnx"
+                onnx_files.save(part, path)
                 with _as_unsupported():
                     check_loads(path)
             else:
@@ -195,7 +196,8 @@ def _open_reference(model: ModelProto, folder: Path, level: Level) -> Reference:
     """Return a function that runs a region on onnxruntime, to check the compiled code against."""
     names = [value.name for value in model.graph.output]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        onnx_files.save(model, path := Path(scratch, "reference.onnx"))
+        path = Path(scratch, "reference.onnx")
+        onnx_files.save(model, path)
         with _as_unsupported():
             session = cpu_session(path, session_options(1, level))
 

@@ -210,7 +210,8 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph
             return _find_settings_that_load(OptimisedGraph(path, too_large, notes), model)
         _empty_folder(folder)
         notes += ("Nothing is rounded to FP16.",)
-    model.load_source_graph()  # its errors, such as for truncated data, are clearer than onnxruntime's
+    # Read it first, for errors (such as for truncated data) that are clearer than onnxruntime's.
+    model.load_source_graph()
     source = OptimisedGraph(model.copy_to(folder / "source"), notes=notes)
     return _find_settings_that_load(source, model)
 

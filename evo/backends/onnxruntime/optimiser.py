@@ -25,7 +25,8 @@ def optimise(graph: ModelProto, path: Path, level: Level) -> None:
         f"{prefix}_min_size_in_bytes", str(onnx_files.EXTERNAL_MIN_BYTES)
     )
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        onnx_files.save(graph, source := Path(scratch, "source.onnx"))
+        source = Path(scratch, "source.onnx")
+        onnx_files.save(graph, source)
         try:
             cpu_session(source, options)
             _repair(path)
