@@ -5,8 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
+from PIL import Image
 
 import evo
 from tests import nets
@@ -57,9 +57,11 @@ def test_auto_times_it_in_its_child_and_can_choose_it(checkout):
     assert python(code, cwd=checkout) == "toy\n"
 
 
-def test_the_commands_know_it(checkout, double):
+def test_the_commands_know_it(checkout, colours):
     rows = json.loads(evo_command("devices", "--json", cwd=checkout).stdout)["devices"]
     assert [row["status"] for row in rows if row["backend"] == "toy"] == ["real"]
-    np.save(checkout / "x.npy", nets.floats(1))
-    assert evo_command("run", double, "x.npy", "--backend", "toy", cwd=checkout).returncode == 0
+    Image.new("RGB", (8, 8)).save(checkout / "black.png")
+    arguments = "run", colours, "black.png", "--scale", "1", "--backend", "toy"
+    done = evo_command(*arguments, cwd=checkout)
+    assert done.returncode == 0, done.stderr
     assert "toy" in evo_command("run", "--help", cwd=checkout).stdout
