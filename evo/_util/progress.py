@@ -1,6 +1,7 @@
 """Progress bars on standard error, shown only if that is a terminal."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
@@ -9,10 +10,20 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+from evo._util.signals import BROKEN_PIPE_STATUS
+
 T = TypeVar("T")
 
+
+class _StderrConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Exit as on a closed standard output, where rich would exit with 1."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # for the last flush
+        raise SystemExit(BROKEN_PIPE_STATUS)
+
+
 # Without markup, a file called [red].jpg stays a file's name.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = _StderrConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def tracked(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

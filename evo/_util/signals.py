@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
+BROKEN_PIPE_STATUS = 141  # what a shell reports for a process that SIGPIPE ended
 _GRACE_PERIOD_S = 0.5  # seconds for a reader to take the rest of the line
 
 _deferring = False

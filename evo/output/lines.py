@@ -14,8 +14,6 @@ from evo._util.text import escape_unprintable, labelled, plain
 from evo.output.records import Record
 from evo.output.writer import Writer
 
-_BROKEN_PIPE_STATUS = 141  # what a shell reports for a process that SIGPIPE ended
-
 
 class TableWriter(Writer):
     """Prints a table row by row, with column widths fixed from the sources and devices."""
@@ -94,7 +92,7 @@ def _write_line(file: TextIO, line: str) -> None:
                 written += os.write(file.fileno(), data[written:])
         except BrokenPipeError:
             # The reader has had enough, as with `| head`. Exiting keeps the other outputs.
-            raise SystemExit(_BROKEN_PIPE_STATUS) from None
+            raise SystemExit(signals.BROKEN_PIPE_STATUS) from None
         except OSError as error:
             with contextlib.suppress(OSError):  # a pipe cannot take it back
                 if written:

@@ -1,5 +1,7 @@
+import gc
 import itertools
 import threading
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -133,3 +135,31 @@ def test_an_abandoned_pipeline_stops(clip):
 def test_one_picture_is_not_taken_for_a_series_of_rows():
     with pytest.raises(evo.ConfigError, match="'a' is one picture"):
         evo.Pipeline({"a": clips.flat(0)}, str)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_only_the_frames_in_flight_stay_in_memory(fails):
+    class Picture:
+        pass
+
+    alive, counts = weakref.WeakSet(), []
+
+    def pictures():
+        for _ in range(50):
+            picture = Picture()
+            alive.add(picture)
+            counts.append(len(alive))
+            yield picture
+
+    def step(picture):
+        if fails:
+            raise ValueError
+
+    gc.disable()  # which counts objects, and so would let large frames pile up
+    try:
+        with evo.Pipeline({"a": pictures()}, step, in_flight=2, errors="yield") as items:
+            assert sum(item.error is not None for item in items) == 50 * fails
+    finally:
+        gc.enable()
+    # Two in flight, one read ahead, one with the consumer, and each thread's last.
+    assert max(counts) <= 8
