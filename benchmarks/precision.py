@@ -55,7 +55,7 @@ def classifier(name, data, out):
 
 def detector(name, data, out):
     model, task = data / "models" / f"{name}.onnx", evo.Detect("yolox")
-    paths, boxes = sorted((data / "scenes").iterdir()), Agreement()
+    paths, boxes = sorted((data / "scenes").iterdir()), Agreement(task)
     expected = predict(model, "FP32:CPU", task, paths)
     for pair in zip(cross_validate(model, task, paths, out), expected, strict=True):
         boxes.add(*pair)

@@ -1,6 +1,7 @@
 """Conversion of command-line flags to the library's arguments."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -114,27 +115,36 @@ def _parse_numbers(name: str, text: str) -> list[float]:
 
 def _build_postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
     """Return the task that the flags, the config or a built-in model call for, or None."""
-    settings = {n: flags[n] for n in ("top", "score", "iou", "classes", "labels") if n in flags}
+    names = ("top", "score", "iou", "classes", "labels")
+    settings = {name: flags[name] for name in names if name in flags}
     if "classes" in settings:
-        names = (name.strip() for name in settings["classes"].split(","))
-        settings["classes"] = [int(name) if name.isdecimal() else name for name in names]
-    classifying = flags.get("classify") or "top" in settings
-    if "detect" in flags or (isinstance(configured, Detect) and not classifying):
-        if classifying:
-            raise ConfigError("--classify and --top do not go with --detect.")
+        settings["classes"] = [name.strip() for name in settings["classes"].split(",")]
+    task_class = _choose_task_class(model, configured, flags, has_settings=bool(settings))
+    if task_class is None:
+        return None
+    if "detect" in flags:
+        settings["decoder"] = flags["detect"]
+    unexpected = settings.keys() - inspect.signature(task_class).parameters.keys()
+    if unexpected and task_class is Classify:
+        raise ConfigError(f"--{min(unexpected)} needs --detect DECODER.")
+    if unexpected:
+        raise ConfigError(f"--{min(unexpected)} does not apply to {task_class.__name__}.")
+    if type(configured) is not task_class:
+        return task_class(**settings)
+    return task_class(**configured.settings() | settings) if settings else configured
+
+
+def _choose_task_class(
+    model: Any, configured: Any, flags: Mapping[str, Any], has_settings: bool
+) -> type[Task] | None:
+    """Return the class of task that the flags ask for, or else the config's or the default."""
+    if flags.get("classify") or "top" in flags:
         if "detect" in flags:
-            settings["decoder"] = flags["detect"]
-        return Detect(**_settings_of(configured, Detect) | settings)
-    if detect_only := settings.keys() - {"top", "labels"}:
-        raise ConfigError(f"--{min(detect_only)} needs --detect DECODER.")
-    if (
-        classifying
-        or settings
-        or ((configured or model in BUILT_IN) and flags.get("classify", True))
-    ):
-        return Classify(**_settings_of(configured, Classify) | settings)
-    return None
-
-
-def _settings_of(task: Any, kind: type[Task]) -> dict[str, Any]:
-    return task.settings() if isinstance(task, kind) else {}
+            raise ConfigError("--classify and --top do not go with --detect.")
+        return Classify
+    if "detect" in flags:
+        return Detect
+    if configured is not None and type(configured) is not Classify:
+        return type(configured)
+    by_default = (configured or model in BUILT_IN) and flags.get("classify", True)
+    return Classify if has_settings or by_default else None

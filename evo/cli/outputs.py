@@ -16,6 +16,7 @@ from evo.output.lines import JsonLinesWriter, TableWriter, open_lines_file
 from evo.output.overwrite_guard import check_no_overwrite
 from evo.output.tensors import TensorWriter
 from evo.output.writer import Writer
+from evo.tasks.task import Task, as_task
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Outputs:
         self, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
     ) -> list[Writer]:
         """Open a writer for each output, to be closed by `stack`."""
+        task = as_task(engine_core(engine).processors.postprocess)
         writers: list[Writer] = []
         if self.tensors:
             writers.append(TensorWriter(self.tensors))
@@ -51,7 +53,7 @@ class Outputs:
                 raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
             files = [*inputs.images, *inputs.videos.values(), *self.protected]
             videos = len(inputs.videos) + len(inputs.cameras)
-            annotations = AnnotationWriter(self.annotate, files, len(inputs.images), videos)
+            annotations = AnnotationWriter(self.annotate, files, len(inputs.images), videos, task)
             writers.append(stack.enter_context(annotations))
         # Rows come last, so that a frame's files are written by the time that its row appears.
         if self.parquet:
@@ -62,16 +64,16 @@ class Outputs:
             writers.append(rows)
         else:
             devices = [labelled(device.name, device.simulated) for device in engine.plan.devices]
-            writers.append(self.open_line_writer(inputs, devices, stack))
+            writers.append(self.open_line_writer(inputs, devices, task, stack))
         return writers
 
     def open_line_writer(
-        self, inputs: Inputs, devices: Sequence[str], stack: contextlib.ExitStack
+        self, inputs: Inputs, devices: Sequence[str], task: Task, stack: contextlib.ExitStack
     ) -> JsonLinesWriter | TableWriter:
         """Open the writer of JSON Lines or, by default, of the table."""
         if self.file:
-            return JsonLinesWriter(stack.enter_context(open_lines_file(self.file)))
+            return JsonLinesWriter(stack.enter_context(open_lines_file(self.file)), task)
         if self.as_json:
-            return JsonLinesWriter(sys.stdout)
+            return JsonLinesWriter(sys.stdout, task)
         videos = [f"{name} #0000" for name in (*inputs.videos, *inputs.cameras)]
-        return TableWriter([*map(str, inputs.images), *videos], devices)
+        return TableWriter([*map(str, inputs.images), *videos], devices, task)

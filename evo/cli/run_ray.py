@@ -24,6 +24,7 @@ from evo.errors import ConfigError, DeviceError
 from evo.models.lookup import find_model
 from evo.output.parquet import open_parquet_file
 from evo.serving.ray_engine import RayEngine
+from evo.tasks.task import Task, as_task
 
 try:
     import pyarrow as pa
@@ -52,15 +53,14 @@ def run_on_ray(
         )
     arguments = engine_arguments(model, flags)
     found, recipe = find_model(arguments["model"])
-    if not Processors(
-        found, recipe, arguments["preprocess"], arguments["postprocess"], None
-    ).recipe:
+    processors = Processors(found, recipe, arguments["preprocess"], arguments["postprocess"], None)
+    if not processors.recipe:
         raise ConfigError(NO_RECIPE_MESSAGE)
     outputs.check_no_overwrite(found.path, inputs)
     counts, simulated, started = RowCounts(), False, time.perf_counter()
     _check_address(address)
     with contextlib.ExitStack() as stack:
-        write = _open_table_writer(outputs, inputs, stack)
+        write = _open_table_writer(outputs, inputs, as_task(processors.postprocess), stack)
         stack.enter_context(_connect(address))
         _warn_if_cluster_too_small(**resources)
         dataset = RayEngine.apply(
@@ -147,12 +147,12 @@ def _make_shards(inputs: Inputs) -> list[pa.Table]:
 
 
 def _open_table_writer(
-    outputs: Outputs, inputs: Inputs, stack: contextlib.ExitStack
+    outputs: Outputs, inputs: Inputs, task: Task, stack: contextlib.ExitStack
 ) -> Callable[[Any], None]:
     """Open the output, and return a function that writes an Arrow table of rows to it."""
     if outputs.parquet:
         return stack.enter_context(open_parquet_file(outputs.parquet))
-    writer = outputs.open_line_writer(inputs, [], stack)
+    writer = outputs.open_line_writer(inputs, [], task, stack)
 
     def write(table: pa.Table) -> None:
         for row in table.to_pylist():

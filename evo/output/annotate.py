@@ -1,6 +1,5 @@
 """Output of copies of the inputs, with the results drawn on them."""
 
-import colorsys
 import contextlib
 from collections.abc import Sequence
 from fractions import Fraction
@@ -13,22 +12,23 @@ from evo._util.atomic import replacing
 from evo._util.tensors import Array
 from evo.errors import ConfigError
 from evo.frames.images import SUFFIXES
-from evo.output.lines import format_caption
 from evo.output.names import OutputNamer
 from evo.output.records import Record
 from evo.output.writer import Writer
-from evo.tasks.detect import Detection
+from evo.tasks.task import Task
 
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
 _TIME_BASE = Fraction(1, 90_000)
 
 
 class AnnotationWriter(Writer):
     """Writes an image for each image and a video for each other source."""
 
-    def __init__(self, target: Path, inputs: Sequence[Path], images: int, videos: int) -> None:
+    def __init__(
+        self, target: Path, inputs: Sequence[Path], images: int, videos: int, task: Task
+    ) -> None:
         """Prepare to write to `target`: a folder or, for one input, a file."""
+        self._task = task
         suffix = target.suffix.lower()
         self._file = target if suffix in (*SUFFIXES, *_VIDEO_SUFFIXES) else None
         if self._file and (images, videos) != ((1, 0) if suffix in SUFFIXES else (0, 1)):
@@ -52,7 +52,8 @@ class AnnotationWriter(Writer):
     def write(self, record: Record) -> None:
         if record.frame is None or record.result is None:
             return
-        picture = draw(record.frame.to_array("bgr"), record.result.value or [])
+        picture = record.frame.to_array("bgr")
+        self._task.draw(picture, record.result.value)
         if record.index is None:
             self._write_image(record.source, picture)
             return
@@ -108,26 +109,3 @@ class _VideoEncoder:
     def close(self) -> None:
         with self._container:
             self._container.mux(self._stream.encode(None))
-
-
-def draw(picture: Array, records: Sequence[Any]) -> Array:
-    """Draw on a BGR picture in place: captioned boxes, or a list of classes in the corner."""
-    scale = max(0.4, max(picture.shape) / 1600)
-    line_height = cv2.getTextSize("Ag", _FONT, scale, 1)[0][1] + 6
-    for rank, record in reversed(list(enumerate(records))):
-        hue = record.class_id * 0.618 % 1  # the golden ratio keeps neighbouring classes apart
-        colour = [255 * part for part in colorsys.hsv_to_rgb(hue, 0.7, 1)]
-        text = format_caption(record.label, record.score)
-        width = cv2.getTextSize(text, _FONT, scale, 1)[0][0] + 4
-        x, y = 0, rank * line_height
-        if isinstance(record, Detection):
-            x1, y1, x2, y2 = map(round, record.box)
-            cv2.rectangle(picture, (x1, y1), (x2, y2), colour, max(1, round(3 * scale)))
-            x, y = max(0, min(x1, picture.shape[1] - width)), max(0, y1 - line_height)
-            if x2 - x1 < width / 2:  # in a crowd, captions would hide what they name
-                continue
-        cv2.rectangle(picture, (x, y), (x + width, y + line_height), colour, cv2.FILLED)
-        cv2.putText(
-            picture, text, (x + 2, y + line_height - 4), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA
-        )
-    return picture

@@ -11,8 +11,7 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Timing
 from evo.errors import ConfigError
 from evo.output.records import Record
-from evo.tasks.classify import Classify
-from evo.tasks.detect import Detect
+from evo.tasks.task import as_task
 
 try:
     import pyarrow as pa
@@ -21,7 +20,6 @@ except ImportError:
 
 Row = dict[str, Any]
 
-_CLASS, _LABEL, _SCORE = ("class_id", pa.int64()), ("label", pa.string()), ("score", pa.float64())
 _SHAPE_AND_DTYPE = pa.struct([("shape", pa.list_(pa.int64())), ("dtype", pa.string())])
 
 
@@ -67,8 +65,9 @@ def append_column(table: pa.Table, name: str, values: Array) -> pa.Table:
 
 def to_row(record: Record, engine: Engine) -> Row:
     """Convert a record to a row. Without a postprocess, `value` holds the flattened outputs."""
-    row = record.fields()
-    if engine_core(engine).processors.postprocess is None and record.result:
+    postprocess = engine_core(engine).processors.postprocess
+    row = record.fields(as_task(postprocess))
+    if postprocess is None and record.result:
         row["value"] = {name: np.ravel(output) for name, output in record.result.outputs.items()}
     for name in "source", "error":  # a file's name need not be valid Unicode
         row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
@@ -83,12 +82,8 @@ def rows_per_table(engine: Engine) -> int:
 def _value_type(engine: Engine) -> pa.DataType | None:
     """Return the Arrow type of the `value` column, or None to let Arrow infer it."""
     task = engine_core(engine).processors.postprocess
-    if isinstance(task, Classify):
-        return pa.list_(pa.struct([_CLASS, _LABEL, _SCORE]))
-    if isinstance(task, Detect):
-        return pa.list_(pa.struct([("box", pa.list_(pa.float64())), _SCORE, _CLASS, _LABEL]))
     if task is None and all(spec.dtype.kind in "biuf" for spec in engine.outputs):
         return pa.struct(
             [(spec.name, pa.list_(pa.from_numpy_dtype(spec.dtype))) for spec in engine.outputs]
         )
-    return None  # Arrow infers it
+    return as_task(task).arrow_type()

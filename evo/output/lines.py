@@ -13,35 +13,35 @@ from evo._util.atomic import check_writable, replacing
 from evo._util.text import escape_unprintable, labelled, plain
 from evo.output.records import Record
 from evo.output.writer import Writer
+from evo.tasks.task import Task
 
 
 class TableWriter(Writer):
     """Prints a table row by row, with column widths fixed from the sources and devices."""
 
-    def __init__(self, sources: Sequence[str], devices: Sequence[str]) -> None:
+    def __init__(self, sources: Sequence[str], devices: Sequence[str], task: Task) -> None:
+        self._task = task
         self._widths = max(map(len, ["source", *sources])), max(map(len, ["device", *devices]))
         self._file = sys.stdout
         self._print(("source", "device", "result"))
 
     def write(self, record: Record) -> None:
-        self.write_fields(record.fields())
+        self.write_fields(record.fields(self._task))
 
     def write_fields(self, row: Mapping[str, Any]) -> None:
         source = row["source"] if row["frame"] is None else f"{row['source']} #{row['frame']}"
         if row["error"] is not None:
             self._print((escape_unprintable(source), "-", "failed"))
             return
-        if isinstance(row["value"], list):
-            parts = [format_caption(item["label"], item["score"]) for item in row["value"]]
-        else:
-            parts = [
+        if row["value"] is None:
+            text = ", ".join(
                 f"{name} {tuple(output['shape']) if output else ''}"
                 for name, output in row["outputs"].items()
-            ]
+            )
+        else:
+            text = self._task.describe(row["value"])
         device = labelled(row["device"], row["simulated"])
-        self._print(
-            (escape_unprintable(source), device, escape_unprintable(", ".join(parts) or "nothing"))
-        )
+        self._print((escape_unprintable(source), device, escape_unprintable(text)))
 
     def _print(self, cells: tuple[str, str, str]) -> None:
         padded = map(str.ljust, cells, (*self._widths, 0))
@@ -51,19 +51,15 @@ class TableWriter(Writer):
 class JsonLinesWriter(Writer):
     """Writes each record as one line of JSON."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, task: Task) -> None:
         self._file = file
+        self._task = task
 
     def write(self, record: Record) -> None:
-        self.write_fields(record.fields())
+        self.write_fields(record.fields(self._task))
 
     def write_fields(self, row: Mapping[str, Any]) -> None:
         _write_line(self._file, json.dumps(plain(row)))
-
-
-def format_caption(label: str, score: float) -> str:
-    """Format a label's first synonym with its score, as in 'tabby 87%'."""
-    return f"{label.partition(',')[0]} {score:.0%}"
 
 
 @contextlib.contextmanager

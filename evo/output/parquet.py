@@ -7,6 +7,7 @@ from typing import Any
 
 from evo._util.atomic import check_writable, replacing
 from evo.engine.engine import Engine
+from evo.errors import ConfigError
 from evo.output.arrow import Row, rows_per_table, to_row, to_table
 from evo.output.records import Record
 from evo.output.writer import Writer
@@ -26,9 +27,25 @@ def open_parquet_file(path: Path) -> Iterator[Callable[[Any], None]]:
             if writer is None:
                 file = stack.enter_context(partial.open("wb"))  # Arrow opens only UTF-8 paths
                 writer = stack.enter_context(ParquetWriter(file, table.schema))
+            if table.schema != writer.schema:  # a task without `arrow_type` leaves it to Arrow
+                table = _cast(table, writer.schema)
             writer.write_table(table)
 
         yield write
+
+
+def _cast(table: Any, schema: Any) -> Any:
+    """Convert a table to the file's schema, or raise ConfigError if that would lose data."""
+    import pyarrow as pa
+
+    with contextlib.suppress(pa.ArrowException):
+        if pa.unify_schemas([schema, table.schema], promote_options="permissive") == schema:
+            return table.cast(schema)
+    raise ConfigError(
+        f"The values changed type from {schema.field('value').type} to "
+        f"{table.schema.field('value').type}, which one Parquet file cannot hold; "
+        "define arrow_type() on the task, or write JSON Lines."
+    )
 
 
 class ParquetRecordWriter(Writer):

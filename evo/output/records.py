@@ -9,6 +9,7 @@ import numpy as np
 from evo._util.text import redact_urls
 from evo.engine.result import Result
 from evo.frames.frame import Frame
+from evo.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Record:
         """The frame's number in its video, or None for an image."""
         return self.frame.index if self.frame else None
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, task: Task) -> dict[str, Any]:
         """Return the columns of a JSON line or Parquet row, with None where one does not apply."""
         result = self.result
         return {
@@ -36,7 +37,7 @@ class Record:
             "dropped": self.dropped,
             "device": result and result.device,
             "simulated": result and result.simulated,
-            "value": result and _tuples_as_dicts(result.value),
+            "value": result and task.to_json(result.value),
             "outputs": result
             and {name: _shape_and_dtype(output) for name, output in result.outputs.items()},
             "timing": result and dataclasses.asdict(result.timing),
@@ -48,9 +49,3 @@ def _shape_and_dtype(output: Any) -> dict[str, Any] | None:
     if not isinstance(output, np.ndarray):  # a sequence or a map
         return None
     return {"shape": output.shape, "dtype": output.dtype.name}
-
-
-def _tuples_as_dicts(value: Any) -> Any:
-    if isinstance(value, list):
-        return [item._asdict() if hasattr(item, "_asdict") else item for item in value]
-    return value

@@ -11,11 +11,10 @@ from evo._util.progress import tracked
 from evo._util.tensors import Tensors
 from evo.engine.processors import Prepared, Processors
 from evo.errors import ConfigError, FrameError
-from evo.precision.agreement import Agreement, matches, measure_of
+from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference, comparable
 from evo.precision.samples import Samples, evenly_spaced
-from evo.tasks.classify import Classify
-from evo.tasks.detect import Detect
+from evo.tasks.task import Matches, as_task
 
 Runnable = Callable[[Tensors], Tensors]
 
@@ -46,27 +45,54 @@ class AccuracyChecker:
         self._processors = processors
         self._tolerance = tolerance
         self._calibration, self._held_out = samples.split()
-        self.measure = measure_of(processors.postprocess) or BY_DISTANCE
+        self._task = as_task(processors.postprocess)
+        self.measure = BY_DISTANCE
+        self.has_one_class = False
         self._answers: dict[Samples, list[Any]] = {}
-        if self.measure != BY_DISTANCE:
-            for part in self._calibration, self._held_out:
-                feeds = tracked(part, "Running the original")
-                self._answers[part] = [self._predict(original, feed) for feed in feeds]
-        # A model that always gave that one class would agree perfectly.
-        answers = (answer for part in self._answers.values() for answer in part)
-        self.has_one_class = (
-            isinstance(processors.postprocess, Classify)
-            and len({answer[0].class_id for answer in answers}) == 1
-        )
-        if self.has_one_class:
-            self.measure = BY_DISTANCE
+        # Each of the original's answers matched with itself, which counts what it holds.
+        self._counts: dict[Samples, list[Matches]] = {}
+        if self._task.agreement_measure and self._read_original_answers():
+            self.has_one_class = self._is_constant()
+            if not self.has_one_class:
+                self.measure = self._task.agreement_measure
         self._unusable_because = None
         if len(set(samples.checksums())) == 1:
             self._unusable_because = "all the frames are the same"
-        elif self.measure != BY_DISTANCE and not any(self._answers[self._held_out]):
+        elif self.measure != BY_DISTANCE and not any(
+            count.expected for count in self._counts[self._held_out]
+        ):
             self._unusable_because = (
                 f"the original detects nothing in the {len(self._held_out)} held-out frames"
             )
+
+    def _read_original_answers(self) -> bool:
+        """Run the original on every sample, and return whether the task can match its answers."""
+        for part in self._calibration, self._held_out:
+            self._answers[part], self._counts[part] = [], []
+            for feed in tracked(part, "Running the original"):
+                answer = self._predict(self._original, feed)
+                count = Matches(0, 0, 0, 0) if answer is None else self._task.match(answer, answer)
+                if count is None:
+                    return False
+                self._answers[part].append(answer)
+                self._counts[part].append(count)
+        return True
+
+    def _is_constant(self) -> bool:
+        """Return whether the original gives all frames the same right-or-wrong answer.
+
+        A broken model that always gave that answer would agree perfectly.
+        """
+        answers = [answer for part in self._answers.values() for answer in part]
+        if self._has_smooth_error() or any(answer is None for answer in answers):
+            return False
+        agreement = Agreement(self._task)
+        for answer in answers:
+            agreement.add(answer, answers[0])
+        return agreement.matched == agreement.total > 0
+
+    def _has_smooth_error(self) -> bool:
+        return all(count.error is not None for count in self._counts[self._calibration])
 
     def check(self, tested: Runnable) -> CheckResult:
         """Check that `tested` is within the tolerance on all frames, and on the held-out ones.
@@ -91,7 +117,7 @@ class AccuracyChecker:
 
     def _check_answers(self, tested: Runnable) -> CheckResult:
         """Check the share of the original's answers that `tested` also gives."""
-        count = Agreement()
+        count = Agreement(self._task)
         try:
             self._count_matches(count, tested, self._held_out)
             held_out = count.matched / count.total
@@ -117,19 +143,21 @@ class AccuracyChecker:
 
     def measure_error(self, tested: Runnable) -> float:
         """Return a continuous measure of error on a few calibration frames, for ranking layers."""
-        if not isinstance(self._processors.postprocess, Detect):
+        if self.measure == BY_DISTANCE or not self._has_smooth_error():
             return self._worst_distance(tested, evenly_spaced(self._calibration, _RANKING_FRAMES))
-        # A detector's output is nearly all background, whose error says little about its boxes.
-        answers = self._answers[self._calibration]
-        busiest_first = sorted(range(len(answers)), key=lambda index: -len(answers[index]))
+        answers, counts = self._answers[self._calibration], self._counts[self._calibration]
+        answered = (index for index, answer in enumerate(answers) if answer is not None)
+        busiest_first = sorted(answered, key=lambda index: -counts[index].expected)
         error = 0.0
         for index in busiest_first[:_RANKING_FRAMES]:
             try:
-                pairs = matches(self._predict(tested, self._calibration[index]), answers[index])
+                answer = self._predict(tested, self._calibration[index])
             except FrameError:
                 return math.inf
-            error += sum(min(abs(found.score - wanted.score), 0.1) for found, wanted in pairs)
-            error += 0.1 * (len(answers[index]) - len(pairs))
+            matches = None if answer is None else self._task.match(answer, answers[index])
+            if matches is None or matches.error is None:
+                return math.inf
+            error += matches.error
         return error
 
     def _predict(self, model: Runnable, feed: Tensors) -> Any:
@@ -146,6 +174,8 @@ class AccuracyChecker:
     def _count_matches(self, count: Agreement, tested: Runnable, part: Samples) -> None:
         for feed, expected in zip(tracked(part, "Checking"), self._answers[part], strict=True):
             count.add(self._predict(tested, feed), expected)
+        if not count.is_measurable:
+            raise FrameError("The task cannot match the converted model's answers.")
 
     def _worst_distance(self, tested: Runnable, feeds: Sequence[Tensors]) -> float:
         """Return the largest relative distance of any output from the original's."""

@@ -1,56 +1,37 @@
-"""Whether two models give the same answers, judged on the task itself."""
+"""Counting how many of their answers two models share, as their task defines an answer."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from evo.tasks.classify import Classify
-from evo.tasks.detect import Detect, Detection
-
-_SAME_OBJECT = 0.5  # IoU
-
-
-def measure_of(task: object) -> str | None:
-    """What agreement means for this postprocess. None if Evo cannot read its values."""
-    if isinstance(task, Classify):
-        return "top-1 agreement"
-    return "matched boxes" if isinstance(task, Detect) else None
+from evo.tasks.task import Matches, Task
 
 
 class Agreement:
-    """Counts frames with the same top class, or boxes that both sides found."""
+    """Adds up a task's matches between a tested model and a reference, frame by frame."""
 
-    def __init__(self) -> None:
-        self.matched = self.expected = self._found = 0
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.matched = self.found = self.expected = 0
+        self.is_measurable = True  # until the task meets values that it cannot match
 
-    def add(self, tested: Sequence[Any], reference: Sequence[Any]) -> None:
-        if any(isinstance(each, Detection) for each in (*tested[:1], *reference[:1])):
-            self.matched += len(matches(tested, reference))
+    def add(self, value: Any, reference: Any) -> None:
+        """Count one frame. None stands for a model that gave no value."""
+        matches: Matches | None
+        if value is None or reference is None:
+            matches = Matches(0, self._count_answers(value), self._count_answers(reference))
         else:
-            tested, reference = tested[:1], reference[:1]
-            self.matched += sum(a.class_id == b.class_id for a in tested for b in reference)
-        self.expected += len(reference)
-        self._found += len(tested)
+            matches = self._task.match(value, reference)
+        if matches is None:
+            self.is_measurable = False
+            return
+        self.matched += matches.matched
+        self.found += matches.found
+        self.expected += matches.expected
 
     @property
     def total(self) -> int:
-        """The larger side's count, so that invented boxes cost as much as lost ones."""
-        return max(self.expected, self._found)
+        """The larger side's count, so that invented answers cost as much as lost ones."""
+        return max(self.expected, self.found)
 
-
-def matches(
-    tested: Sequence[Detection], reference: Sequence[Detection]
-) -> list[tuple[Detection, Detection]]:
-    """Pairs of the same class that overlap, each box in at most one, the best references first."""
-    free, pairs = list(tested), []
-    for wanted in reference:
-        rivals = [(_iou(a.box, wanted.box), a) for a in free if a.class_id == wanted.class_id]
-        if rivals and (best := max(rivals))[0] >= _SAME_OBJECT:
-            free.remove(best[1])
-            pairs.append((best[1], wanted))
-    return pairs
-
-
-def _iou(a: Sequence[float], b: Sequence[float]) -> float:
-    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-    shared = max(width, 0) * max(height, 0)
-    return shared / (sum((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)) - shared)
+    def _count_answers(self, value: Any) -> int:
+        matches = None if value is None else self._task.match(value, value)
+        return matches.expected if matches else 0

@@ -82,7 +82,7 @@ def test_arrays_that_cannot_be_compared(x, y):
 
 
 def test_a_box_matches_once_in_its_own_class_and_invented_ones_count():
-    car, count = Detection((0, 0, 10, 10), 0.9, 2, "car"), Agreement()
+    car, count = Detection((0, 0, 10, 10), 0.9, 2, "car"), Agreement(evo.Detect("yolox"))
     count.add([car._replace(box=(0, 0, 10, 6))], [car, car])
     count.add([car._replace(class_id=3), car._replace(box=(0, 0, 10, 4)), car, car], [car])
     assert (count.matched, count.expected, count.total) == (2, 3, 5)

@@ -17,9 +17,10 @@ from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.errors import ConfigError, FrameError
 from evo.graph.metadata import FORMAT_KEY
-from evo.precision.agreement import Agreement, measure_of
+from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference
 from evo.precision.samples import Frames, iterate_inputs
+from evo.tasks.task import as_task
 
 
 def compare(
@@ -75,14 +76,15 @@ def _compare_engines(
     names = _shared_outputs(tested, reference)
     tested_processors = engine_core(tested).processors
     reference_processors = engine_core(reference).processors
-    measure = measure_of(reference_processors.postprocess)
-    if measure != measure_of(tested_processors.postprocess):
+    task = as_task(reference_processors.postprocess)
+    measure = task.agreement_measure
+    if measure != as_task(tested_processors.postprocess).agreement_measure:
         measure = None
     layer_comparer = None
     if layers:
         layer_comparer = LayerComparer(tested, reference, _layer_names(layers), overall)
     outputs = defaultdict[str, Difference](overall.empty_copy)
-    answers = Agreement()
+    answers = Agreement(task)
     count, simulated = 0, False
     for frame in tracked(iterate_inputs(frames), "Comparing"):
         tested_input = tested_processors.prepare(frame)
@@ -95,13 +97,16 @@ def _compare_engines(
             outputs[name].add(found.outputs[name], expected.outputs[name])
         overall.add(_concatenate(found, names), _concatenate(expected, names))
         if measure:
-            answers.add(found.value or [], expected.value or [])
+            answers.add(found.value, expected.value)
         if layer_comparer:
             layer_comparer.add(tested_input.feed, reference_input.feed)
     if not count:
         raise ConfigError("There are no frames to compare the engines on.")
 
     notes = [*_caveats(tested, overall)]
+    if not answers.is_measurable:
+        notes.append("The task cannot match these values, so the raw outputs were judged.")
+        measure = None
     if measure and not answers.total:
         notes.append("Neither engine gave an answer, so their raw outputs were judged.")
     if measure and answers.total:
@@ -152,7 +157,7 @@ def _run_frame(engine: Engine, prepared: Prepared) -> Result:
     """Run one frame. Outputs that are not finite skip the task, so that they can be reported."""
     core = engine_core(engine)
     result = core.run_raw(prepared.feed)
-    has_task = measure_of(core.processors.postprocess)
+    has_task = as_task(core.processors.postprocess).agreement_measure
     if has_task and all(np.isfinite(output).all() for output in result.outputs.values()):
         return dataclasses.replace(result, value=core.processors.value(result.outputs, prepared))
     return result
