@@ -8,7 +8,7 @@ from pathlib import Path
 from evo._util import checks
 from evo._util.documents import read_text
 from evo._util.text import unknown
-from evo.errors import ConfigError, EvoError
+from evo.errors import ConfigError, EvoError, warn
 
 Labels = Iterable[str] | str | os.PathLike[str]
 
@@ -20,7 +20,10 @@ def read_labels(labels: Labels | None) -> tuple[str, ...] | None:
     if labels is None:
         return None
     if isinstance(labels, str | os.PathLike):
-        return tuple(line.strip() for line in read_text(Path(labels)).rstrip().splitlines())
+        lines = read_text(Path(labels)).rstrip().splitlines()
+        if not lines:
+            warn(f"The label file {labels} is empty.")
+        return tuple(line.strip() for line in lines)
     names = tuple(labels) if isinstance(labels, Iterable) else (labels,)
     # YAML reads the label 7 as a number, which is harmless, and `no` as False, which is not.
     all_valid = all(isinstance(name, str) or type(name) is int for name in names)

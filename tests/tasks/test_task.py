@@ -13,6 +13,7 @@ from PIL import Image
 
 import evo
 from evo._util.tensors import TensorSpec
+from evo.cli.arguments import engine_arguments
 from evo.config import config_text, read_config
 from evo.output.parquet import open_parquet_file
 from evo.tasks.context import Context
@@ -170,8 +171,6 @@ def test_inferred_parquet_types_may_go_empty_but_not_change(tmp_path):
     ],
 )
 def test_digits_name_a_label_before_a_class_number(tmp_path, labels, classes, class_ids):
-    from evo.cli.arguments import engine_arguments
-
     task = f"{{task: detect, decoder: yolox, labels: {labels}, classes: {classes}}}"
     (path := tmp_path / "evo.yaml").write_text(f"engines: {{a: {{model: m, postprocess: {task}}}}}")
     outputs = [TensorSpec("y", (1, 3549, 8), np.dtype("f"))]
@@ -181,3 +180,9 @@ def test_digits_name_a_label_before_a_class_number(tmp_path, labels, classes, cl
         flags = {"config": path, "classes": ",".join(configured.classes)}
         tasks.append(engine_arguments(None, flags)["postprocess"])
     assert [task.bind(outputs, {}).class_ids for task in tasks] == [class_ids] * len(tasks)
+
+
+def test_an_empty_label_file_is_reported(tmp_path):
+    (tmp_path / "labels.txt").touch()
+    with pytest.warns(UserWarning, match="labels.txt is empty"):
+        evo.Detect(three_boxes, labels=tmp_path / "labels.txt")
