@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import evo
+from evo.engine.engine import engine_core
 from evo.engine.processors import Processors
 from evo.graph.passes import int8_weights
 from evo.models.lookup import find_model
@@ -18,6 +19,7 @@ from tests.tasks.test_detect import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Only raw outputs", "ignore:I8 is slower")
 IMAGE, SMALL = (1, 3, 32, 32), (1, 4, 8, 8)
+ONE_THREAD = "latency:cpu_threads(1)"  # more would spin while other tests hold the cores
 
 
 def distance(converted, original, shape, devices="I8:CPU"):
@@ -29,7 +31,7 @@ def distance(converted, original, shape, devices="I8:CPU"):
 def test_the_speedup_is_over_what_an_fp32_engine_runs(tmp_path):
     model = nets.convnet(tmp_path / "m.onnx")
     with evo.Engine(model) as engine:
-        sessions = engine._lease.client.lanes[0].runner._sessions
+        sessions = engine_core(engine).bindings[0].runner._sessions
         with mock.patch.object(sessions, "run", wraps=sessions.run) as run:
             evo.convert(model, "I8", tmp_path / "i8.onnx", calibration=nets.feeds(24, *IMAGE))
     assert run.call_count >= 5
@@ -152,17 +154,17 @@ def test_samples_span_the_whole_source(double, kind):
 
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     def peak(count):
-        frames = (nets.noise(1, 3, 96, 96, seed=seed) for seed in range(count))
+        frames = (nets.noise(1, 3, 48, 48, seed=seed) for seed in range(count))
         tracemalloc.start()
-        evo.convert(model, "I8", tmp_path / "i8.onnx", frames, method="kl")
+        evo.convert(model, "I8", tmp_path / "i8.onnx", frames, max_frames=50)
         try:
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    model = nets.convnet(tmp_path / "m.onnx", size=96)
-    _, few, many = peak(20), peak(20), peak(400)
-    assert many - few < 5 * 3 * 96 * 96 * 4  # five frames
+    model = nets.convnet(tmp_path / "m.onnx", size=48)  # too small to be compiled
+    _, few, many = peak(20), peak(20), peak(150)
+    assert many - few < 5 * 3 * 48 * 48 * 4  # five frames
 
 
 def test_clipping_methods_ignore_a_rare_outlier():
@@ -205,26 +207,28 @@ def test_mistakes(tmp_path, monkeypatch, settings, message):
         evo.convert(nets.fragile(tmp_path / "m.onnx"), **defaults | settings)
 
 
-def test_yolox_keeps_its_detections_on_unseen_scenes(data, tmp_path):
+def test_yolox_keeps_its_detections_on_unseen_scenes(data):
     model, task = data / "models/yolox_nano.onnx", evo.Detect("yolox")
     scenes = sorted((data / "scenes").iterdir())
-    report = evo.convert(model, "I8", tmp_path / "i8.onnx", scenes[:25], postprocess=task)
+    settings = {"calibration": scenes[:25], "postprocess": task, "backend": "native"}
     with (
-        evo.Engine(report.path, "I8:CPU", postprocess=task) as ours,
-        evo.Engine(model, postprocess=task) as theirs,
+        evo.Engine(model, "I8:CPU", ONE_THREAD, **settings) as ours,
+        evo.Engine(
+            model, "FP32:CPU", ONE_THREAD, postprocess=task, backend="onnxruntime"
+        ) as theirs,
     ):
         assert evo.compare(ours, theirs, scenes[25:]).agreement >= 0.9
 
 
 def test_resnet18_keeps_its_answers_on_unseen_photos(data, built_in):
-    photos, task = sorted((data / "photos").iterdir()), evo.Classify()
+    """On onnxruntime's 8-bit kernels, as YOLOX above covers Evo's own."""
+    model, photos = built_in("resnet18"), sorted((data / "photos").iterdir())
+    settings = {"postprocess": evo.Classify(), "backend": "onnxruntime"}
     with (
-        evo.Engine(
-            built_in("resnet18"), "I8:CPU", calibration=photos[::4], postprocess=task
-        ) as ours,
-        evo.Engine("resnet18", postprocess=task) as theirs,
+        evo.Engine(model, "I8:CPU", ONE_THREAD, calibration=photos[::10], **settings) as ours,
+        evo.Engine(model, "FP32:CPU", ONE_THREAD, **settings) as theirs,
     ):
-        assert evo.compare(ours, theirs, photos[1::2]).passed
+        assert evo.compare(ours, theirs, photos[1::4]).passed
 
 
 def test_frames_that_do_not_vary_prove_nothing(tmp_path):

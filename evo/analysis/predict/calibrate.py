@@ -4,7 +4,6 @@ import contextlib
 import functools
 import statistics
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,9 +24,12 @@ from evo.backends.simulated.cost import BYTES
 from evo.descriptors import DEVICE_FORMATS, parse_devices
 from evo.engine.engine import Engine, engine_core
 from evo.engine.runtime import Runtime, runtime_core
-from evo.errors import DeviceError, EvoWarning
+from evo.errors import DeviceError
 from evo.graph.layers import LayerCounter
-from evo.precision.convert import convert
+from evo.graph.passes.int8_conversion import Quantiser
+from evo.graph.passes.node_names import name_nodes
+from evo.precision.exact_session import ExactSession
+from evo.precision.ranges import observe
 
 _ROUNDS = 7
 _FORMAT_NETWORK = "large128"  # the network on which formats are compared
@@ -89,9 +91,9 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
     return f"# Measured by `evo calibrate` on {source}.\n{text}"
 
 
-def _noise(engine: Engine, seed: int = 0) -> Array:
+def _noise(engine: Engine) -> Array:
     [spec] = engine.inputs
-    return noise(spec, [int(size or 1) for size in spec.shape or ()], seed)
+    return noise(spec, [int(size or 1) for size in spec.shape or ()], 0)
 
 
 def _timer(engine: Engine, seconds: float) -> Callable[[], float]:
@@ -102,11 +104,19 @@ def _timer(engine: Engine, seconds: float) -> Callable[[], float]:
 
 
 def _quantise(engine: Engine, folder: str) -> Path:
-    """Write an I8 version of the engine's model in `folder`, and return its path."""
-    frames = [_noise(engine, seed) for seed in range(4)]
+    """Write an I8 version of the engine's model in `folder`, and return its path.
+
+    Only its speed matters, so it skips the checks and the timing that `evo.convert` would do.
+    """
+    graph = engine_core(engine).model.load_graph()
+    name_nodes(graph.graph)
+    quantiser = Quantiser(graph)
+    session = ExactSession(graph, threads=1, expose=quantiser.activations)
+    tensors = session({engine.inputs[0].name: _noise(engine)})
+    observers = observe(quantiser.activations, lambda: [tensors], histograms=False)
+    quantiser.calibrate(observers, "minmax")
     path = Path(folder, "quantised.onnx")
-    with warnings.catch_warnings(action="ignore", category=EvoWarning):  # only speed matters
-        convert(engine_core(engine).model.path, "I8", path, frames, tolerance=1, force=True)
+    path.write_bytes(quantiser.build(quantiser.layers).SerializeToString())
     return path
 
 
