@@ -12,50 +12,59 @@ Signature = tuple[Sequence[ValueInfoProto], Sequence[ValueInfoProto]]  # inputs 
 
 
 def weight_names(graph: GraphProto) -> set[str]:
-    sparse = (each.values for each in graph.sparse_initializer)
+    """Return the names of a graph's initializers, dense and sparse."""
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
     return {tensor.name for tensor in (*graph.initializer, *sparse)}
 
 
+def bodies(node: NodeProto) -> list[GraphProto]:
+    """Return the graphs that a node holds, such as an If's branches or a Loop's body."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
 def subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
-    """The graph, and the bodies of its Ifs and Loops at any depth."""
+    """Yield the graph, and the bodies of its nodes at any depth."""
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from subgraphs(attribute.g)
+        for body in bodies(node):
+            yield from subgraphs(body)
 
 
 def nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    return (node for each in subgraphs(graph) for node in each.node)
+    """Yield the nodes of a graph and of all its subgraphs."""
+    return (node for subgraph in subgraphs(graph) for node in subgraph.node)
 
 
 def has_nested_bodies(graph: GraphProto) -> bool:
     """Whether the body of an If, Loop or Scan holds another such node."""
-    bodies = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
-    return any(each.HasField("g") for x in bodies for node in x.node for each in node.attribute)
+    return any(bodies(inner) for node in graph.node for body in bodies(node) for inner in body.node)
 
 
 def input_names(node: NodeProto) -> list[str]:
-    """Its inputs. An If or a Loop also reads whatever its bodies do."""
-    bodies = [body for each in node.attribute for body in subgraphs(each.g)]
-    inner = [name for body in bodies for each in body.node for name in each.input]
-    return [*filter(None, [*node.input, *inner, *(v.name for b in bodies for v in b.output)])]
+    """Return the tensors that a node reads, including those that its bodies read or return."""
+    inner_graphs = [graph for body in bodies(node) for graph in subgraphs(body)]
+    read = [name for graph in inner_graphs for inner in graph.node for name in inner.input]
+    returned = [value.name for graph in inner_graphs for value in graph.output]
+    return [name for name in (*node.input, *read, *returned) if name]
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    """Return a node's attributes by name, as Python values."""
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
 
 
 def replace_nodes(graph: GraphProto, new: Iterable[NodeProto]) -> None:
+    """Replace a graph's nodes in place. `new` may be drawn from the old ones."""
     new = list(new)
     del graph.node[:]
     graph.node.extend(new)
 
 
 def copy(message: Message) -> Message:
-    twin = type(message)()
-    twin.CopyFrom(message)
-    return twin
+    """Make a deep copy of a protobuf message."""
+    duplicate = type(message)()
+    duplicate.CopyFrom(message)
+    return duplicate
 
 
 def rebuild(
@@ -64,27 +73,31 @@ def rebuild(
     constants: Iterable[TensorProto],
     signature: Signature | None = None,
 ) -> ModelProto:
-    """A model with these nodes, and the old or new weights that they use.
+    """Build a new model from these nodes, with the old and new weights that they use.
 
-    `ends` are its inputs and outputs, if those differ from the old ones.
+    `signature` gives its inputs and outputs, if those differ from the old ones.
     """
     old = model.graph
     graph = onnx.helper.make_graph(
         list(new_nodes), old.name, *(signature or (old.input, old.output))
     )
-    twin = ModelProto(
+    result = ModelProto(
         graph=graph,
         ir_version=model.ir_version,
         opset_import=model.opset_import,
         metadata_props=model.metadata_props,
         functions=model.functions,
     )
-    used = {name for node in nodes(graph) for name in node.input} | {v.name for v in graph.output}
-    twin.graph.initializer.extend(t for t in (*old.initializer, *constants) if t.name in used)
-    twin.graph.sparse_initializer.extend(old.sparse_initializer)
-    return twin
+    used = {name for node in nodes(graph) for name in node.input} | {
+        value.name for value in graph.output
+    }
+    result.graph.initializer.extend(
+        tensor for tensor in (*old.initializer, *constants) if tensor.name in used
+    )
+    result.graph.sparse_initializer.extend(old.sparse_initializer)
+    return result
 
 
 def weight_bytes(model: ModelProto) -> int:
-    """At most; protobuf cannot even measure a message that is too large."""
+    """Estimate the weights' size at four bytes each, as protobuf cannot measure past 2 GB."""
     return sum(4 * math.prod(tensor.dims) for tensor in model.graph.initializer)

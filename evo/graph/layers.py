@@ -1,4 +1,4 @@
-"""Counting the work in each layer of a graph, from shapes alone."""
+"""Counts the work in each layer of a graph, from shapes alone."""
 
 import contextlib
 import math
@@ -41,19 +41,21 @@ VARIANTS = (
 )
 """Forms of an operator that a profile may name apart from the rest."""
 
-_PLAIN_NAMES = {
+_FLOAT_OPS = {
     "QLinearConv": "Conv",
     "ConvInteger": "Conv",
     "QLinearMatMul": "MatMul",
     "MatMulInteger": "MatMul",
 }
-_THIN = 16  # input channels; fewer leave vector units part empty
-WIDE = 64  # channels in and out, from which Winograd's method speeds up a 3x3 convolution
-SMALL = 64  # elements; no shape, axis list or scale has more
+_THIN_CHANNELS = 16  # in; fewer leave vector units part empty
+_WIDE_CHANNELS = 64  # in and out, from which Winograd's method speeds up a 3x3 convolution
+SMALL_ELEMENTS = 64  # no shape, axis list or scale has more
 
 
 @dataclass(frozen=True)
 class Layer:
+    """One node's shapes, multiply-accumulates (MACs) and memory traffic."""
+
     name: str
     op: str
     variant: str  # one of VARIANTS, or else `op`
@@ -61,11 +63,13 @@ class Layer:
     shape: Shape | None  # of its first output; None where that depends on the data
     macs: int
     elements: int  # read and written, weights included
-    node: int  # its place in the graph
+    node: int  # its index in the graph
     counted: bool  # whether all its work is in `macs`
 
 
 class Count(NamedTuple):
+    """A graph's layers and tensors at one input size."""
+
     layers: list[Layer]
     shapes: dict[str, Shape | None]  # of every tensor
     shape_errors: list[str]  # why a layer refuses the shapes that it is given
@@ -73,7 +77,7 @@ class Count(NamedTuple):
 
 
 class LayerCounter:
-    """Keeps a graph's structure without its weights, to count it at any input size."""
+    """Counts a graph's layers at any input size. It keeps the structure but no large weights."""
 
     def __init__(self, model: ModelProto) -> None:
         self._opset = opset_of(model)
@@ -86,11 +90,11 @@ class LayerCounter:
         self._constants = {
             tensor.name: graphs.copy(tensor)
             for tensor in model.graph.initializer
-            if math.prod(tensor.dims) <= SMALL
+            if math.prod(tensor.dims) <= SMALL_ELEMENTS
         }
 
     def count(self, shapes: Mapping[str, Shape]) -> Count:
-        """The layers that depend on the input's values, in order.
+        """Count the layers that depend on the input's values, in order.
 
         An input that is not in `shapes` has the shape that the graph declares.
 
@@ -124,14 +128,14 @@ class LayerCounter:
             layers.append(
                 Layer(
                     node.name or node.output[0],
-                    plain_name(node),
-                    _variant(node, _weights(node, inputs)),
+                    _float_op(node),
+                    _variant(node, _weight_shape(node, inputs)),
                     tuple(inputs),
                     outputs[0],
-                    _macs(node, inputs, outputs[0]),
-                    _elements(node, inputs, outputs),
+                    _count_macs(node, inputs, outputs[0]),
+                    _count_elements(node, inputs, outputs),
                     index,
-                    outputs[0] is not None and not _opaque(node),
+                    outputs[0] is not None and not _is_uncountable(node),
                 )
             )
         found = {name: _shape(kind) for name, kind in types.items()}
@@ -141,6 +145,7 @@ class LayerCounter:
     def _infer(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
     ) -> dict[str, TypeProto]:
+        """Infer the types of one node's outputs."""
         return onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, self._opset, node.domain),
             node,
@@ -152,8 +157,9 @@ class LayerCounter:
     def _evaluate(
         self, node: NodeProto, types: dict[str, TypeProto], constants: dict[str, TensorProto]
     ) -> dict[str, TensorProto]:
+        """Compute a node's outputs if they are small and constant, and record their types."""
         shape = _shape(types.get(node.output[0]))
-        if shape is not None and math.prod(shape) > SMALL:
+        if shape is not None and math.prod(shape) > SMALL_ELEMENTS:
             return {}
         with contextlib.suppress(Exception):  # an input that is large or unknown
             if node.op_type == "Shape":
@@ -175,45 +181,53 @@ class LayerCounter:
         return {}
 
 
-def plain_name(node: NodeProto) -> str:
-    return _PLAIN_NAMES.get(node.op_type, node.op_type)
+def _float_op(node: NodeProto) -> str:
+    """Return a node's operator, or the float equivalent of an integer one."""
+    return _FLOAT_OPS.get(node.op_type, node.op_type)
 
 
-def _weights(node: NodeProto, inputs: Sequence[Shape | None]) -> Shape | None:
-    place = 3 if node.op_type.startswith("QLinear") else 1
-    return inputs[place] if place < len(inputs) else None
+def _weight_shape(node: NodeProto, inputs: Sequence[Shape | None]) -> Shape | None:
+    index = 3 if node.op_type.startswith("QLinear") else 1
+    return inputs[index] if index < len(inputs) else None
 
 
 def _variant(node: NodeProto, weights: Shape | None) -> str:
-    op, settings = plain_name(node), {each.name: each for each in node.attribute}
+    """Name the form of a node's operator: one of VARIANTS, or else the operator itself."""
+    op = _float_op(node)
+    attributes = {attribute.name: attribute for attribute in node.attribute}
     kernel = weights[2:] if weights and op.startswith("Conv") else ()
-    kernel = tuple(settings["kernel_shape"].ints) if "kernel_shape" in settings else kernel
+    kernel = tuple(attributes["kernel_shape"].ints) if "kernel_shape" in attributes else kernel
     if len(kernel) == 3 and f"{op}3D" in VARIANTS:
         return f"{op}3D"
     if op != "Conv" or not weights:
         return op
-    if weights[1] == 1 and "group" in settings and settings["group"].i > 1:
+    if weights[1] == 1 and "group" in attributes and attributes["group"].i > 1:
         return "ConvDepthwise"
     steps = {
-        n for name in ("strides", "dilations") if name in settings for n in settings[name].ints
+        n for name in ("strides", "dilations") if name in attributes for n in attributes[name].ints
     }
-    whole = "group" not in settings or settings["group"].i == 1
-    if kernel == (3, 3) and steps <= {1} and whole and min(weights[:2]) >= WIDE:
+    is_ungrouped = "group" not in attributes or attributes["group"].i == 1
+    if kernel == (3, 3) and steps <= {1} and is_ungrouped and min(weights[:2]) >= _WIDE_CHANNELS:
         return "ConvWide"
-    return "Conv1x1" if set(kernel) == {1} else "ConvThin" if weights[1] < _THIN else op
+    if set(kernel) == {1}:
+        return "Conv1x1"
+    return "ConvThin" if weights[1] < _THIN_CHANNELS else op
 
 
-def _opaque(node: NodeProto) -> bool:
-    return any(each.HasField("g") for each in node.attribute) or "..." in _equation(node)
+def _is_uncountable(node: NodeProto) -> bool:
+    """Whether a node's work cannot be told from its shapes."""
+    return bool(graphs.bodies(node)) or "..." in _equation(node)
 
 
 def _equation(node: NodeProto) -> str:
+    """Return an Einsum's equation without spaces, or "" for any other node."""
     return next((x.s.decode().replace(" ", "") for x in node.attribute if x.name == "equation"), "")
 
 
-def _elements(
+def _count_elements(
     node: NodeProto, inputs: Sequence[Shape | None], outputs: Sequence[Shape | None]
 ) -> int:
+    """Count the elements that a node reads and writes."""
     if node.op_type in VIEWS:
         return 0
     read = outputs if node.op_type in MOVES else inputs  # a slice reads only what it keeps
@@ -221,6 +235,7 @@ def _elements(
 
 
 def _shape(kind: TypeProto | None) -> Shape | None:
+    """Return a type's shape, or None unless every dimension is known."""
     if kind is None or not kind.tensor_type.HasField("shape"):
         return None
     dims = kind.tensor_type.shape.dim
@@ -228,23 +243,23 @@ def _shape(kind: TypeProto | None) -> Shape | None:
     return tuple(dim.dim_value for dim in dims) if known else None
 
 
-def _macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape | None) -> int:
-    """Convolutions and matrix products count their MACs; other layers, one an output element."""
-    op = plain_name(node)
+def _count_macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape | None) -> int:
+    """Count a layer's MACs. All but convolutions and products count one per output element."""
+    op = _float_op(node)
     if output is None or op in MOVES:
         return 0
-    if op == "Einsum" and not _opaque(node):
+    if op == "Einsum" and not _is_uncountable(node):
         terms = _equation(node).partition("->")[0].split(",")
         sizes = (
             zip(term, shape or (), strict=False) for term, shape in zip(terms, inputs, strict=False)
         )
-        return math.prod({index: size for each in sizes for index, size in each}.values())
+        return math.prod({index: size for pairs in sizes for index, size in pairs}.values())
     if op in ("GRU", "LSTM", "RNN"):  # each step of each sequence meets every weight
         steps, *matrices = (shape or (0,) for shape in inputs[:3])
         return math.prod(steps[:2]) * sum(map(math.prod, matrices))
     if op not in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
         return math.prod(output)
-    data, weights = inputs[0], _weights(node, inputs)
+    data, weights = inputs[0], _weight_shape(node, inputs)
     if data is None or weights is None:
         return 0
     if op == "Conv":

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, external_data_helper
+from onnx import ModelProto, SparseTensorProto, TensorProto, external_data_helper
 
 from evo.errors import ModelError
 from evo.graph import graphs
@@ -37,19 +37,15 @@ def read(path: Path) -> ModelProto:
 
 
 def load(path: Path) -> ModelProto:
-    """A model with all its weights."""
+    """Parse a model, and read its external data into it."""
     model = read(path)
     if external_files(model, path):
         try:
-            load_external(model, path.parent)
+            for tensor in _external_tensors(model):
+                _load_tensor(tensor, path.parent)
         except ValueError as error:
             raise ModelError(f"The external data of {path} is truncated: {error}") from None
     return model
-
-
-def load_external(model: ModelProto, folder: Path) -> None:
-    for tensor in _external(model):
-        _load_tensor(tensor, folder)
 
 
 def save(model: ModelProto, path: Path) -> None:
@@ -75,15 +71,15 @@ def save(model: ModelProto, path: Path) -> None:
 
 def load_shapes(model: ModelProto, folder: Path) -> bool:
     """Load the external tensors that shape inference may need. Returns whether there were any."""
-    shapes = list(filter(_may_set_a_shape, _external(model)))
+    shapes = list(filter(_may_set_a_shape, _external_tensors(model)))
     for tensor in shapes:
         _load_tensor(tensor, folder)
     return bool(shapes)
 
 
 def external_files(model: ModelProto, path: Path) -> list[str]:
-    """The files that hold the model's weights, relative to its folder."""
-    locations = {_storage(tensor).get("location", "") for tensor in _external(model)}
+    """List the files that hold the model's weights, relative to its folder."""
+    locations = {_storage(tensor).get("location", "") for tensor in _external_tensors(model)}
     for location in locations:
         if Path(location).anchor or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
             raise ModelError(f"{path} keeps weights outside its own folder, in {location}.")
@@ -96,18 +92,26 @@ def _may_set_a_shape(tensor: TensorProto) -> bool:
     return integers and len(tensor.dims) <= 1 and math.prod(tensor.dims) <= _LONGEST_SHAPE
 
 
-def _external(model: ModelProto) -> list[TensorProto]:
-    """The tensors whose values are in other files, wherever in the model they are."""
-    attributes = [each for f in model.functions for node in f.node for each in node.attribute]
-    attributes += [each for function in model.functions for each in function.attribute_proto]
-    roots = [model.graph, *(each.g for each in attributes if each.HasField("g"))]
-    bodies = [body for root in roots for body in graphs.subgraphs(root)]
-    attributes += [each for body in bodies for node in body.node for each in node.attribute]
-    sparse = [each for body in bodies for each in body.sparse_initializer]
-    sparse += [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
-    tensors = [tensor for body in bodies for tensor in body.initializer]
-    tensors += [each.t for each in attributes if each.HasField("t")]
-    tensors += [part for each in sparse for part in (each.values, each.indices)]
+def _external_tensors(model: ModelProto) -> list[TensorProto]:
+    """Find the tensors whose values are in other files, wherever in the model they are."""
+    attributes = []
+    for function in model.functions:
+        attributes += [attribute for node in function.node for attribute in node.attribute]
+        attributes += function.attribute_proto
+    roots = [model.graph, *(attribute.g for attribute in attributes if attribute.HasField("g"))]
+    tensors, sparse_tensors = list[TensorProto](), list[SparseTensorProto]()
+    for root in roots:
+        for graph in graphs.subgraphs(root):
+            attributes += [attribute for node in graph.node for attribute in node.attribute]
+            tensors += graph.initializer
+            sparse_tensors += graph.sparse_initializer
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            tensors.append(attribute.t)
+        if attribute.HasField("sparse_tensor"):
+            sparse_tensors.append(attribute.sparse_tensor)
+    for sparse in sparse_tensors:
+        tensors += sparse.values, sparse.indices
     return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
 
 
@@ -118,7 +122,7 @@ def _storage(tensor: TensorProto) -> dict[str, str]:
 
 
 def _load_tensor(tensor: TensorProto, folder: Path) -> None:
-    """onnx's own loader refuses links, and model hubs' caches are made of them."""
+    """Read a tensor's external data. onnx's loader refuses links, which hubs' caches use."""
     storage = _storage(tensor)
     file = folder / storage["location"]
     offset, size = int(storage.get("offset", 0)), file.stat().st_size

@@ -1,4 +1,4 @@
-"""Finding, from a graph alone, values that a coarse 8-bit scale rounds away before an output.
+"""Finds, from a graph alone, values that a coarse 8-bit scale rounds away before an output.
 
 One pass follows the narrowest known range in each tensor through the operators that only move
 values. A quantiser that leaves that range a few steps is a fault. The fault then follows the data
@@ -71,7 +71,7 @@ class _Range(NamedTuple):
 
 
 def find_faults(graph: GraphProto) -> dict[str, Fault]:
-    """The first fault on the way to each output that has one."""
+    """Find the first fault on the way to each output that has one."""
     constants = _constants(graph)
     ranges: dict[str, _Range] = {}
     faults: dict[str, Fault] = {}
@@ -82,7 +82,7 @@ def find_faults(graph: GraphProto) -> dict[str, Fault]:
         upstream = [faults[name] for name in graphs.input_names(node) if name in faults]
         fault = upstream[0] if upstream and operator not in _ENDS_A_FAULT else None
         known = _range_before_rounding(node, ranges)
-        if quantiser := _quantiser(node, constants):
+        if quantiser := _step_and_range(node, constants):
             step, width = quantiser
             if known and not fault and step > known.coarsest_step:
                 fault = Fault(known.tensor, known.activation, known.width, step)
@@ -97,7 +97,7 @@ def find_faults(graph: GraphProto) -> dict[str, Fault]:
 
 
 def _range_before_rounding(node: NodeProto, ranges: dict[str, _Range]) -> _Range | None:
-    """What is known of a node's result, apart from any scale that the node gives it."""
+    """Return the range of a node's result, ignoring any scale that the node gives it."""
     operator, first = node.op_type.removeprefix("QLinear"), ranges.get(node.input[0])
     if operator in _BOUNDED:
         return _Range(node.output[0], operator, _BOUNDED[operator])
@@ -116,20 +116,26 @@ def _range_before_rounding(node: NodeProto, ranges: dict[str, _Range]) -> _Range
     if operator == "Mul":  # such as objectness times a class's probability
         names = node.input if node.op_type == "Mul" else node.input[:4:3]
         factors = [ranges.get(name) for name in names]
-        if all(each and each.whole and each.activation and each.width == 1 for each in factors):
+        probabilities = (
+            factor and factor.whole and factor.activation and factor.width == 1
+            for factor in factors
+        )
+        if all(probabilities):
             return first
     return None
 
 
-def _quantiser(node: NodeProto, constants: dict[str, TensorProto]) -> tuple[float, float] | None:
-    """The finest step and the widest range of a node that rounds its result to a fixed scale."""
+def _step_and_range(
+    node: NodeProto, constants: dict[str, TensorProto]
+) -> tuple[float, float] | None:
+    """Return the finest step and widest range of a node that rounds to a fixed scale."""
     if node.op_type not in _OUTPUT_SCALE:
         return None
     scale_name, zero_name, *_ = *node.input[_OUTPUT_SCALE[node.op_type] :], "", ""
     scales = _values(constants.get(scale_name))
     if scales is None or not scales.size or not 0 < scales.min() <= scales.max() < math.inf:
         return None
-    stated = next((each.i for each in node.attribute if each.name == "output_dtype"), 0)
+    stated = next((item.i for item in node.attribute if item.name == "output_dtype"), 0)
     kind = constants[zero_name].data_type if zero_name in constants else stated or TensorProto.UINT8
     if kind in (TensorProto.INT8, TensorProto.UINT8):
         return float(scales.min()), float(scales.max()) * (2**8 - 1)
@@ -139,6 +145,7 @@ def _quantiser(node: NodeProto, constants: dict[str, TensorProto]) -> tuple[floa
 
 
 def _constants(graph: GraphProto) -> dict[str, TensorProto]:
+    """Collect a graph's initializers and the values of its Constant nodes."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant" and node.output and node.attribute:
@@ -150,7 +157,7 @@ def _constants(graph: GraphProto) -> dict[str, TensorProto]:
 
 
 def _values(tensor: TensorProto | None) -> Array | None:
-    """None for an absent or malformed tensor, which the backend will report."""
+    """Read a tensor. Returns None if it is absent or malformed, which the backend reports."""
     try:
         return None if tensor is None else numpy_helper.to_array(tensor).astype(np.float64)
     except (KeyError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Cutting a graph into pieces that run one after another."""
+"""Cuts a graph into pieces that run one after another."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,102 +8,117 @@ from onnx import GraphProto, ModelProto
 from evo._util.text import unknown
 from evo.errors import ConfigError
 from evo.graph import graphs
-from evo.graph.types import types_of
+from evo.graph.types import infer_types
 
-_SPELLINGS = ("", "/u8", "/fp16")
+_CONVERSION_SUFFIXES = ("", "/u8", "/fp16")
 
 
 @dataclass(frozen=True)
 class Piece:
-    nodes: tuple[int, ...]  # places in the graph; those that make constants may be in several
+    """A group of a graph's nodes, and the tensors that enter and leave it."""
+
+    nodes: tuple[int, ...]  # indices in the graph; those that make constants may be in several
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]  # what later pieces, or the caller, need
-    apart: bool = False  # holds the nodes that were set apart
+    apart: bool = False  # whether it holds nodes that `around` was told to set apart
 
 
 def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
-    """A piece for each tensor, with what it needs that no earlier one has, and one for the rest."""
-    links = _Links(graph)
-    places: dict[int, int] = {}
-    for place, name in enumerate(tensors):
+    """Cut a graph after each named tensor. The last piece holds all the remaining nodes."""
+    dataflow = _Dataflow(graph)
+    piece_of: dict[int, int] = {}
+    for number, name in enumerate(tensors):
         # Conversion renames a tensor, or leaves its name to a DequantizeLinear.
-        maker = next(
-            (links.maker[n] for n in (name + s for s in _SPELLINGS) if n in links.maker), None
-        )
-        if maker is not None and maker not in links.own:
-            maker = max(links.sources(maker), default=None)
-        if maker is None:
-            known = [each for each, node in links.maker.items() if node in links.own]
+        spellings = (name + suffix for suffix in _CONVERSION_SUFFIXES)
+        producers = [
+            dataflow.producers[spelt] for spelt in spellings if spelt in dataflow.producers
+        ]
+        producer = producers[0] if producers else None
+        if producer is not None and producer not in dataflow.exclusive:
+            producer = max(dataflow.sources(producer), default=None)
+        if producer is None:
+            known = [
+                tensor for tensor, node in dataflow.producers.items() if node in dataflow.exclusive
+            ]
             raise ConfigError(
                 f"split_at has an {unknown('tensor', name, known)}\n"
                 "`evo inspect MODEL --layers` lists them."
             )
-        if maker in places:
+        if producer in piece_of:
             raise ConfigError(
                 f"split_at must follow the graph's order, but {name!r} is computed by the time "
-                f"{tensors[place - 1]!r} is."
+                f"{tensors[number - 1]!r} is."
             )
-        places = dict.fromkeys(links.ancestors(maker), place) | places
-    for node in links.own:
+        piece_of = dict.fromkeys(dataflow.ancestors(producer), number) | piece_of
+    for node in dataflow.exclusive:
         if graph.node[node].op_type == "QuantizeLinear":  # so that integers cross the link
-            places.setdefault(node, max((places[n] for n in links.sources(node)), default=0))
-        places.setdefault(node, len(tensors))
-    if len(tensors) not in places.values():
+            sources = dataflow.sources(node)
+            piece_of.setdefault(node, max((piece_of[source] for source in sources), default=0))
+        piece_of.setdefault(node, len(tensors))
+    if len(tensors) not in piece_of.values():
         raise ConfigError(f"No layer comes after {tensors[-1]!r}; split at an earlier tensor.")
-    if len(pieces := links.pieces(places)) <= len(tensors):
+    pieces = dataflow.pieces(piece_of)
+    if len(pieces) <= len(tensors):
         raise ConfigError("split_at makes a group that no output needs; cut on the way to one.")
     return pieces
 
 
 def remap_cuts(before: GraphProto, after: GraphProto, tensors: Sequence[str]) -> tuple[str, ...]:
-    """Conversion folds some layers into the next, so a cut between the two moves past both."""
+    """Carry cuts over to a converted graph. One at a tensor that was folded away moves on."""
     made = {name for node in after.node for name in node.output}
 
-    def survivor(name: str) -> str:
-        if made.isdisjoint(name + ending for ending in _SPELLINGS):
+    def remap(name: str) -> str:
+        if made.isdisjoint(name + ending for ending in _CONVERSION_SUFFIXES):
             for node in before.node:
                 if name in node.input:
-                    return survivor(node.output[0])
+                    return remap(node.output[0])
         return name
 
-    return tuple(map(survivor, tensors))
+    return tuple(map(remap, tensors))
 
 
 def around(graph: GraphProto, apart: Collection[int], others: Collection[int]) -> list[Piece]:
-    """The fewest pieces of which none mixes nodes of `apart` with nodes of `others`.
+    """Cut a graph into the fewest pieces that never mix nodes of `apart` and of `others`.
 
-    Pieces take turns, so putting each node in the first one open to it is best. What remains is
-    which kind goes first. A node of neither kind stays with its sources.
+    The two kinds of piece alternate, so each node goes in the earliest one that can take it, and
+    both orders are tried. A node of neither kind stays with its sources.
     """
-    links = _Links(graph)
+    dataflow = _Dataflow(graph)
 
-    def starting(with_apart: bool) -> list[Piece]:
-        places: dict[int, int] = {}
-        for node in links.own:
-            place = max((places[each] for each in links.sources(node)), default=0)
+    def cut(apart_first: bool) -> list[Piece]:
+        piece_of: dict[int, int] = {}
+        for node in dataflow.exclusive:
+            number = max((piece_of[source] for source in dataflow.sources(node)), default=0)
             if node in apart or node in others:
-                place += (place + with_apart + (node in apart)) % 2
-            places[node] = place
-        return links.pieces(places, apart)
+                is_apart_piece = (number % 2 == 0) == apart_first
+                if is_apart_piece != (node in apart):
+                    number += 1
+            piece_of[node] = number
+        return dataflow.pieces(piece_of, apart)
 
-    # Of two that are equally short, the one with fewer visits to the device.
-    return min(map(starting, (False, True)), key=lambda ps: (len(ps), -sum(p.apart for p in ps)))
+    def cost(pieces: list[Piece]) -> tuple[int, int]:
+        """Prefer fewer pieces, and then fewer visits to the device that runs `others`."""
+        return len(pieces), -sum(piece.apart for piece in pieces)
+
+    return min(map(cut, (False, True)), key=cost)
 
 
 def extract(model: ModelProto, pieces: Sequence[Piece]) -> list[ModelProto]:
-    """Each piece as a model of its own."""
-    types = types_of(model, {name for each in pieces for name in (*each.inputs, *each.outputs)})
+    """Build a model of its own from each piece."""
+    crossing = {name for piece in pieces for name in (*piece.inputs, *piece.outputs)}
+    types = infer_types(model, crossing)
     parts = []
     for piece in pieces:
-        ends = [types[name] for name in piece.inputs], [types[name] for name in piece.outputs]
-        parts.append(graphs.rebuild(model, (model.graph.node[n] for n in piece.nodes), (), ends))
+        signature = [types[name] for name in piece.inputs], [types[name] for name in piece.outputs]
+        nodes = [model.graph.node[index] for index in piece.nodes]
+        parts.append(graphs.rebuild(model, nodes, (), signature))
     return parts
 
 
-class _Links:
-    """Who makes and who reads each tensor.
+class _Dataflow:
+    """Records which node writes and which nodes read each tensor.
 
-    A node in `own` belongs to one piece. The others are copied into each piece that needs them:
+    A node in `exclusive` belongs to one piece. The rest are copied into each piece that needs them:
     those that make constants, and DequantizeLinear, which has to stay in front of its reader.
     """
 
@@ -112,52 +127,60 @@ class _Links:
         self._outputs = [value.name for value in graph.output]
         self._reads = [graphs.input_names(node) for node in graph.node]
         self._writes = [[name for name in node.output if name] for node in graph.node]
-        self.maker = {name: node for node, names in enumerate(self._writes) for name in names}
-        self.own: dict[int, None] = {}
+        self.producers = {name: node for node, names in enumerate(self._writes) for name in names}
+        self.exclusive: dict[int, None] = {}
         varying = set(self._inputs)
         for index, node in enumerate(graph.node):
             if varying.intersection(self._reads[index]) or node.op_type.startswith("Random"):
                 varying.update(self._writes[index])
                 if node.op_type != "DequantizeLinear":
-                    self.own[index] = None
+                    self.exclusive[index] = None
 
     def sources(self, node: int) -> set[int]:
-        """The nearest nodes in `own` that it depends on."""
-        names = self._read_by({node, *self._copies(self._reads[node])})
-        return {self.maker[name] for name in names if self.maker.get(name) in self.own}
+        """Return the nearest exclusive nodes that a node depends on."""
+        names = self._read_by({node, *self._copied_producers(self._reads[node])})
+        return {
+            self.producers[name] for name in names if self.producers.get(name) in self.exclusive
+        }
 
     def ancestors(self, node: int) -> set[int]:
+        """Return a node, and all the exclusive nodes that it depends on."""
         found = {node}
-        for each in reversed(self.own):
-            if each in found:
-                found |= self.sources(each)
+        for candidate in reversed(self.exclusive):
+            if candidate in found:
+                found |= self.sources(candidate)
         return found
 
-    def pieces(self, places: Mapping[int, int], apart: Collection[int] = ()) -> list[Piece]:
-        groups = [{n for n in places if places[n] == p} for p in sorted({*places.values()})]
-        made = {name for node in self.own for name in self._writes[node]}
+    def pieces(self, piece_of: Mapping[int, int], apart: Collection[int] = ()) -> list[Piece]:
+        """Build the pieces, given the number of the piece that each exclusive node is in."""
+        groups = [
+            {node for node in piece_of if piece_of[node] == number}
+            for number in sorted({*piece_of.values()})
+        ]
+        made = {name for node in self.exclusive for name in self._writes[node]}
         # The last piece also makes the outputs that are constants or dequantised.
         extra = [name for name in self._outputs if name not in (*made, *self._inputs)]
         wanted, pieces = {*self._outputs} - {*extra}, list[Piece]()
         for group in reversed(groups):
-            nodes = sorted(group | self._copies({*self._read_by(group), *extra}))
+            nodes = sorted(group | self._copied_producers({*self._read_by(group), *extra}))
             writes = [name for node in nodes if node in group for name in self._writes[node]]
             inputs = sorted((self._read_by(nodes) - {*writes}) & {*made, *self._inputs})
             outputs = [*(name for name in writes if name in wanted), *extra]
-            if outputs:  # or else nothing uses what it computes
-                mixed = not group.isdisjoint(apart)
-                pieces.insert(0, Piece(tuple(nodes), tuple(inputs), tuple(outputs), mixed))
+            if outputs:  # otherwise nothing uses what it computes
+                is_apart = not group.isdisjoint(apart)
+                pieces.insert(0, Piece(tuple(nodes), tuple(inputs), tuple(outputs), is_apart))
                 wanted, extra = wanted | {*inputs}, []
         return pieces
 
     def _read_by(self, nodes: Collection[int]) -> set[str]:
         return {name for node in nodes for name in self._reads[node]}
 
-    def _copies(self, names: Collection[str]) -> set[int]:
+    def _copied_producers(self, names: Collection[str]) -> set[int]:
+        """Return the nodes that must be copied into a piece for it to have these tensors."""
         found, waiting = set(), list(names)
         while waiting:
-            node = self.maker.get(waiting.pop())
-            if node is not None and node not in self.own and node not in found:
+            node = self.producers.get(waiting.pop())
+            if node is not None and node not in self.exclusive and node not in found:
                 found.add(node)
                 waiting += self._reads[node]
         return found

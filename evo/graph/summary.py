@@ -18,7 +18,7 @@ _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QG
 
 
 def describe(model: ModelProto, path: Path) -> dict[str, Any]:
-    """What Evo needs to know of a model without loading it, as JSON."""
+    """Return what Evo needs to know of a model without loading it, as JSON values."""
     _check_sizes(model, path)
     weights = graphs.weight_names(model.graph)
     return {
@@ -31,26 +31,29 @@ def describe(model: ModelProto, path: Path) -> dict[str, Any]:
 
 
 def _check_sizes(model: ModelProto, path: Path) -> None:
-    """From the declared shapes, before anything is allocated."""
+    """Refuse a tensor whose declared shape is too large, before anything is allocated."""
     graph = model.graph
-    sized: list[tuple[str, Sequence[int], int]]
-    sized = [
-        (t.name, t.dims, t.data_type) for each in graphs.subgraphs(graph) for t in each.initializer
-    ]
-    sized += [(t.values.name, t.dims, t.values.data_type) for t in graph.sparse_initializer]
+    declared: list[tuple[str, Sequence[int], int]] = []
+    for subgraph in graphs.subgraphs(graph):
+        declared += [
+            (weight.name, weight.dims, weight.data_type) for weight in subgraph.initializer
+        ]
+    for sparse in graph.sparse_initializer:
+        declared.append((sparse.values.name, sparse.dims, sparse.values.data_type))
     for value in *graph.input, *graph.output:
         tensor = value.type.tensor_type
-        sized.append(
-            (value.name, [max(d.dim_value, 1) for d in tensor.shape.dim], tensor.elem_type)
-        )
-    for name, dims, kind in sized:
-        known = kind in onnx.helper.get_all_tensor_dtypes()
-        width = onnx.helper.tensor_dtype_to_np_dtype(kind).itemsize if known else 1
-        if (size := math.prod(dims) * width) > limits.TENSOR_BYTES:
+        least_dims = [max(dim.dim_value, 1) for dim in tensor.shape.dim]
+        declared.append((value.name, least_dims, tensor.elem_type))
+    for name, dims, element_type in declared:
+        is_known = element_type in onnx.helper.get_all_tensor_dtypes()
+        width = onnx.helper.tensor_dtype_to_np_dtype(element_type).itemsize if is_known else 1
+        size = math.prod(dims) * width
+        if size > limits.TENSOR_BYTES:
             raise ModelError(oversized(f"In {path}, {name!r}", size))
 
 
 def _spec(value: ValueInfoProto) -> tuple[str, list[int | str | None] | None, str]:
+    """Return an input's or an output's name, shape and numpy type."""
     optional = value.type.HasField("optional_type")
     tensor = (value.type.optional_type.elem_type if optional else value.type).tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):  # or a sequence, or a map

@@ -1,4 +1,4 @@
-"""The type and shape of a graph's inner tensors."""
+"""Infers the type and shape of a graph's inner tensors."""
 
 import math
 import re
@@ -10,23 +10,25 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from evo.errors import ModelError
 from evo.graph import graphs
-from evo.graph.layers import SMALL
+from evo.graph.layers import SMALL_ELEMENTS
 
 
-def types_of(model: ModelProto, names: Collection[str]) -> dict[str, ValueInfoProto]:
-    types = _by_onnx(model)
+def infer_types(model: ModelProto, names: Collection[str]) -> dict[str, ValueInfoProto]:
+    """Return tensors' types by name. Raises ModelError if one of `names` has none."""
+    types = _infer_with_onnx(model)
     if missing := sorted({*names} - types.keys()):
-        types |= _by_onnxruntime(model, missing)
+        types |= _infer_with_onnxruntime(model, missing)
     if missing := sorted({*names} - types.keys()):
         raise ModelError(f"The model cannot be cut at {missing[0]!r}, whose type is unknown.")
     return types
 
 
-def _by_onnx(model: ModelProto) -> dict[str, ValueInfoProto]:
+def _infer_with_onnx(model: ModelProto) -> dict[str, ValueInfoProto]:
+    """Run onnx's shape inference on a copy of the graph without its large weights."""
     graph = model.graph
     outline = helper.make_graph(graph.node, "outline", graph.input, graph.output)
     for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= SMALL:
+        if math.prod(tensor.dims) <= SMALL_ELEMENTS:
             outline.initializer.append(tensor)
         else:
             outline.input.append(
@@ -39,21 +41,21 @@ def _by_onnx(model: ModelProto) -> dict[str, ValueInfoProto]:
     return {value.name: value for value in values if value.type.WhichOneof("value")}
 
 
-def _by_onnxruntime(model: ModelProto, names: list[str]) -> dict[str, ValueInfoProto]:
-    """Slower, but it also knows its own operators."""
-    ends = model.graph.input, [*map(helper.make_empty_tensor_value_info, names)]
+def _infer_with_onnxruntime(model: ModelProto, names: list[str]) -> dict[str, ValueInfoProto]:
+    """Ask a session for the types. That is slower, but covers onnxruntime's own operators."""
+    signature = model.graph.input, [*map(helper.make_empty_tensor_value_info, names)]
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        exposed = graphs.rebuild(model, model.graph.node, (), ends).SerializeToString()
+        exposed = graphs.rebuild(model, model.graph.node, (), signature).SerializeToString()
         outputs = ort.InferenceSession(exposed, options, ["CPUExecutionProvider"]).get_outputs()
     except Exception as error:  # onnxruntime's errors derive from Exception alone
         raise ModelError(f"onnxruntime cannot load the model: {error}") from None
-    return {
-        each.name: helper.make_tensor_value_info(
-            each.name, TensorProto.DataType.Value(kind[1].upper()), each.shape or None
-        )
-        for each in outputs
-        if (kind := re.fullmatch(r"tensor\((\w+)\)", each.type))
-    }
+    types = {}
+    for output in outputs:
+        if match := re.fullmatch(r"tensor\((\w+)\)", output.type):
+            element_type = TensorProto.DataType.Value(match[1].upper())
+            shape = output.shape or None
+            types[output.name] = helper.make_tensor_value_info(output.name, element_type, shape)
+    return types

@@ -1,4 +1,4 @@
-"""Rewriting a float graph's dense layers for bfloat16, in plain ONNX that any runtime loads."""
+"""Rewrites a float graph's dense layers for bfloat16, in plain ONNX that any runtime loads."""
 
 from collections.abc import Collection
 
@@ -10,8 +10,12 @@ from evo.graph import graphs
 
 
 def convertible_nodes(model: ModelProto) -> list[str]:
-    """The nodes that can compute in bfloat16: those with float weights, but not depthwise ones."""
-    weights = {x.name: x for x in model.graph.initializer if x.data_type == TensorProto.FLOAT}
+    """List the nodes that can compute in bfloat16: those with float weights, unless depthwise."""
+    weights = {
+        tensor.name: tensor
+        for tensor in model.graph.initializer
+        if tensor.data_type == TensorProto.FLOAT
+    }
     return [
         node.name
         for node in model.graph.node
@@ -23,8 +27,8 @@ def convertible_nodes(model: ModelProto) -> list[str]:
 def round_weights(model: ModelProto, layers: Collection[str], kept: Collection[str]) -> ModelProto:
     """Store some layers' weights in bfloat16, each behind a Cast.
 
-    Weights that bfloat16 holds exactly are what permits a layer to compute in it. So if a `kept`
-    layer's happen to be such, one of them is changed in its last bit.
+    A layer may compute in bfloat16 if that holds all its weights exactly. The `kept` layers must
+    not, so where their weights happen to be exact, the largest is changed in its last bit.
     """
     kept = {*kept}.intersection(convertible_nodes(model))
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -32,7 +36,8 @@ def round_weights(model: ModelProto, layers: Collection[str], kept: Collection[s
     for node in map(graphs.copy, model.graph.node):
         if node.name in layers:
             source, node.input[1] = node.input[1], f"{node.input[1]}/rounded"
-            if (stored := f"{source}/bf16") not in constants:
+            stored = f"{source}/bf16"
+            if stored not in constants:
                 values = numpy_helper.to_array(weights[source]).astype(ml_dtypes.bfloat16)
                 constants[stored] = numpy_helper.from_array(values, stored)
                 nodes.append(_cast(stored, node.input[1], TensorProto.FLOAT))

@@ -1,4 +1,4 @@
-"""Repairs that let onnxruntime load an exported graph and optimise it fully."""
+"""Repairs an exported graph, so that onnxruntime can load it and optimise it fully."""
 
 import contextlib
 
@@ -10,25 +10,27 @@ from evo.graph import graphs
 from evo.graph.passes.node_names import name_nodes
 
 _OLDEST_OPSET = 7  # that onnxruntime runs in full
-_SETTLED_OPSET, _SETTLED_IR = 21, 10  # every supported onnxruntime reads these
+_PORTABLE_OPSET, _PORTABLE_IR = 21, 10  # every supported onnxruntime reads these
 
 
 def clean(model: ModelProto) -> ModelProto:
-    """The same computation, in the form that loads and runs best. May change `model` itself."""
+    """Return the same computation in the form that loads and runs best. May change `model`."""
     if opset_of(model) < _OLDEST_OPSET:
         with contextlib.suppress(ModelError):  # onnxruntime runs some older operators as they are
             model = upgrade(model, _OLDEST_OPSET + 1)
     name_nodes(model.graph)
-    _hide_weights(model)
+    _remove_weights_from_inputs(model)
     _lower_versions(model)
     return model
 
 
 def opset_of(model: ModelProto) -> int:
-    return next((each.version for each in _standard_opsets(model)), _SETTLED_OPSET)
+    """Return the version of the standard operators that a model uses."""
+    return next((entry.version for entry in _standard_opsets(model)), _PORTABLE_OPSET)
 
 
 def upgrade(model: ModelProto, opset: int) -> ModelProto:
+    """Convert a model to a newer opset, or raise ModelError."""
     try:
         upgraded = version_converter.convert_version(model, opset)
     except Exception as error:  # RuntimeError, ConvertError or InferenceError
@@ -41,11 +43,11 @@ def upgrade(model: ModelProto, opset: int) -> ModelProto:
 
 
 def _standard_opsets(model: ModelProto) -> list[onnx.OperatorSetIdProto]:
-    return [each for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    return [entry for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
 
 
-def _hide_weights(model: ModelProto) -> None:
-    """A weight that is also an input may be overridden, which forbids folding it."""
+def _remove_weights_from_inputs(model: ModelProto) -> None:
+    """Stop listing weights as inputs: one that can be overridden cannot be folded."""
     weights = graphs.weight_names(model.graph)
     inputs = [value for value in model.graph.input if value.name not in weights]
     del model.graph.input[:]
@@ -54,16 +56,16 @@ def _hide_weights(model: ModelProto) -> None:
 
 
 def _lower_versions(model: ModelProto) -> None:
-    """onnx stamps new files with versions that onnxruntime does not read yet.
+    """Declare the lowest opset and IR version in which the graph means the same.
 
-    Declare instead the lowest opset in which each of the graph's operators means the same.
+    onnx stamps new files with versions that onnxruntime does not read yet.
     """
     opset = opset_of(model)
-    if _SETTLED_OPSET < opset <= onnx.defs.onnx_opset_version() and not model.functions:
+    if _PORTABLE_OPSET < opset <= onnx.defs.onnx_opset_version() and not model.functions:
         used = {node.op_type for node in graphs.nodes(model.graph) if onnx.defs.has(node.op_type)}
         needed = [onnx.defs.get_schema(op, opset).since_version for op in used]
-        for each in _standard_opsets(model):
-            each.version = max([_SETTLED_OPSET, *needed])
-    if model.ir_version > _SETTLED_IR:
+        for entry in _standard_opsets(model):
+            entry.version = max([_PORTABLE_OPSET, *needed])
+    if model.ir_version > _PORTABLE_IR:
         least = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-        model.ir_version = max(_SETTLED_IR, min(least, model.ir_version))
+        model.ir_version = max(_PORTABLE_IR, min(least, model.ir_version))

@@ -23,12 +23,12 @@ def along_axis(values: Array, rank: int, axis: int) -> Array:
 
 
 def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
-    """Rewrite each such layer whose intermediate values nothing else reads."""
+    """Rewrite in floats each dynamically quantised layer whose inner values nothing else reads."""
     matcher = _Matcher(model)
     replacements: dict[str, NodeProto | None] = {}  # by the node's first output
     constants = []
     for quantiser in model.graph.node:
-        if quantiser.op_type != "DynamicQuantizeLinear" or not matcher.fits(quantiser):
+        if quantiser.op_type != "DynamicQuantizeLinear" or not matcher.is_removable(quantiser):
             continue
         integers, scale, _ = quantiser.output
         replacements[integers] = None
@@ -43,8 +43,13 @@ def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
             if zero:
                 weights -= along_axis(matcher.value(zero), weights.ndim, 0 if op == "Conv" else -1)
             constants.append(numpy_helper.from_array(weights, f"{result}#weights"))
-            inputs, settings = [quantiser.input[0], constants[-1].name], graphs.attributes(product)
-            replacements[result] = helper.make_node(op, inputs, [result], product.name, **settings)
+            inputs, attributes = (
+                [quantiser.input[0], constants[-1].name],
+                graphs.attributes(product),
+            )
+            replacements[result] = helper.make_node(
+                op, inputs, [result], product.name, **attributes
+            )
     if not replacements:
         return model
     nodes = (replacements.get(node.output[0], node) for node in model.graph.node)
@@ -52,6 +57,8 @@ def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
 
 
 class _Matcher:
+    """Recognises the nodes that make up a dynamically quantised layer."""
+
     def __init__(self, model: ModelProto) -> None:
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.readers = defaultdict[str, list[NodeProto]](list)
@@ -62,13 +69,14 @@ class _Matcher:
             self.readers[value.name].append(helper.make_node("GraphOutput", [value.name], ["-"]))
 
     def value(self, name: str) -> Array:
+        """Return a constant's value."""
         return numpy_helper.to_array(self._constants[name])
 
-    def fits(self, quantiser: NodeProto) -> bool:
-        """Whether its outputs go only into products, each of which is then scaled exactly once."""
+    def is_removable(self, quantiser: NodeProto) -> bool:
+        """Whether a quantiser feeds only integer products, each of them rescaled exactly once."""
         integers, scale, zero = quantiser.output
         products, rescalings = self.readers[integers], self.readers[scale]
-        sums = {self._cast_sum(product, integers, zero) for product in products}
+        sums = {self._float_result(product, integers, zero) for product in products}
         if "" in sums or len(self.readers[zero]) != len(products):
             return False
         if not all(x.op_type == "Mul" and self._constants.keys() & {*x.input} for x in rescalings):
@@ -80,8 +88,8 @@ class _Matcher:
             for reader in self.readers[name]
         )
 
-    def _cast_sum(self, product: NodeProto, integers: str, zero: str) -> str:
-        """The name of a product's result as floats, or "" if it has another form."""
+    def _float_result(self, product: NodeProto, integers: str, zero: str) -> str:
+        """Return the name of a product's result cast to float, or "" if it has another form."""
         source, weights, source_zero, weight_zero, *_ = *product.input, "", "", ""
         is_product = product.op_type in _PRODUCTS and (source, source_zero) == (integers, zero)
         if not is_product or not self._constants.keys() >= {weights, weight_zero or weights}:

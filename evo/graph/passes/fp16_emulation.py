@@ -1,4 +1,4 @@
-"""FP16 arithmetic in a float32 graph, for hosts that do not compute in FP16."""
+"""Emulates FP16 arithmetic in a float32 graph, for hosts that do not compute in FP16."""
 
 from collections.abc import Collection
 
@@ -13,10 +13,10 @@ from evo.graph.metadata import FORMAT_KEY
 _EXACT = (MOVES - {"Cast", "DequantizeLinear"}) | {"MaxPool", "Relu", "Abs", "Neg", "Max", "Min"}
 """Operators whose outputs are FP16 values whenever their inputs are."""
 
-_MEASURES = ("Shape", "Size")
+_SHAPE_OPS = ("Shape", "Size")
 
-SETTINGS_FROM = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
-"""From this input on, an operator takes settings, not data. No device rounds those."""
+_FIRST_CONTROL_INPUT = {"Resize": 1, "Upsample": 1, "Range": 0, "NonMaxSuppression": 2, "Clip": 1}
+"""The index from which an operator's inputs control it and are not data. No device rounds those."""
 
 
 def round_weights(model: ModelProto, overflow: bool) -> list[str]:
@@ -25,11 +25,11 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
     With `overflow` those become infinite, as on an FP16 device. Without, they stay as they are,
     and so do those that are too small, such as the epsilon that guards a division.
     """
-    settings = control_tensors(model.graph)
+    controls = control_tensors(model.graph)
     too_large = []
     for graph in graphs.subgraphs(model.graph):
         for tensor in graph.initializer:
-            if tensor.data_type != TensorProto.FLOAT or tensor.name in settings:
+            if tensor.data_type != TensorProto.FLOAT or tensor.name in controls:
                 continue
             exact = numpy_helper.to_array(tensor)
             with np.errstate(over="ignore"):
@@ -44,59 +44,62 @@ def round_weights(model: ModelProto, overflow: bool) -> list[str]:
 
 
 def round_activations(model: ModelProto, spared: Collection[str] = ()) -> None:
-    """Pass the inputs, and what the main graph's operators compute, through FP16."""
+    """Round the inputs and each operator's results to FP16, except for `spared` operators."""
     graph = model.graph
     floats = tensors_of_type(model, TensorProto.FLOAT) - control_tensors(graph)
     inputs = floats & {value.name for value in graph.input}
     for node in graphs.nodes(graph):
         node.input[:] = [f"{name}/rounded" if name in inputs else name for name in node.input]
-    rebuilt = [cast for name in sorted(inputs) for cast in _through_fp16(name, f"{name}/rounded")]
+    nodes = [cast for name in sorted(inputs) for cast in _round_trip(name, f"{name}/rounded")]
     for node in graph.node:
-        rebuilt.append(node)
+        nodes.append(node)
         for index, name in enumerate(node.output):
             if name in floats and node.op_type not in _EXACT and node.op_type not in spared:
                 node.output[index] = f"{name}/exact"
-                rebuilt += _through_fp16(f"{name}/exact", name)
-    graphs.replace_nodes(graph, rebuilt)
+                nodes += _round_trip(f"{name}/exact", name)
+    graphs.replace_nodes(graph, nodes)
 
 
 def computes_in_fp16(model: ModelProto) -> bool:
     """Whether the file itself chooses which of its operators are FP16."""
-    if any((each.key, each.value) == (FORMAT_KEY, "FP16") for each in model.metadata_props):
+    if any((entry.key, entry.value) == (FORMAT_KEY, "FP16") for entry in model.metadata_props):
         return True
-    halves = _halves(model)
+    fp16_tensors = _fp16_tensors(model)
     return any(
-        node.op_type != "Cast" and halves.intersection(node.input) for node in model.graph.node
+        node.op_type != "Cast" and fp16_tensors.intersection(node.input)
+        for node in model.graph.node
     )
 
 
 def make_rounding_explicit(model: ModelProto) -> None:
     """Make each FP16 operator round its result, which onnxruntime's CPU would not do."""
-    halves, rebuilt = _halves(model), []
+    fp16_tensors, nodes = _fp16_tensors(model), []
     for node in model.graph.node:
-        after = []
-        if node.op_type not in MOVES and not any(each.HasField("g") for each in node.attribute):
+        fp16_outputs = []
+        if node.op_type not in MOVES and not graphs.bodies(node):
             for index, name in enumerate(node.input):
-                if name in halves:
+                if name in fp16_tensors:
                     node.input[index] = wide = f"{name}/for/{node.output[0]}/{index}"
-                    rebuilt.append(helper.make_node("Cast", [name], [wide], to=TensorProto.FLOAT))
-                    after = [n for n, output in enumerate(node.output) if output in halves]
-        rebuilt.append(node)
-        for index in after:
+                    nodes.append(helper.make_node("Cast", [name], [wide], to=TensorProto.FLOAT))
+                    fp16_outputs = [
+                        n for n, output in enumerate(node.output) if output in fp16_tensors
+                    ]
+        nodes.append(node)
+        for index in fp16_outputs:
             name = node.output[index]
             node.output[index] = exact = f"{name}/exact"
-            rebuilt.append(helper.make_node("Cast", [exact], [name], to=TensorProto.FLOAT16))
-    graphs.replace_nodes(model.graph, rebuilt)
+            nodes.append(helper.make_node("Cast", [exact], [name], to=TensorProto.FLOAT16))
+    graphs.replace_nodes(model.graph, nodes)
 
 
-def _halves(model: ModelProto) -> set[str]:
+def _fp16_tensors(model: ModelProto) -> set[str]:
     kind = TensorProto.FLOAT16
     weights = {tensor.name for tensor in model.graph.initializer if tensor.data_type == kind}
     return weights | tensors_of_type(model, kind)
 
 
 def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
-    """Among the inputs and activations of the main graph."""
+    """Find the main graph's inputs and activations that have this element type."""
     outline = helper.make_model(
         helper.make_graph(model.graph.node, "outline", model.graph.input, model.graph.output),
         opset_imports=model.opset_import,
@@ -114,23 +117,24 @@ def tensors_of_type(model: ModelProto, kind: int) -> set[str]:
 
 
 def control_tensors(graph: GraphProto) -> set[str]:
-    """The tensors that steer operators, and the arithmetic on shapes that leads to them."""
-    settings = {
+    """Find the tensors that control operators, and the shape arithmetic that leads to them."""
+    controls = {
         name
         for node in graphs.nodes(graph)
-        for name in node.input[SETTINGS_FROM.get(node.op_type, len(node.input)) :]
+        for name in node.input[_FIRST_CONTROL_INPUT.get(node.op_type, len(node.input)) :]
     }
     data = {value.name for value in graph.input}
     for node in graph.node:
-        has_body = any(attribute.HasField("g") for attribute in node.attribute)
-        if has_body or (node.op_type not in _MEASURES and data.intersection(node.input)):
+        reads_data = node.op_type not in _SHAPE_OPS and data.intersection(node.input)
+        if reads_data or graphs.bodies(node):
             data.update(node.output)
         elif node.op_type != "DequantizeLinear":
-            settings.update(node.output, node.input if node.op_type not in _MEASURES else ())
-    return settings
+            controls.update(node.output, node.input if node.op_type not in _SHAPE_OPS else ())
+    return controls
 
 
-def _through_fp16(source: str, target: str) -> list[NodeProto]:
+def _round_trip(source: str, target: str) -> list[NodeProto]:
+    """Make the two Casts that round a float32 tensor to FP16 values."""
     return [
         helper.make_node("Cast", [source], [f"{source}/fp16"], to=TensorProto.FLOAT16),
         helper.make_node("Cast", [f"{source}/fp16"], [target], to=TensorProto.FLOAT),
@@ -138,13 +142,16 @@ def _through_fp16(source: str, target: str) -> list[NodeProto]:
 
 
 def widen(model: ModelProto) -> None:
-    """Make a graph that is FP16 inside, but not at its ends, compute in FP32 as the CPU does."""
+    """Make a graph with FP16 inside, but not at its inputs or outputs, compute in FP32."""
     graph = model.graph
-    ends = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
-    attributes = [each for node in graph.node for each in node.attribute]
-    if TensorProto.FLOAT16 in ends or any(each.HasField("g") for each in attributes):
+    end_types = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    if TensorProto.FLOAT16 in end_types or any(map(graphs.bodies, graph.node)):
         return
-    for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
+    for tensor in (
+        *graph.initializer,
+        *(attribute.t for attribute in attributes if attribute.HasField("t")),
+    ):
         if tensor.data_type == TensorProto.FLOAT16:
             wide = numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))

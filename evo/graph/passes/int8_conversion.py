@@ -1,4 +1,4 @@
-"""Rewriting a float graph with QuantizeLinear and DequantizeLinear around its layers.
+"""Quantises a float graph, by putting QuantizeLinear and DequantizeLinear around its layers.
 
 onnxruntime fuses each such group into an integer kernel. The search for sensitive layers builds
 hundreds of variants, so ranges and integer weights are worked out once and each build is cheap.
@@ -39,6 +39,8 @@ class Observer(Protocol):
 
 
 class Quantiser:
+    """Builds 8-bit versions of one float model. Call `calibrate` once, and then `build`."""
+
     def __init__(self, model: ModelProto) -> None:
         self._model = model
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -51,13 +53,13 @@ class Quantiser:
                 self._readers[name].append(node)
         self.layers = {node.name: node for node in model.graph.node if self._is_layer(node)}
         # After the last layer come heads that mix boxes with scores, which share no range.
-        self._inner: set[str] = set()
+        self._before_last_layer: set[str] = set()
         for node in reversed(model.graph.node):
-            if node.name in self.layers or self._inner.intersection(node.output):
-                self._inner.update(node.input)
+            if node.name in self.layers or self._before_last_layer.intersection(node.output):
+                self._before_last_layer.update(node.input)
         self._observers: Mapping[str, Observer] = {}
         self._ranges: dict[str, Range] = {}
-        self._integers: dict[str, list[tuple[Array, Array, int]]] = {}
+        self._weight_cache: dict[str, list[tuple[Array, Array, int]]] = {}
 
     @property
     def activations(self) -> set[str]:
@@ -71,71 +73,78 @@ class Quantiser:
         return {node.input[0] for name, node in self.layers.items() if self._is_dense(name)}
 
     def calibrate(self, observers: Mapping[str, Observer], method: str) -> None:
+        """Choose each tensor's range, and drop the layers that met an infinity or a NaN."""
         self._observers = observers
         self.layers = {
             name: node
             for name, node in self.layers.items()
             if observers[node.input[0]].finite
-            if self._result(node) not in observers or observers[self._result(node)].finite
+            if self._fused_output(node) not in observers
+            or observers[self._fused_output(node)].finite
         }
         for name, observer in observers.items():
             # An output's rare extremes are the detections, so those are never clipped.
-            low, high = observer.range(method if name in self._inner else "minmax")
+            low, high = observer.range(method if name in self._before_last_layer else "minmax")
             floor, ceiling = self._useful_range(name)
             self._ranges[name] = max(low, floor), min(high, ceiling)
 
     def build(self, layers: Collection[str], as_compiled: bool = False) -> ModelProto:
-        """The model with these layers in integers, and whatever lies between them.
+        """Build the model with these layers, and whatever lies between them, in integers.
 
         `as_compiled` imitates what Evo's own kernels make of it: they round only the tensors that a
         dense layer reads, and just saturate the others.
         """
-        integer_nodes, like = self._integer_tensors(layers)
+        integer_nodes, range_of = self._integer_tensors(layers)
         dense_inputs = {self.layers[name].input[0] for name in layers if self._is_dense(name)}
-        graph = _Graph(rounds=lambda name: not as_compiled or name in dense_inputs)
+        graph = _QdqBuilder(rounds=lambda name: not as_compiled or name in dense_inputs)
         for node in self._model.graph.node:
             copy = graphs.copy(node)
             if node.name in layers:
                 source = node.input[0]
-                scale, zero = self._step(like.get(source, source))
-                if source not in like:
+                scale, zero = self._scale_and_zero(range_of.get(source, source))
+                if source not in range_of:
                     copy.input[0] = graph.round_trip(
                         source, f"{source}/rounded", scale, zero, source
                     )
-                for index, each in enumerate(self._weights(node, scale), 1):
-                    name = graph.dequantise(f"{node.name}/{index}", *each)
+                for index, weight in enumerate(self._quantise_weights(node, scale), 1):
+                    name = graph.dequantise(f"{node.name}/{index}", *weight)
                     copy.input[index : index + 1] = [name]
             graph.nodes.append(copy)
-            if (name := node.output[0]) in like and node.name in integer_nodes:
+            name = node.output[0]
+            if name in range_of and node.name in integer_nodes:
                 copy.output[0] = f"{name}/exact"
-                graph.round_trip(copy.output[0], name, *self._step(like[name]), name)
+                graph.round_trip(copy.output[0], name, *self._scale_and_zero(range_of[name]), name)
         return graphs.rebuild(self._model, graph.nodes, graph.constants)
 
     def _integer_tensors(self, layers: Collection[str]) -> tuple[set[str], dict[str, str]]:
-        """The nodes whose output is 8-bit; and for each such tensor, whose range it uses."""
+        """Find the nodes with 8-bit outputs, and the tensor whose range each output uses."""
         nodes: set[str] = set()
-        like: dict[str, str] = {}
+        range_of: dict[str, str] = {}
         for node in self._model.graph.node:
-            output, result = node.output[0], self._result(node)
+            output, result = node.output[0], self._fused_output(node)
             data = node.input[:1] if node.op_type in (*_SELECTING, *_CLAMPING) else node.input
-            follows = output in self._inner and output in self._floats and like.keys() >= set(data)
+            follows = (
+                output in self._before_last_layer
+                and output in self._floats
+                and range_of.keys() >= set(data)
+            )
             if node.name in layers:
-                if node.op_type != "Conv" and result not in self._inner:
+                if node.op_type != "Conv" and result not in self._before_last_layer:
                     continue  # a last matrix product can give floats, so that scores do not tie
             elif not follows or len(node.output) > 1:
                 continue
             elif node.op_type in _SELECTING:
                 nodes.add(node.name)
-                like[output] = like[data[0]]
+                range_of[output] = range_of[data[0]]
                 continue
             elif node.op_type not in _COMPUTING:
                 continue
             nodes.add(node.name if result == output else self._readers[output][0].name)
-            like[result] = result
-        return nodes, like
+            range_of[result] = result
+        return nodes, range_of
 
-    def _result(self, node: NodeProto) -> str:
-        """A node's output, or that of the ReLU after it, which rounding then does for free."""
+    def _fused_output(self, node: NodeProto) -> str:
+        """Return a node's output, or that of the ReLU after it, which rounding does for free."""
         output = node.output[0]
         readers = self._readers[output]
         alone = len(readers) == 1 and output not in self._outputs
@@ -143,7 +152,7 @@ class Quantiser:
         return readers[0].output[0] if fused else output
 
     def _useful_range(self, name: str) -> Range:
-        """Steps are wasted where a sigmoid, or x * sigmoid(x), has gone flat."""
+        """Return the range outside which the sigmoid or SiLU that reads a tensor is flat."""
         readers = [] if name in self._outputs else self._readers[name]
         gates = {node.output[0] for node in readers if node.op_type == "Sigmoid"}
         others = [node for node in readers if node.op_type != "Sigmoid"]
@@ -151,35 +160,40 @@ class Quantiser:
             return -_SATURATED, np.inf if others else _SATURATED
         return -np.inf, np.inf
 
-    def _step(self, name: str) -> tuple[float, int]:
+    def _scale_and_zero(self, name: str) -> tuple[float, int]:
         low, high = self._ranges[name]
         scale = max(high - low, 1e-8) / 255
         return scale, round(-low / scale)
 
     def _is_dense(self, layer: str) -> bool:
+        """Whether a layer mixes channels, as all but depthwise convolutions do."""
         node = self.layers[layer]
         is_grouped = graphs.attributes(node).get("group", 1) > 1
         return not is_grouped or self._constants[node.input[1]].dims[1] > 1
 
     def _is_layer(self, node: NodeProto) -> bool:
+        """Whether a node is a convolution or a plain matrix product, with constant weights."""
         if node.op_type not in _WEIGHTED or node.input[0] not in self._floats:
             return False
         if not all(name in self._constants for name in node.input[1:] if name):
             return False
-        kernel, settings = self._constants[node.input[1]], graphs.attributes(node)
-        plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 > settings.get("transA", 0)
-        row = all(len(self._constants[name].dims) == 1 for name in node.input[2:] if name)
-        return node.op_type == "Conv" or (len(kernel.dims) == 2 and plain and row)
+        kernel, attributes = self._constants[node.input[1]], graphs.attributes(node)
+        is_unscaled = attributes.get("alpha", 1) == attributes.get("beta", 1) == 1
+        is_plain_product = len(kernel.dims) == 2 and is_unscaled and not attributes.get("transA")
+        has_vector_bias = all(
+            len(self._constants[name].dims) == 1 for name in node.input[2:] if name
+        )
+        return node.op_type == "Conv" or (is_plain_product and has_vector_bias)
 
-    def _weights(self, node: NodeProto, input_scale: float) -> list[tuple[Array, Array, int]]:
-        """The integers, scales and channel axis of a layer's kernel and of its corrected bias."""
+    def _quantise_weights(
+        self, node: NodeProto, input_scale: float
+    ) -> list[tuple[Array, Array, int]]:
+        """Return the integers, scales and channel axis of a kernel and of its corrected bias."""
         key = f"{node.name} {input_scale}"
-        if key not in self._integers:
-            kernel, settings = (
-                numpy_helper.to_array(self._constants[node.input[1]]),
-                graphs.attributes(node),
-            )
-            axis = 0 if node.op_type == "Conv" or settings.get("transB") else 1
+        if key not in self._weight_cache:
+            kernel = numpy_helper.to_array(self._constants[node.input[1]])
+            attributes = graphs.attributes(node)
+            axis = 0 if node.op_type == "Conv" or attributes.get("transB") else 1
             by_channel = np.moveaxis(kernel, axis, 0)
             rows = by_channel.reshape(*by_channel.shape[:2], -1)
             bias = np.zeros(len(rows))
@@ -192,17 +206,20 @@ class Quantiser:
             steps, scales = int8_weights.quantise_rows(rows, least_scale, moments, is_depthwise)
             found = [(np.moveaxis(steps.reshape(by_channel.shape), 0, axis), scales, axis)]
             if node.op_type != "MatMul":
-                if (means := self._observers[node.input[0]].channel_means) is not None:
+                means = self._observers[node.input[0]].channel_means
+                if means is not None:
                     bias -= int8_weights.mean_error(
-                        rows, steps, scales, means, settings.get("group", 1)
+                        rows, steps, scales, means, attributes.get("group", 1)
                     )
                 bias_scales = scales * np.float32(input_scale)
                 found.append(((bias / bias_scales).round().astype(np.int32), bias_scales, 0))
-            self._integers[key] = found
-        return self._integers[key]
+            self._weight_cache[key] = found
+        return self._weight_cache[key]
 
 
-class _Graph:
+class _QdqBuilder:
+    """Collects the nodes and constants of a quantised graph."""
+
     def __init__(self, rounds: Callable[[str], bool]) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -219,7 +236,7 @@ class _Graph:
             limits = [self._constant(f"{target}/{k}", np.array(v, "f")) for k, v in ends.items()]
             self.nodes.append(helper.make_node("Clip", [source, *limits], [target]))
             return target
-        step = self._step(target, np.array(scale, np.float32), np.array(zero, np.uint8))
+        step = self._scale_and_zero(target, np.array(scale, np.float32), np.array(zero, np.uint8))
         self.nodes += [
             helper.make_node("QuantizeLinear", [source, *step], [f"{target}/u8"]),
             helper.make_node("DequantizeLinear", [f"{target}/u8", *step], [target]),
@@ -227,12 +244,13 @@ class _Graph:
         return target
 
     def dequantise(self, name: str, steps: Array, scales: Array, axis: int) -> str:
-        step = self._step(name, scales, np.zeros(len(scales), steps.dtype))
+        """Add integer weights and the node that dequantises them, and return its output."""
+        step = self._scale_and_zero(name, scales, np.zeros(len(scales), steps.dtype))
         inputs = [self._constant(f"{name}/steps", steps), *step]
         self.nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
         return name
 
-    def _step(self, name: str, scale: Array, zero: Array) -> list[str]:
+    def _scale_and_zero(self, name: str, scale: Array, zero: Array) -> list[str]:
         return [self._constant(f"{name}/scale", scale), self._constant(f"{name}/zero", zero)]
 
     def _constant(self, name: str, value: Array) -> str:

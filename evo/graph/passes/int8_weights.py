@@ -1,4 +1,4 @@
-"""Rounding a layer's weights to integers."""
+"""Rounds a layer's weights to integers."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _BLOCK = 64  # channels whose corrections to the later ones are applied in one m
 def quantise_rows(
     rows: Array, least_scale: Array, moments: Array | None = None, is_depthwise: bool = False
 ) -> tuple[Array, Array]:
-    """Integers, and one scale for each output channel, from (channels, inputs, kernel positions).
+    """Round weights of shape (outputs, inputs, positions) to int8, with a scale per output.
 
     `moments` are the mean products of each two input channels. With them, the channels are rounded
     in turn, and those that are still to come make up for each one's error as far as they are
@@ -28,13 +28,11 @@ def quantise_rows(
         return _round_kernels(exact, limit).astype(np.int8), scales
 
     order = np.argsort(-moments.diagonal(), kind="stable")  # the strongest have the most to help
-    damped = moments[np.ix_(order, order)] + _DAMPING * moments.diagonal().mean() * np.eye(
-        len(order)
-    )
+    damping = _DAMPING * moments.diagonal().mean()
+    damped = moments[np.ix_(order, order)] + damping * np.eye(len(order))
     factor = np.linalg.cholesky(np.linalg.inv(damped))
-    shares = (factor / factor.diagonal()).astype(
-        np.float32
-    )  # of each error, for each later channel
+    # The share of each channel's error that each later channel makes up for.
+    shares = (factor / factor.diagonal()).astype(np.float32)
     pending = np.ascontiguousarray(exact[:, order].swapaxes(0, 1))
     steps = np.empty(rows.shape, np.int8)
     for start in range(0, len(order), _BLOCK):
@@ -64,7 +62,7 @@ def _round_kernels(exact: Array, limit: int) -> Array:
 
 
 def mean_error(rows: Array, steps: Array, scales: Array, input_means: Array, groups: int) -> Array:
-    """What rounding adds to each output channel on average, and so what its bias must give back."""
+    """Compute the mean error that rounding adds to each output channel, to correct its bias."""
     errors = (steps * scales[:, None, None] - rows).sum(axis=2)
     grouped = errors.reshape(groups, -1, errors.shape[1])
     return np.asarray((grouped * input_means.reshape(groups, 1, -1)).sum(axis=2).ravel())

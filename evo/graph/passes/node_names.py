@@ -6,7 +6,7 @@ from evo.graph import graphs
 
 
 def name_nodes(graph: GraphProto) -> None:
-    """Give each node a name of its own, by which a user can pick it."""
+    """Give each node a unique name, by which a user can pick it."""
     taken: set[str] = set()
     latest: dict[str, str] = {}  # for each wanted name, the last one given in its place
     for node in graphs.nodes(graph):

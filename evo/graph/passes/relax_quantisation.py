@@ -1,6 +1,6 @@
 """Rewrites a quantised graph as a float one, in which each quantiser only saturates.
 
-A file's quantisers are a permission to be narrow, and not an order. So each becomes a Clip, and the
+A file's quantisers allow 8-bit arithmetic but do not require it. So each becomes a Clip, and the
 compiler decides where to round as well. QDQ and QOperator files both get that form.
 """
 
@@ -21,8 +21,8 @@ _MOVING = frozenset(
     "DepthToSpace Flatten Gather Identity MaxPool Reshape Resize Slice SpaceToDepth Split "  # noqa: SIM905
     "Squeeze Transpose Unsqueeze".split()
 )
-# For each QOperator, the places of its integer inputs, and that of its output's scale. Each integer
-# input is followed by its scale and zero point.
+# For each QOperator, the indices of its integer inputs, and that of its output's scale. Each
+# integer input is followed by its scale and zero point.
 _Q_OPERATORS = {
     "QGemm": ((0, 3), 7),
     "QLinearAdd": ((0, 3), 6),
@@ -35,15 +35,15 @@ _Q_OPERATORS = {
     "QLinearSigmoid": ((0,), 3),
     "QLinearSoftmax": ((0,), 3),
 }
-_BIAS_PLACES = {"QGemm": 6, "QLinearConv": 8}
+_BIAS_INDEX = {"QGemm": 6, "QLinearConv": 8}
 
 
 class _NotRelaxedError(Exception):
-    """This node stays as it is."""
+    """Raised by a rule that cannot rewrite its node, which then stays as it is."""
 
 
-class _Twin(NamedTuple):
-    """The float tensor that stands for an integer one."""
+class _FloatTensor(NamedTuple):
+    """The float tensor that stands in for an integer one."""
 
     name: str
     quantisation: Quantisation
@@ -51,7 +51,7 @@ class _Twin(NamedTuple):
 
 
 def relax(model: ModelProto) -> tuple[ModelProto, dict[str, Quantisation]]:
-    """Return the float graph, and the quantisation that each new Clip's output may be given."""
+    """Build the float graph, and return it with the quantisation that each new Clip allows."""
     model = remove_dynamic_quantisers(model)
     relaxer = _Relaxer(model)
     for node in model.graph.node:
@@ -66,7 +66,8 @@ def restore_quantisers(model: ModelProto, quantisations: Mapping[str, Quantisati
     nodes, constants = [], list[TensorProto]()
     for node in map(graphs.copy, model.graph.node):
         nodes.append(node)
-        if (name := node.output[0]) in quantisations:
+        name = node.output[0]
+        if name in quantisations:
             scale, zero = quantisations[name]
             step = [f"{name}#rounding_scale", f"{name}#rounding_zero"]
             constants += map(
@@ -81,53 +82,56 @@ def restore_quantisers(model: ModelProto, quantisations: Mapping[str, Quantisati
 
 
 class _Relaxer:
+    """Builds the float graph node by node, with one rule for each kind of operator."""
+
     def __init__(self, model: ModelProto) -> None:
         self._opset = opset_of(model)
         self._constants = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
-        self._twins: dict[str, _Twin] = {}
-        self._made: dict[str, None] = {}  # the integer tensors that have both a twin and a node
+        self._floats: dict[str, _FloatTensor] = {}
+        self._requantised: dict[str, None] = {}  # stand-ins that were quantised again, in order
         self.nodes: list[NodeProto] = []
         self.new_constants: dict[str, Array] = {}
         self.quantisations: dict[str, Quantisation] = {}
 
     def add(self, node: NodeProto) -> None:
+        """Add a node's float form, or the node itself if no rule can rewrite it."""
         rules = {
-            **dict.fromkeys(_MOVING, self._move),
-            **dict.fromkeys(_Q_OPERATORS, self._q_operator),
-            "DequantizeLinear": self._dequantise,
-            "QLinearConcat": self._q_concat,
-            "QuantizeLinear": self._quantise,
+            **dict.fromkeys(_MOVING, self._relax_move),
+            **dict.fromkeys(_Q_OPERATORS, self._relax_q_operator),
+            "DequantizeLinear": self._relax_dequantise,
+            "QLinearConcat": self._relax_q_concat,
+            "QuantizeLinear": self._relax_quantise,
         }
-        count, made = len(self.nodes), len(self._made)
+        count, requantised = len(self.nodes), len(self._requantised)
         try:
             if node.op_type not in rules or node.domain not in ("", "ai.onnx", "com.microsoft"):
                 raise _NotRelaxedError
             rules[node.op_type](node)
         except _NotRelaxedError:
             del self.nodes[count:]
-            while len(self._made) > made:
-                self._made.popitem()
+            while len(self._requantised) > requantised:
+                self._requantised.popitem()
             self.make_integers(graphs.input_names(node))
             self.nodes.append(node)
 
     def make_integers(self, names: list[str]) -> None:
-        """Quantise the twins of these tensors, for a reader that needs the integers themselves."""
+        """Quantise these tensors' stand-ins, for a reader that needs the integers themselves."""
         for name in names:
-            if name in self._twins and name not in self._made:
-                self._made[name] = None
-                twin = self._twins[name]
-                self._emit("QuantizeLinear", [twin.name, *twin.quantiser_inputs], name)
+            if name in self._floats and name not in self._requantised:
+                self._requantised[name] = None
+                stand_in = self._floats[name]
+                self._emit("QuantizeLinear", [stand_in.name, *stand_in.quantiser_inputs], name)
 
-    def _quantise(self, node: NodeProto) -> None:
+    def _relax_quantise(self, node: NodeProto) -> None:
         source, scale, zero, *_ = *node.input, ""
-        settings = graphs.attributes(node)
-        is_unsigned = settings.get("output_dtype", 0) in (0, TensorProto.UINT8)
-        if settings.get("block_size") or not (zero or is_unsigned):
+        attributes = graphs.attributes(node)
+        is_unsigned = attributes.get("output_dtype", 0) in (0, TensorProto.UINT8)
+        if attributes.get("block_size") or not (zero or is_unsigned):
             raise _NotRelaxedError
         if source not in self._constants:
             self._saturate(source, node.output[0], scale, zero)
             return
-        values, axis = self._constants[source], settings.get("axis", 1)
+        values, axis = self._constants[source], attributes.get("axis", 1)
         steps, offsets = self._parameters(scale, zero, values.ndim, axis)
         if offsets.dtype not in (np.uint8, np.int8):
             raise _NotRelaxedError
@@ -135,57 +139,56 @@ class _Relaxer:
         integers = ((values / steps).round() + offsets).clip(limits.min, limits.max)
         self._constant(node.output[0], integers.astype(offsets.dtype))
 
-    def _dequantise(self, node: NodeProto) -> None:
-        settings, result = graphs.attributes(node), node.output[0]
-        if settings.get("block_size") or settings.get("output_dtype", 1) not in (0, 1):
+    def _relax_dequantise(self, node: NodeProto) -> None:
+        attributes, result = graphs.attributes(node), node.output[0]
+        if attributes.get("block_size") or attributes.get("output_dtype", 1) not in (0, 1):
             raise _NotRelaxedError
-        real = self._real(node.input, settings.get("axis", 1), result)
+        real = self._as_float(node.input, attributes.get("axis", 1), result)
         if real != result:
             self._emit("Identity", [real], result)
 
-    def _move(self, node: NodeProto) -> None:
-        interpolates = (
-            node.op_type == "Resize"
-            and graphs.attributes(node).get("mode", b"nearest") != b"nearest"
-        )
+    def _relax_move(self, node: NodeProto) -> None:
+        mode = graphs.attributes(node).get("mode", b"nearest")
+        interpolates = node.op_type == "Resize" and mode != b"nearest"
         has_indices = node.op_type == "MaxPool" and len(node.output) > 1
-        if node.input[0] not in self._twins or interpolates or has_indices:
+        if node.input[0] not in self._floats or interpolates or has_indices:
             raise _NotRelaxedError
-        twin, moved = self._twins[node.input[0]], graphs.copy(node)
-        moved.input[0] = twin.name
+        stand_in, moved = self._floats[node.input[0]], graphs.copy(node)
+        moved.input[0] = stand_in.name
         moved.output[:] = [f"{name}#moved" for name in node.output]
         self.nodes.append(moved)
         for source, name in zip(moved.output, node.output, strict=True):
-            self._saturate(source, name, *twin.quantiser_inputs)
+            self._saturate(source, name, *stand_in.quantiser_inputs)
 
-    def _q_operator(self, node: NodeProto) -> None:
+    def _relax_q_operator(self, node: NodeProto) -> None:
         op, given = node.op_type, [*node.input, *[""] * 9]
-        places, output_place = _Q_OPERATORS[op]
-        settings = graphs.attributes(node)
-        is_old_softmax = (settings.pop("opset", self._opset) < 13) != (self._opset < 13)
-        scales_its_bias = op == "QGemm" and settings.get("alpha", 1) != 1
-        if settings.pop("channels_last", 0) or is_old_softmax or scales_its_bias:
+        indices, scale_index = _Q_OPERATORS[op]
+        attributes = graphs.attributes(node)
+        is_old_softmax = (attributes.pop("opset", self._opset) < 13) != (self._opset < 13)
+        scales_its_bias = op == "QGemm" and attributes.get("alpha", 1) != 1
+        if attributes.pop("channels_last", 0) or is_old_softmax or scales_its_bias:
             raise _NotRelaxedError
-        axis = 0 if op == "QLinearConv" or settings.get("transB") else -1
-        result = f"{node.output[0]}#exact" if given[output_place] else node.output[0]
-        inputs = [self._real(given[n : n + 3], axis, f"{result}#input{n}") for n in places]
-        if op in _BIAS_PLACES and (bias := given[_BIAS_PLACES[op]]):
+        axis = 0 if op == "QLinearConv" or attributes.get("transB") else -1
+        result = f"{node.output[0]}#exact" if given[scale_index] else node.output[0]
+        inputs = [self._as_float(given[n : n + 3], axis, f"{result}#input{n}") for n in indices]
+        bias = given[_BIAS_INDEX[op]] if op in _BIAS_INDEX else ""
+        if bias:
             scale = self._value(given[1]) * self._value(given[4])
             inputs.append(self._constant(f"{result}#bias", (self._value(bias) * scale).astype("f")))
         plain = op.removeprefix("QLinear").removeprefix("Q")
-        self._emit(plain, inputs, result, node.name, **settings)
-        if given[output_place]:
-            self._saturate(result, node.output[0], *given[output_place : output_place + 2])
+        self._emit(plain, inputs, result, node.name, **attributes)
+        if given[scale_index]:
+            self._saturate(result, node.output[0], *given[scale_index : scale_index + 2])
 
-    def _q_concat(self, node: NodeProto) -> None:
+    def _relax_q_concat(self, node: NodeProto) -> None:
         scale, zero, *parts = node.input
         result = f"{node.output[0]}#exact"
-        places = range(0, len(parts), 3)
-        inputs = [self._real(parts[n : n + 3], 0, f"{result}#input{n}") for n in places]
+        indices = range(0, len(parts), 3)
+        inputs = [self._as_float(parts[n : n + 3], 0, f"{result}#input{n}") for n in indices]
         self._emit("Concat", inputs, result, node.name, **graphs.attributes(node))
         self._saturate(result, node.output[0], scale, zero)
 
-    def _real(self, names: Sequence[str], axis: int, name: str) -> str:
+    def _as_float(self, names: Sequence[str], axis: int, name: str) -> str:
         """Return a float tensor with the values that some integers mean. A new one gets `name`."""
         source, scale, zero, *_ = *names, ""
         if source in self._constants:
@@ -195,8 +198,8 @@ class _Relaxer:
                 raise _NotRelaxedError
             return self._constant(name, ((values.astype(int) - offsets) * steps).astype("f"))
         quantisation = self._quantisation(scale, zero)
-        if source in self._twins and self._twins[source].quantisation == quantisation:
-            return self._twins[source].name
+        if source in self._floats and self._floats[source].quantisation == quantisation:
+            return self._floats[source].name
         if not zero:  # so the integers' type is not known
             raise _NotRelaxedError
         self.make_integers([source])
@@ -209,9 +212,12 @@ class _Relaxer:
         return name
 
     def _saturate(self, source: str, integers: str, scale: str, zero: str = "") -> None:
-        quantisation, twin = self._quantisation(scale, zero), f"{integers}#real"
-        self._clip(source, twin, quantisation)
-        self._twins[integers] = _Twin(twin, quantisation, (scale, zero) if zero else (scale,))
+        """Make a Clip of `source` the stand-in for the tensor `integers`."""
+        quantisation, stand_in = self._quantisation(scale, zero), f"{integers}#real"
+        self._clip(source, stand_in, quantisation)
+        self._floats[integers] = _FloatTensor(
+            stand_in, quantisation, (scale, zero) if zero else (scale,)
+        )
 
     def _clip(self, source: str, result: str, quantisation: Quantisation) -> None:
         self.quantisations[result] = quantisation
@@ -224,6 +230,7 @@ class _Relaxer:
             self._emit("Clip", [source, *limits], result)
 
     def _quantisation(self, scale: str, zero: str) -> Quantisation:
+        """Read a per-tensor 8-bit scale and zero point, as for unsigned integers."""
         steps, offsets = self._parameters(scale, zero, 1, 0)
         is_plain = steps.size == offsets.size == 1 and offsets.dtype in (np.uint8, np.int8)
         if not is_plain or not 1e-30 < steps.item() < 1e30:
@@ -231,6 +238,7 @@ class _Relaxer:
         return Quantisation(steps.item(), offsets.item() - np.iinfo(offsets.dtype).min)
 
     def _parameters(self, scale: str, zero: str, rank: int, axis: int) -> tuple[Array, Array]:
+        """Read a scale and a zero point, shaped to broadcast along an axis."""
         steps, offsets = self._value(scale), self._value(zero) if zero else np.zeros((), np.uint8)
         if steps.dtype != np.float32 or steps.ndim > 1:
             raise _NotRelaxedError
@@ -246,6 +254,6 @@ class _Relaxer:
         return name
 
     def _emit(
-        self, op: str, inputs: list[str], output: str, name: str = "", **settings: Any
+        self, op: str, inputs: list[str], output: str, name: str = "", **attributes: Any
     ) -> None:
-        self.nodes.append(helper.make_node(op, inputs, [output], name or output, **settings))
+        self.nodes.append(helper.make_node(op, inputs, [output], name or output, **attributes))
