@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import tomli_w
 
-from evo._util.documents import read_document, section, unquoted, within
+from evo._util.documents import check_table, error_context, parse_numbers, read_document
 from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine
@@ -65,7 +65,7 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
     with contextlib.ExitStack() as exit_stack:
         engines = {}
         for name, arguments in read_config(path, runtime).items():
-            with within(f"{path}: engine {name!r}"):
+            with error_context(f"{path}: engine {name!r}"):
                 try:
                     engines[name] = exit_stack.enter_context(Engine(**arguments))
                 except ModelError as error:
@@ -76,16 +76,16 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
 def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[str, Any]]:
     """Return each engine's arguments by its name, without opening any model."""
     document = read_document(path)
-    with within(path):
-        top = section(document or {}, ("engines", "runtime"), required=["engines"])
-        with within("runtime"):
+    with error_context(path):
+        top = check_table(document or {}, ("engines", "runtime"), required=["engines"])
+        with error_context("runtime"):
             runtime = runtime or _read_runtime(top.get("runtime"), path.parent)
-        with within("engines"):
-            if not section(top["engines"]):
+        with error_context("engines"):
+            if not check_table(top["engines"]):
                 raise ConfigError("there are none; add a table such as [engines.main]")
         engines = {}
         for name, keys in top["engines"].items():
-            with within(f"engine {name!r}"):
+            with error_context(f"engine {name!r}"):
                 engines[str(name)] = _read_engine(keys, path.parent, runtime)
         return engines
 
@@ -136,11 +136,11 @@ def _read_runtime(table: object, folder: Path) -> Runtime:
     """Return the runtime that the [runtime] table describes, or the default one without it."""
     if table is None:
         return default_runtime()
-    keys = section(table, ("cpu_threads", "profiles"))
+    keys = check_table(table, ("cpu_threads", "profiles"))
     profiles = keys.get("profiles", [])
-    with within("profiles"):
+    with error_context("profiles"):
         paths = [_read_path(profile, folder) for profile in _as_list(profiles)]
-    return Runtime(unquoted(keys.get("cpu_threads", 0)), paths)
+    return Runtime(parse_numbers(keys.get("cpu_threads", 0)), paths)
 
 
 def _read_engine(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:
@@ -155,9 +155,9 @@ def _read_engine(table: object, folder: Path, runtime: Runtime) -> dict[str, Any
         "postprocess": lambda value: _read_task(value, folder),
     }
     arguments: dict[str, Any] = {"runtime": runtime}
-    for key, value in section(table, _ENGINE_KEYS, required=["model"]).items():
-        with within(key):
-            arguments[key] = readers[key](value) if key in readers else unquoted(value)
+    for key, value in check_table(table, _ENGINE_KEYS, required=["model"]).items():
+        with error_context(key):
+            arguments[key] = readers[key](value) if key in readers else parse_numbers(value)
     return arguments
 
 
@@ -188,17 +188,17 @@ def _read_model(value: Any, folder: Path) -> str | Path:
 
 
 def _read_preprocess(table: object) -> Preprocess:
-    keys = section(table, [field.name for field in dataclasses.fields(Preprocess)])
-    return Preprocess(**{key: unquoted(value) for key, value in keys.items()})
+    keys = check_table(table, [field.name for field in dataclasses.fields(Preprocess)])
+    return Preprocess(**{key: parse_numbers(value) for key, value in keys.items()})
 
 
 def _read_task(table: object, folder: Path) -> Task:
     """Build the task that a table, or a bare name, describes. Its keys are the task's arguments."""
-    keys = section({"task": table} if isinstance(table, str) else table, required=["task"])
+    keys = check_table({"task": table} if isinstance(table, str) else table, required=["task"])
     task = task_class(_strip(keys.pop("task")))
     parameters = inspect.signature(task).parameters
     required = [key for key in parameters if parameters[key].default is inspect.Parameter.empty]
-    section(keys, parameters, required)
+    check_table(keys, parameters, required)
     return task(
         **{key: _read_task_argument(parameters[key], value, folder) for key, value in keys.items()}
     )
@@ -211,5 +211,5 @@ def _read_task_argument(parameter: inspect.Parameter, value: object, folder: Pat
     # Where text is allowed, as in `classes`, "7" is a label and must not become a number.
     takes_text = re.search(r"\bstr\b", str(parameter.annotation))
     if not (takes_text or isinstance(parameter.default, str)):
-        return unquoted(value)
+        return parse_numbers(value)
     return [_strip(item) for item in value] if isinstance(value, list) else _strip(value)

@@ -46,7 +46,7 @@ def read_document(path: Path) -> object:
 
 
 @contextlib.contextmanager
-def within(place: object) -> Iterator[None]:
+def error_context(place: object) -> Iterator[None]:
     """Raise any EvoError from the block as a ConfigError that starts with a file or key."""
     try:
         yield
@@ -54,7 +54,7 @@ def within(place: object) -> Iterator[None]:
         raise ConfigError(f"{place}: {error}") from error.__cause__ or error
 
 
-def section(
+def check_table(
     value: object, keys: Collection[str] | None = None, required: Iterable[str] = ()
 ) -> dict[str, Any]:
     """Check that a value is a table with valid keys, and return it without its null entries."""
@@ -69,10 +69,10 @@ def section(
     return {str(key): item for key, item in value.items() if item is not None}
 
 
-def unquoted(value: object) -> Any:
+def parse_numbers(value: object) -> Any:
     """Convert quoted numbers to numbers and strip other strings, in a list too."""
     if isinstance(value, list):
-        return [item if isinstance(item, list) else unquoted(item) for item in value]
+        return [item if isinstance(item, list) else parse_numbers(item) for item in value]
     if isinstance(value, str):
         for kind in int, float:
             with contextlib.suppress(ValueError):

@@ -75,7 +75,7 @@ def check_feed(specs: Sequence[TensorSpec], x: Array | Mapping[str, Any]) -> Ten
     return feed
 
 
-def noise(spec: TensorSpec, shape: Sequence[int], seed: int = 0) -> Array:
+def random_tensor(spec: TensorSpec, shape: Sequence[int], seed: int = 0) -> Array:
     """Return a random tensor of values from 0 to 1. Integers are all 0, which is a valid index."""
     return np.asarray(np.random.default_rng(seed).random(shape), spec.dtype)
 

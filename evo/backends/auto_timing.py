@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 
-from evo._util.tensors import Tensors, noise
+from evo._util.tensors import Tensors, random_tensor
 from evo.backends import registry
 from evo.backends.auto import DEFAULT, Selection
 from evo.backends.isolation import Progress
@@ -32,7 +32,7 @@ def time_backends(
     others = [name for name in registry.installed_for("CPU") if name not in ("native", DEFAULT)]
     notes = [] if compiled.stages else list(compiled.notes)
     shapes = model.expected_shapes() or {}
-    feed = {spec.name: noise(spec, shapes[spec.name]) for spec in model.inputs}
+    feed = {spec.name: random_tensor(spec, shapes[spec.name]) for spec in model.inputs}
     runners: dict[str, Runner] = {}
     try:
         if compiled.stages:  # which were verified one by one

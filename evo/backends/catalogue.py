@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo._util.documents import within
+from evo._util.documents import error_context
 from evo._util.text import counted
 from evo.backends import hardware, registry
 from evo.backends.arithmetic import Arithmetic, arithmetic_of
@@ -53,7 +53,7 @@ class Catalogue:
         formats = dict(DEVICE_FORMATS)
         for path in map(Path, profiles):
             profile = load_profile(path)
-            with within(path):
+            with error_context(path):
                 check_operators(profile)
                 if profile.name in self._profile_files:
                     raise ConfigError(

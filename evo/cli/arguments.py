@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from evo._util.documents import within
+from evo._util.documents import error_context
 from evo.cli.options import ENGINE, drop_unset
 from evo.config import engine_in
 from evo.engine.engine import Engine, engine_core
@@ -61,7 +61,7 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
     arguments = engine_arguments(model, flags)
     if "config" not in flags:
         return Engine(**arguments)
-    with within(
+    with error_context(
         f"{flags['config']}" + (f": engine {flags['engine']!r}" if "engine" in flags else "")
     ):
         return Engine(**arguments)

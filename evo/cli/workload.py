@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from evo._util import checks
-from evo._util.tensors import Tensors, noise
+from evo._util.tensors import Tensors, random_tensor
 from evo.analysis.predict.deployment import input_shapes
 from evo.cli.arguments import (
     engine_arguments,
@@ -70,4 +70,4 @@ def _random_input(engine: Engine, shapes: list[str] | None, seed: int) -> Tensor
         pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
         return engine_core(engine).processors.prepare(Frame(pixels, "rgb")).feed
     sizes = input_shapes(engine.inputs, parse_shapes(shapes))
-    return {spec.name: noise(spec, sizes[spec.name], seed) for spec in engine.inputs}
+    return {spec.name: random_tensor(spec, sizes[spec.name], seed) for spec in engine.inputs}

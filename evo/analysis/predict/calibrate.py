@@ -14,7 +14,7 @@ import tomli_w
 
 from evo._util import checks
 from evo._util.progress import tracked
-from evo._util.tensors import Array, noise
+from evo._util.tensors import Array, random_tensor
 from evo._util.text import unknown
 from evo.analysis.measure.timing import measure_interleaved, run_load
 from evo.analysis.predict import synthetic
@@ -93,7 +93,7 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
 
 def _noise(engine: Engine) -> Array:
     [spec] = engine.inputs
-    return noise(spec, [int(size or 1) for size in spec.shape or ()], 0)
+    return random_tensor(spec, [int(size or 1) for size in spec.shape or ()], 0)
 
 
 def _timer(engine: Engine, seconds: float) -> Callable[[], float]:

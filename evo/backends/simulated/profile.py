@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evo._util import checks, limits
-from evo._util.documents import read_document, section, unquoted, within
+from evo._util.documents import check_table, error_context, parse_numbers, read_document
 from evo._util.text import closest
 from evo.descriptors import FORMATS
 from evo.errors import ConfigError
@@ -67,8 +67,8 @@ class Profile:
 def load_profile(path: Path) -> Profile:
     """Read a profile. Raises ConfigError, which names the file and the key, if it is invalid."""
     document = read_document(path)
-    with within(path):
-        return _parse_profile(section(document, _KEYS, _REQUIRED))
+    with error_context(path):
+        return _parse_profile(check_table(document, _KEYS, _REQUIRED))
 
 
 @functools.cache
@@ -88,17 +88,17 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
         raise ConfigError("formats must list at least one format")
     if "BF16" in formats and name != "CPU":
         raise ConfigError("BF16 is for the CPU alone; take it out of formats")
-    with within("macs_per_cycle"):
-        rates = _parse_rates(section(keys["macs_per_cycle"], required=["default"]))
-    with within("format_speed"):
+    with error_context("macs_per_cycle"):
+        rates = _parse_rates(check_table(keys["macs_per_cycle"], required=["default"]))
+    with error_context("format_speed"):
         speeds = dict.fromkeys(formats, 0.5) | {formats[0]: 1.0}
-        speeds |= _parse_rates(section(keys.get("format_speed", {}), formats))
-    with within("faults"):
-        faults = section(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
-        faults = {key: checks.whole(key, unquoted(value)) for key, value in faults.items()}
+        speeds |= _parse_rates(check_table(keys.get("format_speed", {}), formats))
+    with error_context("faults"):
+        faults = check_table(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
+        faults = {key: checks.whole(key, parse_numbers(value)) for key, value in faults.items()}
 
     def number(key: str, default: float, most: float = _LARGEST) -> float:
-        return checks.number(key, unquoted(keys.get(key, default)), 0, most)
+        return checks.number(key, parse_numbers(keys.get(key, default)), 0, most)
 
     def bandwidth(key: str) -> float:
         return _parse_rate(key, keys[key]) if key in keys else math.inf
@@ -106,7 +106,7 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
     return Profile(
         name,
         formats,
-        checks.whole("streams", unquoted(keys.get("streams", 1)), 1, limits.STREAMS),
+        checks.whole("streams", parse_numbers(keys.get("streams", 1)), 1, limits.STREAMS),
         _parse_rate("clock_mhz", keys["clock_mhz"]),
         rates,
         speeds,
@@ -149,4 +149,4 @@ def _parse_rates(table: dict[str, Any]) -> dict[str, float]:
 
 
 def _parse_rate(key: str, value: object) -> float:
-    return checks.number(key, checks.positive(key, unquoted(value)), _SMALLEST, _LARGEST)
+    return checks.number(key, checks.positive(key, parse_numbers(value)), _SMALLEST, _LARGEST)
