@@ -10,7 +10,7 @@ from evo.backends import hardware
 from evo.models.cache import FORMAT_VERSION
 from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine
-from evo.scheduling.workers import join
+from evo.scheduling.thread_pool import join
 from tests import nets
 from tests.fakes import Rig
 

@@ -5,6 +5,7 @@ import queue
 import time
 
 import evo
+from evo.backends.protocols import Runner
 from tests.nets import floats
 
 HANG = 20
@@ -21,15 +22,16 @@ class Call:
     modelled = None
 
     def __init__(self, device, feed, units):
-        self.device, self.units, self.x = device, units, feed[device.names[0]]
-        self.number = int(self.x[0])  # 0 for a probe
+        self.device, self.units = device, units
+        [(self.input, self.x)] = feed.items()
+        self.number = int(self.x.flat[0])  # 0 for a probe
         self.ended = False
         self._outcome = queue.SimpleQueue()
 
     def run(self):
         if error := self._outcome.get():
             raise error
-        return {self.device.names[1]: self.x * 2}
+        return {self.device.outputs[self.input]: self.x * 2}
 
     def finish(self, error=None):
         self.ended = True
@@ -43,24 +45,18 @@ class Call:
             self.finish(RuntimeError("stopped"))
 
 
-class Device:
+class Device(Runner):
     """A backend and its runner in one."""
-
-    self_timed = False
-    names = "x", "y"  # of its input and output
-    precision, fallbacks, notes, compiled_share = "FP32", (), (), 0.0
 
     def __init__(self, inline):
         self.inline = self.stoppable = inline
+        self.outputs = {"x": "y"}  # the output's name, by the input's
         self.automatic = False
         self.calls = []
         self._taken = 0
 
     def load(self, model, format):
         return self
-
-    def prepare(self, units, streams):
-        pass
 
     def call(self, feed, units, timeout):
         call = Call(self, feed, units)
@@ -90,20 +86,28 @@ class Rig:
 
     def __init__(self, model):
         self.runtime = evo.Runtime()
-        self.cpu = self.runtime._backends[("CPU", 0, False), "onnxruntime"] = Device(inline=True)
-        self.gpu = self.runtime._backends[("GPU", 0, True), "simulation"] = Device(inline=False)
+        self.cpu = self.runtime._core.loader.backends[("CPU", 0, False), "onnxruntime"] = Device(
+            inline=True
+        )
+        self.gpu = self.runtime._core.loader.backends[("GPU", 0, True), "simulation"] = Device(
+            inline=False
+        )
         self.model = model
-        self._closing = contextlib.ExitStack()
+        self._closing, self._observing = contextlib.ExitStack(), contextlib.ExitStack()
 
     def engine(self, devices="FP32:CPU", run_mode="latency", **settings):
         engine = evo.Engine(self.model, devices, run_mode, runtime=self.runtime, **settings)
         self._closing.callback(engine.close, timeout=HANG)
         return engine
 
+    def observe(self, engine, observer):
+        self._observing.enter_context(engine._core.observed_by(observer))
+
     def close(self):
         self.cpu.flow()
         self.gpu.flow()
         self._closing.close()
+        self._observing.close()
 
 
 def submit(engine, *numbers):

@@ -137,7 +137,7 @@ def _place(
     if choice.simulated:
         return costs.layers, placement
     blank = DevicePlan(choice.name, False, (), format, choice.backend)
-    _, plan = core.load(model, format, choice, blank)
+    _, plan = core.loader.load(model, format, choice, blank)
     return costs.layers, replace(
         placement,
         fallbacks=plan.fallbacks,

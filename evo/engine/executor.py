@@ -1,208 +1,219 @@
-"""A frame's way from acceptance to its one ending: a result, an error or a cancellation."""
+"""Takes a request through preprocessing, the scheduler and postprocessing.
+
+There are two routes: `run` does it all on the caller's thread, and `start` does it on workers.
+Either way a request is admitted in `_admit`, and finishes in `_finish`.
+"""
 
 import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from time import perf_counter
 
-from evo.engine.processors import Input, Prepared, Processors
+from evo.engine.processors import Input, Prepared, Processors, size_in_bytes
 from evo.engine.result import Result, Timing
-from evo.errors import EngineClosedError, FrameError
-from evo.scheduling.ledger import Ledger
+from evo.errors import EngineClosedError
+from evo.scheduling.admission import Admission
+from evo.scheduling.bindings import DeviceBinding, EngineQueue
+from evo.scheduling.reentrancy import holds_request, holds_room
+from evo.scheduling.request import Request, RequestFuture
 from evo.scheduling.scheduler import Scheduler
-from evo.scheduling.state import Client, Job, Lane, Promise
-from evo.scheduling.workers import Workers
+from evo.scheduling.window import Window
+
+Stage = Callable[[Input], Input | Prepared]
+"""What is done to an input on the caller's thread, before a worker takes it over."""
 
 
-class _Holding(threading.local):
-    frame = False
+class Executor:
+    """Runs one engine's requests."""
 
-
-_holding = _Holding()
-
-
-def in_callback() -> bool:
-    """Whether this thread is in a postprocess or a done-callback, and so holds up a frame.
-
-    Such a thread must never wait for room in an engine, or for one to drain.
-    """
-    return _holding.frame
-
-
-class Flights:
     def __init__(
-        self,
-        stages: Processors,
-        ledger: Ledger,
-        scheduler: Scheduler,
-        client: Client,
-        decoders: Workers,
+        self, processors: Processors, admission: Admission, scheduler: Scheduler, queue: EngineQueue
     ) -> None:
-        self._decoders = decoders  # the engine's own, so that its backlog delays no other
-        self._stages = stages
-        self._ledger = ledger
+        self.processors = processors
+        self._admission = admission
         self._scheduler = scheduler
-        self._crew = scheduler.crew
-        self._client = client
-        names, lanes = ",".join(lane.name for lane in client.lanes), client.lanes
-        self._chain = (names, any(lane.simulated for lane in lanes)) if client.chained else None
-        plain = not (client.chained or stages.runs_users_code)
-        self._cpu = next((lane for lane in lanes if lane.name == "CPU" and plain), None)
+        self._queue = queue
+        # Through the watchdog, since the garbage collector cancels the futures of an abandoned
+        # map, and may do so on a thread that holds the scheduler's lock.
+        self._on_cancel = partial(
+            scheduler.watchdog.post, partial(scheduler.remove_cancelled, queue)
+        )
+        cpus = [binding for binding in queue.bindings if binding.name == "CPU"]
+        self._cpu = cpus[0] if cpus and not queue.is_split else None
 
-    def run(self, x: Input, raw_on: Lane | None = None) -> Result:
-        """Every stage on the caller's thread: no hand-off, and no copy of `x`.
+    @holds_request
+    def run(self, x: Input, raw_on: DeviceBinding | None = None) -> Result:
+        """Run a frame on this thread, with no hand-off and no copy of `x`.
 
-        `raw_on` picks the device, and leaves out postprocess.
+        `raw_on` picks the device, and leaves out postprocessing.
         """
-        ticket, ending, was_holding = object(), "failed", _holding.frame
+        request = Request(self._queue)
+        request.received_at, request.pinned = perf_counter(), raw_on
         try:
-            self._ledger.accept(ticket)
-            prepared = self._stages.prepare(x)
-            job = self._scheduler.run(self._client, prepared.feed, raw_on)
-            if isinstance(job.error, EngineClosedError):
-                ending = "cancelled"
-            _holding.frame = True
-            result = self._result(job, prepared, None, postprocess=raw_on is None)
-            _holding.frame = was_holding
-            self._ledger.settle(ticket, "completed")
+            self._admit(request)
+            request.input = self.processors.prepare(x)
+            request.feed = request.input.feed
+            request.preprocess_seconds = perf_counter() - request.received_at
+            self._scheduler.run(request)
+            result = self._make_result(request, postprocess=raw_on is None)
+            self._finish(request, result)
             return result
-        except BaseException:  # not `finally`, which Ctrl-C could cut short
-            _holding.frame = was_holding
-            self._ledger.settle(ticket, ending)
+        except BaseException as error:  # not `finally`, which Ctrl-C could cut short
+            self._finish(request, error)
             raise
 
-    def start(self, x: Input, index: int | None = None, limited: bool = False) -> Future[Result]:
-        """Accept a frame, and return once `x` is no longer needed."""
-        return self._start(lambda: self._stages.detach(x), index, limited)
-
-    def start_lent(self, x: Input, index: int) -> Future[Result]:
-        """Accept a map's frame that nobody will overwrite."""
-        if len(self._client.lanes) == 1 and self._spares_hand_offs():
-            return self._start(lambda: x, index, limited=False, whole=True)
-        return self._start(lambda: self._stages.lend(x), index, limited=False)
-
-    def _spares_hand_offs(self) -> bool:
-        """Whether a map's frame does best to stay on the thread that runs it on the CPU.
-
-        Where every core has a stream, no stage can overlap another, and hand-offs only cost.
-        """
-        return self._cpu is not None and len(self._cpu.widths) >= self._crew.size
-
-    def start_detached(self, x: Input | Prepared | FrameError) -> Future[Result]:
-        """Accept what `Processors.snapshot` made of a frame."""
-        return self._start(lambda: x, None, limited=False)
-
-    def _start(
-        self,
-        stage: Callable[[], Input | Prepared | Exception],
-        index: int | None,
-        limited: bool,
-        whole: bool = False,
-    ) -> Future[Result]:
-        promise: Promise[Result] = Promise()
-        promise.add_done_callback(partial(_sweep_if_cancelled, self._scheduler, self._client))
+    @holds_room
+    def submit(self, x: Input, window: Window | None) -> Future[Result]:
+        """Wait for room in the window, if there is one, then stage a frame and start it."""
+        request = self.new_request(window)
         try:
-            self._ledger.accept(promise, limited and not _holding.frame)
-            try:
-                staged = stage()
-            except Exception as error:
-                staged = error
-            if isinstance(staged, Exception):
-                self._land(promise, staged)
-            elif isinstance(staged, Prepared):
-                self._queue(promise, index, staged)
-            elif whole:
-                self._crew.add(self, partial(self._carry, promise, index, staged))
-            else:
-                self._decoders.spawn(partial(self._prepare, promise, index, staged))
-            return promise
-        except BaseException:  # the engine is closed, or Ctrl-C
-            self._ledger.settle(promise)
-            promise.cancel()
+            if window:
+                window.wait_for_room(request)
+            self.stage(request, x, self.processors.detach)
+            return self.start(request)
+        except BaseException:
+            if window:
+                window.release(request)
             raise
 
-    def _prepare(self, promise: Promise[Result], index: int | None, x: Input) -> None:
-        if prepared := self._prepared(promise, x):
-            self._queue(promise, index, prepared)
+    def new_request(self, window: Window | None, index: int | None = None) -> Request:
+        """Create a request for `stage` and `start`. An `index` marks it as part of a map."""
+        request = Request(self._queue)
+        request.future = RequestFuture(self._on_cancel)
+        request.window, request.index = window, index
+        return request
 
-    def _carry(self, promise: Promise[Result], index: int | None, x: Input) -> None:
-        """Every stage on this thread. The promise is a map's, so no user's callback runs here."""
-        if prepared := self._prepared(promise, x):
-            job = self._scheduler.run(self._client, prepared.feed, promise=promise)
-            self._finish(promise, index, prepared, job)
-
-    def _prepared(self, promise: Promise[Result], x: Input) -> Prepared | None:
-        """On one of a few threads, which must not be lent to done-callbacks."""
+    def stage(self, request: Request, x: Input, how: Stage) -> None:
+        """Give a request its input. If that is bad, the error is kept for its future."""
+        request.received_at = perf_counter()
         try:
-            unwanted = promise.cancelled() or self._client.refusing
-            return Prepared({}, None, None, 0) if unwanted else self._stages.prepare(x)
+            request.input = how(x)
         except Exception as error:
-            self._scheduler.workers.spawn(partial(self._land, promise, error))
-            return None
+            request.error = error
+        request.preprocess_seconds = perf_counter() - request.received_at
 
-    def _queue(self, promise: Promise[Result], index: int | None, prepared: Prepared) -> None:
-        then = partial(self._finish, promise, index, prepared)
-        brief = index is not None and self._spares_hand_offs()
-        self._scheduler.start(self._client, prepared.feed, promise, then, brief)
-
-    def _finish(
-        self, promise: Promise[Result], index: int | None, prepared: Prepared, job: Job
-    ) -> None:
-        _holding.frame = True  # for good: this is one of Evo's own threads
-        if isinstance(job.error, EngineClosedError):
-            self._land(promise, job.error, "cancelled")
-            return
+    @holds_request
+    def start(self, request: Request) -> Future[Result]:
+        """Hand a staged request to the workers, and return its future."""
+        assert request.future
         try:
-            result = self._result(job, prepared, index)
+            self._admit(request)
+            if request.error:
+                self._finish(request, request.error)
+                return request.future
+            _record_size(request, request.input)
+            saturated = self._every_core_has_a_stream()
+            calls_user_code = request.index is None or self.processors.calls_user_code
+            request.on_end = self._complete
+            request.ends_inline = saturated and not calls_user_code
+            if isinstance(request.input, Prepared):
+                request.feed = request.input.feed
+                self._scheduler.submit(request, inline=False)
+            else:
+                inline = saturated and len(self._queue.bindings) == 1
+                pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
+                pool.add(self._queue, partial(self._preprocess, request, inline))
+            return request.future
+        except BaseException as error:  # the engine is closed, or Ctrl-C
+            self._finish(request, error)
+            raise
+
+    def _every_core_has_a_stream(self) -> bool:
+        """If so, no stage can overlap another, and handing a frame to another thread only costs."""
+        return self._cpu is not None and len(self._cpu.widths) >= self._scheduler.per_core_pool.size
+
+    def _preprocess(self, request: Request, inline: bool) -> None:
+        """Preprocess on a pool's thread, and queue the request.
+
+        One that fails is queued too, with its error, so that its done-callbacks run on a worker
+        and cannot block one of the pool's few threads.
+        """
+        try:
+            if not (request.cancelled or self._queue.cancelling):
+                started = perf_counter()
+                request.input = self.processors.prepare(request.input)
+                request.feed = request.input.feed
+                request.preprocess_seconds += perf_counter() - started
+                _record_size(request, request.input)
+        except BaseException as error:
+            request.error = error
+        try:
+            if request.status is None:  # Ctrl-C in `start` finishes it
+                self._scheduler.submit(request, inline)
+        except BaseException as error:
+            self._finish(request, error)
+
+    @holds_request
+    def _complete(self, request: Request) -> None:
+        """Postprocess on a worker, once the scheduler has ended the request."""
+        outcome: Result | BaseException
+        try:
+            outcome = self._make_result(request)
+            if request.index is not None:  # a map holds the outputs until they are read
+                _record_size(request, request.input, outcome.outputs)
         except (StopIteration, CancelledError, asyncio.CancelledError) as error:
             # A future cannot carry these: its reader would hang, or take it for cancelled.
-            failure = RuntimeError(f"postprocess raised {type(error).__name__}")
-            failure.__cause__ = error
-            self._land(promise, failure)
+            outcome = RuntimeError(f"postprocess raised {type(error).__name__}")
+            outcome.__cause__ = error
         except BaseException as error:
-            self._land(promise, error)
-        else:
-            self._land(promise, result, "completed")
+            outcome = error
+        self._finish(request, outcome)
 
-    def _result(
-        self, job: Job, prepared: Prepared, index: int | None, postprocess: bool = True
-    ) -> Result:
-        if job.error:
-            raise job.error
-        assert job.outputs is not None and job.lane is not None
-        for name in self._stages.echoed:  # or it would still be the caller's own array
-            job.outputs[name] = job.outputs[name].copy()
+    def _make_result(self, request: Request, postprocess: bool = True) -> Result:
+        """Postprocess a request that the scheduler has ended, or raise its error."""
+        if request.error:
+            raise request.error
+        outputs, binding = request.outputs, request.answered_by
+        assert outputs is not None and binding is not None
+        for name in self.processors.echoed_inputs:  # or it would still be the caller's own array
+            outputs[name] = outputs[name].copy()
         started = perf_counter()
-        value = self._stages.value(job.outputs, prepared) if postprocess else None
+        value = self.processors.value(outputs, request.input) if postprocess else None
+        preprocess, inference = request.preprocess_seconds, request.inference_seconds
+        queued = max(0.0, started - request.received_at - preprocess - inference)
         seconds = perf_counter() - started
-        timing = Timing(job.waited, prepared.seconds, job.worked, seconds, job.modelled)
-        device, simulated = self._chain or (job.lane.name, job.lane.simulated)
-        return Result(job.outputs, value, device, simulated, index, timing)
+        timing = Timing(queued, preprocess, inference, seconds, request.modelled_seconds)
+        device, simulated = binding.name, binding.simulated
+        if self._queue.is_split:
+            device = ",".join(binding.name for binding in self._queue.bindings)
+            simulated = any(binding.simulated for binding in self._queue.bindings)
+        return Result(outputs, value, device, simulated, request.index, timing)
 
-    def _land(
-        self, promise: Promise[Result], outcome: Result | BaseException, ending: str = "failed"
-    ) -> None:
-        """Publish, and only then settle: `close` returns when every future is done."""
-        was_holding, _holding.frame = _holding.frame, True
+    def _admit(self, request: Request) -> None:
+        self._admission.admit(request)
+        request.admitted = True
+        self._queue.observer.request_admitted(request)
+
+    def _finish(self, request: Request, outcome: Result | BaseException) -> None:
+        """Count a request, tell its caller and let go of it. After Ctrl-C this may run twice.
+
+        In this order, the stats never lag behind a result, and `close` returns only when every
+        future is done.
+        """
+        future = request.future
+        was_closed = outcome is request.error and isinstance(outcome, EngineClosedError)
         try:
-            wanted = ending == "cancelled" or promise.claim()
-            self._ledger.count(promise, ending if wanted else "cancelled")
-            if ending == "cancelled":
-                promise.cancel()
-            if promise.claim():
-                if isinstance(outcome, Result):
-                    promise.set_result(outcome)
+            if request.status is None:
+                if was_closed or (future and not future.start()):
+                    request.status = "cancelled"
                 else:
-                    promise.set_exception(outcome)
+                    request.status = "completed" if isinstance(outcome, Result) else "failed"
+            if request.admitted:
+                self._queue.observer.request_finished(request)
         finally:
-            _holding.frame = was_holding
-            self._ledger.settle(promise)
+            try:
+                if future:
+                    future.publish(outcome, cancel=was_closed)
+            finally:
+                request.input = request.outputs = request.error = None
+                if request.window and request.index is None:  # a map releases what it has read
+                    request.window.release(request)
+                self._admission.release(request)
 
 
-def _sweep_if_cancelled(scheduler: Scheduler, client: Client, future: Future[Result]) -> None:
-    # Through the watchdog, since the garbage collector cancels the futures of an abandoned map,
-    # and may do so on a thread that holds the scheduler's lock.
-    if future.cancelled():
-        scheduler.watchdog.post(partial(scheduler.sweep, client))
+def _record_size(request: Request, *held: object) -> None:
+    """Tell the request's window how many bytes it holds, unless it is still only a file."""
+    size = sum(map(size_in_bytes, held))
+    if size and request.window:
+        request.window.resize(request, size)

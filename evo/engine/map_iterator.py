@@ -1,4 +1,4 @@
-"""`Engine.map`: a bounded window of frames between a source and its consumer."""
+"""`Engine.map`: keeps a window of requests under way between a source and its consumer."""
 
 import contextvars
 import queue
@@ -7,128 +7,145 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
+from evo.engine.executor import Executor, Stage
 from evo.engine.processors import Input
 from evo.engine.result import Result, Timing
-from evo.scheduling.board import cancellation
-from evo.scheduling.workers import join
+from evo.scheduling.reentrancy import holds_lock
+from evo.scheduling.request import Request
+from evo.scheduling.state import cancellation
+from evo.scheduling.thread_pool import join
+from evo.scheduling.window import Window
 
-_PARTING = 0.2  # seconds to wait for a reader that may be blocked in its source
+_READER_JOIN_TIMEOUT_S = 0.2  # it may be blocked in its source
 
 
-class _End(NamedTuple):
+class _EndOfSource(NamedTuple):
     frames: int
     error: BaseException | None
 
 
-class Window:
-    """Reads on the consumer's thread, which suits a source that never blocks."""
+class MapIterator:
+    """Reads its source on the consumer's thread, which suits one that never blocks."""
 
-    _deferred: type[BaseException] = Exception  # raised after the earlier results; not Ctrl-C
+    _deferred_errors: type[BaseException] = Exception  # raised after the earlier results
 
     def __init__(
         self,
-        start: Callable[[Input, int], Future[Result]],
+        executor: Executor,
         source: Iterator[Input],
-        size: int,
+        stage: Stage,
+        window: Window,
         ordered: bool,
-        check_process: Callable[[], None],
     ) -> None:
-        self._check_process = check_process
-        self._start = start
+        self._executor = executor
         self._source = source
-        self._size = size
+        self._stage = stage
+        self._window = window
         self._ordered = ordered
-        self._inbox = queue.SimpleQueue[Future[Result] | _End]()
-        self._started: dict[Future[Result], int] = {}
-        self._count = 0
-        self._exhausted = self._abandoned = False
+        self._inbox = queue.SimpleQueue[Future[Result] | _EndOfSource]()
+        self._unread: dict[Future[Result], Request] = {}
+        self._finished: dict[int | None, Future[Result]] = {}  # by their place in the results
+        self._count = 0  # of the results taken
+        self._end: _EndOfSource | None = None
+        self._next = executor.new_request(window, 0)
+        self._stopped = False  # whether no more frames are to be read
+        self._abandoned = False  # whether the consumer has gone
 
-    def results(self, raising: bool) -> Iterator[Result]:
-        """If the source raises, so does this, after the results of all earlier frames."""
+    def results(self, raising: bool, check_caller: Callable[[], object]) -> Iterator[Result]:
+        """Yield the results. If the source raises, so does this, after those of earlier frames."""
         try:
-            self._check_process()
-            self._make_room(self._size)
-            taken, end = 0, None
-            while end is None or taken < end.frames:
-                item = self._inbox.get()
-                if isinstance(item, _End):
-                    end = item
-                    continue
-                result = _result_of(item, self._started[item])
-                del self._started[item]
+            check_caller()
+            self._read_ahead()
+            while result := self._take_result():
                 if result.error and raising:
                     raise result.error
-                taken += 1
-                self._make_room(1)
+                self._read_ahead()
                 yield result
-                self._check_process()
-            if end.error:
-                raise end.error
+                check_caller()
         finally:
-            self._abandoned = True
-            self._cancel_started()
-            self.wake()
+            self._abandoned = self._stopped = True
+            self._cancel_unread()
+            self.stop_reader()
 
-    def wake(self) -> None:
-        """Let the reader find that the engine has closed or the consumer has gone."""
+    def stop_reader(self) -> None:
+        """Let the reader's thread, if any, find that the engine or the consumer has gone."""
 
-    def _make_room(self, frames: int) -> None:
-        for _ in range(frames):
-            if not self._read():
-                return
-
-    def _read(self) -> bool:
-        """Start one more frame, if there is one."""
-        if self._exhausted or self._abandoned:
-            return False
-        try:
-            future = self._start(next(self._source), self._count)
-        except self._deferred as error:
-            self._exhausted = True
-            self._inbox.put(_End(self._count, None if isinstance(error, StopIteration) else error))
-            return False
-        self._started[future] = self._count
+    def _take_result(self) -> Result | None:
+        """Wait for the next result, and free its room. Return None after the last."""
+        while self._count not in self._finished:
+            if self._end and self._count == self._end.frames:
+                if self._end.error:
+                    raise self._end.error
+                return None
+            item = self._inbox.get()
+            if isinstance(item, _EndOfSource):
+                self._end = item
+            else:
+                self._finished[self._unread[item].index if self._ordered else self._count] = item
+        future = self._finished.pop(self._count)
+        request = self._unread.pop(future)
+        self._window.release(request)
         self._count += 1
-        if self._ordered:
-            self._inbox.put(future)
-        else:
-            future.add_done_callback(self._inbox.put)
-        return True
+        return _result_of(future, request.index)
 
-    def _cancel_started(self) -> None:
-        for future in list(self._started):
+    def _read_ahead(self) -> None:
+        while not self._stopped and self._window.reserve(self._next):
+            self._start_next()
+
+    def _start_next(self) -> None:
+        """Read one frame, for which there is room, and start it."""
+        request = self._next
+        assert request.index is not None
+        try:
+            self._executor.stage(request, next(self._source), self._stage)
+            future = self._executor.start(request)
+        except self._deferred_errors as error:
+            self._stopped = True
+            failure = None if isinstance(error, StopIteration) else error
+            self._inbox.put(_EndOfSource(request.index, failure))
+            return
+        self._unread[future] = request
+        self._next = self._executor.new_request(self._window, request.index + 1)
+        self._watch(future)
+
+    @holds_lock  # the future's
+    def _watch(self, future: Future[Result]) -> None:
+        future.add_done_callback(self._inbox.put)
+
+    def _cancel_unread(self) -> None:
+        for future in list(self._unread):
             future.cancel()
 
 
-class ThreadedWindow(Window):
+class ThreadedMapIterator(MapIterator):
     """Reads on a thread of its own, or a finished result would wait while the source blocked."""
 
-    _deferred = BaseException
+    _deferred_errors = BaseException
     _reader: threading.Thread | None = None
-    _room: threading.Semaphore
 
-    def wake(self) -> None:
+    def stop_reader(self) -> None:
         if self._reader and self._reader.is_alive():
-            self._room.release()
-            join([self._reader], _PARTING)
+            self._window.lift()
+            join([self._reader], _READER_JOIN_TIMEOUT_S)
 
-    def _make_room(self, frames: int) -> None:
-        if self._reader:
-            self._room.release(frames)
-            return
-        self._room = threading.Semaphore(frames)
-        run = contextvars.copy_context().run
-        self._reader = threading.Thread(target=run, args=[self._serve], name="evo-map", daemon=True)
-        self._reader.start()
+    def _read_ahead(self) -> None:
+        if self._reader is None:
+            run = contextvars.copy_context().run
+            self._reader = threading.Thread(
+                target=run, args=[self._read_all], name="evo-map", daemon=True
+            )
+            self._reader.start()
 
-    def _serve(self) -> None:
-        while self._room.acquire() and self._read():
-            pass
-        if self._abandoned:
-            self._cancel_started()
+    def _read_all(self) -> None:
+        while not self._stopped:
+            self._window.wait_for_room(self._next)
+            if not self._stopped:
+                self._start_next()
+        if self._abandoned:  # the last frame may have started since the others were cancelled
+            self._cancel_unread()
 
 
-def _result_of(future: Future[Result], index: int) -> Result:
+def _result_of(future: Future[Result], index: int | None) -> Result:
     try:
         error = future.exception()
     except CancelledError:

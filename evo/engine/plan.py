@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 
 from evo._util.text import counted, listing, table
+from evo.descriptors import split_unit
+
+DeviceKey = tuple[str, int, bool]
+"""A device's kind and number, and whether it is simulated."""
 
 
 @dataclass(frozen=True)
 class DevicePlan:
-    """`units` has one entry a stream: its threads on the CPU, its share of units elsewhere.
+    """How an engine uses one device.
 
+    `units` has one entry for each stream: its threads on the CPU, or its share of units elsewhere.
     `fallbacks` are the nodes that the device leaves to the CPU. `notes` are sentences, one for
     each way in which the device does not run the model as usual.
     """
@@ -29,8 +34,9 @@ class DevicePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """`cpu_threads` is the budget in force, which all of the runtime's engines share.
+    """How an engine uses its devices.
 
+    `cpu_threads` is the budget in force, which all of the runtime's engines share.
     With `split_at`, each frame passes through all the devices in order.
     """
 
@@ -61,7 +67,13 @@ class Plan:
         )
 
 
+def device_key(device: DevicePlan) -> DeviceKey:
+    """Return what identifies a device, however its name is spelt."""
+    return *split_unit(device.name), device.simulated
+
+
 def left_to_cpu(device: str, nodes: tuple[str, ...]) -> str:
+    """Return a sentence that names the nodes which a device does not run."""
     shown = [*nodes[:5], f"{len(nodes) - 5} more"] if len(nodes) > 6 else nodes
     return f"{device} leaves {counted(len(nodes), 'node')} to the CPU: {listing(shown, 'and')}."
 

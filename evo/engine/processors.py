@@ -1,10 +1,8 @@
 """What happens to a frame before and after its device. Nothing here knows of queues or threads."""
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -19,6 +17,7 @@ from evo.frames.geometry import Placement
 from evo.frames.planes import PIXEL_FORMATS
 from evo.frames.preprocessor import Preprocessor
 from evo.frames.recipe import Preprocess
+from evo.frames.reduced import ReducedFrame
 from evo.models.model import Model
 from evo.tasks.context import Context
 from evo.tasks.task import Postprocess, Task
@@ -37,13 +36,16 @@ _NO_RECIPE = (
 
 @dataclass(slots=True)
 class Prepared:
+    """A model's input tensors, and the picture that they were made from, if any."""
+
     feed: Tensors
-    frame: Frame | None
-    placement: Placement | None
-    seconds: float
+    frame: Frame | None = None
+    placement: Placement | None = None
 
 
 class Processors:
+    """One engine's preprocessing and postprocessing."""
+
     def __init__(
         self,
         model: Model,
@@ -52,7 +54,7 @@ class Processors:
         postprocess: Postprocess | None,
         pixel_format: str | None,
     ) -> None:
-        """`recipe` is the model's own, if it has one."""
+        """Check the user's arguments, and combine them with the model's own `recipe`, if any."""
         if not isinstance(preprocess, Preprocess | None):
             raise ConfigError(f"preprocess must be an evo.Preprocess, not {preprocess!r:.60}")
         if isinstance(postprocess, type) or not (postprocess is None or callable(postprocess)):
@@ -61,12 +63,15 @@ class Processors:
                 f"evo.Classify(), not {postprocess!r:.60}"
             )
         self._inputs = model.inputs
-        self.echoed = {spec.name for spec in model.inputs} & {spec.name for spec in model.outputs}
-        self.runs_users_code = postprocess is not None  # which may read the frame's pixels
+        input_names = {spec.name for spec in model.inputs}
+        self.echoed_inputs = [spec.name for spec in model.outputs if spec.name in input_names]
+        self._reads_pixels = postprocess is not None
+        is_built_in = type(postprocess).__module__.startswith("evo.")
+        self.calls_user_code = postprocess is not None and not is_built_in
         if isinstance(postprocess, Task):
             postprocess = postprocess.bind(model.outputs, model.metadata)
             recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
-            self.runs_users_code = postprocess.reads_pixels
+            self._reads_pixels = postprocess.reads_pixels
         self.postprocess = postprocess
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():
@@ -76,35 +81,28 @@ class Processors:
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
         self._max_reduction = self.preprocessor.max_reduction if self.preprocessor else None
         self.pixel_format = pixel_format
-        self._feeds_pixels = False
+        self.feeds_pixels = False  # whether the backend normalises, and so is given a PixelFeed
         if pixel_format is not None:
             checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
             if recipe is None:
                 raise ConfigError(_NO_RECIPE)
 
-    def feeding_pixels(self) -> "Processors":
-        """Return a copy that leaves normalising to the backend, and gives it a PixelFeed."""
-        twin = copy.copy(self)
-        twin._feeds_pixels = True
-        return twin
-
     def prepare(self, x: Input) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
-        started = perf_counter()
         if self._is_tensors(x):
-            feed = check_feed(self._inputs, x)
-            return Prepared(feed, None, None, perf_counter() - started)
+            return Prepared(check_feed(self._inputs, x))
         frame = self._frame(x)
         if self.preprocessor is None:
             raise FrameError(_NO_RECIPE)
         name = self.preprocessor.input.name
-        if self._feeds_pixels:
+        feed: Tensors
+        if self.feeds_pixels:
             pixels, placement = self.preprocessor.pixels(frame)
             feed = PixelFeed({name: pixels})
         else:
             tensor, placement = self.preprocessor(frame)
             feed = {name: tensor}
-        return Prepared(feed, frame, placement, perf_counter() - started)
+        return Prepared(feed, frame if self.postprocess is not None else None, placement)
 
     def read_image(self, path: str | os.PathLike[str]) -> Frame:
         """Decode an image file, at reduced size if it is a JPEG and the recipe allows that."""
@@ -114,25 +112,22 @@ class Processors:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
         if self._is_tensors(x):
             prepared = self.prepare(x)
-            prepared.feed = {name: each.copy() for name, each in prepared.feed.items()}
+            prepared.feed = {name: array.copy() for name, array in prepared.feed.items()}
             return prepared
         encoded = isinstance(x, str | os.PathLike | bytes | bytearray | memoryview)
-        if encoded or self.runs_users_code or (self.preprocessor and self.preprocessor.slow):
+        if encoded or self._reads_pixels or (self.preprocessor and self.preprocessor.slow):
             return self._copy(x)
         return self.prepare(x)  # shrinking a picture costs less than copying it
 
-    def lend(self, x: Input) -> Input | Prepared:
-        """Like `detach`, for an input that nobody will overwrite."""
+    def borrow(self, x: Input) -> Input | Prepared:
+        """Check an input that nobody will overwrite, without copying it."""
         return self.prepare(x) if self._is_tensors(x) else x
 
-    def snapshot(self, x: Input) -> Input | Prepared | FrameError:
-        """Like `detach`, for an event loop: it may copy, but it never resizes or decodes."""
+    def snapshot(self, x: Input) -> Input | Prepared:
+        """Copy an input on an event loop's thread, where it must not be resized or decoded."""
         if isinstance(x, ImageFile.ImageFile) and x.tile:  # not decoded yet, so nothing to copy
             return x
-        try:
-            return self.detach(x) if self._is_tensors(x) else self._copy(x)
-        except FrameError as error:
-            return error
+        return self.detach(x) if self._is_tensors(x) else self._copy(x)
 
     def _copy(self, x: Input) -> Input:
         if isinstance(x, str | os.PathLike):
@@ -142,6 +137,7 @@ class Processors:
         return self._frame(x).copy()
 
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
+        """Return what the postprocess makes of a frame's outputs."""
         if self.postprocess is None:
             return None
         size = self.preprocessor.size if self.preprocessor else None
@@ -170,3 +166,20 @@ class Processors:
             "An input is a numpy array, a dict of them, a Frame, a PIL image, encoded bytes or a "
             f"path, not {type(x).__name__}.{hint}"
         )
+
+
+def size_in_bytes(x: object) -> int:
+    """Return the size of the tensors and pixels in an input, or 0 if it has not been decoded."""
+    if isinstance(x, np.ndarray):
+        return x.nbytes
+    if isinstance(x, dict):
+        return sum([getattr(array, "nbytes", 0) for array in x.values()])
+    if isinstance(x, Prepared):
+        return size_in_bytes(x.feed) + (size_in_bytes(x.frame) if x.frame else 0)
+    if isinstance(x, ReducedFrame):
+        return size_in_bytes(x.reduced)
+    if isinstance(x, Frame):
+        return sum([plane.nbytes for plane in x.planes])
+    if isinstance(x, tuple):
+        return sum(map(size_in_bytes, x))
+    return x.width * x.height * 4 if isinstance(x, Image.Image) else 0

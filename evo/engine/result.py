@@ -8,7 +8,11 @@ from evo._util.tensors import Tensors
 
 @dataclass(frozen=True)
 class Timing:
-    """Measured seconds, except `modelled`: a simulated device's prediction, None on hardware."""
+    """Where a frame's time went, in measured seconds.
+
+    `queued` is all the waiting before postprocessing, for a thread or for a device. `modelled` is
+    not measured: it is a simulated device's prediction, and None on hardware.
+    """
 
     queued: float = 0.0
     preprocess: float = 0.0
@@ -19,7 +23,7 @@ class Timing:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """It shares no memory with the engine, so it stays valid for as long as it is kept.
+    """One frame's answer. It shares no memory with the engine, so it stays valid while it is kept.
 
     outputs: the model's tensors by name.
     value: what postprocess made of them, else None.

@@ -12,7 +12,8 @@ from evo._util.text import redacted
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
 from evo.pipeline.source_worker import PendingItem, SourceLike, SourceWorker, Step
-from evo.scheduling.workers import join
+from evo.scheduling.reentrancy import check_not_interrupting, held_by_this_thread, holds_request
+from evo.scheduling.thread_pool import join
 
 _READER_JOIN_TIMEOUT_S = 1.0  # a reader may be blocked in its source
 
@@ -61,6 +62,7 @@ class Pipeline(Iterator[Item]):
         self._close(_READER_JOIN_TIMEOUT_S / 4 if interrupted else None)
 
     def __next__(self) -> Item:
+        check_not_interrupting()
         self._start()
         while self._unfinished and not self._closed:
             finished = self._finished.get()
@@ -100,6 +102,11 @@ class Pipeline(Iterator[Item]):
         self._finished.put(None)
         for worker in self._workers:
             worker.stop()
+        if not held_by_this_thread():  # or a step may wait for what this thread holds
+            self._join(timeout)
+
+    @holds_request
+    def _join(self, timeout: float | None) -> None:
         step_threads = [thread for worker in self._workers for thread in worker.shut_down()]
         join(
             [worker.reader for worker in self._workers if worker.reader.ident],

@@ -22,8 +22,9 @@ from evo.frames.frame import Frame
 from evo.frames.sources import Source, open_source
 from evo.frames.sources.source import OnDemandSource, ReadResult, read_next
 from evo.pipeline.items import Item, SourceStats
+from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.stats import Histogram
-from evo.scheduling.workers import Workers
+from evo.scheduling.thread_pool import ThreadPool
 
 SourceLike = str | os.PathLike[str] | int | Iterable[Any]
 Step = Callable[[Any], Any]
@@ -60,17 +61,18 @@ class SourceWorker:
         self._source = origin if isinstance(origin, Source) else None
         self._step = step
         self._publish = publish
-        self._step_pool = Workers("evo-step", limit=in_flight)
+        self._step_pool = ThreadPool("evo-step", limit=in_flight)
         self._free_slots = queue.SimpleQueue[None]()  # a semaphore that a finaliser may release
         for _ in range(in_flight):
             self._free_slots.put(None)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # so that a signal handler may read the stats
         self._pending = deque[PendingItem | None]()  # None is the source's end
         self._stopped = False
         self._delivered = self._errors = 0
         self._lag = Histogram()
         self._started_at = self._last_delivered_at = perf_counter()
 
+    @holds_lock
     def deliver(self, pending: PendingItem) -> Item:
         """Turn a finished pending item into an Item, count it, and free its slot."""
         read, has_frame = pending.read, pending.index is not None
@@ -86,6 +88,7 @@ class SourceWorker:
         error, pending.error = pending.error, None
         return Item(self.name, pending.index, frame, pending.value, error, read.dropped)
 
+    @holds_lock
     def stats(self) -> SourceStats:
         source = self._source
         produced, dropped = (source.produced, source.dropped) if source else (0, 0)

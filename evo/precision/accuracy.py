@@ -164,7 +164,7 @@ class AccuracyChecker:
         """Run `model` on one sample, and return the postprocessed answer."""
         outputs = model(feed)
         try:
-            return self._processors.value(outputs, Prepared(feed, None, None, 0))
+            return self._processors.value(outputs, Prepared(feed))
         except AttributeError as error:
             raise ConfigError(
                 f"The decoder failed: {error}. A conversion keeps tensors, not pictures, so "

@@ -1,1 +1,1 @@
-"""The thread budget, stream plans, dispatch and workers. Nothing here knows ONNX."""
+"""The thread budget, dispatch, device health and thread pools. Nothing here knows ONNX."""

@@ -1,81 +1,104 @@
-"""When a lane is set aside, probed and taken back. The scheduler's lock is held."""
+"""When a device is set aside, probed and taken back. The scheduler's lock is held."""
 
 import logging
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from evo._util.tensors import Tensors
-from evo._util.text import labelled
 from evo.errors import DeviceError
-from evo.scheduling.state import Client, Job, Lane
+from evo.scheduling.bindings import DeviceBinding, EngineQueue
+from evo.scheduling.request import Request
 
-FIRST_PROBE_DELAY, LONGEST_PROBE_DELAY = 1.0, 30.0
-TIME_TO_STOP = 0.5  # onnxruntime stops between layers, so a stopped call may linger
+FIRST_PROBE_DELAY_S = 1.0
+MAX_PROBE_DELAY_S = 30.0
+MIN_STOP_TIME_S = 0.5  # a runtime stops only between layers, so a stopped call may linger
 
 log = logging.getLogger("evo")
 
 
-def set_aside(client: Client, lane: Lane, reason: str, feed: Tensors, now: float) -> bool:
-    """Take a failed lane out of use until a probe succeeds, unless no other could do its work."""
-    if not lane.set_aside:
-        if client.chained or all(other.set_aside for other in client.lanes if other is not lane):
+@dataclass
+class FailedCall:
+    """Stands in for a call that could not be set up, so that it fails like any other."""
+
+    error: Exception
+    modelled: float | None = None
+
+    def run(self) -> Tensors:
+        raise self.error
+
+    def stop(self) -> None:
+        pass
+
+
+def set_aside(
+    engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors, now: float
+) -> bool:
+    """Stop using a failed device until a probe succeeds. Return False if it has no substitute."""
+    if not binding.set_aside:
+        others = [other for other in engine.bindings if other is not binding]
+        if engine.is_split or all(other.set_aside for other in others):
             return False
-        log.warning("%s failed and is set aside: %s", describe(lane), reason)
-        lane.set_aside, lane.probe_delay = True, 0.0
-        client.blank = blank_like(feed)
-    if lane.probe_at == math.inf and not lane.probing:
-        lane.probe_delay = min(max(2 * lane.probe_delay, FIRST_PROBE_DELAY), LONGEST_PROBE_DELAY)
-        lane.probe_at = now + lane.probe_delay
+        engine.probe_feed = _zeros_like(feed)
+        binding.set_aside, binding.probe_delay = True, 0.0
+        log.warning("%s failed and is set aside: %s", binding, reason)
+    if binding.probe_at == math.inf and not binding.probing:
+        doubled = max(2 * binding.probe_delay, FIRST_PROBE_DELAY_S)
+        binding.probe_delay = min(doubled, MAX_PROBE_DELAY_S)
+        binding.probe_at = now + binding.probe_delay
     return True
 
 
-def take_back(lane: Lane) -> None:
-    if lane.set_aside:
-        log.warning("%s answered a probe and is back in use", describe(lane))
-    lane.set_aside, lane.probe_at = False, math.inf
+def take_back(binding: DeviceBinding) -> None:
+    """Use a device again, now that it has answered a probe."""
+    if binding.set_aside:
+        log.warning("%s answered a probe and is back in use", binding)
+    binding.set_aside, binding.probe_at = False, math.inf
 
 
-def queue_probe(client: Client, lane: Lane, feed: Tensors) -> None:
-    lane.probing, lane.probe_at = True, math.inf
-    client.urgent.append(Job(client, feed, probe=lane))
+def queue_probe(engine: EngineQueue, binding: DeviceBinding, feed: Tensors) -> None:
+    """Queue a dummy frame that only this device may run."""
+    probe = Request(engine)
+    probe.feed, probe.pinned, probe.is_probe = feed, binding, True
+    binding.probing, binding.probe_at = True, math.inf
+    engine.retry_queue.append(probe)
 
 
-def refresh_estimates(client: Client, feed: Tensors, now: float) -> None:
-    """Time idle lanes on a dummy frame, so that no real frame is risked on a slow device.
+def refresh_estimates(engine: EngineQueue, feed: Tensors, now: float) -> None:
+    """Time idle devices on a dummy frame, so that no real frame is risked on a slow one.
 
-    Old estimates are renewed, or one slow run would shun a device for ever.
+    Old estimates are renewed, or one slow run would keep a device out of use for ever.
     """
-    for lane in client.lanes:
-        if now - lane.measured_at <= max(5, 50 * (lane.service or 0)):
+    for binding in engine.bindings:
+        if now - binding.measured_at <= max(5, 50 * (binding.service_time or 0)):
             continue
-        unused = lane.service is None or lane.measured_at < max(
-            other.measured_at - 1 for other in client.lanes
-        )
-        if unused and not lane.probing and not lane.set_aside:
-            queue_probe(client, lane, blank_like(feed))
+        newest = max(other.measured_at for other in engine.bindings)
+        is_unused = binding.service_time is None or binding.measured_at < newest - 1
+        if is_unused and not binding.probing and not binding.set_aside:
+            queue_probe(engine, binding, _zeros_like(feed))
 
 
-def give_up_at(lane: Lane, timeout: float) -> float:
-    """When to stop waiting for abandoned calls that leave no room for this lane, if any do."""
-    timed = (each for each in lane.device.running if each.paused is None)
-    stuck = [(each.abandoned, each.units) for each in timed if each.abandoned]
-    if lane.device.units - sum(units for _, units in stuck) >= lane.widths[-1]:
+def give_up_at(binding: DeviceBinding, timeout: float) -> float:
+    """Return when to stop waiting for abandoned calls, if they leave no room for a stream."""
+    stuck = [
+        (attempt.abandoned_at, attempt.units)
+        for attempt in binding.device.running
+        if attempt.abandoned_at and attempt.paused_at is None
+    ]
+    if binding.device.units - sum(units for _, units in stuck) >= binding.widths[-1]:
         return math.inf
-    return max(since for since, _ in stuck) + max(timeout, TIME_TO_STOP)
+    return max(since for since, _ in stuck) + max(timeout, MIN_STOP_TIME_S)
 
 
-def no_device_left(job: Job) -> DeviceError:
+def no_device_left(request: Request) -> DeviceError:
+    """Return the error that says why each device could not run a request."""
     reasons = "; ".join(
-        f"{describe(lane)}: {job.failures.get(lane, 'set aside after an earlier failure')}"
-        for lane in ([job.only] if job.only else job.client.lanes)
+        f"{binding}: {request.failures.get(binding, 'set aside after an earlier failure')}"
+        for binding in ([request.pinned] if request.pinned else request.engine.bindings)
     )
     return DeviceError(f"No device could run the frame. {reasons}.")
 
 
-def describe(lane: Lane) -> str:
-    return labelled(lane.name, lane.simulated)
-
-
-def blank_like(feed: Tensors) -> Tensors:
+def _zeros_like(feed: Tensors) -> Tensors:
     return {name: np.zeros(array.shape, array.dtype) for name, array in feed.items()}

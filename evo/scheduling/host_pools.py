@@ -11,6 +11,8 @@ import threading
 import cv2
 import threadpoolctl
 
+from evo.scheduling.reentrancy import holds_lock
+
 _lock = threading.Lock()
 _holders: set[object] = set()
 _undo = contextlib.ExitStack()
@@ -19,7 +21,9 @@ _openmp: list[threadpoolctl.ThreadpoolController] = []
 _this_thread = threading.local()
 
 
+@holds_lock
 def hold(holder: object) -> None:
+    """Limit the pools to one thread until every holder has called `release`."""
     with _lock:
         if not _holders:
             pools = threadpoolctl.ThreadpoolController()
@@ -34,8 +38,9 @@ def hold(holder: object) -> None:
     limit_this_thread()
 
 
+@holds_lock
 def release(holder: object) -> None:
-    """The last holder gives the host program its own settings back."""
+    """End one holder's limit. The last gives the host program its own settings back."""
     with _lock:
         _holders.discard(holder)
         if not _holders:
@@ -44,11 +49,14 @@ def release(holder: object) -> None:
 
 
 def limit_this_thread() -> None:
+    """Limit OpenMP on this thread, if anything holds the pools."""
     if _holders and "limit" not in vars(_this_thread):
         _this_thread.limit = _openmp[0].limit(limits=1)
 
 
+@holds_lock
 def restore_this_thread() -> None:
+    """Restore BLAS, and OpenMP on this thread, unless something still holds the pools."""
     with _lock:
         for path, (library, threads) in [] if _holders else list(_blas.items()):
             if _set_blas(library, threads):
@@ -58,20 +66,23 @@ def restore_this_thread() -> None:
 
 
 def _set_blas(library: threadpoolctl.LibController, threads: int) -> bool:
-    """threadpoolctl obeys only the thread that last set a limit, until that leaves a `with`.
+    """Set a BLAS library's threads, and return whether that worked.
 
-    Engines open on one thread and close on another, so an empty `with` gives up the claim.
+    threadpoolctl obeys only the thread that last set a limit, until that leaves a `with`. Engines
+    open on one thread and close on another, so an empty `with` gives up the claim.
     """
     with _openmp[0].limit(limits=None):
         library.set_num_threads(threads)
     return bool(library.num_threads == threads)
 
 
-def _unlock() -> None:
-    """A thread that held the lock at a fork is not there to release it in the child."""
+def _restore_in_child() -> None:
+    """Give a forked child, in which no engine is open, the host program's own settings."""
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.Lock()  # a thread that held it at the fork is not there to release it
+    _holders.clear()
+    release(None)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+    os.register_at_fork(after_in_child=_restore_in_child)

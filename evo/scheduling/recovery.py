@@ -1,127 +1,177 @@
-"""What becomes of frames when a device fails or hangs, an engine closes, or Ctrl-C strikes.
+"""What becomes of requests when a device fails or hangs, an engine closes, or Ctrl-C strikes.
 
 The scheduler's lock is held throughout.
 """
 
+import logging
 import math
 from time import perf_counter
 
 from evo.scheduling import health
-from evo.scheduling.board import Board, cancellation
-from evo.scheduling.state import Attempt, Client, Job, Lane
+from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue
+from evo.scheduling.request import Request
+from evo.scheduling.state import CHECKS_PER_TIMEOUT, SchedulerState, cancellation
+
+log = logging.getLogger("evo")
 
 
-def check_deadlines(board: Board) -> float:
-    """Act on every deadline that has passed, and return the next."""
-    now, board.alarm = perf_counter(), -math.inf
-    for client in board.clients:
-        _time_out(board, client, now)
-    due = (_check_lane(board, c, lane, now) for c in board.clients for lane in c.lanes)
-    board.alarm = min(due, default=math.inf)
-    board.advance()
-    return board.alarm
+def check_deadlines(state: SchedulerState) -> float:
+    """Act on every deadline that has passed, and return when to look again."""
+    now = perf_counter()
+    lateness, state.alarm = now - state.alarm, -math.inf
+    if 0 < lateness < math.inf:
+        _discount(state, lateness, now)
+    for engine in state.engines:
+        _time_out(state, engine, now)
+    due = [
+        _check_binding(state, engine, binding, now)
+        for engine in state.engines
+        for binding in engine.bindings
+    ]
+    state.alarm = min(due, default=math.inf)
+    state.advance()
+    return state.alarm
 
 
-def fail(board: Board, attempt: Attempt, reason: str, now: float) -> None:
-    """The device is at fault: send the frame elsewhere."""
-    job, lane, client = attempt.job, attempt.lane, attempt.job.client
-    feed, job.failures[lane] = job.feed, reason
-    if job.probe or client.refusing:
-        board.end(job, health.no_device_left(job))
+def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> None:
+    """Blame the device for an attempt, and send the request elsewhere."""
+    request, binding = attempt.request, attempt.binding
+    engine, feed = request.engine, request.feed
+    request.record_failure(binding, reason)
+    if request.is_probe or engine.cancelling:
+        state.end(request, health.no_device_left(request))
     else:
-        client.urgent.append(job)
-        board.turns[client] = None
-    if not (job.probe and lane.set_aside):
-        lane.errors += 1
-    if not health.set_aside(client, lane, reason, feed, now):
-        lane.measure(now - attempt.started, now, probe=True)  # frames must not wait for one
-    board.wake_by(now)
-    board.end_stranded(client)
+        state.retry(request)
+    if not (request.is_probe and binding.set_aside):
+        engine.observer.device_failed(binding)
+    if not health.set_aside(engine, binding, reason, feed, now):
+        # earliest-finish gives no frame to a device that has no estimate.
+        binding.measure(now - attempt.started, now, reset=True)
+    state.wake_by(now)
+    state.end_stranded(engine)
 
 
-def resume(board: Board, attempt: Attempt, now: float) -> None:
-    """The call has finished preparing: move its deadlines on by the time that took."""
-    if attempt.paused is None:  # Ctrl-C struck before the pause
+def resume(state: SchedulerState, attempt: Attempt, now: float) -> None:
+    """Move an attempt's deadline on by the time that it has spent preparing."""
+    if attempt.paused_at is None or attempt.called_at is None:  # Ctrl-C struck before the pause
         return
-    seconds, attempt.paused = now - attempt.paused, None
-    attempt.preparation += seconds
+    seconds, attempt.paused_at = now - attempt.paused_at, None
+    attempt.called_at += seconds
     attempt.deadline += seconds
-    if attempt.abandoned:  # only now can it begin to stop
-        attempt.abandoned = now
-    board.wake_by(attempt.abandoned or attempt.deadline)
+    if attempt.abandoned_at:  # only now can it begin to stop
+        attempt.abandoned_at = now
+    state.wake_by(now)
 
 
-def _time_out(board: Board, client: Client, now: float) -> None:
-    for attempt in client.attempts():
-        if attempt.deadline <= now and attempt.paused is None and not attempt.abandoned:
-            _abandon(board, attempt)
-            fail(board, attempt, f"no answer within device_timeout={client.timeout:g}", now)
+def cancel(state: SchedulerState, engine: EngineQueue, running: bool) -> None:
+    """Cancel the requests that no device has started, and with `running` the others too."""
+    engine.cancelling = True
+    state.end_queued(
+        engine, lambda request: cancellation() if running or not request.answered_by else None
+    )
+    for attempt in engine.attempts():
+        if running and not attempt.abandoned_at:
+            _abandon(state, attempt)
+            state.end(attempt.request, cancellation())
+    state.advance()
 
 
-def _check_lane(board: Board, client: Client, lane: Lane, now: float) -> float:
-    """Probe the lane if that is due, and return when it next needs a look."""
-    if lane.probe_at <= now:
-        health.queue_probe(client, lane, client.blank)
-        board.turns[client] = None
-    timed = (each for each in lane.device.running if each.paused is None)
-    deadlines = [each.deadline for each in timed if not each.abandoned]
-    return min(_check_blocked(board, client, lane, now), lane.probe_at, *deadlines)
+def remove_cancelled(state: SchedulerState, engine: EngineQueue) -> None:
+    """End the queued requests whose futures have been cancelled."""
+    state.end_queued(engine, lambda request: cancellation() if request.cancelled else None)
+    state.advance()
 
 
-def _check_blocked(board: Board, client: Client, lane: Lane, now: float) -> float:
-    """Frames must not wait for ever behind a call that could not be stopped."""
-    jobs = [job for job in (*client.urgent, *client.fresh) if not job.probe]
-    if lane.set_aside or not jobs:
+def withdraw(state: SchedulerState, request: Request, error: BaseException) -> None:
+    """End a request whose thread has been thrown off course, and will make no call for it."""
+    engine = request.engine
+    for attempt in engine.attempts():
+        if attempt.request is request and attempt.inline:
+            state.release(attempt, perf_counter())
+        elif attempt.request is request:
+            _abandon(state, attempt)
+    state.end_queued(engine, lambda queued: error if queued is request else None)
+    if request in engine.live or request.is_probe:
+        state.end(request, error)
+    repair(state)
+
+
+def repair(state: SchedulerState) -> None:
+    """Queue again whatever an exception made a thread drop, as it moved anyone's request."""
+    for engine in state.engines:
+        placed = {*engine.queue, *engine.retry_queue}
+        for attempt in engine.attempts():
+            if attempt.called_at is None and not attempt.request.is_probe:  # perhaps never spawned
+                _abandon(state, attempt)
+                state.release(attempt, attempt.started)
+            elif not attempt.abandoned_at:
+                placed.add(attempt.request)
+        engine.retry_queue += [request for request in engine.live if request not in placed]
+        state.end_stranded(engine)
+    state.advance()
+
+
+def _discount(state: SchedulerState, lateness: float, now: float) -> None:
+    """Leave out of every timeout the time by which the watchdog has overslept.
+
+    The process was not running then: it was suspended, or starved. No device is to blame.
+    """
+    for device in state.devices:
+        for attempt in device.running:
+            if attempt.paused_at is None:
+                attempt.deadline += min(lateness, now - attempt.started)
+            if attempt.abandoned_at:
+                attempt.abandoned_at = min(attempt.abandoned_at + lateness, now)
+
+
+def _time_out(state: SchedulerState, engine: EngineQueue, now: float) -> None:
+    for attempt in engine.attempts():
+        if attempt.deadline <= now and attempt.paused_at is None and not attempt.abandoned_at:
+            _abandon(state, attempt)
+            fail(state, attempt, f"no answer within device_timeout={engine.timeout:g}", now)
+
+
+def _check_binding(
+    state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, now: float
+) -> float:
+    """Probe the device if that is due, and return when it next needs a look."""
+    if binding.probe_at <= now:
+        health.queue_probe(engine, binding, engine.probe_feed)
+        state.update_ready(engine)
+    next_check = now + engine.timeout / CHECKS_PER_TIMEOUT
+    checks = [
+        min(attempt.deadline, next_check)
+        for attempt in binding.device.running
+        if attempt.binding is binding and attempt.deadline < math.inf
+        if attempt.paused_at is None and not attempt.abandoned_at
+    ]
+    return min(_check_blocked(state, engine, binding, now), binding.probe_at, *checks)
+
+
+def _check_blocked(
+    state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, now: float
+) -> float:
+    """Stop requests from waiting for ever behind a call that could not be stopped."""
+    if binding.set_aside or not state.abandoned:
         return math.inf
-    if (limit := health.give_up_at(lane, client.timeout)) > now:
+    requests = [request for request in (*engine.retry_queue, *engine.queue) if not request.is_probe]
+    limit = health.give_up_at(binding, engine.timeout) if requests else math.inf
+    if limit > now:
         return limit
     reason = "stuck in an earlier call that cannot be stopped"
-    if not health.set_aside(client, lane, reason, jobs[0].feed, now):
-        for job in jobs:
-            job.failures[lane] = reason
-    board.end_stranded(client)
+    if not health.set_aside(engine, binding, reason, requests[0].feed, now):
+        for request in requests:
+            request.record_failure(binding, reason)
+    state.end_stranded(engine)
     return math.inf
 
 
-def _abandon(board: Board, attempt: Attempt) -> None:
-    attempt.abandoned = perf_counter()
-    board.abandoned.add(attempt)
-    attempt.call.stop()
-    board.wake_by(attempt.abandoned)
-
-
-def cancel(board: Board, client: Client, running: bool) -> None:
-    client.refusing = True
-    board.end_queued(client, lambda job: cancellation() if running or not job.lane else None)
-    for attempt in client.attempts():
-        if running and not attempt.abandoned:
-            _abandon(board, attempt)
-            board.end(attempt.job, cancellation())
-    board.advance()
-
-
-def withdraw(board: Board, job: Job, interrupt: BaseException) -> None:
-    """The job's caller has gone, and will make no call that it was given."""
-    for attempt in job.client.attempts():
-        if attempt.job is job and attempt.borrowed:
-            board.release(attempt, perf_counter())
-        elif attempt.job is job:
-            _abandon(board, attempt)
-    board.end_queued(job.client, lambda each: interrupt if each is job else None)
-    job.client.live.pop(job, None)
-    repair(board)
-
-
-def repair(board: Board) -> None:
-    """Ctrl-C may strike a thread as it moves anyone's job. Queue again what it dropped."""
-    for client in board.clients:
-        placed = {*client.fresh, *client.urgent}
-        for attempt in client.attempts():
-            if not attempt.begun and not attempt.job.probe:  # perhaps never handed out
-                _abandon(board, attempt)
-                board.release(attempt, attempt.started)
-            elif not attempt.abandoned:
-                placed.add(attempt.job)
-        client.urgent += [job for job in client.live if job not in placed]
-        board.turns[client] = None
-    board.advance()
+def _abandon(state: SchedulerState, attempt: Attempt) -> None:
+    """Ask a call to stop, and ignore its answer. It keeps its stream until it returns."""
+    attempt.abandoned_at = perf_counter()
+    state.abandoned.add(attempt)
+    state.wake_by(attempt.abandoned_at)
+    try:
+        attempt.call.stop()
+    except Exception:
+        log.exception("A call on %s could not be stopped", attempt.binding)

@@ -1,195 +1,230 @@
-"""Binds frames to devices, and sees each to its end.
+"""Binds requests to devices, and sees each to its end.
 
-One lock guards the Board and everything in state.py. Whenever it is free:
+One lock guards the SchedulerState and everything in bindings.py. Whenever it is free:
 
-- A job that has not ended is in one queue of its client, or has one attempt that is not abandoned.
-- A job ends once, in `Board.end`.
+- A request that has not ended is in one queue of its engine, or has one attempt that is not
+  abandoned.
+- A request ends once, in `SchedulerState.end`.
 - The attempts on a device hold no more units than it has, unless it has just shrunk.
-- No queued job could start: every change is followed by `Board.advance`.
+- No queued request could start: every change is followed by `SchedulerState.advance`.
 
-Neither a model nor a user's code ever runs under the lock.
+Neither a model nor a user's callback ever runs under the lock.
 """
 
+import logging
 import queue
 import threading
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import TypeVar
 
 from evo._util.tensors import Tensors
 from evo.backends.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
-from evo.scheduling.board import Board, cancellation
-from evo.scheduling.crew import Crew
-from evo.scheduling.state import Attempt, Client, Device, Job, Lane, Promise
-from evo.scheduling.stats import DeviceStats
+from evo.scheduling.bindings import Attempt, Device, EngineQueue
+from evo.scheduling.fair_pool import FairPool
+from evo.scheduling.machine import Machine
+from evo.scheduling.reentrancy import holds_lock
+from evo.scheduling.request import Request
+from evo.scheduling.state import SchedulerState
+from evo.scheduling.thread_pool import Task, ThreadPool
 from evo.scheduling.watchdog import Watchdog
-from evo.scheduling.workers import Task, Workers
 
 # A call stops only between layers. A caller with a short timeout wants it kept to the second, so
 # its thread stays free to return while a worker sits out the layer.
-_PUNCTUAL_BELOW = 10.0
+_INLINE_MIN_TIMEOUT_S = 10.0
+
+T = TypeVar("T")
+
+log = logging.getLogger("evo")
+
+
+class Scheduler:
+    """The queues and threads that a runtime's engines share."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._state = SchedulerState(
+            self._execute, lambda task: self.workers.spawn(task), lambda: self.watchdog.wake()
+        )
+        self.started = False
+
+    def start_threads(self, machine: Machine) -> None:
+        """Call before adding the first engine. Calls abandoned earlier still hold their units."""
+        self.workers = ThreadPool("evo-worker")
+        self.workers.spawn(lambda: None)  # so that there is one, even if no more can be started
+        self.preprocess_pool = FairPool(machine.threads, self.workers, lambda: self.watchdog.wake())
+        self.per_core_pool = FairPool(machine.cores, self.workers, lambda: self.watchdog.wake())
+        ticks = self.check_deadlines, self.preprocess_pool.tick, self.per_core_pool.tick
+        self.watchdog = Watchdog(ticks)
+        self.started = True
+
+    def stop_threads(self) -> list[threading.Thread]:
+        """Call after removing the last engine. Return the threads, which are about to end."""
+        self.started = False
+        self.watchdog.stop()
+        return [self.watchdog.thread, *self.workers.stop()]
+
+    @holds_lock
+    def add(self, engine: EngineQueue) -> None:
+        with self._lock:
+            for binding in engine.bindings:
+                binding.update_widths()
+            self._state.devices.update(engine.devices)
+            self._state.engines.add(engine)
+
+    @holds_lock
+    def remove(self, engine: EngineQueue) -> None:
+        """Forget an engine whose requests have all finished, and let go of its models."""
+        self._change(lambda: recovery.cancel(self._state, engine, running=True))  # its probes
+        with self._lock:
+            self._state.engines.discard(engine)
+            if all(other.devices != engine.devices for other in self._state.engines):
+                self._state.cursors.pop(engine.devices, None)
+            for binding in engine.bindings:
+                del binding.runner
+
+    @holds_lock
+    def resize(self, device: Device, units: int) -> None:
+        """Change how many units a device has. Calls that are running keep theirs."""
+        with self._lock:
+            device.units = units
+            for engine in self._state.engines:
+                for binding in engine.bindings:
+                    binding.update_widths()
+        self._change(self._state.advance)
+
+    @holds_lock
+    def submit(self, request: Request, inline: bool) -> None:
+        """Queue a request. When it has ended and freed its stream, a worker calls its `on_end`.
+
+        With `inline`, this thread makes the call itself if the CPU can start it at once.
+        """
+        inline = inline and request.engine.timeout >= _INLINE_MIN_TIMEOUT_S
+        try:
+            with self._lock:
+                attempt = self._state.enqueue(request, inline)
+            if attempt:
+                self._execute(attempt)
+        except BaseException as error:  # such as Ctrl-C, at any point above
+            self._withdraw(request, error)
+            raise
+
+    def run(self, request: Request) -> None:
+        """Queue a request, and wait until it has ended."""
+        try:
+            self.submit(request, inline=True)
+            if request in request.engine.live:
+                self._add_waiter(request).get()
+        except BaseException as error:
+            self._withdraw(request, error)
+            raise
+
+    def remove_cancelled(self, engine: EngineQueue) -> None:
+        """End the queued requests whose futures have been cancelled."""
+        self._change(lambda: recovery.remove_cancelled(self._state, engine))
+
+    @holds_lock
+    def cancel(self, engine: EngineQueue, running: bool) -> None:
+        """End the engine's queued requests and any that come later; with `running`, all."""
+        self._change(lambda: recovery.cancel(self._state, engine, running))
+        for pool in self.preprocess_pool, self.per_core_pool:
+            pool.flush(engine)
+
+    def check_deadlines(self) -> float:
+        """Time out late calls and start probes. Return when to do so again."""
+        return self._change(lambda: recovery.check_deadlines(self._state))
+
+    @holds_lock
+    def _change(self, change: Callable[[], T]) -> T:
+        """Make a change under the lock. If it raises, repair the state, so no request is lost."""
+        with self._lock:
+            try:
+                return change()
+            except Exception:
+                log.exception("Evo's scheduler failed, and is trying again")
+                recovery.repair(self._state)
+                return change()
+            except BaseException:  # Ctrl-C
+                recovery.repair(self._state)
+                raise
+
+    @holds_lock
+    def _add_waiter(self, request: Request) -> "queue.SimpleQueue[None]":
+        """Return a queue that gets an item when the request has ended."""
+        with self._lock:
+            request.waiter = queue.SimpleQueue()
+            if request not in request.engine.live:
+                request.waiter.put(None)
+            return request.waiter
+
+    def _withdraw(self, request: Request, error: BaseException) -> None:
+        self._change(lambda: recovery.withdraw(self._state, request, error))
+
+    @holds_lock
+    def _execute(self, attempt: Attempt) -> Task | None:
+        """Make a call. Return a worker's next task, so that its stream never stands idle."""
+        if attempt.called_at is not None:  # it was spawned twice, around an interrupt
+            return None
+        request, outputs, error = attempt.request, None, None
+        attempt.called_at = perf_counter()
+        try:
+            this_thread.clock = _AttemptClock(self._lock, self._state, attempt)
+            outputs = attempt.call.run()
+        except BaseException as raised:
+            if request.future is None and attempt.inline and not isinstance(raised, Exception):
+                raise  # Ctrl-C, or an exit from a signal handler, on the caller's own thread
+            error = raised
+        finally:
+            this_thread.clock = None
+
+        on_end = None
+        with self._lock:
+            try:
+                ended = self._record_answer(attempt, outputs, error)
+                if ended and request.ends_inline and attempt.binding.runner.inline:
+                    on_end = self._state.tasks.pop()
+                next_task = self._state.advance(keep_one=not attempt.inline)
+            except Exception as fault:  # in Evo's own bookkeeping, which must not lose the frame
+                log.exception("Evo failed as it ended a call")
+                attempt.binding.device.running.discard(attempt)
+                self._state.abandoned.discard(attempt)
+                recovery.withdraw(self._state, request, fault)
+                next_task = None
+        if on_end:
+            on_end()
+        return next_task
+
+    def _record_answer(
+        self, attempt: Attempt, outputs: Tensors | None, error: BaseException | None
+    ) -> bool:
+        """Free the stream and move the request on. Return whether its device has ended it."""
+        now = perf_counter()
+        attempt.succeeded = error is None and not attempt.abandoned_at
+        self._state.release(attempt, now)
+        if attempt.abandoned_at:
+            return False
+        if error and not isinstance(error, FrameError):
+            recovery.fail(self._state, attempt, str(error) or repr(error), now)
+            return False
+        attempt.request.outputs = outputs
+        self._state.answered(attempt, error, now)
+        return attempt.request not in attempt.request.engine.live
 
 
 class _AttemptClock:
     """Lets a call suspend its deadline while it does one-off work."""
 
-    def __init__(self, lock: threading.Lock, board: Board, attempt: Attempt) -> None:
-        self._lock, self._board, self._attempt = lock, board, attempt
+    def __init__(self, lock: threading.Lock, state: SchedulerState, attempt: Attempt) -> None:
+        self._lock = lock
+        self._state = state
+        self._attempt = attempt
 
     def pause(self) -> None:
         with self._lock:
-            self._attempt.paused = perf_counter()
+            self._attempt.paused_at = perf_counter()
 
     def resume(self) -> None:
         with self._lock:
-            recovery.resume(self._board, self._attempt, perf_counter())
-
-
-class Scheduler:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._board = Board(
-            self._execute, lambda task: self.workers.spawn(task), lambda: self.watchdog.post()
-        )
-        self.started = False
-
-    def start_threads(self, cores: int) -> None:
-        """Before the first client. Calls abandoned by earlier ones still hold their units."""
-        self.workers = Workers("evo-worker")
-        self.crew = crew = Crew(cores, self.workers, lambda: self.watchdog.post())
-        self.watchdog = Watchdog(lambda: min(self._tick(), crew.tick()))
-        self.started = True
-
-    def add(self, client: Client) -> None:
-        with self._lock:
-            for lane in client.lanes:
-                lane.replan()
-            self._board.clients.add(client)
-
-    def remove(self, client: Client) -> None:
-        """Forget a client whose frames have all ended, and let go of its models."""
-        with self._lock:
-            recovery.cancel(self._board, client, running=True)  # its probes
-            client.closed = perf_counter()
-            self._board.clients.discard(client)
-            self._board.turns.pop(client, None)
-            if all(other.devices != client.devices for other in self._board.clients):
-                self._board.cursors.pop(client.devices, None)
-            for lane in client.lanes:
-                del lane.runner
-
-    def stop_threads(self) -> list[threading.Thread]:
-        """After the last client. Returns the threads, which are about to end."""
-        self.started = False
-        self.watchdog.stop()
-        return [self.watchdog.thread, *self.workers.stop()]
-
-    def resize(self, device: Device, units: int) -> None:
-        with self._lock:
-            device.units = units
-            for client in self._board.clients:
-                for lane in client.lanes:
-                    lane.replan()
-            self._board.advance()
-
-    def run(
-        self,
-        client: Client,
-        feed: Tensors,
-        only: Lane | None = None,
-        promise: Promise[Any] | None = None,
-    ) -> Job:
-        """See a frame to its end. If it can start at once, the CPU runs it on this thread."""
-        job = Job(client, feed, promise, only=only)
-        try:
-            with self._lock:
-                lent = self._board.enqueue(job, lending=client.timeout >= _PUNCTUAL_BELOW)
-            if lent:
-                self._execute(lent)
-            if job in client.live:
-                self._await(job)
-        except BaseException as interrupt:  # Ctrl-C, at any point above
-            with self._lock:
-                recovery.withdraw(self._board, job, interrupt)
-            raise
-        return job
-
-    def start(
-        self,
-        client: Client,
-        feed: Tensors,
-        promise: Promise[Any],
-        then: Callable[[Job], None],
-        brief: bool,
-    ) -> None:
-        """Queue a frame. When it has ended and freed its stream, a worker calls `then`.
-
-        If that is `brief`, the CPU's worker calls it before its next frame, and wakes no other.
-        """
-        job = Job(client, feed, promise, then, brief)
-        try:
-            with self._lock:
-                self._board.enqueue(job)
-        except BaseException:  # Ctrl-C
-            with self._lock:
-                recovery.repair(self._board)
-            raise
-
-    def sweep(self, client: Client) -> None:
-        """End the queued jobs whose promises have been cancelled."""
-        with self._lock:
-            self._board.end_queued(client, lambda job: cancellation() if job.cancelled else None)
-            self._board.advance()
-
-    def cancel(self, client: Client, running: bool) -> None:
-        """End the client's queued jobs and any that come later; with `running`, the others too."""
-        with self._lock:
-            recovery.cancel(self._board, client, running)
-
-    def stats(self, client: Client) -> dict[str, DeviceStats]:
-        with self._lock:
-            now = client.closed or perf_counter()
-            return {lane.name: lane.stats(now - client.opened, now) for lane in client.lanes}
-
-    def _await(self, job: Job) -> None:
-        with self._lock:
-            if job not in job.client.live:
-                return
-            job.waiter = queue.SimpleQueue()
-        job.waiter.get()
-
-    def _execute(self, attempt: Attempt) -> Task | None:
-        """Make the call. A worker gets its next task back, so that its stream never stands idle."""
-        if attempt.begun:  # handed out twice, around an interrupt
-            return None
-        job, outputs, error, attempt.begun = attempt.job, None, None, True
-        started = perf_counter()
-        try:
-            this_thread.clock = _AttemptClock(self._lock, self._board, attempt)
-            outputs = attempt.call.run()
-        except Exception as caught:
-            error = caught
-        finally:
-            this_thread.clock = None
-        now, then = perf_counter(), None
-        with self._lock:
-            self._board.release(attempt, now)
-            if attempt.abandoned:
-                pass
-            elif error and not isinstance(error, FrameError):
-                recovery.fail(self._board, attempt, str(error) or repr(error), now)
-            else:
-                job.outputs = outputs
-                if job.brief and attempt.lane.runner.inline:
-                    then, job.then = job.then, None
-                self._board.answered(attempt, error, started + attempt.preparation, now)
-            following = self._board.advance(keep_one=not attempt.borrowed)
-        if then:
-            then(job)
-        return following
-
-    def _tick(self) -> float:
-        with self._lock:
-            return recovery.check_deadlines(self._board)
+            recovery.resume(self._state, self._attempt, perf_counter())

@@ -1,218 +1,246 @@
-"""What the scheduler keeps track of. All of it is guarded by the scheduler's lock.
+"""A request's ordinary course: queued, started on a device, answered and ended.
 
-A Client is an engine. It reaches each of its Devices by a Lane, and queues Jobs, which are its
-frames. An Attempt is one job running on one lane.
+The scheduler's lock is held throughout. health.py and recovery.py deal with what goes wrong.
 """
 
+import logging
 import math
-import queue
-import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from operator import attrgetter
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter
-from typing import Any, TypeVar
 
-from evo._util.tensors import Tensors
-from evo.backends.protocols import Call, Runner
-from evo.scheduling.dispatch import Outlook
-from evo.scheduling.stats import DeviceStats, Histogram
-from evo.scheduling.stream_layout import stream_widths
+from evo.errors import EngineClosedError
+from evo.scheduling import health, placement
+from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
+from evo.scheduling.request import Request
+from evo.scheduling.thread_pool import Task
 
-T = TypeVar("T")
-Span = tuple["Lane", float, float]  # from and until when a stream was held
+# The watchdog looks at a running call this many times before its deadline. That is how it tells
+# a process that was suspended from a device that is slow.
+CHECKS_PER_TIMEOUT = 4
 
-
-class _Condition(threading.Condition):
-    """Its parent takes the lock in Python, where Ctrl-C can strike and leave it held for good."""
-
-    __enter__ = property(attrgetter("_lock.__enter__"))
-    __exit__ = property(attrgetter("_lock.__exit__"))
+log = logging.getLogger("evo")
 
 
-class Promise(Future[T]):
-    """A future that can be cancelled until it is first claimed."""
+class SchedulerState:
+    """The engines' queues, whose turn it is, and the tasks that are due to go to workers.
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._condition = _Condition()
-        self._claimed = False
-
-    def claim(self) -> bool:
-        """Whether the work should go ahead. Only whoever holds the frame may ask."""
-        if not self._claimed:
-            self._claimed = True
-            self.set_running_or_notify_cancel()
-        return not self.cancelled()
-
-
-@dataclass(eq=False)
-class Device:
-    """Occupancy, shared by all clients."""
-
-    units: int
-    running: set["Attempt"] = field(default_factory=set)
-
-
-class Lane:
-    """One client's streams on a device, and what it has seen of the device's speed and health.
-
-    Health is kept here so that one engine's short timeout takes no device from another.
+    `execute` makes a call, `spawn` gives a task to a worker, and `wake_watchdog` does as it says.
     """
 
     def __init__(
-        self, name: str, device: Device, runner: Runner, mode: str, streams: int, simulated: bool
+        self,
+        execute: Callable[[Attempt], Task | None],
+        spawn: Callable[[Task], None],
+        wake_watchdog: Callable[[], None],
     ) -> None:
-        self.name = name
-        self.device = device
-        self.runner = runner
-        self.simulated = simulated
-        self._mode, self._streams = mode, streams
-        self.replan()
+        self._execute = execute
+        self._spawn = spawn
+        self._wake_watchdog = wake_watchdog
+        self.engines: set[EngineQueue] = set()
+        self.devices: set[Device] = set()
+        self.ready_engines = OrderedDict[EngineQueue, None]()  # the longest unserved first
+        self.cursors: placement.Cursors = {}
+        self.tasks = deque[Task]()
+        self.abandoned: set[Attempt] = set()
+        self.alarm = math.inf  # when the watchdog is next due
 
-        self.set_aside = False
-        self.probe_at = math.inf
-        self.probe_delay = 0.0
-        self.probing = False
-        self.service: float | None = None  # recent seconds a frame
-        self.measured_at = -math.inf
+    def enqueue(self, request: Request, inline: bool) -> Attempt | None:
+        """Queue a request. With `inline`, return its attempt if this thread is to make the call."""
+        engine, attempt = request.engine, None
+        first = engine.bindings[0]
+        engine.live[request] = None
+        request.queued_at = perf_counter()
+        nothing_to_choose = not self.ready_engines and len(engine.bindings) == 1
+        width = first.free_width() if nothing_to_choose else 0
+        if engine.cancelling or request.cancelled:
+            self.end(request, cancellation())
+        elif request.error:  # it failed in preprocessing
+            self.end(request, request.error)
+        elif width:
+            attempt = self._start(request, first, width, inline)
+        else:
+            self._add_to_queue(request)
+            attempt = self._start_waiting(request if inline else None)
+        self._spawn_tasks()
+        return attempt
 
-        self.frames = self.errors = 0
-        self.busy = 0.0  # seconds of the whole device
-        self.waiting, self.work, self.modelled = Histogram(), Histogram(), Histogram()
+    def advance(self, keep_one: bool = False) -> Task | None:
+        """Start what can start, and give the tasks to workers. With `keep_one`, return one."""
+        if self.ready_engines:
+            self._start_waiting()
+        kept = self.tasks.pop() if keep_one and self.tasks else None
+        self._spawn_tasks()
+        return kept
 
-    def replan(self) -> None:
-        self.widths = stream_widths(self._mode, self.device.units, self._streams)
+    def retry(self, request: Request) -> None:
+        """Queue a request ahead of those that no device has seen."""
+        request.engine.retry_queue.append(request)
+        self.update_ready(request.engine)
 
-    def vacancy(self) -> int:
-        """The width of a stream that could start now, or else 0."""
-        if not self.device.running:
-            return self.widths[0]
-        spare, idle = self.device.units, list(self.widths)
-        for attempt in self.device.running:
-            spare -= attempt.units
-            if attempt.lane is self and idle:
-                idle.remove(attempt.units if attempt.units in idle else idle[0])
-        return next((width for width in idle if width <= spare), 0)
+    def update_ready(self, engine: EngineQueue) -> None:
+        """Record which devices an engine now waits for. It keeps its turn, if it has one."""
+        for binding in engine.bindings:
+            if engine.waits_for(binding):
+                binding.device.waiting.add(engine)
+            else:
+                binding.device.waiting.discard(engine)
+        if engine.queue or engine.retry_queue:
+            self.ready_engines[engine] = None
+        else:
+            self.ready_engines.pop(engine, None)
 
-    def outlook(self, free: bool, now: float, rivals: int) -> Outlook | None:
-        """When a frame would be done here, if `rivals` other clients take their turns too."""
-        if self.set_aside or self.service is None:
+    def release(self, attempt: Attempt, now: float) -> None:
+        """Give an attempt's stream back. Twice is harmless."""
+        running = attempt.binding.device.running
+        self.abandoned.discard(attempt)
+        if attempt in running:
+            running.remove(attempt)
+            attempt.request.engine.observer.call_ended(attempt, now)
+
+    def answered(self, attempt: Attempt, error: BaseException | None, now: float) -> None:
+        """Move a request on after its device has worked, even if only to refuse a bad frame."""
+        request, binding = attempt.request, attempt.binding
+        engine, seconds = request.engine, now - (attempt.called_at or now)
+        request.answered_by = binding
+        if request.is_probe:
+            health.take_back(binding)
+            binding.measure(seconds, now, reset=True)
+            self.update_ready(engine)
+        elif not error:
+            request.inference_seconds += seconds
+            if attempt.call.modelled is not None:
+                request.modelled_seconds = (request.modelled_seconds or 0) + attempt.call.modelled
+            if seconds < engine.timeout:  # or else the process was suspended meanwhile
+                binding.measure(seconds, now)
+        if engine.is_split and request.outputs is not None and binding is not engine.bindings[-1]:
+            request.feed, request.outputs, request.queued_at = request.outputs, None, now
+            request.pinned = engine.bindings[engine.bindings.index(binding) + 1]
+            self.retry(request)
+            if self.abandoned:
+                self.wake_by(now)
+        else:
+            self.end(request, error)
+
+    def end(self, request: Request, error: BaseException | None) -> None:
+        """Hand a request back to whoever queued it, with its outputs or this error."""
+        request.error, request.feed = error, {}
+        if request.is_probe and request.pinned:
+            request.pinned.probing = False
+        elif request.waiter:
+            request.waiter.put(None)
+        elif request.on_end:
+            self.tasks.append(request.call_on_end)
+        request.engine.live.pop(request, None)
+
+    def end_queued(
+        self, engine: EngineQueue, error_for: Callable[[Request], BaseException | None]
+    ) -> None:
+        """End each of an engine's queued requests for which `error_for` gives an error."""
+        for requests in engine.retry_queue, engine.queue:
+            for request in list(requests):
+                if error := error_for(request):
+                    requests.remove(request)
+                    self.end(request, error)
+        self.update_ready(engine)
+
+    def end_stranded(self, engine: EngineQueue) -> None:
+        """Fail the queued requests that have no device left to try."""
+
+        def error_for(request: Request) -> BaseException | None:
+            has_device = any(map(request.may_use, engine.bindings))
+            return None if has_device else health.no_device_left(request)
+
+        self.end_queued(engine, error_for)
+
+    def wake_by(self, when: float) -> None:
+        """Have the watchdog look by this time. It is mostly due sooner, so few frames wake it."""
+        if when < self.alarm:
+            self.alarm = when
+            self._wake_watchdog()
+
+    def _add_to_queue(self, request: Request) -> None:
+        engine = request.engine
+        if request.pinned and not engine.is_split:
+            self.retry(request)
+            self.end_stranded(engine)
+            return
+        request.pinned = engine.bindings[0] if engine.is_split else None
+        engine.queue.append(request)
+        if engine.policy == "earliest-finish" and len(engine.bindings) > 1 and not engine.is_split:
+            health.refresh_estimates(engine, request.feed, request.queued_at)
+        self.update_ready(engine)
+        if self.abandoned:  # which may leave it no stream to wait for
+            self.wake_by(request.queued_at)
+
+    def _start_waiting(self, inline_request: Request | None = None) -> Attempt | None:
+        """Start every request that can start, taking one from each engine in turn.
+
+        Only an arriving request runs inline. The thread of one that has waited is asleep, and the
+        stream would stand idle while it woke.
+        """
+        reserved: set[Device] = set()
+        inline_attempt = None
+        while chosen := self._next_placement(reserved):
+            request, binding, width = chosen
+            attempt = self._start(request, binding, width, inline=request is inline_request)
+            inline_attempt = inline_attempt or attempt
+        return inline_attempt
+
+    def _next_placement(self, reserved: set[Device]) -> placement.Placement | None:
+        """Take a request from the first engine in turn that can start one."""
+        wanted = {device for device in self.devices if device.waiting}
+        reserved.update([device for device in wanted if device.is_full()])
+        for engine in self.ready_engines:
+            # Stopping here keeps a frame's cost independent of how many engines are waiting.
+            if wanted <= reserved:
+                break
+            if reserved.issuperset(engine.devices):
+                continue
+            try:
+                chosen = placement.take(engine, reserved, self.cursors)
+            except Exception as error:
+                self._fail_queue(engine, error)
+                return self._next_placement(reserved)
+            if chosen:
+                self.ready_engines.move_to_end(engine)
+                self.update_ready(engine)
+                return chosen
+        return None
+
+    def _fail_queue(self, engine: EngineQueue, error: Exception) -> None:
+        log.error("Evo could not choose a device, so the waiting frames fail", exc_info=error)
+        self.end_queued(engine, lambda _: error)
+
+    def _start(
+        self, request: Request, binding: DeviceBinding, units: int, inline: bool
+    ) -> Attempt | None:
+        """Give a request a stream. Return the attempt if this thread is to make the call."""
+        if request.future and not request.future.start():
+            self.end(request, cancellation())
             return None
-        if free:
-            return Outlook(self.service, [0.0])
-        # A call that is overdue is expected to take as long again as it is late.
-        waits = sorted(
-            abs(attempt.started + (attempt.lane.service or self.service) - now) + 1e-9
-            for attempt in self.device.running
-        )
-        return Outlook(self.service * (1 + rivals), waits[: len(self.widths)])
+        now, runner, timeout = perf_counter(), binding.runner, request.engine.timeout
+        try:
+            call = runner.call(request.feed, units, timeout)
+        except Exception as error:
+            call = health.FailedCall(error)
+        deadline = math.inf if runner.self_timed else now + timeout
+        attempt = Attempt(request, binding, call, units, now, deadline, inline and runner.inline)
+        binding.device.running.add(attempt)
+        if not runner.self_timed:
+            self.wake_by(now + timeout / CHECKS_PER_TIMEOUT)
+        if attempt.inline:
+            return attempt
+        self.tasks.append(partial(self._execute, attempt))
+        return None
 
-    def measure(self, seconds: float, now: float, probe: bool) -> None:
-        self.service = seconds if probe or not self.service else 0.7 * self.service + 0.3 * seconds
-        self.measured_at = now
-
-    def stats(self, elapsed: float, now: float) -> DeviceStats:
-        running = (each for each in self.device.running if each.lane is self)
-        busy = self.busy + sum(each.share * (now - each.started) for each in running)
-        return DeviceStats(
-            self.simulated,
-            self.set_aside,
-            self.frames,
-            self.errors,
-            min(1.0, busy / elapsed),
-            self.waiting.percentiles(),
-            self.work.percentiles(),
-            self.modelled.percentiles() if self.simulated else None,
-        )
+    def _spawn_tasks(self) -> None:
+        while self.tasks:
+            # In this order, Ctrl-C can make a task run twice, which is harmless, but not lose it.
+            self._spawn(self.tasks[0])
+            self.tasks.popleft()
 
 
-class Client:
-    """The frames of a chained client go through all its lanes in order, not through one."""
-
-    def __init__(
-        self, lanes: Sequence[Lane], policy: str, timeout: float, chained: bool = False
-    ) -> None:
-        self.lanes = lanes
-        self.chained = chained
-        self.devices = tuple(lane.device for lane in lanes)
-        self.policy = policy
-        self.timeout = timeout
-        self.live: dict[Job, None] = {}  # every frame that has not ended, wherever it is
-        self.fresh = deque["Job"]()
-        self.urgent: list[Job] = []  # jobs that not every lane may run
-        self.blank: Tensors = {}  # a dummy frame to probe with
-        self.spans: deque[Span] | None = None  # every attempt, while a trace is wanted
-        self.refusing = False
-        self.opened = perf_counter()
-        self.closed: float | None = None
-
-    def attempts(self) -> list["Attempt"]:
-        return [each for lane in self.lanes for each in lane.device.running if each.lane is lane]
-
-
-@dataclass(eq=False, slots=True)
-class Job:
-    """A frame's way through the devices. When it has ended, it has `outputs` or an `error`."""
-
-    client: Client
-    feed: Tensors
-    promise: Promise[Any] | None = None
-    then: Callable[["Job"], None] | None = None
-    brief: bool = False  # whether `then` is quick, and runs no user's code
-    probe: Lane | None = None
-    waiter: "queue.SimpleQueue[None] | None" = None  # of a caller that sleeps until the end
-    only: Lane | None = None  # the one lane that may run it next
-    queued: float = field(default_factory=perf_counter)
-    failures: dict[Lane, str] = field(default_factory=dict)
-    error: BaseException | None = None
-    outputs: Tensors | None = None
-    lane: Lane | None = None  # the last that answered
-    waited: float = 0.0
-    worked: float = 0.0
-    modelled: float | None = None
-
-    @property
-    def cancelled(self) -> bool:
-        return self.promise is not None and self.promise.cancelled()
-
-    def record(self, lane: Lane, started: float, now: float, modelled: float | None) -> None:
-        """Count a call that succeeded, for both the frame and the lane."""
-        waited, worked = started - self.queued, now - started
-        self.queued, self.waited, self.worked = now, self.waited + waited, self.worked + worked
-        lane.measure(worked, now, probe=False)
-        lane.frames += 1
-        lane.waiting.add(waited)
-        lane.work.add(worked)
-        if modelled is not None:
-            self.modelled = (self.modelled or 0) + modelled
-            lane.modelled.add(modelled)
-
-    def report(self) -> None:
-        """Call `then`, once however often this is asked."""
-        then, self.then = self.then, None
-        if then:
-            then(self)
-
-    def may_use(self, lane: Lane) -> bool:
-        if self.probe:
-            return lane is self.probe
-        return self.only in (None, lane) and not lane.set_aside and lane not in self.failures
-
-
-@dataclass(eq=False, slots=True)
-class Attempt:
-    job: Job
-    lane: Lane
-    call: Call
-    units: int
-    share: float  # of the device
-    started: float
-    deadline: float
-    borrowed: bool  # runs on the thread of the job's caller
-    begun: bool = False
-    paused: float | None = None  # since when it has been preparing, which is not timed
-    preparation: float = 0.0  # the seconds of its pauses that have ended
-    abandoned: float | None = None  # since when; it holds its units until the call returns
+def cancellation() -> EngineClosedError:
+    return EngineClosedError("The engine was closed before this frame was done.")

@@ -141,7 +141,7 @@ def test_openvino_shares_the_budget_and_owns_no_callers_array(openvino, double, 
     with evo.Engine(double, run_mode="throughput", backend="openvino") as engine:
         with evo.Engine(double, run_mode="latency:cpu_threads(2)") as other:
             assert engine.plan.devices[0].units == (1, 1)
-            assert engine._lease.client.devices == other._lease.client.devices
+            assert engine._core.queue.devices == other._core.queue.devices
         inputs = [floats(n, n, n, n)[::2] for n in range(40)]
         results = list(engine.map(inputs)) + [engine.infer(x) for x in inputs]
     assert [r.outputs["y"].tolist() for r in results] == [[2 * n] * 2 for n in range(40)] * 2

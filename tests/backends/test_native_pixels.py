@@ -28,7 +28,7 @@ def test_every_layout_and_pixel_format(tmp_path, shape, recipe):
         evo.Engine(path, preprocess=recipe, backend="native") as engine,
         evo.Engine(path, preprocess=recipe, backend="onnxruntime") as plain,
     ):
-        assert isinstance(engine._flights._stages.prepare(rgb).feed, PixelFeed)
+        assert isinstance(engine._core.executor.processors.prepare(rgb).feed, PixelFeed)
         for found, expected in zip(engine.map(frames), plain.map(frames), strict=True):
             np.testing.assert_allclose(found.outputs["y"], expected.outputs["y"], atol=1e-5)
         tensor = nets.noise(*shape)
@@ -41,5 +41,5 @@ def test_a_picture_of_the_inputs_size_is_copied(tmp_path, order):
     with evo.Engine(
         path, preprocess=evo.Preprocess(), pixel_format=order, backend="native"
     ) as engine:
-        feed = engine._flights._stages.detach(PICTURE).feed
+        feed = engine._core.executor.processors.detach(PICTURE).feed
     assert not np.shares_memory(feed["x"], PICTURE)

@@ -87,14 +87,14 @@ def test_engines_come_and_go_from_many_threads_under_load(double, four_cores):
     runtime = evo.Runtime()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(churn, range(8)))
-    until(lambda: gc.collect() >= 0 and not runtime._leases)
+    until(lambda: gc.collect() >= 0 and not runtime._core.engines)
     assert runtime.cpu_threads == 4
 
 
 def test_a_device_lost_in_mid_stream_costs_no_frame_and_comes_back(
     double, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY", 0.001)
+    monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY_S", 0.001)
     for name, fault in ("FAILS", "fail_after"), ("HANGS", "hang_after"):
         (tmp_path / f"{name}.toml").write_text(
             f'name = "{name}"\nformats = ["FP32"]\nclock_mhz = 1\nmacs_per_cycle.default = 1\n'

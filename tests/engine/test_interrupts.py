@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.scheduling.state import Promise
+from evo.scheduling.request import RequestFuture
 from tests.fakes import HANG, until
 
 PACKAGE = str(Path(evo.__file__).parent)
@@ -58,7 +58,7 @@ def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call)
         with contextlib.closing(engine):
             others = engine.submit(PICTURE)
             if call == "close":
-                until(lambda: not engine._ledger._pending)  # noqa: B023
+                until(lambda: not engine._core.admission.in_flight)  # noqa: B023
             struck = interrupted(point, lambda: CALLS[call](engine))  # noqa: B023
             assert others.result(HANG).outputs, point
             if call != "close":
@@ -72,17 +72,17 @@ def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call)
 
 
 def test_a_futures_lock_is_taken_where_no_interrupt_can_strike():
-    called, promise = [], Promise()
+    called, future = [], RequestFuture(print)
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
     try:
-        promise.done()
+        future.done()
     finally:
         sys.setprofile(None)
     assert called == ["done"]
 
 
 @pytest.mark.parametrize(
-    "step", ["evo.engine.runtime.Runtime._apply_budget", "evo.engine.engine.Flights"]
+    "step", ["evo.engine.runtime.RuntimeCore._apply_budget", "evo.engine.core.Executor"]
 )
 def test_an_interrupted_opening_keeps_no_budget(double, four_cores, monkeypatch, step):
     def interrupt(*_):

@@ -194,7 +194,9 @@ def test_an_interrupt_while_starting_anothers_frame_does_not_lose_it(rig, monkey
 @pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
 def test_openmp_is_limited_on_workers_and_restored_on_the_hosts_thread(double):
     def threads(*_):
-        until(lambda: engine._ledger.closed)  # so that a worker is the one to end the engine
+        until(
+            lambda: engine._core.admission.closed
+        )  # so that a worker is the one to end the engine
         return openmp.omp_get_max_threads()
 
     openmp = ctypes.CDLL(ctypes.util.find_library("gomp"))

@@ -42,7 +42,7 @@ def test_a_layer_that_ends_while_python_shuts_down_does_not_abort_it(tmp_path):
     model = nets.save(tmp_path / "m.onnx", text, f=nets.noise(1, 1, 100, 100))
     printed = python(f"""
         import time, numpy as np, evo, evo.engine.shutdown
-        evo.engine.shutdown._PATIENCE = 0
+        evo.engine.shutdown._EXIT_TIMEOUT_S = 0
         engine, x = evo.Engine({str(model)!r}), np.ones((1, 1, 600, 600), "f")
         class SlowToGo:
             def __del__(self, sleep=time.sleep, seconds=engine.infer(x).timing.inference):
@@ -111,6 +111,27 @@ def test_children_forked_under_load_open_their_own_engines_and_exit(double):
             print(os.waitstatus_to_exitcode(os.wait()[1]), end="", flush=True)
     """)
     assert printed == "2" * 10
+
+
+@posix
+def test_a_forked_child_gets_the_hosts_thread_pools_back(double):
+    printed = python(f"""
+        import os, warnings, cv2, numpy, threadpoolctl, evo
+        warnings.simplefilter("ignore")
+        def pools():
+            return cv2.getNumThreads(), [x["num_threads"] for x in threadpoolctl.threadpool_info()]
+        cv2.setNumThreads(3)
+        before = pools()
+        with evo.Engine({str(double)!r}):
+            if not os.fork():
+                inherited = pools()
+                evo.Engine({str(double)!r}).close()
+                print(inherited == pools() == before, flush=True)
+                os._exit(0)
+            os.wait()
+            print(cv2.getNumThreads())
+    """)
+    assert printed == "True\n1\n"
 
 
 def test_nothing_reaches_for_the_network(colours, tmp_path):

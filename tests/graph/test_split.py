@@ -101,7 +101,7 @@ def chain(rig, tmp_path):
     rig.model = nets.save(
         tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { a = Add(x, x)  y = Add(a, a) }"
     )
-    rig.gpu.names, rig.cpu.names = ("x", "a"), ("a", "y")
+    rig.gpu.outputs, rig.cpu.outputs = {"x": "a"}, {"x": "y", "a": "y"}
     return rig.engine("FP32:GPU,CPU", split_at=["a"])
 
 
@@ -114,12 +114,18 @@ def test_one_frame_is_in_the_second_group_while_the_next_is_in_the_first(rig, ch
     assert (result.outputs["y"], result.device, result.simulated) == (4, "GPU,CPU", True)
 
 
+def test_waiting_for_the_first_device_holds_no_stream_of_the_second(rig, chain):
+    other = rig.engine(run_mode="throughput")
+    submit(other, 11), submit(chain, 1, 2), submit(other, 12, 13)
+    assert (rig.gpu.running, rig.cpu.running) == ([1], [11, 12, 13])
+
+
 def test_a_failed_group_fails_that_frame_alone_and_cancel_spares_those_begun(rig, chain):
     first, second, third = submit(chain, 1, 2, 3)
     rig.gpu.next().fail()
     assert "GPU (simulated): unplugged." in str(first.exception())
     begun = rig.gpu.next()
-    chain._lease.scheduler.cancel(chain._lease.client, running=False)
+    chain._core.runtime.scheduler.cancel(chain._core.queue, running=False)
     begun.finish()
     rig.cpu.next().finish()
     assert second.result().outputs["y"] == 8

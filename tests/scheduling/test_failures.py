@@ -10,7 +10,7 @@ from tests.nets import floats
 
 
 def test_a_failed_device_is_set_aside_until_it_answers_a_probe(rig, monkeypatch, caplog):
-    monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY", 0.01)
+    monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY_S", 0.01)
     engine = rig.engine("FP32:GPU,CPU", dispatch="priority")
     rig.cpu.flow()
     [future] = submit(engine, 1)
@@ -31,9 +31,9 @@ def test_a_hung_call_is_abandoned_and_its_late_result_dropped(rig):
     engine = rig.engine("FP32:GPU,CPU")
     rig.cpu.flow()
     [future] = submit(engine, 1)
-    [attempt] = engine._lease.client.attempts()
+    [attempt] = engine._core.queue.attempts()
     attempt.deadline = 0  # a short timeout could catch the healthy CPU too
-    engine._lease.scheduler.watchdog.post()
+    engine._core.runtime.scheduler.watchdog.wake()
     assert future.result(HANG).device == "CPU"
     rig.gpu.next().finish()
     engine.close()

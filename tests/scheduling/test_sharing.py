@@ -1,10 +1,12 @@
 """Engines share one budget, take turns, and follow their dispatch policy."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import evo
+from evo.scheduling import placement
 from tests.fakes import HANG, submit, until
 from tests.nets import floats
 
@@ -51,9 +53,9 @@ def test_earliest_finish_uses_a_second_device_once_it_is_measured(rig):
     assert engine.infer(floats(1)).device == "GPU"
     rig.gpu.automatic = False
     rig.cpu.next().finish()
-    until(lambda: not engine._lease.client.lanes[1].probing)
-    for lane in engine._lease.client.lanes:
-        lane.service = 100.0
+    until(lambda: not engine._core.bindings[1].probing)
+    for binding in engine._core.bindings:
+        binding.service_time = 100.0
     submit(engine, 2, 3)
     assert (rig.gpu.running, rig.cpu.running) == ([2], [3])
 
@@ -116,3 +118,22 @@ def test_the_runtime_caps_the_budget(double, four_cores):
             "throughput mode, round-robin dispatch, at most 16 frames pending, "
             "a shared budget of 3 CPU threads."
         )
+
+
+def test_earliest_finish_holds_no_stream_of_a_device_that_it_would_not_use(rig):
+    picky = rig.engine("FP32:GPU,CPU", dispatch="earliest-finish")
+    other = rig.engine(run_mode="throughput")
+    for binding, seconds in zip(picky._core.bindings, [100, 1e6], strict=True):
+        binding.measure(seconds, time.perf_counter())
+    submit(other, 11), submit(picky, 1, 2), submit(other, 12, 13)
+    assert (rig.gpu.running, rig.cpu.running) == ([1], [11, 12, 13])
+
+
+def test_starting_a_frame_does_not_visit_every_waiting_engine(rig, monkeypatch):
+    submit(rig.engine("FP32:GPU"), 1, 2)
+    futures = [future for _ in range(60) for future in submit(rig.engine(), 1, 2)]
+    visits, take = [], placement.take
+    monkeypatch.setattr(placement, "take", lambda *given: visits.append(1) or take(*given))
+    rig.cpu.flow()
+    assert all(future.result(HANG) for future in futures)
+    assert len(visits) == len(futures) - 1  # the first had started already

@@ -11,24 +11,27 @@ from time import perf_counter
 from typing import Any, TextIO
 
 from evo._util.atomic import check_writable, replacing
-from evo._util.text import labelled
-from evo.engine.engine import Engine
+from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Timing
-from evo.scheduling.state import Span
+from evo.scheduling.bindings import Attempt
+from evo.scheduling.observer import Observer
 
 
-class Trace:
-    """Events are written as they come, so a long run takes no more memory than a short one."""
+class Trace(Observer):
+    """Writes events as they come, so a long run takes no more memory than a short one."""
 
-    def __init__(self, file: TextIO, engine: Engine) -> None:
+    def __init__(self, file: TextIO) -> None:
         self._file = file
         self._began = perf_counter()
         self._lock = threading.Lock()
         self._closed = False
         self._free_at: dict[str, list[float]] = {}  # of each lane, by its group
-        self._spans = engine._lease.client.spans = deque[Span]()
+        self._calls = deque[tuple[str, float, float]]()  # not yet written: device, start and end
         file.write("[")
         self._separator = "\n"
+
+    def call_ended(self, attempt: Attempt, now: float) -> None:
+        self._calls.append((str(attempt.binding), attempt.started, now))
 
     def frame(self, name: str, began: float, decoded: float, timing: Timing) -> None:
         """Note the host's work on a frame whose `infer`, called at `decoded`, has just returned."""
@@ -45,22 +48,23 @@ class Trace:
                 for stage, (start, end) in stages.items():
                     if end > start:
                         self._slice(lane, stage, start, end)
-                self._drain()
+                self._write_calls()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._drain()
+            self._write_calls()
             self._file.write("\n]\n")
 
-    def _drain(self) -> None:
-        while self._spans:
-            device, start, end = self._spans.popleft()
-            lane = self._lane(labelled(device.name, device.simulated), "stream", start, end)
+    def _write_calls(self) -> None:
+        while self._calls:
+            device, start, end = self._calls.popleft()
+            lane = self._lane(device, "stream", start, end)
             self._slice(lane, "inference", start, end)
 
     def _lane(self, group: str, noun: str, start: float, end: float) -> dict[str, int]:
-        """Work comes in the order that it ended, so the best fit needs the fewest lanes."""
+        """Return a lane of the group that is free at `start`, adding one if there is none."""
+        # Work comes in the order that it ended, so the best fit needs the fewest lanes.
         lanes = self._free_at.setdefault(group, [])
         number = max(
             ((at, n) for n, at in enumerate(lanes) if at <= start), default=(0, len(lanes))
@@ -85,10 +89,12 @@ class Trace:
 
 @contextlib.contextmanager
 def tracing(path: Path, engine: Engine) -> Iterator[Trace]:
+    """Write a trace of an engine to a file, for as long as the block lasts."""
     check_writable(path)
     with (
         replacing(path, even_if_interrupted=True) as partial,
         partial.open("w", encoding="utf-8") as file,
-        contextlib.closing(Trace(file, engine)) as trace,
+        contextlib.closing(Trace(file)) as trace,
+        engine_core(engine).observed_by(trace),
     ):
         yield trace

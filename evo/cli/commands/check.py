@@ -8,7 +8,6 @@ from typer import Argument
 
 from evo.cli import options
 from evo.descriptors import parse_run_mode
-from evo.engine.runtime import runtime_core
 
 
 def check(
@@ -18,17 +17,16 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Validate the two descriptors, and show the plan that they give on this machine."""
-    from evo.engine.runtime import EngineOptions, Runtime
+    from evo.engine.options import EngineOptions
+    from evo.engine.runtime import Runtime, runtime_core
     from evo.errors import DeviceError
 
-    runtime = Runtime(profiles=profiles or ())
-    requested = EngineOptions(
-        runtime_core(runtime).parse_devices(devices), parse_run_mode(run_mode)
-    )
+    runtime = runtime_core(Runtime(profiles=profiles or ()))
+    requested = EngineOptions(runtime.parse_devices(devices), parse_run_mode(run_mode))
     details: dict[str, object]
     report = {"devices": str(requested.devices), "run_mode": str(requested.run_mode)}
     try:
-        plan = runtime_core(runtime).plan(requested)
+        plan = runtime.plan(requested)
     except DeviceError as error:  # validity never depends on the hardware present
         details, explanation = {"plan": None, "error": str(error)}, f"But here, {error}"
     else:

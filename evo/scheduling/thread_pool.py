@@ -1,8 +1,7 @@
-"""Threads that run tasks.
+"""A pool that starts a thread whenever none is idle.
 
-Without a limit, a task never waits for another to end: if no thread is idle, one is started. A
-fixed pool would deadlock as soon as users' callbacks waited on other frames. The threads are
-daemons, so that a hung device cannot keep the process alive.
+A fixed pool would deadlock as soon as users' callbacks waited for other frames. The threads are
+daemons, so that a hung device cannot keep the process alive. No lock is taken under the pool's.
 """
 
 import logging
@@ -14,6 +13,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from evo.scheduling import host_pools
+from evo.scheduling.reentrancy import holds_lock
 
 Task: TypeAlias = Callable[[], "Task | None"]
 """A task may return another, which its thread runs next without a hand-off."""
@@ -21,7 +21,9 @@ Task: TypeAlias = Callable[[], "Task | None"]
 log = logging.getLogger("evo")
 
 
-class Workers:
+class ThreadPool:
+    """Runs tasks on threads called `name`. Past `limit` threads, a task waits for one."""
+
     def __init__(self, name: str, limit: float = math.inf) -> None:
         self._name = name
         self._limit = limit
@@ -30,20 +32,23 @@ class Workers:
         self._threads: list[threading.Thread] = []
         self._spare = 0  # idle threads, less queued tasks
 
+    @holds_lock
     def spawn(self, task: Task) -> None:
+        """Queue a task, and start a thread if none is idle."""
         with self._lock:
             self._spare -= 1  # first, so that Ctrl-C can only make a thread too many
             self._tasks.put(task)
             if self._spare < 0 and len(self._threads) < self._limit:
-                self._start()
+                self._start_thread()
 
+    @holds_lock
     def stop(self) -> list[threading.Thread]:
-        """Let each thread end once the tasks have run out. Spawn nothing afterwards."""
+        """Let each thread end once the tasks have run out, and return the threads."""
         with self._lock:
             self._tasks.put(None)
             return list(self._threads)
 
-    def _start(self) -> None:
+    def _start_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
         try:
             thread.start()

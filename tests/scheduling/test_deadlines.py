@@ -1,4 +1,4 @@
-"""One-off work inside a call is not timed. The clock here moves only when a test moves it."""
+"""One-off work and suspension are not timed. The clock here moves when a test moves it."""
 
 import threading
 import time
@@ -20,14 +20,21 @@ HOUR = 3600
 def skip_time(monkeypatch):
     """Moves the scheduler's clock on, and has it act on the deadlines that have passed."""
     skipped = []
-    for module in "board", "recovery", "scheduler", "watchdog":
-        monkeypatch.setattr(
-            f"evo.scheduling.{module}.perf_counter", lambda: time.perf_counter() + sum(skipped)
-        )
 
-    def skip(engine, seconds):
-        skipped.append(seconds)
-        engine._lease.scheduler._tick()
+    def now():
+        return time.perf_counter() + sum(skipped)
+
+    for module in "state", "recovery", "scheduler", "watchdog":
+        monkeypatch.setattr(f"evo.scheduling.{module}.perf_counter", now)
+    monkeypatch.setattr("evo.engine.executor.perf_counter", now)
+
+    def skip(engine, seconds, suspended=False):
+        """Unless the process is suspended, the watchdog looks every second."""
+        scheduler = engine._core.runtime.scheduler
+        scheduler.check_deadlines()
+        for step in [seconds] if suspended else [1] * seconds:
+            skipped.append(step)
+            scheduler.check_deadlines()
 
     return skip
 
@@ -84,11 +91,23 @@ def test_the_timeout_applies_again_after_preparation(rig, skip_time, slow_start)
     assert "no answer within device_timeout=100" in str(future.exception(HANG))
 
 
+def test_time_spent_suspended_does_not_count_against_a_device(rig, skip_time):
+    engine = rig.engine(device_timeout=100)
+    first, second = submit(engine, 1, 2)
+    for seconds in HOUR, 99, 99:
+        skip_time(engine, seconds, suspended=True)
+    rig.cpu.next().finish()
+    assert first.result(HANG).outputs["y"] == 2
+    skip_time(engine, HOUR, suspended=True)
+    skip_time(engine, 101)
+    assert "no answer within device_timeout=100" in str(second.exception(HANG))
+
+
 def test_frames_wait_behind_a_cancelled_call_that_is_preparing(rig, skip_time, slow_start):
     closed, engine = rig.engine(), rig.engine(device_timeout=100)
     submit(closed, 1)
     assert slow_start.begun.wait(HANG)
-    closed._lease.scheduler.cancel(closed._lease.client, running=True)
+    closed._core.runtime.scheduler.cancel(closed._core.queue, running=True)
     [future] = submit(engine, 2)
     skip_time(engine, HOUR)
     slow_start.finish()

@@ -7,37 +7,37 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import evo
-from evo.scheduling import crew
-from evo.scheduling.workers import Workers
+from evo.scheduling import fair_pool
+from evo.scheduling.thread_pool import ThreadPool
 from samples.photos import CAT
 from tests.fakes import HANG, until
 from tests.nets import floats
 
 
 @pytest.fixture
-def one_hand(monkeypatch):
-    monkeypatch.setattr(crew, "_PATIENCE", math.inf)
-    workers = Workers("evo-test")
-    yield crew.Crew(1, workers, lambda: None)
+def one_worker(monkeypatch):
+    monkeypatch.setattr(fair_pool, "_STALLED_AFTER_S", math.inf)
+    workers = ThreadPool("evo-test")
+    yield fair_pool.FairPool(1, workers, lambda: None)
     workers.stop()
 
 
-def test_owners_take_turns_on_one_thread(one_hand):
+def test_owners_take_turns_on_one_thread(one_worker):
     gate, done = threading.Event(), []
-    one_hand.add("first", gate.wait)
+    one_worker.add("first", gate.wait)
     for owner in "aaabbc":
-        one_hand.add(owner, lambda owner=owner: done.append((owner, threading.get_ident())))
+        one_worker.add(owner, lambda owner=owner: done.append((owner, threading.get_ident())))
     gate.set()
     until(lambda: len(done) == 6)
     owners, threads = zip(*done, strict=True)
     assert ("".join(owners), len(set(threads))) == ("abcaba", 1)
-    until(lambda: not one_hand._hands)
+    until(lambda: not one_worker._active)
 
 
-def test_a_task_that_raises_stops_no_other(one_hand, caplog):
+def test_a_task_that_raises_stops_no_other(one_worker, caplog):
     done = threading.Event()
-    one_hand.add("a", lambda: 1 / 0)
-    one_hand.add("a", done.set)
+    one_worker.add("a", lambda: 1 / 0)
+    one_worker.add("a", done.set)
     assert done.wait(HANG)
     until(lambda: "ZeroDivisionError" in caplog.text)
 

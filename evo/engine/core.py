@@ -1,0 +1,171 @@
+"""An open engine's parts, and how they are put together and shut down."""
+
+import asyncio
+import contextlib
+import copy
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+
+from evo._util.tensors import Tensors
+from evo.engine import shutdown
+from evo.engine.executor import Executor
+from evo.engine.map_iterator import MapIterator
+from evo.engine.options import EngineOptions
+from evo.engine.plan import Plan
+from evo.engine.processors import Processors
+from evo.engine.result import Result
+from evo.engine.runtime import RuntimeCore
+from evo.errors import EngineClosedError
+from evo.models.model import Model
+from evo.scheduling import host_pools
+from evo.scheduling.admission import Admission
+from evo.scheduling.bindings import DeviceBinding, EngineQueue
+from evo.scheduling.observer import Observer, ObserverGroup
+from evo.scheduling.reentrancy import (
+    Holding,
+    check_not_interrupting,
+    held_by_this_thread,
+    holds_request,
+)
+from evo.scheduling.stats_collector import StatsCollector
+from evo.scheduling.thread_pool import join
+from evo.scheduling.window import Window
+
+_STOP_TIMEOUT_S = 1.0  # for stopped calls and idle threads to end
+
+
+class EngineCore:
+    """The part of an Engine that Evo's own modules use. It outlives an Engine that is dropped."""
+
+    def __init__(
+        self,
+        model: Model,
+        processors: Processors,
+        options: EngineOptions,
+        plan: Plan,
+        runtime: RuntimeCore,
+    ) -> None:
+        """Load the model and register with the runtime. After an error, call `unregister` there."""
+        self.model = model
+        self.processors = processors
+        self.options = options
+        self.runtime = runtime
+        self.bindings, self._plan = runtime.load(model, options, plan)
+        self.stats = StatsCollector(self.bindings)
+        self._observers: list[Observer] = [self.stats]
+        self.queue = EngineQueue(
+            self.bindings, plan.dispatch, options.timeout, bool(plan.split_at), self.stats
+        )
+        runtime.register(options, self.queue)
+
+        self._pid = shutdown.pid
+        self._scheduler = scheduler = runtime.scheduler
+        self._watchdog, self._workers = scheduler.watchdog, scheduler.workers
+        self._ending_threads: list[threading.Thread] = []
+        self.admission = Admission(self._watchdog, self._unregister)
+        if len(self.bindings) == 1 and self.bindings[0].runner.takes_pixels:
+            processors = copy.copy(processors)  # the original still gives float tensors
+            processors.feeds_pixels = True
+        self.executor = Executor(processors, self.admission, scheduler, self.queue)
+        self.submit_window = self.new_window()
+        self.maps = weakref.WeakValueDictionary[int, MapIterator]()
+        self._loop_windows = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Window]()
+        shutdown.stop_at_exit(self.admission, scheduler, self.queue)
+
+    @property
+    def least_precise_device(self) -> DeviceBinding:
+        """The device that shows most of the format's error. The CPU computes FP16 in FP32."""
+        return min(self.bindings, key=lambda binding: binding.name == "CPU")
+
+    def run_raw(self, feed: Tensors) -> Result:
+        """Run tensors on the least precise device, without postprocessing."""
+        return self.executor.run(feed, self.least_precise_device)
+
+    def current_plan(self) -> Plan:
+        """Return the plan with the budget and the streams that are now in force."""
+        devices = tuple(
+            replace(device, units=binding.widths)
+            for device, binding in zip(self._plan.devices, self.bindings, strict=True)
+        )
+        budget = self._plan.cpu_threads if self.admission.closed else self.runtime.budget()
+        return replace(self._plan, cpu_threads=budget, devices=devices)
+
+    @contextlib.contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        """Tell an observer what the engine does, for as long as the block lasts."""
+        self._observers.append(observer)
+        self.queue.observer = ObserverGroup(list(self._observers))
+        try:
+            yield
+        finally:
+            self._observers.remove(observer)
+            self.queue.observer = ObserverGroup(list(self._observers))
+
+    def new_window(self) -> Window:
+        """Return a bound that always has room for a frame on each stream, and one more."""
+        streams = sum(device.streams for device in self._plan.devices)
+        return Window(self._plan.max_pending, min_frames=streams + 1)
+
+    def window_of_running_loop(self) -> Window:
+        loop = asyncio.get_running_loop()
+        return self._loop_windows.get(loop) or self._loop_windows.setdefault(
+            loop, self.new_window()
+        )
+
+    def check_process(self) -> None:
+        """Raise in a forked child."""
+        if shutdown.pid != self._pid:
+            raise EngineClosedError(
+                "This engine belongs to the parent process, whose threads do not survive a fork. "
+                "Open a new engine in the child."
+            )
+
+    def check_caller(self) -> Holding:
+        """Raise if this thread cannot run a frame. Otherwise return what it holds."""
+        self.check_process()
+        return check_not_interrupting()
+
+    def close(self, cancel: bool, timeout: float | None) -> None:
+        """Refuse new requests, and wait for the others unless they are waiting for this thread."""
+        if shutdown.pid != self._pid:
+            return
+        self.admission.close()
+        held = held_by_this_thread()
+        if held is Holding.LOCK:
+            self._watchdog.post(lambda: self._stop_admitted(cancel))
+        else:
+            self._stop_admitted(cancel)
+        if held < Holding.REQUEST and not self._holds_a_futures_lock():
+            self._wait_until_closed(timeout)
+        elif timeout is not None:
+            self._watchdog.post(lambda: self._workers.spawn(lambda: self._drain(timeout)))
+
+    def _stop_admitted(self, cancel: bool) -> None:
+        self.submit_window.lift()
+        if cancel:
+            self._scheduler.cancel(self.queue, running=False)
+
+    def _holds_a_futures_lock(self) -> bool:
+        futures = [request.future for request in list(self.admission.in_flight)]
+        return any(future and future.locked_by_this_thread() for future in futures)
+
+    @holds_request  # a second signal must not wait on the same event, whose lock this may hold
+    def _wait_until_closed(self, timeout: float | None) -> None:
+        self._drain(timeout)
+        for reference in self.maps.valuerefs():
+            if iterator := reference():
+                iterator.stop_reader()
+        join(self._ending_threads, _STOP_TIMEOUT_S)
+        host_pools.restore_this_thread()
+
+    def _drain(self, timeout: float | None) -> None:
+        """Wait for every request to finish, and cancel those that are left after `timeout`."""
+        if not self.admission.drained.wait(timeout):
+            self._scheduler.cancel(self.queue, running=True)
+            self.admission.drained.wait(_STOP_TIMEOUT_S)
+
+    def _unregister(self) -> None:
+        self.stats.stop_clock()
+        self._ending_threads += self.runtime.unregister(self.options)

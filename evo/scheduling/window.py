@@ -1,0 +1,117 @@
+"""The bound on pending work, in frames and in bytes.
+
+`submit` has one window, and so does each `map` and each event loop. No other lock is taken under a
+window's own, which is re-entrant because the garbage collector may end a map on any thread.
+"""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from evo.scheduling.reentrancy import holds_lock
+from evo.scheduling.request import Request
+
+MAX_PENDING_BYTES = 256 * 2**20
+
+
+class Window:
+    """Gives requests room in the order that they asked for it.
+
+    There is always room for `min_frames`, however large, so that no stream has to stand idle.
+    """
+
+    def __init__(self, max_frames: int, min_frames: int) -> None:
+        self._max_frames = max_frames
+        self._min_frames = min(min_frames, max_frames)
+        self._lock = threading.RLock()
+        self._sizes: dict[Request, int] = {}
+        self._bytes = 0
+        self._waiters = OrderedDict[Request, Callable[[], object]]()
+        self._lifted = False
+        # Room is given before a frame is read or decoded, so it is taken to be like the last one.
+        self._expected_size = MAX_PENDING_BYTES // 4
+
+    @holds_lock
+    def reserve(self, request: Request, on_room: Callable[[], object] | None = None) -> bool:
+        """Take room if there is some. If not, return False, and call `on_room` once it is taken."""
+        with self._lock:
+            if not self._waiters and self._has_room():
+                self._add(request)
+                return True
+            if on_room:
+                self._waiters[request] = on_room
+            return False
+
+    def wait_for_room(self, request: Request) -> None:
+        """Block until the request has room. If this is interrupted, call `release`."""
+        wakeups = queue.SimpleQueue[None]()
+        if self.reserve(request, lambda: wakeups.put(None)):
+            return
+        if self._oldest_waits_for_this_thread():
+            self.release(request)
+        else:
+            wakeups.get()
+
+    async def await_room(self, request: Request) -> None:
+        """Do what `wait_for_room` does, without blocking the event loop."""
+        loop, has_room = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(has_room.set)
+
+        if not self.reserve(request, wake):
+            await has_room.wait()
+
+    @holds_lock
+    def resize(self, request: Request, size: int) -> None:
+        """Record how many bytes a request really holds."""
+        with self._lock:
+            if request in self._sizes:
+                self._bytes += size - self._sizes[request]
+                self._sizes[request] = self._expected_size = size
+                self._wake_waiters()
+
+    @holds_lock
+    def release(self, request: Request) -> None:
+        """Give back a request's room, or its place among the waiters. Twice is harmless."""
+        with self._lock:
+            self._waiters.pop(request, None)
+            self._bytes -= self._sizes.pop(request, 0)
+            if not self._sizes:
+                self._bytes = 0  # in case Ctrl-C has struck in the middle of a sum
+            self._wake_waiters()
+
+    @holds_lock
+    def lift(self) -> None:
+        """Remove the bound, so that waiters wake and find that the engine or the map has ended."""
+        with self._lock:
+            self._lifted = True
+            self._wake_waiters()
+
+    @holds_lock
+    def _oldest_waits_for_this_thread(self) -> bool:
+        """Whether a signal handler has interrupted a method of the oldest request's future."""
+        with self._lock:
+            oldest = next(iter(self._sizes), None)
+        return bool(oldest and oldest.future and oldest.future.locked_by_this_thread())
+
+    def _has_room(self) -> bool:
+        frames = len(self._sizes)
+        if frames < self._min_frames or self._lifted:
+            return True
+        return frames < self._max_frames and self._bytes + self._expected_size <= MAX_PENDING_BYTES
+
+    def _add(self, request: Request) -> None:
+        self._sizes[request] = self._expected_size
+        self._bytes += self._expected_size
+
+    def _wake_waiters(self) -> None:
+        while self._waiters and self._has_room():
+            request, on_room = next(iter(self._waiters.items()))
+            on_room()  # first, so that Ctrl-C cannot leave a waiter with room but asleep
+            self._add(request)
+            self._waiters.pop(request, None)
