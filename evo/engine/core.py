@@ -124,8 +124,11 @@ class EngineCore:
 
     def check_caller(self) -> Holding:
         """Raise if this thread cannot run a frame. Otherwise return what it holds."""
-        self.check_process()
-        return check_not_interrupting()
+        held = held_by_this_thread()
+        if held or shutdown.pid != self._pid:
+            self.check_process()
+            check_not_interrupting()
+        return held
 
     def close(self, cancel: bool, timeout: float | None) -> None:
         """Refuse new requests, and wait for the others unless they are waiting for this thread."""
@@ -143,13 +146,13 @@ class EngineCore:
             self._watchdog.post(lambda: self._workers.spawn(lambda: self._drain(timeout)))
 
     def _stop_admitted(self, cancel: bool) -> None:
-        self.submit_window.lift()
+        self.submit_window.remove_bound()
         if cancel:
             self._scheduler.cancel(self.queue, running=False)
 
     def _holds_a_futures_lock(self) -> bool:
-        futures = [request.future for request in list(self.admission.in_flight)]
-        return any(future and future.locked_by_this_thread() for future in futures)
+        replies = [request.reply for request in list(self.admission.in_flight)]
+        return any(reply and reply.locked_by_this_thread() for reply in replies)
 
     @holds_request  # a second signal must not wait on the same event, whose lock this may hold
     def _wait_until_closed(self, timeout: float | None) -> None:

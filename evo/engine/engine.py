@@ -29,6 +29,7 @@ from evo.models.quantisation_warning import warn_if_badly_quantised
 from evo.scheduling.admission import closed_error
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.reentrancy import check_not_interrupting
+from evo.scheduling.reply import FutureReply
 from evo.scheduling.request import Request
 from evo.scheduling.state import cancellation
 from evo.scheduling.stats import Stats
@@ -165,14 +166,15 @@ class Engine:
         checks.choice("errors", errors, ("raise", "yield"))
         if isinstance(xs, str | bytes | Mapping) or not hasattr(xs, "__iter__"):
             raise FrameError(f"map takes many inputs, not one {type(xs).__name__}; use infer.")
-        core, processors = self._core, self._core.executor.processors
+        core, executor = self._core, self._core.executor
         core.check_process()
         if core.admission.closed:
             raise closed_error()
         # Any other kind of source may refill one buffer for each frame.
-        stage = processors.borrow if isinstance(xs, list | tuple | Source) else processors.detach
+        is_stable = isinstance(xs, list | tuple | Source)
+        stage = executor.borrow if is_stable else executor.processors.detach
         kind = MapIterator if type(xs) in (list, tuple) else ThreadedMapIterator
-        iterator = kind(core.executor, iter(xs), stage, core.new_window(), ordered)
+        iterator = kind(executor, iter(xs), stage, core.new_window(), ordered)
         core.maps[id(iterator)] = iterator
         # The lambda keeps this engine open for as long as its results are being read.
         return iterator.results(errors == "raise", lambda: self._core.check_caller())
@@ -181,25 +183,24 @@ class Engine:
         """`await` one frame without blocking the event loop. `x` is copied at once."""
         self._core.check_caller()
         executor = self._core.executor
-        request = executor.new_request(None)
+        future = FutureReply(executor.on_cancel)
+        request = executor.new_request(future, None)
         executor.stage(request, x, executor.processors.snapshot)
-        return self._await(request)
+        return self._await(request, future)
 
-    async def _await(self, request: Request) -> Result:
+    async def _await(self, request: Request, future: Future[Result]) -> Result:
         request.window = window = self._core.window_of_running_loop()
         try:
             await window.await_room(request)
-            future = self._core.executor.start(request)
-        except BaseException:
-            window.release(request)
-            raise
-        try:
+            self._core.executor.start(request)
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise
             raise cancellation() from None
+        finally:
+            window.release(request)
 
     def close(self, cancel: bool = False, timeout: float | None = None) -> None:
         """Take no more frames, and wait for those accepted. Closing twice is harmless.

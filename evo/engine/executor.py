@@ -11,12 +11,13 @@ from functools import partial
 from time import perf_counter
 
 from evo.engine.processors import Input, Prepared, Processors, size_in_bytes
-from evo.engine.result import Result, Timing
+from evo.engine.result import Result, Timing, create_quickly
 from evo.errors import EngineClosedError
 from evo.scheduling.admission import Admission
 from evo.scheduling.bindings import DeviceBinding, EngineQueue
 from evo.scheduling.reentrancy import holds_request, holds_room
-from evo.scheduling.request import Request, RequestFuture
+from evo.scheduling.reply import FutureReply, Reply
+from evo.scheduling.request import Request
 from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.window import Window
 
@@ -36,11 +37,12 @@ class Executor:
         self._queue = queue
         # Through the watchdog, since the garbage collector cancels the futures of an abandoned
         # map, and may do so on a thread that holds the scheduler's lock.
-        self._on_cancel = partial(
+        self.on_cancel = partial(
             scheduler.watchdog.post, partial(scheduler.remove_cancelled, queue)
         )
         cpus = [binding for binding in queue.bindings if binding.name == "CPU"]
         self._cpu = cpus[0] if cpus and not queue.is_split else None
+        self._only_cpu = len(cpus) == len(queue.bindings)
 
     @holds_request
     def run(self, x: Input, raw_on: DeviceBinding | None = None) -> Result:
@@ -66,26 +68,26 @@ class Executor:
     @holds_room
     def submit(self, x: Input, window: Window | None) -> Future[Result]:
         """Wait for room in the window, if there is one, then stage a frame and start it."""
-        request = self.new_request(window)
+        future = FutureReply(self.on_cancel)
+        request = self.new_request(future, window)
+        request.frees_room = True
         try:
             if window:
                 window.wait_for_room(request)
             self.stage(request, x, self.processors.detach)
-            return self.start(request)
+            self.start(request)
+            return future
         except BaseException:
             if window:
                 window.release(request)
             raise
 
-    def new_request(self, window: Window | None, index: int | None = None) -> Request:
+    def new_request(self, reply: Reply, window: Window | None, index: int | None = None) -> Request:
         """Create a request for `stage` and `start`. An `index` marks it as part of a map."""
-        request = Request(self._queue)
-        request.future = RequestFuture(self._on_cancel)
-        request.window, request.index = window, index
-        return request
+        return Request(self._queue, reply, window, index)
 
     def stage(self, request: Request, x: Input, how: Stage) -> None:
-        """Give a request its input. If that is bad, the error is kept for its future."""
+        """Give a request its input. If that is bad, the error is kept for its reply."""
         request.received_at = perf_counter()
         try:
             request.input = how(x)
@@ -94,35 +96,40 @@ class Executor:
         request.preprocess_seconds = perf_counter() - request.received_at
 
     @holds_request
-    def start(self, request: Request) -> Future[Result]:
-        """Hand a staged request to the workers, and return its future."""
-        assert request.future
+    def start(self, request: Request) -> None:
+        """Hand a staged request to the workers."""
         try:
             self._admit(request)
             if request.error:
                 self._finish(request, request.error)
-                return request.future
+                return
             _record_size(request, request.input)
             saturated = self._every_core_has_a_stream()
             calls_user_code = request.index is None or self.processors.calls_user_code
             request.on_end = self._complete
-            request.ends_inline = saturated and not calls_user_code
+            request.completes_in_place = saturated and not calls_user_code
             if isinstance(request.input, Prepared):
                 request.feed = request.input.feed
                 self._scheduler.submit(request, inline=False)
             else:
-                inline = saturated and len(self._queue.bindings) == 1
+                inline = saturated and self._only_cpu
                 pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
                 pool.add(self._queue, partial(self._preprocess, request, inline))
-            return request.future
         except BaseException as error:  # the engine is closed, or Ctrl-C
             self._finish(request, error)
             raise
+
+    def borrow(self, x: Input) -> Input | Prepared:
+        """Stage an input that nobody will overwrite. Tensors need no preprocessing thread."""
+        if self._only_cpu and self._every_core_has_a_stream():
+            return x
+        return self.processors.prepare(x) if self.processors.is_tensors(x) else x
 
     def _every_core_has_a_stream(self) -> bool:
         """If so, no stage can overlap another, and handing a frame to another thread only costs."""
         return self._cpu is not None and len(self._cpu.widths) >= self._scheduler.per_core_pool.size
 
+    @holds_request
     def _preprocess(self, request: Request, inline: bool) -> None:
         """Preprocess on a pool's thread, and queue the request.
 
@@ -171,14 +178,28 @@ class Executor:
         started = perf_counter()
         value = self.processors.value(outputs, request.input) if postprocess else None
         preprocess, inference = request.preprocess_seconds, request.inference_seconds
-        queued = max(0.0, started - request.received_at - preprocess - inference)
-        seconds = perf_counter() - started
-        timing = Timing(queued, preprocess, inference, seconds, request.modelled_seconds)
+        timing = create_quickly(
+            Timing,
+            queued=max(0.0, started - request.received_at - preprocess - inference),
+            preprocess=preprocess,
+            inference=inference,
+            postprocess=perf_counter() - started,
+            modelled=request.modelled_seconds,
+        )
         device, simulated = binding.name, binding.simulated
         if self._queue.is_split:
             device = ",".join(binding.name for binding in self._queue.bindings)
             simulated = any(binding.simulated for binding in self._queue.bindings)
-        return Result(outputs, value, device, simulated, request.index, timing)
+        return create_quickly(
+            Result,
+            outputs=outputs,
+            value=value,
+            device=device,
+            simulated=simulated,
+            index=request.index,
+            timing=timing,
+            error=None,
+        )
 
     def _admit(self, request: Request) -> None:
         self._admission.admit(request)
@@ -191,23 +212,22 @@ class Executor:
         In this order, the stats never lag behind a result, and `close` returns only when every
         future is done.
         """
-        future = request.future
+        reply = request.reply
         was_closed = outcome is request.error and isinstance(outcome, EngineClosedError)
         try:
-            if request.status is None:
-                if was_closed or (future and not future.start()):
-                    request.status = "cancelled"
-                else:
-                    request.status = "completed" if isinstance(outcome, Result) else "failed"
             if request.admitted:
+                if request.status is None and (was_closed or (reply and not reply.start())):
+                    request.status = "cancelled"
+                elif request.status is None:
+                    request.status = "completed" if isinstance(outcome, Result) else "failed"
                 self._queue.observer.request_finished(request)
         finally:
             try:
-                if future:
-                    future.publish(outcome, cancel=was_closed)
+                if reply and request.admitted:
+                    reply.publish(outcome, cancel=was_closed)
             finally:
                 request.input = request.outputs = request.error = None
-                if request.window and request.index is None:  # a map releases what it has read
+                if request.window and request.frees_room:
                     request.window.release(request)
                 self._admission.release(request)
 

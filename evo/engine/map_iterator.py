@@ -4,15 +4,13 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
 from evo.engine.executor import Executor, Stage
 from evo.engine.processors import Input
 from evo.engine.result import Result, Timing
-from evo.scheduling.reentrancy import holds_lock
+from evo.scheduling.reply import Reply
 from evo.scheduling.request import Request
-from evo.scheduling.state import cancellation
 from evo.scheduling.thread_pool import join
 from evo.scheduling.window import Window
 
@@ -22,6 +20,24 @@ _READER_JOIN_TIMEOUT_S = 0.2  # it may be blocked in its source
 class _EndOfSource(NamedTuple):
     frames: int
     error: BaseException | None
+
+
+_Inbox = queue.SimpleQueue[Result | _EndOfSource]
+
+
+class _InboxReply(Reply):
+    """Puts a request's outcome in its map's inbox, as a Result even if it failed."""
+
+    def __init__(self, on_cancel: Callable[[], None], inbox: _Inbox, index: int) -> None:
+        super().__init__(on_cancel)
+        self._inbox = inbox
+        self._index = index
+
+    def _deliver(self, outcome: object) -> None:
+        if not isinstance(outcome, Result):
+            assert isinstance(outcome, BaseException)
+            outcome = Result({}, None, None, False, self._index, Timing(), outcome)
+        self._inbox.put(outcome)
 
 
 class MapIterator:
@@ -42,14 +58,13 @@ class MapIterator:
         self._stage = stage
         self._window = window
         self._ordered = ordered
-        self._inbox = queue.SimpleQueue[Future[Result] | _EndOfSource]()
-        self._unread: dict[Future[Result], Request] = {}
-        self._finished: dict[int | None, Future[Result]] = {}  # by their place in the results
+        self._inbox = _Inbox()
+        self._unread: dict[int | None, Request] = {}  # by index
+        self._finished: dict[int | None, Result] = {}  # by their place in the results
         self._count = 0  # of the results taken
         self._end: _EndOfSource | None = None
-        self._next = executor.new_request(window, 0)
+        self._next = self._new_request(0)
         self._stopped = False  # whether no more frames are to be read
-        self._abandoned = False  # whether the consumer has gone
 
     def results(self, raising: bool, check_caller: Callable[[], object]) -> Iterator[Result]:
         """Yield the results. If the source raises, so does this, after those of earlier frames."""
@@ -63,7 +78,7 @@ class MapIterator:
                 yield result
                 check_caller()
         finally:
-            self._abandoned = self._stopped = True
+            self._stopped = True
             self._cancel_unread()
             self.stop_reader()
 
@@ -81,12 +96,11 @@ class MapIterator:
             if isinstance(item, _EndOfSource):
                 self._end = item
             else:
-                self._finished[self._unread[item].index if self._ordered else self._count] = item
-        future = self._finished.pop(self._count)
-        request = self._unread.pop(future)
-        self._window.release(request)
+                self._finished[item.index if self._ordered else self._count] = item
+        result = self._finished.pop(self._count)
+        self._window.release(self._unread.pop(result.index))
         self._count += 1
-        return _result_of(future, request.index)
+        return result
 
     def _read_ahead(self) -> None:
         while not self._stopped and self._window.reserve(self._next):
@@ -96,25 +110,25 @@ class MapIterator:
         """Read one frame, for which there is room, and start it."""
         request = self._next
         assert request.index is not None
+        self._unread[request.index] = request  # first, so that it can be cancelled from now on
         try:
             self._executor.stage(request, next(self._source), self._stage)
-            future = self._executor.start(request)
+            self._executor.start(request)
         except self._deferred_errors as error:
             self._stopped = True
             failure = None if isinstance(error, StopIteration) else error
-            self._inbox.put(_EndOfSource(request.index, failure))
-            return
-        self._unread[future] = request
-        self._next = self._executor.new_request(self._window, request.index + 1)
-        self._watch(future)
+            self._inbox.put(_EndOfSource(request.index + request.admitted, failure))
+        else:
+            self._next = self._new_request(request.index + 1)
 
-    @holds_lock  # the future's
-    def _watch(self, future: Future[Result]) -> None:
-        future.add_done_callback(self._inbox.put)
+    def _new_request(self, index: int) -> Request:
+        reply = _InboxReply(self._executor.on_cancel, self._inbox, index)
+        return self._executor.new_request(reply, self._window, index)
 
     def _cancel_unread(self) -> None:
-        for future in list(self._unread):
-            future.cancel()
+        for request in list(self._unread.values()):
+            if request.reply and request.status is None:
+                request.reply.cancel()
 
 
 class ThreadedMapIterator(MapIterator):
@@ -125,7 +139,7 @@ class ThreadedMapIterator(MapIterator):
 
     def stop_reader(self) -> None:
         if self._reader and self._reader.is_alive():
-            self._window.lift()
+            self._window.remove_bound()
             join([self._reader], _READER_JOIN_TIMEOUT_S)
 
     def _read_ahead(self) -> None:
@@ -141,13 +155,3 @@ class ThreadedMapIterator(MapIterator):
             self._window.wait_for_room(self._next)
             if not self._stopped:
                 self._start_next()
-        if self._abandoned:  # the last frame may have started since the others were cancelled
-            self._cancel_unread()
-
-
-def _result_of(future: Future[Result], index: int | None) -> Result:
-    try:
-        error = future.exception()
-    except CancelledError:
-        error = cancellation()
-    return Result({}, None, None, False, index, Timing(), error) if error else future.result()

@@ -66,12 +66,12 @@ class Processors:
         input_names = {spec.name for spec in model.inputs}
         self.echoed_inputs = [spec.name for spec in model.outputs if spec.name in input_names]
         self._reads_pixels = postprocess is not None
-        is_built_in = type(postprocess).__module__.startswith("evo.")
-        self.calls_user_code = postprocess is not None and not is_built_in
         if isinstance(postprocess, Task):
             postprocess = postprocess.bind(model.outputs, model.metadata)
             recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
             self._reads_pixels = postprocess.reads_pixels
+        is_ours = postprocess is None or type(postprocess).__module__.startswith("evo.")
+        self.calls_user_code = self._reads_pixels or not is_ours  # which may block, or call Evo
         self.postprocess = postprocess
         recipe = recipe | preprocess if recipe else preprocess
         for name, fit in _NEEDS_FIT.items():
@@ -89,7 +89,7 @@ class Processors:
 
     def prepare(self, x: Input) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
-        if self._is_tensors(x):
+        if self.is_tensors(x):
             return Prepared(check_feed(self._inputs, x))
         frame = self._frame(x)
         if self.preprocessor is None:
@@ -110,7 +110,7 @@ class Processors:
 
     def detach(self, x: Input) -> Input | Prepared:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
-        if self._is_tensors(x):
+        if self.is_tensors(x):
             prepared = self.prepare(x)
             prepared.feed = {name: array.copy() for name, array in prepared.feed.items()}
             return prepared
@@ -119,15 +119,11 @@ class Processors:
             return self._copy(x)
         return self.prepare(x)  # shrinking a picture costs less than copying it
 
-    def borrow(self, x: Input) -> Input | Prepared:
-        """Check an input that nobody will overwrite, without copying it."""
-        return self.prepare(x) if self._is_tensors(x) else x
-
     def snapshot(self, x: Input) -> Input | Prepared:
         """Copy an input on an event loop's thread, where it must not be resized or decoded."""
         if isinstance(x, ImageFile.ImageFile) and x.tile:  # not decoded yet, so nothing to copy
             return x
-        return self.detach(x) if self._is_tensors(x) else self._copy(x)
+        return self.detach(x) if self.is_tensors(x) else self._copy(x)
 
     def _copy(self, x: Input) -> Input:
         if isinstance(x, str | os.PathLike):
@@ -145,7 +141,8 @@ class Processors:
             size = self.preprocessor.size_of(*prepared.feed.values())
         return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
 
-    def _is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:
+    def is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:
+        """Whether an input is the model's own tensors, and not a picture."""
         if isinstance(x, np.ndarray):
             return self.pixel_format is None
         return isinstance(x, Mapping)

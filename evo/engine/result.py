@@ -1,9 +1,11 @@
 """What an engine gives back for one frame."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from evo._util.tensors import Tensors
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,10 @@ class Result:
     index: int | None
     timing: Timing
     error: BaseException | None = None
+
+
+def create_quickly(kind: type[T], **fields: object) -> T:
+    """Create a frozen dataclass from all its fields, in half the time that its `__init__` takes."""
+    instance = object.__new__(kind)
+    object.__setattr__(instance, "__dict__", fields)
+    return instance

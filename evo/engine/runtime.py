@@ -117,8 +117,8 @@ class RuntimeCore:
         """Give an engine its place in the budget and the scheduler. The first starts threads."""
         with self._lock:
             if not self.scheduler.started:
+                host_pools.hold(self)  # first, since each worker applies the limit as it starts
                 self.scheduler.start_threads(self._machine)
-                host_pools.hold(self)
             self.engines[options] = queue
             self._apply_budget()
             self.scheduler.add(queue)
@@ -127,14 +127,14 @@ class RuntimeCore:
     def unregister(self, options: EngineOptions) -> list[threading.Thread]:
         """Undo as much of `register` as was done. Return the threads that the last engine ends."""
         with self._lock:
-            if not self.scheduler.started:
-                return []
             if queue := self.engines.pop(options, None):
                 self.scheduler.remove(queue)
             if self.engines:
                 self._apply_budget()
                 return []
             host_pools.release(self)
+            if not self.scheduler.started:
+                return []
             return [*self.scheduler.stop_threads(), *helpers.dismiss_idle()]
 
     def _choices(self, options: EngineOptions) -> list[Choice]:

@@ -21,7 +21,7 @@ class Admission:
 
     def __init__(self, watchdog: Watchdog, on_drained: Callable[[], None]) -> None:
         self._watchdog = watchdog
-        self._on_drained = on_drained
+        self._on_drained: Callable[[], None] | None = on_drained
         self.in_flight: set[Request] = set()
         self.closed = False
         self.drained = threading.Event()
@@ -44,9 +44,10 @@ class Admission:
         self._watchdog.post(self._check_drained)
 
     def _check_drained(self) -> None:
-        if not self.in_flight and not self.drained.is_set():
+        if not self.in_flight and self._on_drained:
+            on_drained, self._on_drained = self._on_drained, None  # which refers to the engine
             try:
-                self._on_drained()
+                on_drained()
             finally:
                 self.drained.set()
 

@@ -146,6 +146,7 @@ class Attempt:
     binding: DeviceBinding
     call: Call
     units: int
+    share: float  # of the device
     started: float
     deadline: float
     inline: bool  # whether the thread that queued the request makes the call

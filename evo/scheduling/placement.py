@@ -19,9 +19,16 @@ def take(engine: EngineQueue, reserved: set[Device], cursors: Cursors) -> Placem
     """Remove from the engine's queues a request that can start now, and place it.
 
     If a request has to wait for a device, that device is added to `reserved`. Engines later in
-    turn keep off it, or their narrow streams would for ever starve a wide one.
+    turn keep off it, or their narrow streams would for ever starve a wide one. At least one of the
+    engine's own devices must not be reserved yet.
     """
     bindings = engine.bindings
+    if len(bindings) == 1 and not engine.retry_queue:  # the usual case, with nothing to choose
+        if width := bindings[0].free_width():
+            return engine.queue.popleft(), bindings[0], width
+        reserved.add(bindings[0].device)
+        return None
+
     widths = [0 if binding.device in reserved else binding.free_width() for binding in bindings]
     for request in engine.retry_queue if any(widths) else ():
         for binding, width in zip(bindings, widths, strict=True):

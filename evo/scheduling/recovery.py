@@ -20,7 +20,7 @@ def check_deadlines(state: SchedulerState) -> float:
     now = perf_counter()
     lateness, state.alarm = now - state.alarm, -math.inf
     if 0 < lateness < math.inf:
-        _discount(state, lateness, now)
+        _extend_deadlines(state, lateness, now)
     for engine in state.engines:
         _time_out(state, engine, now)
     due = [
@@ -37,7 +37,7 @@ def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> No
     """Blame the device for an attempt, and send the request elsewhere."""
     request, binding = attempt.request, attempt.binding
     engine, feed = request.engine, request.feed
-    request.record_failure(binding, reason)
+    request.failures[binding] = reason
     if request.is_probe or engine.cancelling:
         state.end(request, health.no_device_left(request))
     else:
@@ -111,7 +111,7 @@ def repair(state: SchedulerState) -> None:
     state.advance()
 
 
-def _discount(state: SchedulerState, lateness: float, now: float) -> None:
+def _extend_deadlines(state: SchedulerState, lateness: float, now: float) -> None:
     """Leave out of every timeout the time by which the watchdog has overslept.
 
     The process was not running then: it was suspended, or starved. No device is to blame.
@@ -145,10 +145,10 @@ def _check_binding(
         if attempt.binding is binding and attempt.deadline < math.inf
         if attempt.paused_at is None and not attempt.abandoned_at
     ]
-    return min(_check_blocked(state, engine, binding, now), binding.probe_at, *checks)
+    return min(_check_stuck_calls(state, engine, binding, now), binding.probe_at, *checks)
 
 
-def _check_blocked(
+def _check_stuck_calls(
     state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, now: float
 ) -> float:
     """Stop requests from waiting for ever behind a call that could not be stopped."""
@@ -161,7 +161,7 @@ def _check_blocked(
     reason = "stuck in an earlier call that cannot be stopped"
     if not health.set_aside(engine, binding, reason, requests[0].feed, now):
         for request in requests:
-            request.record_failure(binding, reason)
+            request.failures[binding] = reason
     state.end_stranded(engine)
     return math.inf
 

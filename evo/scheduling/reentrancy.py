@@ -7,8 +7,9 @@ flag, the stack is still right after Ctrl-C has struck between any two lines.
 """
 
 import enum
-import inspect
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
 from evo.errors import EvoError
@@ -17,14 +18,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Holding(enum.IntEnum):
-    """What a thread holds further up its stack."""
+    """What a thread holds further up its stack. Each level also has the limits of those below."""
 
     NOTHING = 0
-    ROOM = 1  # in `submit`'s window: it must not wait for more
-    REQUEST = 2  # which cannot finish until it returns: nor must it wait for an engine to drain
-    LOCK = 3  # or a device's stream: nor must it run a frame
+    ROOM = 1  # room in `submit`'s window, so it must not wait for more
+    REQUEST = 2  # a request that cannot finish until it returns, so `close` must not wait
+    LOCK = 3  # a lock or a device's stream, so it must not run a frame
 
 
+_NOTHING = Holding.NOTHING  # looking up an enum's member is slow
 _marks: dict[int, Holding] = {}  # by the id of a function's code, which is quick to hash
 
 
@@ -43,20 +45,20 @@ holds_lock = _marker(Holding.LOCK)
 
 def held_by_this_thread() -> Holding:
     """Return the strongest mark on this thread's stack."""
-    held, frame = Holding.NOTHING, inspect.currentframe()
-    while frame := frame and frame.f_back:
+    held = _NOTHING
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 (documented, despite its name)
+    while frame:
         if id(frame.f_code) in _marks:
             held = max(held, _marks[id(frame.f_code)])
+        frame = frame.f_back
     return held
 
 
-def check_not_interrupting() -> Holding:
-    """Raise if this thread holds a lock or a stream. Otherwise return what it does hold."""
-    held = held_by_this_thread()
-    if held is Holding.LOCK:
+def check_not_interrupting() -> None:
+    """Raise if this thread holds a lock or a stream."""
+    if held_by_this_thread() is Holding.LOCK:
         raise EvoError(
             "This call comes from a signal handler or a finaliser that interrupted another call "
             "to Evo, and would wait for it for ever. Only close(), stats() and plan work there; "
             "set a flag, and make this call after the handler has returned."
         )
-    return held

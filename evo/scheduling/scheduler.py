@@ -15,6 +15,7 @@ import logging
 import queue
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeVar
 
@@ -173,7 +174,7 @@ class Scheduler:
             this_thread.clock = _AttemptClock(self._lock, self._state, attempt)
             outputs = attempt.call.run()
         except BaseException as raised:
-            if request.future is None and attempt.inline and not isinstance(raised, Exception):
+            if request.reply is None and attempt.inline and not isinstance(raised, Exception):
                 raise  # Ctrl-C, or an exit from a signal handler, on the caller's own thread
             error = raised
         finally:
@@ -183,7 +184,7 @@ class Scheduler:
         with self._lock:
             try:
                 ended = self._record_answer(attempt, outputs, error)
-                if ended and request.ends_inline and attempt.binding.runner.inline:
+                if ended and request.completes_in_place and attempt.binding.runner.inline:
                     on_end = self._state.tasks.pop()
                 next_task = self._state.advance(keep_one=not attempt.inline)
             except Exception as fault:  # in Evo's own bookkeeping, which must not lose the frame
@@ -213,13 +214,13 @@ class Scheduler:
         return attempt.request not in attempt.request.engine.live
 
 
+@dataclass(slots=True)
 class _AttemptClock:
     """Lets a call suspend its deadline while it does one-off work."""
 
-    def __init__(self, lock: threading.Lock, state: SchedulerState, attempt: Attempt) -> None:
-        self._lock = lock
-        self._state = state
-        self._attempt = attempt
+    _lock: threading.Lock
+    _state: SchedulerState
+    _attempt: Attempt
 
     def pause(self) -> None:
         with self._lock:

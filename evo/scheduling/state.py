@@ -63,13 +63,16 @@ class SchedulerState:
         else:
             self._add_to_queue(request)
             attempt = self._start_waiting(request if inline else None)
-        self._spawn_tasks()
+        if self.tasks:
+            self._spawn_tasks()
         return attempt
 
     def advance(self, keep_one: bool = False) -> Task | None:
         """Start what can start, and give the tasks to workers. With `keep_one`, return one."""
         if self.ready_engines:
             self._start_waiting()
+        elif not self.tasks:
+            return None
         kept = self.tasks.pop() if keep_one and self.tasks else None
         self._spawn_tasks()
         return kept
@@ -190,8 +193,10 @@ class SchedulerState:
 
     def _next_placement(self, reserved: set[Device]) -> placement.Placement | None:
         """Take a request from the first engine in turn that can start one."""
-        wanted = {device for device in self.devices if device.waiting}
-        reserved.update([device for device in wanted if device.is_full()])
+        wanted: set[Device] = set()
+        for device in self.devices:
+            if device.waiting:
+                (reserved if device.is_full() else wanted).add(device)
         for engine in self.ready_engines:
             # Stopping here keeps a frame's cost independent of how many engines are waiting.
             if wanted <= reserved:
@@ -217,7 +222,7 @@ class SchedulerState:
         self, request: Request, binding: DeviceBinding, units: int, inline: bool
     ) -> Attempt | None:
         """Give a request a stream. Return the attempt if this thread is to make the call."""
-        if request.future and not request.future.start():
+        if request.reply and not request.reply.start():
             self.end(request, cancellation())
             return None
         now, runner, timeout = perf_counter(), binding.runner, request.engine.timeout
@@ -226,7 +231,8 @@ class SchedulerState:
         except Exception as error:
             call = health.FailedCall(error)
         deadline = math.inf if runner.self_timed else now + timeout
-        attempt = Attempt(request, binding, call, units, now, deadline, inline and runner.inline)
+        share, inline = units / binding.device.units, inline and runner.inline
+        attempt = Attempt(request, binding, call, units, share, now, deadline, inline)
         binding.device.running.add(attempt)
         if not runner.self_timed:
             self.wake_by(now + timeout / CHECKS_PER_TIMEOUT)

@@ -2,19 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from evo._util.text import labelled, table
 
 _STEP = math.log(1.02)
-_BATCH = 128
 _SHORTEST = 1e-7
 
 
 @dataclass(frozen=True)
 class Percentiles:
-    """Seconds, to within 1%. All are 0 before the first frame."""
+    """Percentiles of a duration, in seconds, to within 1%. All are 0 before the first frame."""
 
     p50: float
     p95: float
@@ -28,25 +29,20 @@ class Percentiles:
 
 
 class Histogram:
-    """Durations in buckets that are each 2% wider than the last: 1,400 reach from 0 to a day."""
+    """Counts durations in buckets that are each 2% wider than the last: 1,400 reach to a day."""
 
     def __init__(self) -> None:
         self._counts = Counter[int]()
-        self._recent: list[float] = []
 
     def add(self, seconds: float) -> None:
-        """A model has just emptied the CPU's caches, so sorting in batches is far cheaper."""
-        self._recent.append(seconds)
-        if len(self._recent) >= _BATCH:
-            self._sort()
+        self._counts[round(math.log(seconds + _SHORTEST) / _STEP)] += 1
+
+    def extend(self, durations: Sequence[float]) -> None:
+        buckets = np.rint(np.log(np.add(durations, _SHORTEST)) / _STEP)
+        self._counts.update(buckets.astype(int).tolist())
 
     def percentiles(self) -> Percentiles:
-        self._sort()
         return Percentiles(*(self._quantile(share) for share in (0.50, 0.95, 0.99)))
-
-    def _sort(self) -> None:
-        recent, self._recent = self._recent, []
-        self._counts.update(round(math.log(seconds + _SHORTEST) / _STEP) for seconds in recent)
 
     def _quantile(self, share: float) -> float:
         left = share * self._counts.total()
@@ -73,7 +69,7 @@ class DeviceStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """Each accepted frame is counted in exactly one of the four totals."""
+    """An engine's counts so far. Each accepted frame is in exactly one of the four totals."""
 
     completed: int
     failed: int
@@ -85,16 +81,16 @@ class Stats:
         header = "device", "frames", "errors", "busy", "waiting", "work", "modelled"
         rows = [
             (
-                labelled(name, each.simulated) + " (set aside)" * each.set_aside,
-                each.frames,
-                each.errors,
-                f"{each.utilisation:.0%}",
+                labelled(name, device.simulated) + " (set aside)" * device.set_aside,
+                device.frames,
+                device.errors,
+                f"{device.utilisation:.0%}",
                 *(
-                    times if times and each.frames else "-"
-                    for times in (each.waiting, each.work, each.modelled)
+                    times if times and device.frames else "-"
+                    for times in (device.waiting, device.work, device.modelled)
                 ),
             )
-            for name, each in self.devices.items()
+            for name, device in self.devices.items()
         ]
         return (
             f"{table(header, rows)}\n{self.completed} completed, {self.failed} failed, "

@@ -4,7 +4,6 @@ Its lock is re-entrant, and no other is taken under it, so a signal handler can 
 """
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from time import perf_counter
 
@@ -14,13 +13,27 @@ from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.request import Request
 from evo.scheduling.stats import DeviceStats, Histogram, Stats
 
+_BATCH = 128
+
 
 class _DeviceCounters:
+    """One device's totals. Calls are added in batches, which is far cheaper than one by one."""
+
     def __init__(self) -> None:
         self.frames = 0
         self.errors = 0
         self.busy_seconds = 0.0  # of the whole device
         self.waiting, self.work, self.modelled = Histogram(), Histogram(), Histogram()
+        self.recent: list[tuple[float, float, float | None]] = []  # waiting, work and modelled
+
+    def add_recent(self) -> None:
+        recent, self.recent = self.recent, []
+        if recent:
+            waiting, work, modelled = zip(*recent, strict=True)
+            self.frames += len(recent)
+            self.waiting.extend(waiting)
+            self.work.extend(work)
+            self.modelled.extend([seconds for seconds in modelled if seconds is not None])
 
 
 class StatsCollector(Observer):
@@ -30,7 +43,7 @@ class StatsCollector(Observer):
         self._lock = threading.RLock()
         self._devices = {binding: _DeviceCounters() for binding in bindings}
         self._pending: set[Request] = set()
-        self._finished = Counter[str | None]()
+        self._finished: dict[str | None, int] = {"completed": 0, "failed": 0, "cancelled": 0}
         self._opened_at = perf_counter()
         self._closed_at: float | None = None
 
@@ -45,15 +58,14 @@ class StatsCollector(Observer):
                 self._finished[request.status] += 1
 
     def call_ended(self, attempt: Attempt, now: float) -> None:
-        counters = self._devices[attempt.binding]
-        with self._lock:
-            counters.busy_seconds += _busy_seconds(attempt, now)
-            if attempt.succeeded and attempt.called_at and not attempt.request.is_probe:
-                counters.frames += 1
-                counters.waiting.add(attempt.called_at - attempt.request.queued_at)
-                counters.work.add(now - attempt.called_at)
-                if attempt.call.modelled is not None:
-                    counters.modelled.add(attempt.call.modelled)
+        counters, request = self._devices[attempt.binding], attempt.request
+        counters.busy_seconds += (now - attempt.started) * attempt.share
+        if attempt.succeeded and attempt.called_at and not request.is_probe:
+            waited, worked = attempt.called_at - request.queued_at, now - attempt.called_at
+            with self._lock:
+                counters.recent.append((waited, worked, attempt.call.modelled))
+                if len(counters.recent) >= _BATCH:
+                    counters.add_recent()
 
     def device_failed(self, binding: DeviceBinding) -> None:
         self._devices[binding].errors += 1
@@ -67,13 +79,14 @@ class StatsCollector(Observer):
         with self._lock:
             now = self._closed_at or perf_counter()
             devices = {binding.name: self._device_stats(binding, now) for binding in self._devices}
-            totals = [self._finished[status] for status in ("completed", "failed", "cancelled")]
-            return Stats(totals[0], totals[1], totals[2], len(self._pending), devices)
+            completed, failed, cancelled = self._finished.values()
+            return Stats(completed, failed, cancelled, len(self._pending), devices)
 
     def _device_stats(self, binding: DeviceBinding, now: float) -> DeviceStats:
         counters = self._devices[binding]
+        counters.add_recent()
         busy_seconds = counters.busy_seconds + sum(
-            _busy_seconds(attempt, now)
+            max(0.0, now - attempt.started) * attempt.share
             for attempt in list(binding.device.running)
             if attempt.binding is binding
         )
@@ -87,8 +100,3 @@ class StatsCollector(Observer):
             counters.work.percentiles(),
             counters.modelled.percentiles() if binding.simulated else None,
         )
-
-
-def _busy_seconds(attempt: Attempt, now: float) -> float:
-    """Return the attempt's time so far, weighted by its share of the device."""
-    return max(0.0, now - attempt.started) * min(1.0, attempt.units / attempt.binding.device.units)

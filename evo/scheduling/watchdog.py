@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
+from evo.scheduling.reentrancy import holds_lock
+
 Callback = Callable[[], None]
 
 _RETRY_DELAY_S = 0.2
@@ -40,6 +42,7 @@ class Watchdog:
         self._stopped = True
         self._inbox.put(None)
 
+    @holds_lock  # closing an engine needs this thread, so a finaliser here must not wait for that
     def _serve(self) -> None:
         while True:
             wait = max(0, min(map(_tick, self._ticks)) - perf_counter())

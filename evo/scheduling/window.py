@@ -30,7 +30,7 @@ class Window:
         self._sizes: dict[Request, int] = {}
         self._bytes = 0
         self._waiters = OrderedDict[Request, Callable[[], object]]()
-        self._lifted = False
+        self._unbounded = False
         # Room is given before a frame is read or decoded, so it is taken to be like the last one.
         self._expected_size = MAX_PENDING_BYTES // 4
 
@@ -57,11 +57,17 @@ class Window:
 
     async def await_room(self, request: Request) -> None:
         """Do what `wait_for_room` does, without blocking the event loop."""
-        loop, has_room = asyncio.get_running_loop(), asyncio.Event()
+        if self.reserve(request):
+            return
+        loop, thread = asyncio.get_running_loop(), threading.get_ident()
+        has_room = asyncio.Event()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(has_room.set)
+                if threading.get_ident() == thread:
+                    has_room.set()
+                else:
+                    loop.call_soon_threadsafe(has_room.set)
 
         if not self.reserve(request, wake):
             await has_room.wait()
@@ -69,6 +75,8 @@ class Window:
     @holds_lock
     def resize(self, request: Request, size: int) -> None:
         """Record how many bytes a request really holds."""
+        if abs(size - self._sizes.get(request, size)) < MAX_PENDING_BYTES // 1000:
+            return  # most frames are like the last, and need no lock
         with self._lock:
             if request in self._sizes:
                 self._bytes += size - self._sizes[request]
@@ -86,10 +94,10 @@ class Window:
             self._wake_waiters()
 
     @holds_lock
-    def lift(self) -> None:
+    def remove_bound(self) -> None:
         """Remove the bound, so that waiters wake and find that the engine or the map has ended."""
         with self._lock:
-            self._lifted = True
+            self._unbounded = True
             self._wake_waiters()
 
     @holds_lock
@@ -97,11 +105,11 @@ class Window:
         """Whether a signal handler has interrupted a method of the oldest request's future."""
         with self._lock:
             oldest = next(iter(self._sizes), None)
-        return bool(oldest and oldest.future and oldest.future.locked_by_this_thread())
+        return bool(oldest and oldest.reply and oldest.reply.locked_by_this_thread())
 
     def _has_room(self) -> bool:
         frames = len(self._sizes)
-        if frames < self._min_frames or self._lifted:
+        if frames < self._min_frames or self._unbounded:
             return True
         return frames < self._max_frames and self._bytes + self._expected_size <= MAX_PENDING_BYTES
 

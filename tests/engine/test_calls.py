@@ -223,6 +223,18 @@ def test_callbacks_may_use_any_engine_without_deadlock(double):
     assert (future.result().value, chained[0].result().value) == (12, 10)
 
 
+def test_a_decoder_may_use_an_engine_under_a_map(double):
+    def decoder(outputs, context):
+        other.infer(floats(1))
+        return np.float32([[0, 0, 1, 1]]), np.float32([1]), np.int64([0])
+
+    with (
+        evo.Engine(double) as other,
+        evo.Engine(double, run_mode="throughput", postprocess=evo.Detect(decoder)) as engine,
+    ):
+        assert [len(result.value) for result in engine.map([floats(1)] * 9)] == [1] * 9
+
+
 def test_an_exception_in_postprocess_fails_that_frame_alone(double):
     with evo.Engine(double, postprocess=lambda outputs, _: 4 // int(outputs["y"][0])) as engine:
         bad, good = submit(engine, 0, 1)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.scheduling.request import RequestFuture
+from evo.scheduling.reply import FutureReply
 from tests.fakes import HANG, until
 
 PACKAGE = str(Path(evo.__file__).parent)
@@ -72,7 +72,7 @@ def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call)
 
 
 def test_a_futures_lock_is_taken_where_no_interrupt_can_strike():
-    called, future = [], RequestFuture(print)
+    called, future = [], FutureReply(print)
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
     try:
         future.done()

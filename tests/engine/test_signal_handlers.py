@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import evo
+from samples.photos import CAT
 from tests.fakes import HANG, submit, until
 from tests.nets import floats
 
@@ -106,3 +107,18 @@ def test_close_wakes_every_caller_that_waits_for_room(rig):
         engine.close(timeout=0)
         errors = [future.exception(HANG) for future in blocked] + awaiting.result(HANG)
     assert [type(error) for error in errors] == [evo.EngineClosedError] * 5
+
+
+@pytest.mark.parametrize("thread", ["watchdog", "preprocessing"])
+def test_a_finaliser_on_one_of_evos_threads_may_close_the_engine(colours, thread):
+    class Closes:
+        def __fspath__(self):
+            engine.close()
+            return str(CAT)
+
+    engine = evo.Engine(colours, preprocess=evo.Preprocess())
+    if thread == "watchdog":
+        engine._core.runtime.scheduler.watchdog.post(engine.close)
+    else:
+        assert engine.submit(Closes()).result(HANG).outputs
+    assert engine._core.admission.drained.wait(HANG)
