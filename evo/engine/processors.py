@@ -20,7 +20,7 @@ from evo.frames.recipe import Preprocess
 from evo.frames.reduced import ReducedFrame
 from evo.models.model import Model
 from evo.tasks.context import Context
-from evo.tasks.task import Postprocess, Task
+from evo.tasks.task import ModelInfo, Postprocess, Task
 
 Input: TypeAlias = (
     Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
@@ -67,7 +67,7 @@ class Processors:
         self.echoed_inputs = [spec.name for spec in model.outputs if spec.name in input_names]
         self._reads_pixels = postprocess is not None
         if isinstance(postprocess, Task):
-            postprocess = postprocess.bind(model.outputs, model.metadata)
+            postprocess = postprocess.bind(ModelInfo(model.outputs, model.inputs, model.metadata))
             recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
             self._reads_pixels = postprocess.reads_pixels
         is_ours = postprocess is None or type(postprocess).__module__.startswith("evo.")

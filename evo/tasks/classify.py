@@ -2,19 +2,18 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from evo._util import checks
-from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.tensors import Array, Tensors
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
 from evo.tasks import drawing
 from evo.tasks.context import Context
 from evo.tasks.labels import Labels, check_label_count, embedded_labels, label_of, read_labels
-from evo.tasks.task import Matches, Task, is_list_of
+from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,8 +64,9 @@ class Classify(Task):
             for class_id in best
         ]
 
-    def bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> Self:
+    def bind(self, model: ModelInfo) -> Self:
         """Check that the model gives one row of scores, and return a copy with its labels."""
+        outputs = model.outputs
         sizes = [size for size in (outputs[0].shape or ())[1:] if isinstance(size, int)]
         class_count = max(sizes, default=1)
         if len(outputs) != 1 or math.prod(sizes) != class_count:
@@ -76,7 +76,7 @@ class Classify(Task):
             )
         bound = copy.copy(self)
         if bound.labels is None:
-            bound.labels = embedded_labels(metadata)
+            bound.labels = embedded_labels(model.metadata)
         if class_count > 1:
             check_label_count(bound.labels, class_count, ConfigError)
         return bound

@@ -26,7 +26,7 @@ from evo.tasks.labels import (
     read_labels,
 )
 from evo.tasks.nms import non_max_suppression
-from evo.tasks.task import Matches, Task, is_list_of
+from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -98,7 +98,7 @@ class Detect(Task):
         if not self.is_bound:  # called from a user's own postprocess
             specs = [TensorSpec(name, array.shape, array.dtype) for name, array in outputs.items()]
             # Named by class, because a subclass's `__call__` is already running.
-            return Detect.__call__(self.bind(specs, {}), outputs, context)
+            return Detect.__call__(self.bind(ModelInfo(specs)), outputs, context)
         found = self._decode(outputs, context)
         if not len(found.scores):
             return []
@@ -124,8 +124,9 @@ class Detect(Task):
             if box[0] < box[2] and box[1] < box[3]  # or else it lies wholly in the padding
         ]
 
-    def bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> Self:
+    def bind(self, model: ModelInfo) -> Self:
         """Check that the decoder fits the model, and return a copy with its labels and recipe."""
+        outputs, metadata = model.outputs, model.metadata
         bound = copy.copy(self)
         bound.is_bound = True
         if bound.labels is None:

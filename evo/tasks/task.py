@@ -23,6 +23,15 @@ Postprocess = Callable[[Tensors, Context], Any]
 _MAX_DESCRIPTION_LENGTH = 80
 
 
+@dataclasses.dataclass(frozen=True)
+class ModelInfo:
+    """What a task is told about the model that it is bound to."""
+
+    outputs: Sequence[TensorSpec]
+    inputs: Sequence[TensorSpec] = ()
+    metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
 class Matches(NamedTuple):
     """How well one frame's value agrees with the reference model's value for that frame."""
 
@@ -62,7 +71,7 @@ class Task(abc.ABC):
     def __call__(self, outputs: Tensors, context: Context) -> Any:
         """Return one frame's value. Several threads may call this at once."""
 
-    def bind(self, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]) -> Self:
+    def bind(self, model: ModelInfo) -> Self:
         """Return the task to use for one model, or raise ConfigError if the model does not fit.
 
         An engine calls this once, as it opens. To store something about the model, such as its

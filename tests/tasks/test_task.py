@@ -18,7 +18,7 @@ from evo.config import config_text, read_config
 from evo.output.parquet import open_parquet_file
 from evo.tasks.context import Context
 from evo.tasks.registry import TASKS
-from evo.tasks.task import Matches, Task
+from evo.tasks.task import Matches, ModelInfo, Task
 from tests import programs
 
 COLOURS = "red", "lime", "blue"
@@ -87,7 +87,7 @@ def test_a_subclass_is_not_taken_for_its_parent():
 
 def test_the_built_in_tasks_keep_the_keys_of_cached_models():
     outputs = [TensorSpec("y", (1, 3549, 85), np.dtype("f"))]
-    detect = evo.Detect("yolox", classes=["car"]).bind(outputs, {})
+    detect = evo.Detect("yolox", classes=["car"]).bind(ModelInfo(outputs))
     assert detect.cache_key() == ["yolox", 0.3, 0.45, [2]]
     assert evo.Classify(top=2).cache_key() == "classify"
 
@@ -179,7 +179,7 @@ def test_digits_name_a_label_before_a_class_number(tmp_path, labels, classes, cl
     if isinstance(configured.classes[0], str):  # a flag has no other type
         flags = {"config": path, "classes": ",".join(configured.classes)}
         tasks.append(engine_arguments(None, flags)["postprocess"])
-    assert [task.bind(outputs, {}).class_ids for task in tasks] == [class_ids] * len(tasks)
+    assert [task.bind(ModelInfo(outputs)).class_ids for task in tasks] == [class_ids] * len(tasks)
 
 
 def test_an_empty_label_file_is_reported(tmp_path):
