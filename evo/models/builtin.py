@@ -3,8 +3,10 @@
 import hashlib
 import json
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evo.errors import ModelError
 from evo.frames.recipe import Preprocess
@@ -34,11 +36,12 @@ class HubFile:
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """A model that is known by name: its published files, and its preprocessing."""
+    """A model that is known by name: its published files, its preprocessing and its task."""
 
     weights: HubFile
     labels: HubFile
     recipe: Preprocess
+    task: Mapping[str, Any]  # as in a config's table, such as {"task": "classify"}
 
     def fetch(self, lease: cache.Lease) -> Path:
         """Return the ONNX file, downloading its weights and building it on first use."""
@@ -83,6 +86,7 @@ BUILT_IN = {
         ),
         _IMAGENET_LABELS,
         _imagenet_recipe(0.95),
+        {"task": "classify"},
     ),
     "resnet50": BuiltIn(
         HubFile(
@@ -92,5 +96,6 @@ BUILT_IN = {
         ),
         _IMAGENET_LABELS,
         _imagenet_recipe(0.875),
+        {"task": "classify"},
     ),
 }
