@@ -15,6 +15,7 @@ from evo.frames.images import SUFFIXES
 from evo.output.names import OutputNamer
 from evo.output.records import Record
 from evo.output.writer import Writer
+from evo.tasks.drawing import Canvas
 from evo.tasks.task import Task
 
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
@@ -53,7 +54,9 @@ class AnnotationWriter(Writer):
         if record.frame is None or record.result is None:
             return
         picture = record.frame.to_array("bgr")
-        self._task.draw(picture, record.result.value)
+        canvas = Canvas(picture)
+        self._task.draw(canvas, record.result.value)
+        canvas.finish()
         if record.index is None:
             self._write_image(record.source, picture)
             return

@@ -26,9 +26,9 @@ class Prediction(NamedTuple):
     label: str
     score: float
 
-    def draw(self, picture: Array, rank: int = 0) -> None:
-        """Write the label and score in the picture's corner, `rank` lines down."""
-        drawing.draw_text(picture, drawing.caption(self.label, self.score), self.class_id, rank)
+    def draw(self, canvas: drawing.Canvas) -> None:
+        """Write the label and score in the picture's corner."""
+        canvas.draw_text(drawing.caption(self.label, self.score), self.class_id)
 
 
 class Classify(Task):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evo._util import checks
-from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.tensors import Tensors, TensorSpec
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
@@ -45,9 +45,9 @@ class Detection(NamedTuple):
     class_id: int
     label: str
 
-    def draw(self, picture: Array, rank: int = 0) -> None:
+    def draw(self, canvas: drawing.Canvas) -> None:
         """Outline the box on the picture, with its label and score."""
-        drawing.draw_box(picture, self.box, drawing.caption(self.label, self.score), self.class_id)
+        canvas.draw_box(self.box, drawing.caption(self.label, self.score), self.class_id)
 
 
 class Detect(Task):

@@ -1,14 +1,19 @@
-"""Drawing boxes and captions on a BGR picture, in place."""
+"""The canvas on which tasks and their records draw."""
 
 import colorsys
 from collections.abc import Sequence
 
 import cv2
+import numpy as np
+from numpy.typing import ArrayLike
 
 from evo._util.tensors import Array
 
+# A number, such as a class or a track's id, which picks from a palette. Or red, green and blue.
+Color = int | Sequence[int]
+
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_BLACK = (0, 0, 0)
+_MASK_OPACITY = 0.45
 
 
 def caption(label: str, score: float) -> str:
@@ -16,42 +21,69 @@ def caption(label: str, score: float) -> str:
     return f"{label.partition(',')[0]} {score:.0%}"
 
 
-def class_color(class_id: int) -> list[float]:
-    """Return the BGR colour in which a class is drawn."""
-    hue = class_id * 0.618 % 1  # the golden ratio keeps neighbouring classes apart
-    return [255 * channel for channel in colorsys.hsv_to_rgb(hue, 0.7, 1)]
+def to_rgb(color: Color) -> tuple[int, ...]:
+    """Return a colour's red, green and blue, from 0 to 255."""
+    if not isinstance(color, int | np.integer):
+        return tuple(map(int, color))
+    hue = color * 0.618 % 1  # the golden ratio keeps neighbouring classes apart
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.7, 1)[::-1])
 
 
-def draw_text(picture: Array, text: str, class_id: int = 0, line: int = 0) -> None:
-    """Write `text` in the top left corner, `line` lines down."""
-    _, height = _caption_size(picture, text)
-    _draw_caption(picture, text, 0, line * height, class_id)
+class Canvas:
+    """A picture to draw on, in the frame's pixels. Captions are placed last, above all else."""
 
+    def __init__(self, picture: Array) -> None:
+        """Draw on a BGR array in place."""
+        self._picture = picture
+        self.height, self.width = picture.shape[:2]
+        self._scale = max(0.4, max(self.height, self.width) / 1600)
+        self._thickness = max(1, round(3 * self._scale))
+        self._captions: list[tuple[str, int, int, Color]] = []
+        self._text_lines = 0
 
-def draw_box(picture: Array, box: Sequence[float], text: str, class_id: int = 0) -> None:
-    """Outline a box of x1, y1, x2, y2, and write `text` above it."""
-    x1, y1, x2, y2 = map(round, box)
-    thickness = max(1, round(3 * _font_scale(picture)))
-    cv2.rectangle(picture, (x1, y1), (x2, y2), class_color(class_id), thickness)
-    width, height = _caption_size(picture, text)
-    if x2 - x1 >= width / 2:  # in a crowd of small boxes, captions would hide what they name
-        x = max(0, min(x1, picture.shape[1] - width))
-        _draw_caption(picture, text, x, max(0, y1 - height), class_id)
+    def draw_box(self, box: Sequence[float], caption: str = "", color: Color = 0) -> None:
+        """Outline a box of x1, y1, x2, y2, with a caption."""
+        x1, y1, x2, y2 = map(round, box)
+        cv2.rectangle(self._picture, (x1, y1), (x2, y2), to_rgb(color)[::-1], self._thickness)
+        self._captions.append((caption, x1, y1, color))
 
+    def draw_mask(self, mask: ArrayLike, origin: Sequence[int] = (0, 0), color: Color = 0) -> None:
+        """Tint the pixels where `mask` is true. Its top left pixel lies at `origin`, an x and y."""
+        x, y = origin
+        inside = np.asarray(mask, bool)
+        region = self._picture[y : y + inside.shape[0], x : x + inside.shape[1]]
+        tint = np.array(to_rgb(color)[::-1]) * _MASK_OPACITY
+        region[inside] = region[inside] * (1 - _MASK_OPACITY) + tint
 
-def _font_scale(picture: Array) -> float:
-    return max(0.4, float(max(picture.shape)) / 1600)
+    def draw_points(self, points: ArrayLike, color: Color = 0) -> None:
+        """Put a dot on each x, y."""
+        for x, y in np.reshape(points, (-1, 2)).round().astype(int).tolist():
+            cv2.circle(self._picture, (x, y), 2 * self._thickness, to_rgb(color)[::-1], cv2.FILLED)
 
+    def draw_line(
+        self, points: ArrayLike, caption: str = "", color: Color = 0, closed: bool = False
+    ) -> None:
+        """Draw a line through each x, y in turn, and back to the first if `closed`."""
+        path = np.reshape(points, (-1, 2)).round().astype(np.int32)
+        cv2.polylines(self._picture, [path], closed, to_rgb(color)[::-1], self._thickness)
+        self._captions.append((caption, *path[0].tolist(), color))
 
-def _caption_size(picture: Array, text: str) -> tuple[int, int]:
-    scale = _font_scale(picture)
-    (width, _), _ = cv2.getTextSize(text, _FONT, scale, 1)
-    (_, height), _ = cv2.getTextSize("Ag", _FONT, scale, 1)
-    return width + 4, height + 6
+    def draw_overlay(self, image: ArrayLike, opacity: ArrayLike = 0.5) -> None:
+        """Blend an RGB image over the whole picture. `opacity` is one number, or one a pixel."""
+        weights = np.asarray(opacity, np.float32)[..., None]
+        self._picture[:] = self._picture * (1 - weights) + np.asarray(image)[..., ::-1] * weights
 
+    def draw_text(self, text: str, color: Color = 0) -> None:
+        """Write a line in the top left corner, below any earlier ones."""
+        self._text_lines += 1
+        self._captions.append((text, 0, round(self._text_lines * 36 * self._scale), color))
 
-def _draw_caption(picture: Array, text: str, x: int, y: int, class_id: int) -> None:
-    width, height = _caption_size(picture, text)
-    cv2.rectangle(picture, (x, y), (x + width, y + height), class_color(class_id), cv2.FILLED)
-    origin = (x + 2, y + height - 4)
-    cv2.putText(picture, text, origin, _FONT, _font_scale(picture), _BLACK, 1, cv2.LINE_AA)
+    def finish(self) -> None:
+        """Place the captions. Whoever made the canvas calls this, once."""
+        for text, x, y, color in self._captions:
+            if text:
+                (width, height), _ = cv2.getTextSize(text, _FONT, self._scale, 1)
+                y = max(y, height)
+                fill = to_rgb(color)[::-1]
+                cv2.rectangle(self._picture, (x, y - height), (x + width, y), fill, cv2.FILLED)
+                cv2.putText(self._picture, text, (x, y), _FONT, self._scale, (0, 0, 0))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.tensors import Tensors, TensorSpec
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
 from evo.tasks.context import Context
@@ -102,17 +102,17 @@ class Task(abc.ABC):
             return text[: _MAX_DESCRIPTION_LENGTH - 3] + "..."
         return text
 
-    def draw(self, picture: Array, value: Any) -> None:
-        """Draw a value on a BGR picture of its frame, in place.
+    def draw(self, canvas: drawing.Canvas, value: Any) -> None:
+        """Draw a value on a canvas that holds its frame.
 
-        Records with a `draw(picture, rank)` method draw themselves, the first on top. Any other
-        value is written in the corner as text.
+        Records with a `draw(canvas)` method draw themselves. Any other value is written in the
+        corner as text.
         """
         if isinstance(value, list) and all(hasattr(record, "draw") for record in value):
-            for rank, record in reversed(list(enumerate(value))):
-                record.draw(picture, rank)
+            for record in value:
+                record.draw(canvas)
         elif value is not None:
-            drawing.draw_text(picture, self.describe(self.to_json(value)))
+            canvas.draw_text(self.describe(self.to_json(value)))
 
     def match(self, value: Any, reference: Any) -> Matches | None:
         """Count the answers that two values of one frame share, or return None if it cannot."""
