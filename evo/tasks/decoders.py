@@ -28,6 +28,8 @@ class Candidates(NamedTuple):
     scores: Array
     class_ids: Array
     after_nms: bool = False  # the model has suppressed overlaps itself
+    # Which of the model's boxes these are. The yolov8 decoder sets it, for Segment and Pose.
+    indices: Array | None = None
 
 
 _NO_CANDIDATES = Candidates(np.empty((0, 4)), np.empty(0), np.empty(0, int))
@@ -87,15 +89,19 @@ def _decode_yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Ca
     """Decode columns of centre, size and class scores, or an end-to-end export's final rows."""
     table = outputs[0][0]
     if _is_end_to_end(table.shape):
-        rows = table[_check_probabilities(table[:, 4]) > threshold]
+        [kept] = (_check_probabilities(table[:, 4]) > threshold).nonzero()
+        rows = table[kept]
         if (rows[:, 5] % 1).any():
             raise _wrong_decoder("yolov8", "the last column is not a class number, so try 'yolov5'")
-        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), after_nms=True)
+        return Candidates(
+            rows[:, :4], rows[:, 4], rows[:, 5].astype(int), after_nms=True, indices=kept
+        )
     kept, scores = _threshold(table[4:].max(axis=0), threshold)
     if not len(kept):
         return _NO_CANDIDATES
     rows = table.take(kept, axis=1).T
-    return Candidates(_corners(rows[:, :2], rows[:, 2:4]), scores, rows[:, 4:].argmax(axis=1))
+    boxes = _corners(rows[:, :2], rows[:, 2:4])
+    return Candidates(boxes, scores, rows[:, 4:].argmax(axis=1), indices=kept)
 
 
 def _decode_ultraface(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:

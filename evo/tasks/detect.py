@@ -100,6 +100,10 @@ class Detect(Task):
             # Named by class, because a subclass's `__call__` is already running.
             return Detect.__call__(self.bind(ModelInfo(specs)), outputs, context)
         found = self._decode(outputs, context)
+        return [detection for _, detection in self._select(found, context)]
+
+    def _select(self, found: Candidates, context: Context) -> list[tuple[int, Detection]]:
+        """Filter, suppress and map the candidates. Return each survivor with its index in them."""
         if not len(found.scores):
             return []
         # Few pass the threshold, and on so few, plain lists are several times faster than numpy.
@@ -119,7 +123,7 @@ class Detect(Task):
             kept = [kept[index] for index in survivors]
         mapped = map_box_list(context, [boxes[row] for row in kept])
         return [
-            Detection(box, scores[row], ids[row], label_of(ids[row], self.labels))
+            (row, Detection(box, scores[row], ids[row], label_of(ids[row], self.labels)))
             for row, box in zip(kept, mapped, strict=True)
             if box[0] < box[2] and box[1] < box[3]  # or else it lies wholly in the padding
         ]
