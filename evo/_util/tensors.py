@@ -44,6 +44,20 @@ class TensorSpec:
         )
 
 
+class OutputFacts(NamedTuple):
+    """What the graph shows about one output's values."""
+
+    activation: str | None = None  # "softmax", "log-softmax" or "sigmoid", if it ends in one
+    scale: float | None = None  # if the output is quantised, (stored - zero_point) * scale is real
+    zero_point: int = 0
+
+    def real_values(self, output: Array) -> Array:
+        """Return the numbers that a quantised output stands for, or any other output as it is."""
+        if self.scale is None:
+            return output
+        return (output.astype(np.float32) - self.zero_point) * self.scale
+
+
 class ImageInput(NamedTuple):
     """How resized pixels become a model's input: each is multiplied by a gain, plus an offset."""
 
@@ -52,10 +66,12 @@ class ImageInput(NamedTuple):
     is_planar: bool
     gain: tuple[float, ...]  # for each channel
     offset: tuple[float, ...]
+    name: str = ""  # the input's, which matters only if the model has others
+    other_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of those others, by name
 
 
 class PixelFeed(Tensors):
-    """A feed whose one entry is still 8-bit pixels, for a backend that converts them itself."""
+    """A feed whose first entry is still 8-bit pixels, for a backend that converts them itself."""
 
 
 def check_feed(specs: Sequence[TensorSpec], x: Array | Mapping[str, Any]) -> Tensors:

@@ -106,7 +106,7 @@ PREPROCESSING = FlagGroup(
     {
         "width": Flag(int, "Default: the model's."),
         "height": Flag(int, "Default: the model's."),
-        "fit": Flag(str, "stretch, letterbox or center-crop."),
+        "fit": Flag(str, "stretch, letterbox, center-crop or short-side."),
         "color": Flag(str, "rgb, bgr, gray or yuv444."),
         "layout": Flag(str, "NCHW or NHWC."),
         "scale": Flag(str, "Such as 1, or 1/255 (the default).", "N"),
@@ -118,6 +118,9 @@ PREPROCESSING = FlagGroup(
         "anchor": Flag(str, "For letterbox: center or top-left."),
         "pad": Flag(str, "For letterbox: the pixel value.", "N[,N,N]"),
         "crop_fraction": Flag(float, "For center-crop: the share kept."),
+        "short_side": Flag(int, "For short-side: its length in the input."),
+        "long_side": Flag(int, "For short-side: the long side's limit."),
+        "multiple_of": Flag(int, "For short-side: round both sides to this."),
     },
 )
 

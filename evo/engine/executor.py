@@ -175,6 +175,7 @@ class Executor:
         assert outputs is not None and binding is not None
         for name in self.processors.echoed_inputs:  # or it would still be the caller's own array
             outputs[name] = outputs[name].copy()
+        outputs = self.processors.drop_filler(outputs, request.input)
         started = perf_counter()
         value = self.processors.value(outputs, request.input) if postprocess else None
         preprocess, inference = request.preprocess_seconds, request.inference_seconds

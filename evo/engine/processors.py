@@ -10,13 +10,14 @@ from PIL import Image, ImageFile
 
 from evo._util import checks
 from evo._util.tensors import Array, PixelFeed, Tensors, check_feed
+from evo._util.text import listing
 from evo.errors import ConfigError, FrameError, warn
-from evo.frames import images
+from evo.frames import images, model_inputs
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement
 from evo.frames.planes import PIXEL_FORMATS
-from evo.frames.preprocessor import Preprocessor
-from evo.frames.recipe import Preprocess
+from evo.frames.preprocessor import Preprocessor, takes_gray
+from evo.frames.recipe import Preprocess, to_gray
 from evo.frames.reduced import ReducedFrame
 from evo.models.model import Model
 from evo.tasks.context import Context
@@ -26,7 +27,14 @@ Input: TypeAlias = (
     Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
 )
 
-_NEEDS_FIT = {"anchor": "letterbox", "pad": "letterbox", "crop_fraction": "center-crop"}
+_NEEDS_FIT = {
+    "anchor": "letterbox",
+    "pad": "letterbox",
+    "crop_fraction": "center-crop",
+    "short_side": "short-side",
+    "long_side": "short-side",
+    "multiple_of": "short-side",
+}
 _NO_RECIPE = (
     "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
     "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
@@ -41,6 +49,7 @@ class Prepared:
     feed: Tensors
     frame: Frame | None = None
     placement: Placement | None = None
+    is_callers_own: bool = False  # the caller passed these tensors, so every row is theirs
 
 
 class Processors:
@@ -67,18 +76,16 @@ class Processors:
         self.echoed_inputs = [spec.name for spec in model.outputs if spec.name in input_names]
         self._reads_pixels = postprocess is not None
         if isinstance(postprocess, Task):
-            postprocess = postprocess.bind(ModelInfo(model.outputs, model.inputs, model.metadata))
+            postprocess = postprocess.bind(model_info(model))
             recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
             self._reads_pixels = postprocess.reads_pixels
         is_ours = postprocess is None or type(postprocess).__module__.startswith("evo.")
         self.calls_user_code = self._reads_pixels or not is_ours  # which may block, or call Evo
         self.postprocess = postprocess
-        recipe = recipe | preprocess if recipe else preprocess
-        for name, fit in _NEEDS_FIT.items():
-            if recipe and getattr(preprocess, name, None) is not None and recipe.fit != fit:
-                warn(f"{name} has no effect without fit={fit!r}.")
-        self.recipe = recipe
+        self.recipe = recipe = _combine_recipes(recipe, preprocess, model)
         self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
+        self._batch = self.preprocessor.batch if self.preprocessor else 1
+        _check_outputs_have_rows(model, self._batch)
         self._max_reduction = self.preprocessor.max_reduction if self.preprocessor else None
         self.pixel_format = pixel_format
         self.feeds_pixels = False  # whether the backend normalises, and so is given a PixelFeed
@@ -90,18 +97,11 @@ class Processors:
     def prepare(self, x: Input) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
         if self.is_tensors(x):
-            return Prepared(check_feed(self._inputs, x))
+            return Prepared(check_feed(self._inputs, x), is_callers_own=True)
         frame = self._frame(x)
         if self.preprocessor is None:
             raise FrameError(_NO_RECIPE)
-        name = self.preprocessor.input.name
-        feed: Tensors
-        if self.feeds_pixels:
-            pixels, placement = self.preprocessor.pixels(frame)
-            feed = PixelFeed({name: pixels})
-        else:
-            tensor, placement = self.preprocessor(frame)
-            feed = {name: tensor}
+        feed, placement = self.preprocessor.feed(frame, self.feeds_pixels)
         return Prepared(feed, frame if self.postprocess is not None else None, placement)
 
     def read_image(self, path: str | os.PathLike[str]) -> Frame:
@@ -132,13 +132,25 @@ class Processors:
             return bytes(x)
         return self._frame(x).copy()
 
+    def drop_filler(self, outputs: Tensors, prepared: Prepared) -> Tensors:
+        """Return only the picture's row of each output, if a fixed batch was filled with copies."""
+        if self._batch == 1 or prepared.is_callers_own:
+            return outputs
+        return {
+            name: output[:1].copy()
+            if getattr(output, "shape", ())[:1] == (self._batch,)
+            else output
+            for name, output in outputs.items()
+        }
+
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
         """Return what the postprocess makes of a frame's outputs."""
         if self.postprocess is None:
             return None
         size = self.preprocessor.size if self.preprocessor else None
         if self.preprocessor and not isinstance(prepared.feed, PixelFeed):
-            size = self.preprocessor.size_of(*prepared.feed.values())
+            size = self.preprocessor.size_of(prepared.feed[self.preprocessor.input.name])
+        outputs = self.drop_filler(outputs, prepared)
         return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
 
     def is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:
@@ -162,6 +174,43 @@ class Processors:
         raise FrameError(
             "An input is a numpy array, a dict of them, a Frame, a PIL image, encoded bytes or a "
             f"path, not {type(x).__name__}.{hint}"
+        )
+
+
+def model_info(model: Model) -> ModelInfo:
+    """Describe a model to a task, as it is for one picture."""
+    batch = model_inputs.fixed_batch(model.inputs)
+    return ModelInfo(
+        model_inputs.one_row_specs(model.outputs, batch),
+        model_inputs.one_row_specs(model.inputs, batch),
+        model.metadata,
+        model.output_facts,
+    )
+
+
+def _combine_recipes(
+    inherited: Preprocess | None, given: Preprocess | None, model: Model
+) -> Preprocess | None:
+    """Override the model's or task's recipe with the user's, and warn of fields left unused."""
+    if inherited and takes_gray(model.inputs, (inherited | given).layout):
+        inherited = to_gray(inherited)
+    recipe = inherited | given if inherited else given
+    if recipe and given:
+        for name, fit in _NEEDS_FIT.items():
+            if getattr(given, name) is not None and recipe.fit != fit:
+                warn(f"{name} has no effect without fit={fit!r}.")
+        if recipe.fit == "short-side" and (given.width or given.height):
+            warn("width and height have no effect with fit='short-side'; set short_side or fit.")
+    return recipe
+
+
+def _check_outputs_have_rows(model: Model, batch: int) -> None:
+    """Raise ConfigError if no output of a fixed batch can have a row for each picture."""
+    firsts = [spec.shape[0] if spec.shape else None for spec in model.outputs]
+    if batch > 1 and all(isinstance(first, int) and first != batch for first in firsts):
+        raise ConfigError(
+            f"The model takes {batch} pictures at once, but {listing(model.outputs, 'and')} has no "
+            "row for each. Leave preprocess= out and pass tensors."
         )
 
 

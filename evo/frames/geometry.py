@@ -60,3 +60,20 @@ def long_strip_crop(source: Size, target: Size) -> tuple[int, int, int, int] | N
     y = (source[1] - max(1, _MAX_ASPECT * source[0] * target[1] // target[0])) // 2
     x, y = max(x, 0), max(y, 0)
     return (x, y, source[0] - x, source[1] - y) if x or y else None
+
+
+def short_side_size(source: Size, short_side: int, long_side: int, multiple_of: int) -> Size:
+    """Return the source's size with its short side at `short_side`, or less to fit `long_side`.
+
+    Sizes round as in Hugging Face's image processors: as DETR's does, or to the nearest multiple
+    as DPT's does.
+    """
+    short, long = sorted(source)
+    exact = long_side * short / long if long / short * short_side > long_side else short_side
+    if multiple_of > 1:
+        most = long_side // multiple_of
+        counts = (round(side / multiple_of) for side in (exact, exact * long / short))
+        short, long = (multiple_of * max(1, min(count, most)) for count in counts)
+    elif round(exact) != short or long > long_side:
+        short, long = max(1, round(exact)), max(1, int(exact * long / short))
+    return (short, long) if source[0] < source[1] else (long, short)

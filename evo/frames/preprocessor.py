@@ -1,4 +1,4 @@
-"""Applying a recipe to frames, for one model input."""
+"""Applying a recipe to frames, to make a model's inputs."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 
 from evo._util import limits
-from evo._util.tensors import Array, ImageInput, TensorSpec, oversized
-from evo._util.text import listing
+from evo._util.tensors import Array, ImageInput, PixelFeed, Tensors, TensorSpec, oversized
 from evo.errors import ConfigError
-from evo.frames import antialias, color, geometry, resize
+from evo.frames import antialias, color, geometry, model_inputs, resize
 from evo.frames.color import Encoding
 from evo.frames.frame import Frame, resize_and_convert
 from evo.frames.geometry import Placement, Size
@@ -18,8 +17,9 @@ from evo.frames.recipe import PerChannel, Preprocess
 from evo.frames.reduced import ReducedFrame
 
 _RGB_AND_BGR = {"rgb", "bgr"}
-# A JPEG is decoded placement no less than this multiple of the size that the recipe resizes it to.
+# A JPEG is decoded at no less than this multiple of the size that the recipe resizes it to.
 _REDUCTION_MARGIN = 2
+_DEFAULT_MAX_ASPECT = 4  # of a short-side input, which bounds its memory and time
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32")
 
 
@@ -27,16 +27,14 @@ class Preprocessor:
     """Turns Frames into the model's input tensor. It keeps no state, so threads may share it."""
 
     def __init__(self, recipe: Preprocess, inputs: Sequence[TensorSpec]) -> None:
-        if len(inputs) != 1 or inputs[0].dtype.name not in _DTYPES:
-            raise ConfigError(
-                f"Images need a model with one input, of {listing(_DTYPES)}; this one takes "
-                f"{listing(inputs, 'and')}. Leave preprocess= out and pass a dict of tensors."
-            )
-        self.input = spec = inputs[0]
+        spec = model_inputs.find_image_input(inputs)
+        if spec is None or spec.dtype.name not in _DTYPES:
+            raise model_inputs.no_image_input(inputs, _DTYPES)
+        self.input = spec
+        self._companions = [other for other in inputs if other is not spec]
         self._layout = recipe.layout or _infer_layout(spec)
         sizes = dict(zip(reversed(self._layout), reversed(_image_dimensions(spec)), strict=False))
-        if isinstance(sizes.get("N"), int) and sizes["N"] != 1:
-            raise ConfigError(f"The input {spec} takes a batch, not one image; pass tensors.")
+        self.batch = model_inputs.fixed_batch(inputs)
         self._batched = "N" in sizes
 
         self._encoding = Encoding(recipe.color or ("gray" if sizes["C"] == 1 else "rgb"))
@@ -46,25 +44,37 @@ class Preprocessor:
                 f"color={self._encoding.color!r} with layout={self._layout!r} does not fit the "
                 f"model's input {spec}."
             )
-        self.size: Size = (
-            _input_side("width", recipe.width, sizes["W"], spec),
-            _input_side("height", recipe.height, sizes["H"], spec),
-        )
-        needed = self.size[0] * self.size[1] * self._channels * spec.dtype.itemsize
-        if needed > limits.TENSOR_BYTES:
-            raise ConfigError(oversized(f"An input of {self.size[0]}x{self.size[1]}", needed))
         self._fit = recipe.fit or "stretch"
+        self._sides: tuple[int, int, int] | None = None
+        self.size: Size  # if it follows the picture, that for a 4:3 picture
+        if self._fit == "short-side":
+            self._sides = _short_side_rule(recipe, (sizes["W"], sizes["H"]), spec)
+            self.size, largest = self._size_for((640, 480)), self._sides[:2]
+        else:
+            self.size = largest = (
+                _input_side("width", recipe.width, sizes["W"], spec),
+                _input_side("height", recipe.height, sizes["H"], spec),
+            )
+        needed = self.batch * largest[0] * largest[1] * self._channels * spec.dtype.itemsize
+        if needed > limits.TENSOR_BYTES:
+            raise ConfigError(oversized(f"An input of {largest[0]}x{largest[1]}", needed))
         self._anchor = recipe.anchor or "center"
         self._crop_fraction = recipe.crop_fraction or 1.0
         self._interpolation = recipe.interpolation or "linear"
         self._normaliser = Normaliser(recipe, spec, self._channels, self._layout)
-        lengths = {"N": 1, "C": self._channels, "W": self.size[0], "H": self.size[1]}
-        self.image_input = ImageInput(
+        lengths = {"N": self.batch, "C": self._channels, "W": self.size[0], "H": self.size[1]}
+        image_input = ImageInput(
             tuple(lengths[axis] for axis in self._layout if axis in sizes),
             (self.size[1], self.size[0], self._channels),
             self._layout == "NCHW",
             *self._normaliser.gain_and_offset,
+            spec.name,
+            tuple(
+                (other.name, model_inputs.companion_shape(other, self.size, self.batch))
+                for other in self._companions
+            ),
         )
+        self.image_input = None if self._sides else image_input  # backends compile for one size
         self._padding = self._padding_pixel(recipe.pad)
         self.slow = self._interpolation in resize.SLOW
 
@@ -72,7 +82,18 @@ class Preprocessor:
         """Return a new input tensor, and where the frame lies in it."""
         pixels, swap, placement = self._resize(frame)
         tensor = self._normaliser(pixels, swap)
+        if self.batch > 1:  # copies, since blank rows would distort a calibration's ranges
+            return tensor[None].repeat(self.batch, axis=0), placement
         return tensor[None] if self._batched else tensor, placement
+
+    def feed(self, frame: Frame, as_pixels: bool = False) -> tuple[Tensors, Placement]:
+        """Return all of the model's inputs, and where the frame lies in the image input."""
+        image, placement = self.pixels(frame) if as_pixels else self(frame)
+        feed = {self.input.name: image}
+        for spec in self._companions:
+            size = self._size_for((frame.width, frame.height))
+            feed[spec.name] = model_inputs.companion_tensor(spec, size, self.batch)
+        return PixelFeed(feed) if as_pixels else feed, placement
 
     def pixels(self, frame: Frame) -> tuple[Array, Placement]:
         """Return new 8-bit pixels of (height, width, channels), not normalised, and their place."""
@@ -82,7 +103,7 @@ class Preprocessor:
             frame.height,
         ):
             pixels = pixels.copy()  # or they could be the caller's own
-        pixels = pixels.reshape(self.image_input.pixel_shape)
+        pixels = pixels.reshape(*pixels.shape[:2], self._channels)
         return pixels[..., ::-1] if swap else pixels, placement
 
     def _resize(self, frame: Frame) -> tuple[Array, bool, Placement]:
@@ -93,6 +114,7 @@ class Preprocessor:
             return self._resize_strip(frame, strip_box)
 
         placement = self._place((width, height))
+        size = (placement.width, placement.height) if self._sides else self.size
         # A linear filter reads every pixel of a picture up to twice its size, and skips the rest.
         # So only up to there can YUV be resized in 16 bits, and rounded once, cheaply.
         reads_every_pixel = width <= 2 * placement.width and height <= 2 * placement.height
@@ -104,11 +126,11 @@ class Preprocessor:
             extents, frame = frame.extents, frame.reduced
         pixels = resize_and_convert(
             frame,
-            lambda plane: resize.resize(plane, placement, self.size, self._interpolation, extents),
+            lambda plane: resize.resize(plane, placement, size, self._interpolation, extents),
             Encoding(frame.pixel_format) if swap else self._encoding,
             round_once=reads_every_pixel and self._interpolation == "linear",
         )
-        return self._pad(pixels, placement, swap), swap, placement
+        return self._pad(pixels, placement, size, swap), swap, placement
 
     def _strip_box(self, source: Size) -> tuple[int, int, int, int] | None:
         """Return the box to cut from a very long strip before a centre crop, if it is one."""
@@ -145,12 +167,16 @@ class Preprocessor:
             return geometry.letterbox(source, self.size, self._anchor)
         if self._fit == "center-crop":
             return geometry.center_crop(source, self.size, self._crop_fraction)
-        return Placement(0, 0, *self.size)
+        return Placement(0, 0, *self._size_for(source))
 
-    def _pad(self, pixels: Array, placement: Placement, swap: bool) -> Array:
+    def _size_for(self, source: Size) -> Size:
+        """Return the input's size for a picture of this size."""
+        return geometry.short_side_size(source, *self._sides) if self._sides else self.size
+
+    def _pad(self, pixels: Array, placement: Placement, size: Size, swap: bool) -> Array:
         """Add the letterbox border around resized pixels, if they do not fill the input."""
         left, top = max(placement.x, 0), max(placement.y, 0)
-        right, bottom = self.size[0] - pixels.shape[1] - left, self.size[1] - pixels.shape[0] - top
+        right, bottom = size[0] - pixels.shape[1] - left, size[1] - pixels.shape[0] - top
         if not (left or top or right or bottom):
             return pixels
         value = self._padding[:: -1 if swap else 1]
@@ -163,6 +189,35 @@ class Preprocessor:
         if self._encoding.color == "yuv444" and np.size(pad or 0) == 1:  # one number is a grey
             pixel = color.convert(pixel[None, None], Encoding("rgb"), self._encoding)[0, 0]
         return list(map(int, pixel))
+
+
+def takes_gray(inputs: Sequence[TensorSpec], layout: str | None) -> bool:
+    """Return whether the model's image input has one channel."""
+    spec = model_inputs.find_image_input(inputs)
+    if spec is None:
+        return False
+    return _image_dimensions(spec)[-3 if (layout or _infer_layout(spec)) == "NCHW" else -1] == 1
+
+
+def _short_side_rule(
+    recipe: Preprocess, declared: Sequence[int | str | None], spec: TensorSpec
+) -> tuple[int, int, int]:
+    """Check a short-side recipe, and return its short side, long side and multiple."""
+    if any(isinstance(side, int) for side in declared):
+        raise ConfigError(
+            f"fit='short-side' needs an input of free width and height, not {spec}. Use "
+            "fit='stretch', 'letterbox' or 'center-crop'."
+        )
+    if recipe.short_side is None:
+        raise ConfigError("fit='short-side' needs short_side, such as 800.")
+    long_side = recipe.long_side or min(_DEFAULT_MAX_ASPECT * recipe.short_side, limits.SIDE)
+    multiple_of = recipe.multiple_of or 1
+    if not multiple_of <= recipe.short_side <= long_side:
+        raise ConfigError(
+            f"short_side={recipe.short_side} must lie between multiple_of={multiple_of} and "
+            f"long_side={long_side}."
+        )
+    return recipe.short_side, long_side, multiple_of
 
 
 def _image_dimensions(spec: TensorSpec) -> tuple[int | str | None, ...]:
@@ -188,7 +243,10 @@ def _input_side(name: str, requested: int | None, fixed: int | str | None, spec:
     """Return the input's width or height: the model's if fixed, or else the recipe's."""
     if not isinstance(fixed, int):
         if requested is None:
-            raise ConfigError(f"The input {spec} has no fixed size; set {name} in preprocess.")
+            raise ConfigError(
+                f"The input {spec} has no fixed size; set {name} in preprocess, or "
+                "fit='short-side' with short_side."
+            )
         return requested
     if requested not in (None, fixed):
         raise ConfigError(f"{name}={requested} does not fit the model's input {spec}.")

@@ -9,7 +9,7 @@ from typing import Any
 from evo._util import checks, limits
 from evo.errors import ConfigError
 
-FITS = ("stretch", "letterbox", "center-crop")
+FITS = ("stretch", "letterbox", "center-crop", "short-side")
 COLORS = ("rgb", "bgr", "gray", "yuv444")
 LAYOUTS = ("NCHW", "NHWC")
 ANCHORS = ("center", "top-left")
@@ -25,7 +25,8 @@ class Preprocess:
     A field left as None comes from the model's or decoder's own recipe, or else from its default.
 
     width, height: the input's size; by default the model's.
-    fit: stretch (default), letterbox or center-crop.
+    fit: stretch (default), letterbox, center-crop, or short-side, with which the input's size
+        follows the picture's shape.
     color: rgb (default; gray for a model with one channel), bgr, gray or yuv444.
     layout: NCHW or NHWC; by default whichever fits the model.
     scale, mean, std: one number, or one a channel in the order of `color`. By default 1/255
@@ -35,6 +36,8 @@ class Preprocess:
     anchor, pad: where letterbox puts the picture, center (default) or top-left, and the pixel
         value around it (default 0).
     crop_fraction: the share of the short side that center-crop keeps (default 1).
+    short_side, long_side, multiple_of: for short-side, the length of the input's short side; the
+        limit of its long side (default four times that); and what both are rounded to (default 1).
     """
 
     width: int | None = None
@@ -49,6 +52,9 @@ class Preprocess:
     anchor: str | None = None
     pad: PerChannel | None = None
     crop_fraction: float | None = None
+    short_side: int | None = None
+    long_side: int | None = None
+    multiple_of: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in given_fields(self).items():
@@ -62,6 +68,16 @@ class Preprocess:
 def given_fields(recipe: Preprocess) -> dict[str, Any]:
     """Return the fields of a recipe that are not None, by name."""
     return {name: value for name, value in vars(recipe).items() if value is not None}
+
+
+def to_gray(recipe: Preprocess) -> Preprocess:
+    """Return a colour recipe for one channel. Three equal values of a field become one."""
+    uniform: dict[str, Any] = {
+        name: value[0]
+        for name, value in given_fields(recipe).items()
+        if isinstance(value, tuple) and len(set(value)) == 1
+    }
+    return dataclasses.replace(recipe, color="gray", **uniform)
 
 
 def _check_per_channel(
@@ -89,4 +105,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "anchor": partial(checks.choice, options=ANCHORS),
     "pad": partial(_check_per_channel, partial(checks.number, least=0, most=255)),
     "crop_fraction": partial(checks.number, least=0.1, most=1),
+    "short_side": partial(checks.whole, least=1, most=limits.SIDE),
+    "long_side": partial(checks.whole, least=1, most=limits.SIDE),
+    "multiple_of": partial(checks.whole, least=1, most=limits.SIDE),
 }

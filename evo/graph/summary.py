@@ -13,6 +13,7 @@ from evo._util.tensors import oversized
 from evo.errors import ModelError
 from evo.graph import graphs
 from evo.graph.onnx_files import external_files
+from evo.graph.output_facts import describe_outputs
 
 _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
 
@@ -26,6 +27,7 @@ def describe(model: ModelProto, path: Path) -> dict[str, Any]:
         "outputs": [_spec(value) for value in model.graph.output],
         "metadata": {prop.key: prop.value for prop in model.metadata_props},
         "quantised": any(node.op_type.startswith(_QUANTISED) for node in graphs.nodes(model.graph)),
+        "output_facts": describe_outputs(model.graph),
         "external": external_files(model, path),
     }
 

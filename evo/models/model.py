@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evo._util import limits
-from evo._util.tensors import ImageInput, TensorSpec
+from evo._util.tensors import ImageInput, OutputFacts, TensorSpec
 from evo.errors import ModelError
 from evo.models import cache
 
@@ -28,14 +28,18 @@ class Model:
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
     quantised: bool
-    image_input: ImageInput | None = None  # if an engine has a recipe for its only input
+    image_input: ImageInput | None = None  # if an engine has a recipe of one fixed size
+    output_facts: Mapping[str, OutputFacts] = field(default_factory=dict, compare=False)
     # Keeps the cache entries that hold this file, or were made from it, from being evicted.
     lease: cache.Lease = field(default_factory=cache.Lease, compare=False, repr=False)
 
     def expected_shapes(self) -> dict[str, tuple[int, ...]] | None:
         """Return the shapes that most frames will have, if known. A dynamic batch counts as 1."""
         if self.image_input:
-            return {self.inputs[0].name: self.image_input.shape}
+            others = dict(self.image_input.other_shapes)
+            return {
+                spec.name: others.get(spec.name, self.image_input.shape) for spec in self.inputs
+            }
         shapes = {}
         for spec in self.inputs:
             sizes = list(spec.shape or ())
@@ -115,6 +119,10 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
     while_reading = cache.Lease()
     folder = cache.entry("facts", checksum, describe, while_reading)
     facts = json.loads((folder / "facts.json").read_bytes())
+    if "output_facts" not in facts:  # an earlier release wrote the entry, and may still read it
+        key = cache.key_of(checksum, "output_facts")
+        folder = cache.entry("facts", key, describe, while_reading)
+        facts = json.loads((folder / "facts.json").read_bytes())
     external = [_checksum(path.parent / name, path) for name in facts["external"]]
     return Model(
         path,
@@ -123,6 +131,7 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
         _specs(facts["outputs"]),
         facts["metadata"],
         facts["quantised"],
+        output_facts={name: OutputFacts(*row) for name, row in facts["output_facts"].items()},
         lease=lease,
     )
 

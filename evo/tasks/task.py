@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from evo._util.tensors import Tensors, TensorSpec
+from evo._util.tensors import OutputFacts, Tensors, TensorSpec
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
 from evo.tasks.context import Context
@@ -30,6 +30,8 @@ class ModelInfo:
     outputs: Sequence[TensorSpec]
     inputs: Sequence[TensorSpec] = ()
     metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # By output: the activation that the graph ends in, and how to read quantised values.
+    output_facts: Mapping[str, OutputFacts] = dataclasses.field(default_factory=dict)
 
 
 class Matches(NamedTuple):

@@ -118,7 +118,6 @@ def test_a_mean_on_the_wrong_scale_is_warned_of():
         ({"color": "gray"}, "does not fit"),
         ({"shape": (1, 3, "h", "w")}, "set width"),
         ({"shape": (1, 3, 8, 3)}, "set layout"),
-        ({"shape": (4, 3, 8, 8)}, "takes a batch"),
         ({"shape": (1, 10)}, "not an image"),
         ({"dtype": "uint8", "scale": 1 / 255}, "cannot hold"),
     ],

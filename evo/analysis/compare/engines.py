@@ -157,6 +157,8 @@ def _run_frame(engine: Engine, prepared: Prepared) -> Result:
     """Run one frame. Outputs that are not finite skip the task, so that they can be reported."""
     core = engine_core(engine)
     result = core.run_raw(prepared.feed)
+    outputs = core.processors.drop_filler(result.outputs, prepared)
+    result = dataclasses.replace(result, outputs=outputs)
     has_task = as_task(core.processors.postprocess).agreement_measure
     if has_task and all(np.isfinite(output).all() for output in result.outputs.values()):
         return dataclasses.replace(result, value=core.processors.value(result.outputs, prepared))

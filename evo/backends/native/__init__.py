@@ -85,7 +85,8 @@ class NativeRunner(Runner):
     def pixel_converter(self) -> "PixelConverter | None":
         """The compiled preprocessing, or None if the model has no float image input."""
         image = self._model.image_input
-        if not self.stages or image is None or self._model.inputs[0].dtype != np.float32:
+        dtypes = {spec.name: spec.dtype for spec in self._model.inputs}
+        if not self.stages or image is None or dtypes.get(image.name) != np.float32:
             return None
         from evo.backends.native.pixels import PixelConverter
 
@@ -127,10 +128,10 @@ class NativeCall(Call):
     def _run(self) -> Tensors:
         """Run the compiled stages, or where they cannot take the frame, onnxruntime."""
         if isinstance(self._feed, PixelFeed):
-            [(name, pixels)] = self._feed.items()
+            name, pixels = next(iter(self._feed.items()))
             convert = self._runner.pixel_converter
             assert convert
-            self._feed = {name: convert(pixels)}
+            self._feed = {**self._feed, name: convert(pixels)}
         # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
         with contextlib.suppress(ModelError):
             outputs = self._run_stages()

@@ -27,6 +27,9 @@ class PixelConverter:
 
     def __init__(self, image: ImageInput) -> None:
         """Compile the pass unless it is cached. Raises DeviceError if that fails."""
+        self._batch = image.shape[0] if len(image.shape) == 4 else 1
+        one_picture = (1, *image.shape[1:]) if self._batch > 1 else image.shape
+        image = image._replace(shape=one_picture, name="", other_shapes=())
 
         def build(folder: Path) -> None:
             from evo.backends.isolation import run_isolated
@@ -41,8 +44,10 @@ class PixelConverter:
     def __call__(self, pixels: Array) -> Array:
         """Convert (height, width, channels). A view with reversed channels is not copied."""
         if pixels.strides[2] < 0:
-            return self._reversed.run({"pixels": pixels[..., ::-1]}, 1, Flags())["tensor"]
-        return self._same.run({"pixels": pixels}, 1, Flags())["tensor"]
+            tensor = self._reversed.run({"pixels": pixels[..., ::-1]}, 1, Flags())["tensor"]
+        else:
+            tensor = self._same.run({"pixels": pixels}, 1, Flags())["tensor"]
+        return tensor.repeat(self._batch, axis=0) if self._batch > 1 else tensor
 
 
 def _compile(image: ImageInput, folder: Path, progress: "Progress") -> None:
