@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from evo.serving.ray_engine import RayEngine
     from evo.tasks.classify import Classify
     from evo.tasks.detect import Detect
+    from evo.tasks.pose import Pose
+    from evo.tasks.segment import Segment
 
 __all__ = [
     "Classify",
@@ -58,11 +60,13 @@ __all__ = [
     "FrameError",
     "ModelError",
     "Pipeline",
+    "Pose",
     "Preprocess",
     "RayEngine",
     "Result",
     "RunMode",
     "Runtime",
+    "Segment",
     "SimulatedDeviceWarning",
     "compare",
     "convert",
@@ -80,11 +84,13 @@ _HOMES = {
     "Engine": "engine.engine",
     "Frame": "frames.frame",
     "Pipeline": "pipeline",
+    "Pose": "tasks.pose",
     "Preprocess": "frames.recipe",
     "RayEngine": "serving.ray_engine",
     "Result": "engine.result",
     "RunMode": "descriptors",
     "Runtime": "engine.runtime",
+    "Segment": "tasks.segment",
     "compare": "analysis.compare.engines",
     "convert": "precision.convert",
     "estimate": "analysis.predict.estimate",

@@ -1,0 +1,184 @@
+"""What Segment and Pose share: Ultralytics' detections, with extra values after each box."""
+
+import abc
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from evo._util.tensors import Array, Tensors, TensorSpec
+from evo._util.text import listing
+from evo.errors import ConfigError, FrameError
+from evo.tasks.context import Box, Context
+from evo.tasks.detect import Detect, Detection, match_boxes
+from evo.tasks.labels import Labels
+from evo.tasks.task import Matches, ModelInfo, is_list_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Shape = Sequence[int | str | None]
+
+_END_TO_END_COLUMNS = 6  # x1, y1, x2, y2, score and class
+_MIN_SIMILARITY = 0.5  # at which two masks, or two poses, count as the same
+_LOST_OBJECT_ERROR = 0.1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExtendedDetection:
+    """The fields that every record with a box has. The box is x1, y1, x2, y2 in frame pixels."""
+
+    box: Box
+    score: float
+    class_id: int
+    label: str
+
+    def to_detection(self) -> Detection:
+        """Return the box, score and class alone."""
+        return Detection(self.box, self.score, self.class_id, self.label)
+
+
+class ExtendedDetect(Detect):
+    """Finds boxes as `Detect("yolov8")` does, and makes records of them and their extra values.
+
+    The model's table has shape (1, 4 + classes + extras, boxes), or (1, boxes, 6 + extras) if the
+    model suppresses overlaps itself.
+    """
+
+    _task_name: ClassVar[str]  # in Ultralytics' metadata, and in configs
+    _record_type: ClassVar[type[ExtendedDetection]]
+    _expected_outputs: ClassVar[str]  # in words, for error messages
+    reads_pixels = False
+
+    def __init__(
+        self,
+        score: float | None = None,
+        iou: float | None = None,
+        classes: Iterable[str | int] | None = None,
+        labels: Labels | None = None,
+    ) -> None:
+        super().__init__("yolov8", score, iou, classes, labels)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(score={self.score}, iou={self.iou})"
+
+    def __call__(self, outputs: Tensors, context: Context) -> list[Any]:
+        if not self.is_bound:  # called from a user's own postprocess
+            specs = [TensorSpec(name, array.shape, array.dtype) for name, array in outputs.items()]
+            return ExtendedDetect.__call__(self.bind(ModelInfo(specs)), outputs, context)
+        tensors = sorted(outputs.values(), key=np.ndim)
+        shapes = [tensor.shape for tensor in tensors]
+        count = self._count_extras(shapes)
+        if not count or not _has_room(shapes[0], count) or len(tensors[0]) != 1:
+            raise FrameError(self._wrong_outputs_message(shapes))
+        table = tensors[0]
+        if table.shape[2] == _END_TO_END_COLUMNS + count:
+            boxes, extras = table[:, :, :-count], table[0, :, -count:]
+        else:
+            boxes, extras = table[:, :-count], table[0, -count:].T
+        found = self._decode({"boxes": boxes}, context)
+        selected = self._select(found, context)
+        if not selected:
+            return []
+        assert found.indices is not None
+        extras = extras[found.indices[[row for row, _ in selected]]]
+        if not np.isfinite(extras).all():
+            raise FrameError(f"The model's {self._task_name} values hold NaN or infinity.")
+        detections = [detection for _, detection in selected]
+        return self._make_records(detections, extras, tensors, context)
+
+    def bind(self, model: ModelInfo) -> Self:
+        """Check that the model fits, and return a copy with its labels and recipe."""
+        self._check_stated_task(model.metadata)
+        outputs = sorted(model.outputs, key=lambda spec: len(spec.shape or ()))
+        shape = None
+        if all(spec.shape is not None for spec in outputs):
+            shapes = [spec.shape or () for spec in outputs]
+            count = self._count_extras(shapes)
+            if count == 0 or (count and not _has_room(shapes[0], count)):
+                raise ConfigError(self._wrong_outputs_message(model.outputs))
+            shape = _remove_extras(shapes[0], count, model.metadata) if count else None
+        # Detect sees the model as it would be without the extra values.
+        boxes = dataclasses.replace(outputs[0], shape=shape)
+        metadata = {**model.metadata, "task": "detect"}
+        return super().bind(dataclasses.replace(model, outputs=[boxes], metadata=metadata))
+
+    def arrow_type(self) -> "pa.DataType | None":
+        import pyarrow as pa
+
+        detections = super().arrow_type()
+        assert detections is not None
+        return pa.list_(pa.struct([*detections.value_type, self._extra_arrow_field()]))
+
+    def match(self, value: Any, reference: Any) -> Matches | None:
+        """Count the objects whose class, box, and mask or keypoints both models agree on."""
+        if not (is_list_of(value, self._record_type) and is_list_of(reference, self._record_type)):
+            return None  # a subclass returns something else
+        detections = [record.to_detection() for record in value + reference]
+        records = dict(zip(map(id, detections), value + reference, strict=True))
+        pairs = match_boxes(detections[: len(value)], detections[len(value) :])
+        matched, error = 0, _LOST_OBJECT_ERROR * (len(reference) - len(pairs))
+        for found, wanted in pairs:
+            similarity = self._similarity(records[id(found)], records[id(wanted)])
+            matched += similarity >= _MIN_SIMILARITY
+            change = abs(found.score - wanted.score) + _LOST_OBJECT_ERROR * (1 - similarity)
+            error += min(change, _LOST_OBJECT_ERROR)
+        return Matches(matched, len(value), len(reference), error)
+
+    def _check_stated_task(self, metadata: Mapping[str, str]) -> None:
+        """Raise ConfigError if the model's metadata names another task."""
+        stated = metadata.get("task", self._task_name)
+        if stated != self._task_name:
+            raise ConfigError(
+                f"This model's task is {stated!r}, and {type(self).__name__} reads "
+                f"{self._task_name!r} models. Use postprocess='auto', or the model's own task."
+            )
+
+    def _wrong_outputs_message(self, outputs: Iterable[object]) -> str:
+        return (
+            f"{type(self).__name__} expects an Ultralytics export with {self._expected_outputs}; "
+            f"this model gives {listing(outputs, 'and')}."
+        )
+
+    @abc.abstractmethod
+    def _count_extras(self, shapes: Sequence[Shape]) -> int | None:
+        """Return the number of values after each box, from the outputs' shapes in order of rank.
+
+        It is None if the shapes do not say, and 0 if they do not fit.
+        """
+
+    @abc.abstractmethod
+    def _make_records(
+        self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context
+    ) -> list[Any]:
+        """Return a record for each detection and its row of `extras`."""
+
+    @abc.abstractmethod
+    def _extra_arrow_field(self) -> "pa.Field":
+        """Return the Arrow field that a record has beyond a Detection's."""
+
+    @abc.abstractmethod
+    def _similarity(self, found: Any, wanted: Any) -> float:
+        """Return how alike two records' masks or keypoints are, from 0 to 1."""
+
+
+def _has_room(shape: Shape, count: int) -> bool:
+    """Return whether a table of this shape can hold boxes, a class and `count` extra values."""
+    _, rows, columns = shape
+    return columns == _END_TO_END_COLUMNS + count or not isinstance(rows, int) or rows > 4 + count
+
+
+def _remove_extras(
+    shape: Shape, count: int, metadata: Mapping[str, str]
+) -> tuple[int | str | None, ...]:
+    """Return the shape that a table has without its `count` extra values."""
+    batch, rows, columns = shape
+    is_end_to_end = columns == _END_TO_END_COLUMNS + count
+    if not isinstance(columns, int):
+        is_end_to_end = metadata.get("end2end") == "True" or "'nms': True" in metadata.get(
+            "args", ""
+        )
+    if is_end_to_end:
+        return batch, rows, _END_TO_END_COLUMNS
+    return batch, rows - count if isinstance(rows, int) else rows, columns
