@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from evo.serving.ray_engine import RayEngine
     from evo.tasks.classify import Classify
     from evo.tasks.detect import Detect
+    from evo.tasks.embed import Embed
+    from evo.tasks.pixel_map import PixelMap
     from evo.tasks.pose import Pose
     from evo.tasks.segment import Segment
 
@@ -51,6 +53,7 @@ __all__ = [
     "Detect",
     "DeviceDescriptor",
     "DeviceError",
+    "Embed",
     "Engine",
     "EngineClosedError",
     "EvoError",
@@ -60,6 +63,7 @@ __all__ = [
     "FrameError",
     "ModelError",
     "Pipeline",
+    "PixelMap",
     "Pose",
     "Preprocess",
     "RayEngine",
@@ -81,9 +85,11 @@ _HOMES = {
     "Classify": "tasks.classify",
     "Detect": "tasks.detect",
     "DeviceDescriptor": "descriptors",
+    "Embed": "tasks.embed",
     "Engine": "engine.engine",
     "Frame": "frames.frame",
     "Pipeline": "pipeline",
+    "PixelMap": "tasks.pixel_map",
     "Pose": "tasks.pose",
     "Preprocess": "frames.recipe",
     "RayEngine": "serving.ray_engine",

@@ -2,21 +2,25 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from evo._util import checks
-from evo._util.tensors import Array, Tensors
-from evo._util.text import listing
-from evo.errors import ConfigError, FrameError
+from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
+from evo.errors import ConfigError, EvoError, FrameError
 from evo.tasks import drawing
 from evo.tasks.context import Context
 from evo.tasks.labels import Labels, check_label_count, embedded_labels, label_of, read_labels
+from evo.tasks.outputs import check_output_name, choose_output, specs_of
 from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+ACTIVATIONS = ("auto", "softmax", "sigmoid", "none")
+_SCORE_NAMES = ("logits", "scores", "probs", "probabilities", "predictions")
 
 
 class Prediction(NamedTuple):
@@ -34,30 +38,49 @@ class Prediction(NamedTuple):
 class Classify(Task):
     """Returns the `top` most likely classes as Predictions, best first.
 
-    `labels` is a list, or a text file with one label per line. By default the labels come from
-    the model's metadata, or else are the class numbers.
+    labels: a list, or a file of labels. By default they come from the model's metadata, or else
+        are the class numbers.
+    activation: what makes probabilities of the scores: softmax, sigmoid or none. "auto" decides
+        once, from the end of the model's graph.
+    output: the name of the output that holds the scores, if Evo cannot tell which it is.
     """
 
     reads_pixels = False
     agreement_measure = "top-1 agreement"
 
-    def __init__(self, top: int = 5, labels: Labels | None = None) -> None:
+    # Defaults for a subclass whose constructor sets only `top` and `labels`.
+    activation = "auto"
+    output: str | None = None
+    _name: str | None = None
+    _facts: OutputFacts | None = None
+
+    def __init__(
+        self,
+        top: int = 5,
+        labels: Labels | None = None,
+        activation: str = "auto",
+        output: str | None = None,
+    ) -> None:
         self.top = checks.whole("top", top, least=1)
         self.labels = read_labels(labels)
+        self.activation = checks.choice("activation", activation, ACTIVATIONS)
+        self.output = check_output_name(output)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(top={self.top})"
 
     def __call__(self, outputs: Tensors, context: Context | None = None) -> list[Prediction]:
-        name, output = next(iter(outputs.items()))
-        if output.size < 2 or output.size != max(output.shape):
-            raise FrameError(
-                f"Classify takes one row of two or more scores; {name!r} is {output.shape}."
-            )
-        check_label_count(self.labels, output.size, FrameError)
+        name = self._find_scores(outputs)
+        output = outputs[name]
+        if not output.size or output.size != max(output.shape, default=1):
+            raise FrameError(f"Classify takes one row of scores; {name!r} is {output.shape}.")
+        _check_labels(self.labels, output.size, FrameError)
         if not np.isfinite(output.max()):
             raise FrameError(f"The output {name!r} holds NaN or infinity, so it ranks nothing.")
-        scores = _to_probabilities(output.ravel().astype(np.float64))
+        real = self._facts.real_values(output) if self._facts else output
+        scores = _ACTIVATE[self._choose_activation(output)](real.ravel().astype(np.float64))
+        if scores.size == 1 and len(self.labels or ()) == 2:
+            scores = np.array([1 - scores[0], scores[0]])
         best = np.argsort(-scores, kind="stable")[: self.top].tolist()
         return [
             Prediction(class_id, label_of(class_id, self.labels), float(scores[class_id]))
@@ -65,21 +88,56 @@ class Classify(Task):
         ]
 
     def bind(self, model: ModelInfo) -> Self:
-        """Check that the model gives one row of scores, and return a copy with its labels."""
-        outputs = model.outputs
-        sizes = [size for size in (outputs[0].shape or ())[1:] if isinstance(size, int)]
-        class_count = max(sizes, default=1)
-        if len(outputs) != 1 or math.prod(sizes) != class_count:
-            raise ConfigError(
-                "Classify needs a model with one output, a row of class scores; this one gives "
-                f"{listing(outputs, 'and')}."
-            )
+        """Return a copy that knows the model's row of scores, its activation and its labels."""
         bound = copy.copy(self)
-        if bound.labels is None:
-            bound.labels = embedded_labels(model.metadata)
-        if class_count > 1:
-            check_label_count(bound.labels, class_count, ConfigError)
+        Classify._read_model(bound, model)
         return bound
+
+    def _read_model(self, model: ModelInfo) -> None:
+        if self.labels is None:
+            self.labels = embedded_labels(model.metadata)
+        spec = self._choose_output(model)
+        self._name, self._facts = spec.name, model.output_facts.get(spec.name)
+        if _class_count(spec) > 1:
+            _check_labels(self.labels, _class_count(spec), ConfigError)
+
+    def _choose_output(self, model: ModelInfo) -> TensorSpec:
+        """Return the row of class scores, ignoring such outputs as features or the best class."""
+        activated = {name for name, facts in model.output_facts.items() if facts.activation}
+        return choose_output(
+            model.outputs,
+            self.output,
+            "Classify needs one output that is a row of class scores",
+            lambda spec: math.prod(_fixed_sizes(spec)) == _class_count(spec),
+            [
+                lambda spec: spec.dtype.kind == "f" or _class_count(spec) > 1,
+                lambda spec: _class_count(spec) == len(self.labels or ()),
+                lambda spec: spec.name.lower() in _SCORE_NAMES,
+                lambda spec: spec.name in activated,
+            ],
+        )
+
+    def _find_scores(self, outputs: Tensors) -> str:
+        """Return the name of the scores, also among outputs that no engine has described."""
+        if self._name is not None and self._name in outputs:
+            return self._name
+        if len(outputs) == 1 and self.output is None:
+            return next(iter(outputs))
+        return self._choose_output(ModelInfo(specs_of(outputs))).name
+
+    def _choose_activation(self, output: Array) -> str:
+        """Return the activation, from the graph and the output's type and size if it is "auto"."""
+        if self.activation != "auto":
+            return self.activation
+        if self._facts and self._facts.activation:
+            return "exp" if self._facts.activation == "log-softmax" else "none"
+        if output.dtype.kind in "biu":
+            return "none"
+        if output.size == 1:
+            return "sigmoid"
+        if self._facts is None and output.min() >= 0 and abs(output.sum(dtype=float) - 1) < 0.02:
+            return "none"  # called without an engine, so there is no graph to ask
+        return "softmax"
 
     def arrow_type(self) -> "pa.DataType | None":
         import pyarrow as pa
@@ -96,12 +154,38 @@ class Classify(Task):
         return Matches(int(same), len(value[:1]), len(reference[:1]))
 
     def cache_key(self) -> Any:
-        return "classify" if type(self) is Classify else super().cache_key()
+        is_plain = type(self) is Classify and self.output is None and self.activation == "auto"
+        return "classify" if is_plain else super().cache_key()
 
 
-def _to_probabilities(scores: Array) -> Array:
-    """Apply softmax, unless the model has applied it already."""
-    if scores.min() >= 0 and abs(scores.sum() - 1) < 0.02:
-        return scores
+def _fixed_sizes(spec: TensorSpec) -> list[int]:
+    return [size for size in (spec.shape or ())[1:] if isinstance(size, int)]
+
+
+def _class_count(spec: TensorSpec) -> int:
+    """Return the length of a row of scores, or 1 if the model does not declare it."""
+    return max(_fixed_sizes(spec), default=1)
+
+
+def _check_labels(labels: tuple[str, ...] | None, count: int, error: type[EvoError]) -> None:
+    """Check the number of labels. A single score may have two: for no, and for yes."""
+    if not (count == 1 and len(labels or ()) == 2):
+        check_label_count(labels, count, error)
+
+
+def _softmax(scores: Array) -> Array:
     weights: Array = np.exp(scores - scores.max())
     return weights / float(weights.sum())
+
+
+def _sigmoid(scores: Array) -> Array:
+    probabilities: Array = np.exp(-np.logaddexp(0, -scores))
+    return probabilities
+
+
+_ACTIVATE: dict[str, Callable[[Array], Array]] = {
+    "softmax": _softmax,
+    "sigmoid": _sigmoid,
+    "exp": np.exp,
+    "none": np.asarray,
+}

@@ -9,6 +9,8 @@ from evo.tasks.task import Task
 TASKS = {
     "classify": "evo.tasks.classify:Classify",
     "detect": "evo.tasks.detect:Detect",
+    "embed": "evo.tasks.embed:Embed",
+    "pixel-map": "evo.tasks.pixel_map:PixelMap",
     "segment": "evo.tasks.segment:Segment",
     "pose": "evo.tasks.pose:Pose",
 }
