@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from evo.frames.frame import Frame
     from evo.frames.recipe import Preprocess
     from evo.frames.sources import open_source
+    from evo.output.draw import draw
+    from evo.output.supervision import to_supervision
     from evo.pipeline import Pipeline
     from evo.precision.convert import convert
     from evo.serving.ray_engine import RayEngine
@@ -74,11 +76,13 @@ __all__ = [
     "SimulatedDeviceWarning",
     "compare",
     "convert",
+    "draw",
     "estimate",
     "load_config",
     "open_source",
     "parse_devices",
     "parse_run_mode",
+    "to_supervision",
 ]
 
 _HOMES = {
@@ -99,11 +103,13 @@ _HOMES = {
     "Segment": "tasks.segment",
     "compare": "analysis.compare.engines",
     "convert": "precision.convert",
+    "draw": "output.draw",
     "estimate": "analysis.predict.estimate",
     "load_config": "config",
     "open_source": "frames.sources",
     "parse_devices": "descriptors",
     "parse_run_mode": "descriptors",
+    "to_supervision": "output.supervision",
 } | {name: "errors" for name in __all__ if name.endswith(("Error", "Warning"))}
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

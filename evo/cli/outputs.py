@@ -14,9 +14,10 @@ from evo.errors import ConfigError
 from evo.output.annotate import AnnotationWriter
 from evo.output.lines import JsonLinesWriter, TableWriter, open_lines_file
 from evo.output.overwrite_guard import check_no_overwrite
+from evo.output.spreadsheet import CsvWriter, open_csv_file
 from evo.output.tensors import TensorWriter
 from evo.output.writer import Writer
-from evo.tasks.task import Task, as_task
+from evo.tasks.task import Postprocess, as_task
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,13 @@ class Outputs:
         self, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
     ) -> list[Writer]:
         """Open a writer for each output, to be closed by `stack`."""
-        task = as_task(engine_core(engine).processors.postprocess)
+        postprocess = engine_core(engine).processors.postprocess
+        task = as_task(postprocess)
         writers: list[Writer] = []
         if self.tensors:
             writers.append(TensorWriter(self.tensors))
         if self.annotate:
-            if engine_core(engine).processors.postprocess is None:
+            if postprocess is None:
                 raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
             files = [*inputs.images, *inputs.videos.values(), *self.protected]
             videos = len(inputs.videos) + len(inputs.cameras)
@@ -64,13 +66,20 @@ class Outputs:
             writers.append(rows)
         else:
             devices = [labelled(device.name, device.simulated) for device in engine.plan.devices]
-            writers.append(self.open_line_writer(inputs, devices, task, stack))
+            writers.append(self.open_line_writer(inputs, devices, postprocess, stack))
         return writers
 
     def open_line_writer(
-        self, inputs: Inputs, devices: Sequence[str], task: Task, stack: contextlib.ExitStack
-    ) -> JsonLinesWriter | TableWriter:
-        """Open the writer of JSON Lines or, by default, of the table."""
+        self,
+        inputs: Inputs,
+        devices: Sequence[str],
+        postprocess: Postprocess | None,
+        stack: contextlib.ExitStack,
+    ) -> CsvWriter | JsonLinesWriter | TableWriter:
+        """Open the writer of CSV, of JSON Lines or, by default, of the table."""
+        if self.file and self.file.suffix.lower() == ".csv":
+            return stack.enter_context(open_csv_file(self.file, postprocess))
+        task = as_task(postprocess)
         if self.file:
             return JsonLinesWriter(stack.enter_context(open_lines_file(self.file)), task)
         if self.as_json:

@@ -24,7 +24,7 @@ from evo.errors import ConfigError, DeviceError
 from evo.models.lookup import find_model
 from evo.output.parquet import open_parquet_file
 from evo.serving.ray_engine import RayEngine
-from evo.tasks.task import Task, as_task
+from evo.tasks.task import Postprocess
 
 try:
     import pyarrow as pa
@@ -60,7 +60,7 @@ def run_on_ray(
     counts, simulated, started = RowCounts(), False, time.perf_counter()
     _check_address(address)
     with contextlib.ExitStack() as stack:
-        write = _open_table_writer(outputs, inputs, as_task(processors.postprocess), stack)
+        write = _open_table_writer(outputs, inputs, processors.postprocess, stack)
         stack.enter_context(_connect(address))
         _warn_if_cluster_too_small(**resources)
         dataset = RayEngine.apply(
@@ -147,12 +147,12 @@ def _make_shards(inputs: Inputs) -> list[pa.Table]:
 
 
 def _open_table_writer(
-    outputs: Outputs, inputs: Inputs, task: Task, stack: contextlib.ExitStack
+    outputs: Outputs, inputs: Inputs, postprocess: Postprocess | None, stack: contextlib.ExitStack
 ) -> Callable[[Any], None]:
     """Open the output, and return a function that writes an Arrow table of rows to it."""
     if outputs.parquet:
         return stack.enter_context(open_parquet_file(outputs.parquet))
-    writer = outputs.open_line_writer(inputs, [], task, stack)
+    writer = outputs.open_line_writer(inputs, [], postprocess, stack)
 
     def write(table: pa.Table) -> None:
         for row in table.to_pylist():

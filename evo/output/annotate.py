@@ -12,10 +12,10 @@ from evo._util.atomic import replacing
 from evo._util.tensors import Array
 from evo.errors import ConfigError
 from evo.frames.images import SUFFIXES
+from evo.output.draw import draw
 from evo.output.names import OutputNamer
 from evo.output.records import Record
 from evo.output.writer import Writer
-from evo.tasks.drawing import Canvas
 from evo.tasks.task import Task
 
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
@@ -53,10 +53,7 @@ class AnnotationWriter(Writer):
     def write(self, record: Record) -> None:
         if record.frame is None or record.result is None:
             return
-        picture = record.frame.to_array("bgr")
-        canvas = Canvas(picture)
-        self._task.draw(canvas, record.result.value)
-        canvas.finish()
+        [picture] = draw(record.frame, record.result.value, task=self._task).planes
         if record.index is None:
             self._write_image(record.source, picture)
             return

@@ -34,10 +34,7 @@ class TableWriter(Writer):
             self._print((escape_unprintable(source), "-", "failed"))
             return
         if row["value"] is None:
-            text = ", ".join(
-                f"{name} {tuple(output['shape']) if output else ''}"
-                for name, output in row["outputs"].items()
-            )
+            text = describe_outputs(row["outputs"])
         else:
             text = self._task.describe(row["value"])
         device = labelled(row["device"], row["simulated"])
@@ -45,7 +42,7 @@ class TableWriter(Writer):
 
     def _print(self, cells: tuple[str, str, str]) -> None:
         padded = map(str.ljust, cells, (*self._widths, 0))
-        _write_line(self._file, "  ".join(padded))
+        write_line(self._file, "  ".join(padded))
 
 
 class JsonLinesWriter(Writer):
@@ -59,7 +56,14 @@ class JsonLinesWriter(Writer):
         self.write_fields(record.fields(self._task))
 
     def write_fields(self, row: Mapping[str, Any]) -> None:
-        _write_line(self._file, json.dumps(plain(row)))
+        write_line(self._file, json.dumps(plain(row)))
+
+
+def describe_outputs(outputs: Mapping[str, Any]) -> str:
+    """Return the name and shape of each of a row's outputs."""
+    return ", ".join(
+        f"{name} {tuple(output['shape']) if output else ''}" for name, output in outputs.items()
+    )
 
 
 @contextlib.contextmanager
@@ -76,7 +80,7 @@ def open_lines_file(path: Path) -> Iterator[TextIO]:
         yield stack.enter_context(path.open("w", encoding="utf-8"))
 
 
-def _write_line(file: TextIO, line: str) -> None:
+def write_line(file: TextIO, line: str) -> None:
     """Write a line whole or not at all, and unbuffered, so that nothing can block the exit."""
     if file.isatty():  # where a progress bar has to know of it
         print(line, file=file, flush=True)

@@ -100,6 +100,20 @@ def test_two_actors_give_what_one_local_engine_does(on_ray, folder):
 
 
 @pytest.mark.ray
+def test_csv_from_ray_has_the_rows_of_a_local_run(on_ray, folder):
+    arguments = "--config", "evo.toml", "in", "a.mp4"
+    evo_command("run", *arguments, "-o", "local.csv", cwd=folder)
+    command(on_ray, folder, *arguments, "-o", "ray.csv")
+    local, remote = (
+        # An error quotes its path, which Ray is given in full.
+        sorted(line.split(",")[:-1] for line in (folder / name).read_text("utf-8").splitlines())
+        for name in ("local.csv", "ray.csv")
+    )
+    assert len(local) > 60
+    assert remote == local
+
+
+@pytest.mark.ray
 def test_simulation_is_off_unless_asked_for(on_ray, folder):
     arguments = "--config", "evo.toml", "in/1.png", "--devices", "FP16:MYRIAD"
     status, _, complaint = command(on_ray, folder, *arguments)

@@ -18,7 +18,9 @@ def run(
     output: Annotated[
         Path | None,
         Option(
-            "--output", "-o", help="Write to this file: Parquet if .parquet, or else JSON Lines."
+            "--output",
+            "-o",
+            help="Write to this file: CSV if .csv, Parquet if .parquet, or else JSON Lines.",
         ),
     ] = None,
     tensors: Annotated[

@@ -1,0 +1,52 @@
+"""`evo.draw`, which gives a copy of a frame with a task's value drawn on it."""
+
+import os
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from evo.engine.result import Result
+from evo.errors import ConfigError, FrameError
+from evo.frames import images
+from evo.frames.frame import Frame
+from evo.tasks.drawing import Canvas
+from evo.tasks.task import Task, as_task
+
+Picture = Frame | Image.Image | bytes | str | os.PathLike[str]
+
+
+def draw(frame: Picture, value: Any, *, task: Task | None = None) -> Frame:
+    """Return a new BGR Frame, with the same index and time, that has `value` drawn on it.
+
+    frame: a Frame, a PIL image, encoded bytes or a path.
+    value: what any task returned, one of its records, or a Result.
+    task: the task whose `draw` method to use. Only a task that has its own needs to be given.
+    """
+    if not isinstance(task, Task | None):
+        raise ConfigError(f"task is an instance of evo.Task, not {task!r}.")
+    source = _to_frame(frame)
+    picture = np.ascontiguousarray(source.to_array("bgr"))
+    canvas = Canvas(picture)
+    as_task(task).draw(canvas, value.value if isinstance(value, Result) else value)
+    canvas.finish()
+    return Frame(picture, "bgr", index=source.index, time=source.time)
+
+
+def _to_frame(picture: object) -> Frame:
+    if isinstance(picture, Frame):
+        return picture
+    if isinstance(picture, str | os.PathLike):
+        return images.read_image(picture)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return images.decode_image(bytes(picture))
+    if isinstance(picture, Image.Image):
+        return images.from_pil(picture)
+    if isinstance(picture, np.ndarray):
+        raise FrameError(
+            'An array does not say what its channels are; pass evo.Frame(array, "bgr"), or '
+            '"rgb" or "gray".'
+        )
+    raise FrameError(
+        f"draw takes a Frame, a PIL image, encoded bytes or a path, not {type(picture).__name__}."
+    )
