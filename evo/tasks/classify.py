@@ -12,7 +12,14 @@ from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.tasks import drawing
 from evo.tasks.context import Context
-from evo.tasks.labels import Labels, check_label_count, embedded_labels, label_of, read_labels
+from evo.tasks.labels import (
+    Labels,
+    check_label_count,
+    embedded_labels,
+    fit_labels,
+    label_of,
+    read_labels,
+)
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
 from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
 
@@ -99,6 +106,7 @@ class Classify(Task):
         spec = self._choose_output(model)
         self._name, self._facts = spec.name, model.output_facts.get(spec.name)
         if _class_count(spec) > 1:
+            self.labels = fit_labels(self.labels, _class_count(spec))
             _check_labels(self.labels, _class_count(spec), ConfigError)
 
     def _choose_output(self, model: ModelInfo) -> TensorSpec:

@@ -1,9 +1,9 @@
 """Object detection: from a detector's outputs to labelled boxes in the frame's pixels."""
 
 import copy
-import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -11,17 +11,18 @@ from numpy.typing import ArrayLike
 
 from evo._util import checks
 from evo._util.tensors import Tensors, TensorSpec
-from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
+from evo.tasks.coco import infer_coco_labels
 from evo.tasks.context import Box, Context, map_box_list
-from evo.tasks.decoders import DECODERS, Candidates, Decoder
+from evo.tasks.decoders import DECODERS, Candidates, Decoder, fitting
 from evo.tasks.labels import (
     Labels,
     check_label_count,
     embedded_labels,
     find_class_ids,
+    fit_labels,
     label_of,
     read_labels,
 )
@@ -53,17 +54,19 @@ class Detection(NamedTuple):
 class Detect(Task):
     """Returns Detections, best first, whose boxes are x1, y1, x2, y2 in the frame's pixels.
 
-    decoder: yolox, yolov8 (and later Ultralytics exports), yolov5 or ultraface, each of which
-        brings its recipe and thresholds. Or a callable of (outputs, context) that returns boxes
-        in the input's pixels, their scores and their class numbers.
+    decoder: yolox, yolov8 (also named yolo11 and yolo26), yolov5, detr, ultraface or yunet, each
+        of which brings its recipe and thresholds. Or a callable of (outputs, context) that returns
+        boxes in the input's pixels, their scores and their class numbers.
     score: keep boxes that score above this.
     iou: suppress a box that overlaps a better one by more than this.
     classes: keep only these, by label or by number.
-    labels: a list, or a text file with one label per line. By default the model's, or else COCO's.
+    labels: a list, or a text, JSON or YAML file. By default the model's, or else COCO's if the
+        model has as many classes.
     """
 
     reads_pixels = False
     agreement_measure = "matched boxes"
+    labels_are_assumed = False  # they are COCO's, because of the shapes that a custom decoder reads
 
     def __init__(
         self,
@@ -110,8 +113,11 @@ class Detect(Task):
         boxes, scores, ids = found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist()
         if not math.isfinite(sum(map(sum, boxes))):
             raise FrameError("The model's boxes hold NaN or infinity.")
-        if self.labels and not 0 <= min(ids) <= max(ids) < len(self.labels):
-            raise FrameError(f"The model gave a class beyond its {len(self.labels)} labels.")
+        labels = self.labels
+        if labels and not 0 <= min(ids) <= max(ids) < len(labels):
+            if not self.labels_are_assumed:
+                raise FrameError(f"The model gave a class beyond its {len(labels)} labels.")
+            labels = None
         # The sort is stable, so boxes of equal score keep their order.
         kept = sorted(range(len(ids)), key=scores.__getitem__, reverse=True)
         if self.class_ids is not None:
@@ -123,27 +129,28 @@ class Detect(Task):
             kept = [kept[index] for index in survivors]
         mapped = map_box_list(context, [boxes[row] for row in kept])
         return [
-            (row, Detection(box, scores[row], ids[row], label_of(ids[row], self.labels)))
+            (row, Detection(box, scores[row], ids[row], label_of(ids[row], labels)))
             for row, box in zip(kept, mapped, strict=True)
             if box[0] < box[2] and box[1] < box[3]  # or else it lies wholly in the padding
         ]
 
     def bind(self, model: ModelInfo) -> Self:
         """Check that the decoder fits the model, and return a copy with its labels and recipe."""
-        outputs, metadata = model.outputs, model.metadata
         bound = copy.copy(self)
         bound.is_bound = True
         if bound.labels is None:
-            bound.labels = embedded_labels(metadata)
+            bound.labels = embedded_labels(model.metadata)
         class_count = None
         if self._built_in:
-            class_count = _count_classes(str(self.decoder), self._built_in, outputs, metadata)
-            if bound.labels is None and class_count == len(self._built_in.labels):
-                bound.labels = self._built_in.labels
-            if class_count:
-                hint = f" Or is {self.decoder!r} the wrong decoder?"
-                check_label_count(bound.labels, class_count, ConfigError, hint)
-            bound.recipe = self._built_in.recipe | _exported_size(metadata) | self.recipe
+            bound.labels, recipe, class_count = _fit_built_in(
+                str(self.decoder), model, bound.labels
+            )
+            bound.recipe = recipe | self.recipe if recipe else self.recipe
+        elif bound.labels is None:
+            bound.labels = _labels_for_custom_decoder(model, self.classes)
+            bound.labels_are_assumed = bound.labels is not None
+        else:
+            bound.labels = fit_labels(bound.labels, None)
         if self.classes is not None:
             bound.class_ids = []
             for wanted in self.classes:
@@ -183,15 +190,10 @@ class Detect(Task):
         """Return the boxes that pass the score threshold, in the input's pixels."""
         if callable(self.decoder):
             return _custom_candidates(self.decoder(outputs, context), self.score)
-        assert self._built_in
-        tensors = list(outputs.values())
-        shapes = [tensor.shape for tensor in tensors]
-        if self._built_in.count_classes(shapes) == 0 or len(tensors[0]) != 1:
-            expected = self._built_in.expected_outputs
-            raise FrameError(f"{self.decoder} expects {expected}, not {listing(shapes, 'and')}.")
         if context.input_size is None:
             raise FrameError("Detect needs the input's size; give the engine preprocess=.")
-        return self._built_in.decode(tensors, context.input_size, self.score)
+        label_count = len(self.labels) if self.labels else None
+        return fitting.decode(self.decoder, outputs, context.input_size, self.score, label_count)
 
 
 def match_boxes(
@@ -218,30 +220,36 @@ def _iou(a: Box, b: Box) -> float:
     return intersection / (areas - intersection) if intersection else 0.0
 
 
-def _count_classes(
-    name: str, decoder: Decoder, outputs: Sequence[TensorSpec], metadata: Mapping[str, str]
-) -> int | None:
-    """Return the number of classes, if the shapes tell it. Raise if the decoder does not fit."""
-    if name == "yolov8" and metadata.get("task", "detect") != "detect":
-        raise ConfigError(f"This model's task is {metadata['task']!r}; Detect reads only boxes.")
-    if any(spec.shape is None for spec in outputs):
-        return None
-    count = decoder.count_classes([spec.shape or () for spec in outputs])
-    if count == 0:
-        raise ConfigError(
-            f"The {name} decoder expects {decoder.expected_outputs}; this model gives "
-            f"{listing(outputs, 'and')}."
-        )
-    return count
+def _fit_built_in(
+    name: str, model: ModelInfo, labels: tuple[str, ...] | None
+) -> tuple[tuple[str, ...] | None, Preprocess | None, int | None]:
+    """Return the labels, recipe and number of classes of a model that a built-in decoder reads.
+
+    Raise ConfigError if the decoder or the labels do not fit the model.
+    """
+    fitting.check_task(name, model.metadata)
+    recipe, label_count = DECODERS[name].recipe, None if labels is None else len(labels)
+    layout = fitting.declared_layout(name, model, label_count)
+    if layout is None:
+        return fit_labels(labels, None), fitting.adapt_recipe(recipe, model), None
+    labels = fit_labels(labels, layout.class_count)
+    if labels is None and layout.class_count == len(layout.labels):
+        labels = layout.labels
+    if layout.class_count:
+        other = fitting.suggest_decoder(name, fitting.signature_of(model, label_count))
+        hint = f" Or is {name!r} the wrong decoder?{other}"
+        check_label_count(labels, layout.class_count, ConfigError, hint)
+    recipe = fitting.adapt_recipe(layout.recipe or recipe, model, layout.dynamic_size)
+    return labels, recipe, layout.class_count
 
 
-def _exported_size(metadata: Mapping[str, str]) -> Preprocess | None:
-    """Return the input size in Ultralytics' metadata, which a dynamic shape does not show."""
-    try:
-        height, width = json.loads(metadata["imgsz"])
-        return Preprocess(width=width, height=height)
-    except (KeyError, TypeError, ValueError, ConfigError):
-        return None
+def _labels_for_custom_decoder(
+    model: ModelInfo, classes: Sequence[str | int] | None
+) -> tuple[str, ...] | None:
+    """Return COCO's labels if the model's shapes suggest them and `classes` does not deny it."""
+    labels = infer_coco_labels(model.outputs)
+    numbers = [int(wanted) for wanted in classes or () if re.fullmatch(r"\d{1,10}", str(wanted))]
+    return labels if labels and max(numbers, default=0) < len(labels) else None
 
 
 def _custom_candidates(

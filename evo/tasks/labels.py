@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from evo._util import checks
-from evo._util.documents import read_text
 from evo._util.text import unknown
 from evo.errors import ConfigError, EvoError, warn
+from evo.tasks.label_files import NumberedLines, is_label, read_label_file
 
 Labels = Iterable[str] | str | os.PathLike[str]
 
@@ -16,20 +16,30 @@ _MAX_CLASS_ID = 2**31
 
 
 def read_labels(labels: Labels | None) -> tuple[str, ...] | None:
-    """Return the labels in a list, or in a text file with one label per line."""
-    if labels is None:
-        return None
+    """Return the labels in a list or a file, in class order."""
+    if labels is None or isinstance(labels, NumberedLines):
+        return labels
     if isinstance(labels, str | os.PathLike):
-        lines = read_text(Path(labels)).rstrip().splitlines()
-        if not lines:
-            warn(f"The label file {labels} is empty.")
-        return tuple(line.strip() for line in lines)
+        return read_label_file(Path(labels))
     names = tuple(labels) if isinstance(labels, Iterable) else (labels,)
-    # YAML reads the label 7 as a number, which is harmless, and `no` as False, which is not.
-    all_valid = all(isinstance(name, str) or type(name) is int for name in names)
-    if isinstance(labels, Mapping | set | bytes | int) or not all_valid:
+    if isinstance(labels, Mapping | set | bytes | int) or not all(map(is_label, names)):
         raise ConfigError("labels must be a list of strings in class order, or a text file")
     return tuple(map(str, names))
+
+
+def fit_labels(labels: tuple[str, ...] | None, class_count: int | None) -> tuple[str, ...] | None:
+    """Return the reading of a label file that has one label for each of a model's classes.
+
+    Only a file whose lines all start with a number has two readings.
+    """
+    if not isinstance(labels, NumberedLines):
+        return labels
+    for reading in labels, labels.other_reading:
+        if len(reading) == class_count:
+            return tuple(reading)
+    if class_count is None and labels.doubt:
+        warn(labels.doubt)
+    return tuple(labels)
 
 
 def embedded_labels(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
