@@ -18,8 +18,9 @@ from evo.engine.engine import Engine
 from evo.engine.runtime import Runtime, default_runtime, runtime_core
 from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess, given_fields
+from evo.models.auto_task import AutoTask
 from evo.models.lookup import is_file_reference
-from evo.tasks.registry import task_class, task_name
+from evo.tasks.registry import AUTO, NONE, TASKS, task_class, task_name
 from evo.tasks.task import Task
 
 _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name != "runtime"]
@@ -119,8 +120,19 @@ def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
     if "preprocess" in keys:
         keys["preprocess"] = given_fields(keys["preprocess"])
     if task := keys.get("postprocess"):
-        keys["postprocess"] = {"task": task_name(task), **task.settings()}
+        keys["postprocess"] = _task_table(task, folder)
     return tomli_w.dumps({"engines": {"main": keys}})
+
+
+def _task_table(task: Task | AutoTask, folder: Path | None) -> dict[str, Any]:
+    """Return the table from which `_read_task` builds the same task."""
+    if isinstance(task, AutoTask):
+        table = {"task": AUTO, **task.settings}
+    else:
+        table = {"task": task_name(task), **task.settings()}
+    if isinstance(table.get("labels"), Path):
+        table["labels"] = _path_text(table["labels"], folder)
+    return table
 
 
 def _path_text(path: str, folder: Path | None) -> str:
@@ -192,10 +204,16 @@ def _read_preprocess(table: object) -> Preprocess:
     return Preprocess(**{key: parse_numbers(value) for key, value in keys.items()})
 
 
-def _read_task(table: object, folder: Path) -> Task:
+def _read_task(table: object, folder: Path) -> Task | AutoTask | None:
     """Build the task that a table, or a bare name, describes. Its keys are the task's arguments."""
     keys = check_table({"task": table} if isinstance(table, str) else table, required=["task"])
-    task = task_class(_strip(keys.pop("task")))
+    name = _strip(keys.pop("task"))
+    if name == NONE:
+        check_table(keys, ["task"])
+        return None
+    if name == AUTO:
+        return _read_auto_task(keys, folder)
+    task = task_class(name, folder)
     parameters = inspect.signature(task).parameters
     required = [key for key in parameters if parameters[key].default is inspect.Parameter.empty]
     check_table(keys, parameters, required)
@@ -204,10 +222,21 @@ def _read_task(table: object, folder: Path) -> Task:
     )
 
 
+def _read_auto_task(keys: dict[str, Any], folder: Path) -> AutoTask:
+    """Read the keys that refine a model's own task, which may be those of any of Evo's tasks."""
+    parameters: dict[str, inspect.Parameter] = {}
+    for name in TASKS:
+        parameters |= inspect.signature(task_class(name)).parameters
+    check_table(keys, parameters)
+    return AutoTask(
+        {key: _read_task_argument(parameters[key], value, folder) for key, value in keys.items()}
+    )
+
+
 def _read_task_argument(parameter: inspect.Parameter, value: object, folder: Path) -> object:
     """Convert a config's value for one parameter of a task's constructor."""
     if parameter.name == "labels":
-        return value if isinstance(value, list) else _read_path(value, folder)
+        return value if isinstance(value, list) else _read_path(value, folder).absolute()
     # Where text is allowed, as in `classes`, "7" is a label and must not become a number.
     takes_text = re.search(r"\bstr\b", str(parameter.annotation))
     if not (takes_text or isinstance(parameter.default, str)):

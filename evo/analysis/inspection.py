@@ -3,21 +3,31 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from evo._util import checks
 from evo._util.tensors import TensorSpec
 from evo._util.text import counted, dimensions, labelled, listing, table
+from evo.analysis.predict.deployment import Shapes, input_shapes
 from evo.backends.catalogue import Choice
 from evo.backends.simulated.cost import CostModel
 from evo.descriptors import DeviceDescriptor
 from evo.engine.plan import DevicePlan, left_to_cpu
+from evo.engine.processors import Processors
 from evo.engine.runtime import Runtime, runtime_core
+from evo.errors import ConfigError, EvoError
 from evo.frames.preprocessor import Preprocessor
+from evo.frames.recipe import Preprocess, given_fields
 from evo.graph import split
 from evo.graph.layers import Layer, LayerCounter, Shape
+from evo.models.auto_task import AutoTask, describe_model, resolve_auto
 from evo.models.lookup import ModelReference, find_model
 from evo.models.model import Model
 from evo.models.pieces import store_pieces
+from evo.tasks.registry import task_name
+from evo.tasks.task import Task
+
+_LABELS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,33 @@ class LayerPlacement:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What postprocess="auto" would take from the model's own files."""
+
+    source: str | None = None
+    task: dict[str, Any] | None = None  # as a config's table, without the labels
+    labels: tuple[str, ...] | None = None
+    recipe: dict[str, Any] | None = None
+    problem: str | None = None  # why there is no task
+
+    def lines(self) -> list[str]:
+        """Return a line for each of the task, its source, the labels and the recipe."""
+        if self.task:
+            settings = {key: value for key, value in self.task.items() if key != "task"}
+            lines = [f"task    {self.task['task']}  {_pairs(settings)}".rstrip()]
+            lines.append(f"from    {self.source}")
+        else:
+            lines = [f"task    none. {self.problem}"]
+        if self.labels:
+            shown = ", ".join(map(repr, self.labels[:_LABELS_SHOWN]))
+            more = ", ..." if len(self.labels) > _LABELS_SHOWN else ""
+            lines.append(f"labels  {len(self.labels):,}: {shown}{more}")
+        if self.recipe is not None:
+            lines.append(f"recipe  {_pairs(self.recipe) or 'the defaults'}")
+        return lines
+
+
+@dataclass(frozen=True)
 class Inspection:
     """The report that `evo inspect` prints."""
 
@@ -55,6 +92,7 @@ class Inspection:
     operators: dict[str, int]
     devices: tuple[DevicePlacement, ...]
     layers: tuple[LayerPlacement, ...]
+    auto: Usage
 
     def text(self, layers: bool) -> str:
         """Format the report, with a table of the layers if `layers` is true."""
@@ -62,6 +100,7 @@ class Inspection:
         lines = [
             *(f"input   {spec}" for spec in self.inputs),
             *(f"output  {spec}" for spec in self.outputs),
+            *self.auto.lines(),
             f"\n{counted(len(self.layers), 'layer')}: {listing(counts, 'and')}.\n",
         ]
         if layers:
@@ -86,21 +125,37 @@ def inspect(
     devices: str | DeviceDescriptor | None,
     runtime: Runtime,
     split_at: Sequence[str] | None,
+    shapes: Shapes | None = None,
 ) -> Inspection:
     """Describe a model, and place its layers on the devices.
 
     The model is loaded on each real device to find out. Simulated devices need only the graph.
+    `shapes` sizes free inputs, from which the layers' shapes follow.
     """
     model, recipe = find_model(reference)
+    usage, recipe = _find_usage(reference, model, recipe)
+    sizes = input_shapes(model.inputs, shapes) if shapes else {}
     if recipe:
         model = replace(model, image_input=Preprocessor(recipe, model.inputs).image_input)
+    if sizes:  # the backends compile for the shapes that the inputs have
+        inputs = tuple(replace(spec, shape=sizes[spec.name]) for spec in model.inputs)
+        is_same_size = model.image_input and model.image_input.shape in sizes.values()
+        model = replace(model, inputs=inputs, image_input=model.image_input if is_same_size else None)
     core = runtime_core(runtime)
     descriptor = core.parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts = checks.cuts(split_at, descriptor.devices)
     graph = model.load_graph()
     groups = store_pieces(model, split.at(graph.graph, cuts)) if cuts else []
-    layers = LayerCounter(graph).count({}).layers
+    count = LayerCounter(graph).count(sizes)
+    if sizes and count.shape_errors:
+        raise ConfigError(f"The model cannot run at this input size. {count.shape_errors[0]}")
+    layers = count.layers
+    outputs = model.outputs
+    if sizes:
+        outputs = tuple(
+            replace(spec, shape=count.shapes.get(spec.name) or spec.shape) for spec in outputs
+        )
     devices_of = defaultdict[str, list[str]](list)
     placements = []
     for number, name in enumerate(descriptor.devices):
@@ -118,8 +173,41 @@ def inspect(
         rows.append(LayerPlacement(layer.name, layer.op, first_output, layer.shape, runs_on))
     operators = dict(Counter(layer.op for layer in layers).most_common())
     return Inspection(
-        model.inputs, model.outputs, model.quantised, operators, tuple(placements), tuple(rows)
+        model.inputs, outputs, model.quantised, operators, tuple(placements), tuple(rows), usage
     )
+
+
+def _find_usage(
+    reference: ModelReference, model: Model, recipe: Preprocess | None
+) -> tuple[Usage, Preprocess | None]:
+    """Return what the model's files say, and the recipe that an engine would then use."""
+    source, fields = None, given_fields(recipe) if recipe else None
+    try:
+        found = describe_model(reference, model)
+        if found is None:
+            problem = "The model's files do not state one; give --task or --detect."
+            return Usage(recipe=fields, problem=problem), recipe
+        source = found.source
+        own_recipe, task = resolve_auto(reference, model, recipe, None, AutoTask())
+        processors = Processors(model, own_recipe, None, task, None)
+    except EvoError as error:
+        return Usage(source, recipe=fields, problem=str(error)), recipe
+    assert isinstance(processors.postprocess, Task)
+    table = {"task": task_name(processors.postprocess), **processors.postprocess.settings()}
+    labels = table.pop("labels", None)
+    fields = given_fields(processors.recipe) if processors.recipe else None
+    return Usage(source, table, labels, fields), processors.recipe
+
+
+def _pairs(fields: dict[str, Any]) -> str:
+    """Format settings as name=value pairs, with lists and numbers as flags take them."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(text, value))
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    return " ".join(f"{name}={text(value)}" for name, value in fields.items())
 
 
 def _place(

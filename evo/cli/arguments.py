@@ -1,22 +1,20 @@
 """Conversion of command-line flags to the library's arguments."""
 
+import contextlib
 import dataclasses
-import inspect
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from evo._util.documents import error_context
 from evo.cli.options import ENGINE, drop_unset
+from evo.cli.task_flags import choose_stages
 from evo.config import engine_in
 from evo.engine.engine import Engine, engine_core
 from evo.engine.runtime import Runtime
 from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
-from evo.models.lookup import BUILT_IN, find_model
-from evo.tasks.classify import Classify
-from evo.tasks.detect import Detect
-from evo.tasks.task import Task
+from evo.models.lookup import find_model
 
 NO_RECIPE_MESSAGE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
@@ -59,12 +57,16 @@ def parse_shapes(texts: list[str] | None) -> Any:
 def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
     """Open the engine that the flags describe. An error names the config, if there is one."""
     arguments = engine_arguments(model, flags)
+    with _config_context(flags):
+        return Engine(**arguments)
+
+
+def _config_context(flags: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which errors name the config and its engine, if there is a config."""
     if "config" not in flags:
-        return Engine(**arguments)
-    with error_context(
-        f"{flags['config']}" + (f": engine {flags['engine']!r}" if "engine" in flags else "")
-    ):
-        return Engine(**arguments)
+        return contextlib.nullcontext()
+    engine = f": engine {flags['engine']!r}" if "engine" in flags else ""
+    return error_context(f"{flags['config']}{engine}")
 
 
 def require_recipe(engine: Engine) -> None:
@@ -87,9 +89,8 @@ def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, A
     for name in flags.keys() & ENGINE.flags.keys() - {"config", "engine"}:
         arguments[name] = flags[name]
     arguments["preprocess"] = _build_preprocess(arguments.get("preprocess"), flags)
-    arguments["postprocess"] = _build_postprocess(
-        arguments["model"], arguments.get("postprocess"), flags
-    )
+    with _config_context(flags):
+        arguments["preprocess"], arguments["postprocess"] = choose_stages(arguments, flags)
     return arguments
 
 
@@ -111,40 +112,3 @@ def _parse_numbers(name: str, text: str) -> list[float]:
         return [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]
     except (ValueError, ZeroDivisionError):
         raise ConfigError(f"--{name} takes numbers, as in 0.5,0.5,0.5, not {text!r}.") from None
-
-
-def _build_postprocess(model: Any, configured: Any, flags: Mapping[str, Any]) -> Any:
-    """Return the task that the flags, the config or a built-in model call for, or None."""
-    names = ("top", "score", "iou", "classes", "labels")
-    settings = {name: flags[name] for name in names if name in flags}
-    if "classes" in settings:
-        settings["classes"] = [name.strip() for name in settings["classes"].split(",")]
-    task_class = _choose_task_class(model, configured, flags, has_settings=bool(settings))
-    if task_class is None:
-        return None
-    if "detect" in flags:
-        settings["decoder"] = flags["detect"]
-    unexpected = settings.keys() - inspect.signature(task_class).parameters.keys()
-    if unexpected and task_class is Classify:
-        raise ConfigError(f"--{min(unexpected)} needs --detect DECODER.")
-    if unexpected:
-        raise ConfigError(f"--{min(unexpected)} does not apply to {task_class.__name__}.")
-    if type(configured) is not task_class:
-        return task_class(**settings)
-    return task_class(**configured.settings() | settings) if settings else configured
-
-
-def _choose_task_class(
-    model: Any, configured: Any, flags: Mapping[str, Any], has_settings: bool
-) -> type[Task] | None:
-    """Return the class of task that the flags ask for, or else the config's or the default."""
-    if flags.get("classify") or "top" in flags:
-        if "detect" in flags:
-            raise ConfigError("--classify and --top do not go with --detect.")
-        return Classify
-    if "detect" in flags:
-        return Detect
-    if configured is not None and type(configured) is not Classify:
-        return type(configured)
-    by_default = (configured or model in BUILT_IN) and flags.get("classify", True)
-    return Classify if has_settings or by_default else None

@@ -21,6 +21,7 @@ from evo.cli.outputs import Outputs
 from evo.cli.run_local import RowCounts
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError
+from evo.models.auto_task import resolve_auto
 from evo.models.lookup import find_model
 from evo.output.parquet import open_parquet_file
 from evo.serving.ray_engine import RayEngine
@@ -53,7 +54,9 @@ def run_on_ray(
         )
     arguments = engine_arguments(model, flags)
     found, recipe = find_model(arguments["model"])
-    processors = Processors(found, recipe, arguments["preprocess"], arguments["postprocess"], None)
+    preprocess, postprocess = arguments["preprocess"], arguments["postprocess"]
+    recipe, postprocess = resolve_auto(arguments["model"], found, recipe, preprocess, postprocess)
+    processors = Processors(found, recipe, preprocess, postprocess, None)
     if not processors.recipe:
         raise ConfigError(NO_RECIPE_MESSAGE)
     outputs.check_no_overwrite(found.path, inputs)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from evo._util import checks
 from evo._util.tensors import TensorSpec
@@ -23,6 +23,7 @@ from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
 from evo.errors import FrameError, ModelError
 from evo.frames.recipe import Preprocess
 from evo.frames.sources import Source
+from evo.models.auto_task import AutoTask, resolve_auto
 from evo.models.lookup import ModelReference, find_model
 from evo.models.model import Model
 from evo.models.quantisation_warning import warn_if_badly_quantised
@@ -41,13 +42,24 @@ if TYPE_CHECKING:
 _MAX_TIMEOUT_S = 1e6
 
 
+class _DefaultDevices(str):
+    """Tells devices that were left out, which follow the model, from an explicit "FP32:CPU"."""
+
+    __slots__ = ()
+
+
+_DEFAULT_DEVICES = _DefaultDevices("FP32:CPU")
+
+
 class Engine:
     """Runs a model on frames. Every method may be called from any thread.
 
     model: an .onnx path, a built-in name or hf://owner/repo/file.onnx.
-    devices, run_mode: the two descriptors, such as "FP16:GPU,CPU" and "throughput".
+    devices, run_mode: the two descriptors, such as "FP16:GPU,CPU" and "throughput". Without
+        `devices`, a model that is already quantised runs as "I8:CPU".
     preprocess: how to turn images into the model's input; it overrides a built-in recipe by field.
-    postprocess: a callable of (outputs, context), whose value becomes `Result.value`.
+    postprocess: a callable of (outputs, context), whose value becomes `Result.value`. "auto"
+        takes the task, the labels and the recipe from the model's own files.
     pixel_format: makes a bare array an image in this format, rather than a tensor.
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
     dispatch: round-robin, priority or earliest-finish.
@@ -63,11 +75,11 @@ class Engine:
     def __init__(
         self,
         model: ModelReference,
-        devices: str | DeviceDescriptor = "FP32:CPU",
+        devices: str | DeviceDescriptor = _DEFAULT_DEVICES,
         run_mode: str | RunMode = "latency",
         *,
         preprocess: Preprocess | None = None,
-        postprocess: Postprocess | None = None,
+        postprocess: Postprocess | AutoTask | Literal["auto"] | None = None,
         pixel_format: str | None = None,
         calibration: "Frames | None" = None,
         dispatch: str = "round-robin",
@@ -80,6 +92,10 @@ class Engine:
     ) -> None:
         check_not_interrupting()
         shared = runtime_core(chosen_runtime(runtime))
+        opened = None
+        if isinstance(devices, _DefaultDevices):
+            opened = find_model(model)
+            devices = opened[0].default_devices
         descriptor = shared.parse_devices(devices)
         options = EngineOptions(
             descriptor,
@@ -92,9 +108,10 @@ class Engine:
             checks.cuts(split_at, descriptor.devices),
         )
         plan = shared.plan(options)
-        found, recipe = find_model(model)
+        found, recipe = opened or find_model(model)
         self._name = os.fspath(model)
-        processors = Processors(found, recipe, preprocess, postprocess, pixel_format)
+        recipe, task = resolve_auto(model, found, recipe, preprocess, postprocess)
+        processors = Processors(found, recipe, preprocess, task, pixel_format)
         if plan.format == "I8" and not found.quantised:
             found, plan = _quantise(model, found, processors, calibration, plan)
         found.check_allowed(self._name, plan.format)

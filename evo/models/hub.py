@@ -4,7 +4,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from evo.errors import ModelError
-from evo.models import cache
+from evo.models import cache, hugging_face, other_formats
 
 _REFERENCE = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?/(.+)")
 
@@ -30,10 +30,9 @@ def fetch(reference: str, lease: cache.Lease) -> Path:
 
     A cached file is never checked for updates, so it does not change under a deployment.
     """
-    match = _REFERENCE.fullmatch(reference)
-    if not match or ".." in re.split(r"[/\\]", match[3]) or match[3].startswith("/"):
-        raise ModelError(f"{reference} is not of the form hf://owner/repo/file.onnx.")
-    repo, revision, name = match[1], match[2] or "main", match[3]
+    repo, revision, name = _parse(reference)
+    if advice := other_formats.advice_by_name(reference):
+        raise ModelError(advice)
 
     def build(folder: Path) -> None:
         from evo.graph import onnx_files
@@ -43,3 +42,35 @@ def fetch(reference: str, lease: cache.Lease) -> Path:
             download(repo, revision, str(PurePosixPath(name).parent / location), folder / "files")
 
     return cache.entry("hub", cache.key_of(repo, revision, name), build, lease) / "files" / name
+
+
+def fetch_configs(reference: str, lease: cache.Lease) -> Path:
+    """Download the JSON files that describe a model, and return its own place among them.
+
+    That a repository lacks them is cached too, so that the model then opens offline.
+    """
+    repo, revision, name = _parse(reference)
+
+    def build(folder: Path) -> None:
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        (folder / "files").mkdir()
+        for file in hugging_face.CONFIG, hugging_face.PREPROCESSOR:
+            for place in hugging_face.folders_of(PurePosixPath(name)):
+                try:
+                    download(repo, revision, str(place / file), folder / "files")
+                    break
+                except ModelError as error:
+                    if not isinstance(error.__cause__, RemoteEntryNotFoundError):
+                        raise
+
+    key = cache.key_of(repo, revision, name, "configs")
+    return cache.entry("hub", key, build, lease) / "files" / name
+
+
+def _parse(reference: str) -> tuple[str, str, str]:
+    """Split an hf:// reference into its repository, revision and file."""
+    match = _REFERENCE.fullmatch(reference)
+    if not match or ".." in re.split(r"[/\\]", match[3]) or match[3].startswith("/"):
+        raise ModelError(f"{reference} is not of the form hf://owner/repo/file.onnx.")
+    return match[1], match[2] or "main", match[3]

@@ -6,7 +6,7 @@ from pathlib import Path
 from evo._util.text import closest, listing
 from evo.errors import ModelError
 from evo.frames.recipe import Preprocess
-from evo.models import cache, hub, stored_recipe
+from evo.models import cache, hub, other_formats, stored_recipe
 from evo.models.builtin import BUILT_IN
 from evo.models.model import Model, open_model
 
@@ -41,5 +41,10 @@ def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
         match = closest(Path(name).name, BUILT_IN)
         hint = f"Did you mean {match!r}?" if match else f"Use {listing(BUILT_IN)}, or a path."
         raise ModelError(f"The model {name} does not exist as a file or a built-in. {hint}")
-    model = open_model(Path(name))
+    try:
+        model = open_model(Path(name))
+    except ModelError:
+        if advice := other_formats.advice(Path(name)):
+            raise ModelError(advice) from None
+        raise
     return model, stored_recipe.read(model)

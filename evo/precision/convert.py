@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from evo._util.atomic import check_writable, replacing
 from evo.backends.auto import select_backend
@@ -14,14 +15,14 @@ from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.graph.metadata import FORMAT_KEY
-from evo.models import cache, stored_recipe
+from evo.models import cache, stored_recipe, stored_task
+from evo.models.auto_task import AutoTask, build_task, resolve_auto
 from evo.models.lookup import BUILT_IN, ModelReference, find_model
 from evo.models.model import Model, open_model
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sample_frames
 from evo.precision.settings import Settings
 from evo.scheduling.machine import read_machine
-from evo.tasks.classify import Classify
 from evo.tasks.task import Postprocess, Task, as_task
 
 
@@ -31,7 +32,7 @@ def convert(
     path: str | os.PathLike[str],
     calibration: Frames | None = None,
     preprocess: Preprocess | None = None,
-    postprocess: Postprocess | None = None,
+    postprocess: Postprocess | AutoTask | Literal["auto"] | None = None,
     *,
     pixel_format: str | None = None,
     method: str = Settings.method,
@@ -43,8 +44,8 @@ def convert(
     """Write `model` in FP16, BF16 or I8 to `path`, checked against the original, and report on it.
 
     calibration: typical frames, as a folder, a glob, a video or an iterable. I8 needs them.
-    preprocess, postprocess, pixel_format: as for Engine. With Classify or Detect, the check is on
-        the answers themselves.
+    preprocess, postprocess, pixel_format: as for Engine. With a task, the check is on the
+        answers themselves. The file remembers the recipe, and any of Evo's own tasks.
     method: how I8 chooses each tensor's range: minmax, percentile or kl.
     tolerance: the share of answers that may change. Sensitive layers stay in float to meet it.
     keep_float: more layers to leave in float, by name or by glob.
@@ -60,7 +61,8 @@ def convert(
     check_writable(path)
     if path.resolve() == source.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
-    task = _task_for_check(model, postprocess)
+    recipe, task = resolve_auto(model, source, recipe, preprocess, postprocess)
+    task = _task_for_check(model, task)
     processors = Processors(source, recipe, preprocess, task, pixel_format)
     threads = read_machine().cores
     with _sample_if_given(calibration, source, processors, settings) as samples:
@@ -122,9 +124,10 @@ def _runs_natively(source: Model, processors: Processors, backend: str) -> bool:
 def _task_for_check(
     reference: ModelReference, postprocess: Postprocess | None
 ) -> Postprocess | None:
-    """Return the postprocess for the accuracy check. Built-in models default to Classify."""
-    built_in = isinstance(reference, str) and reference in BUILT_IN
-    return Classify() if built_in and not isinstance(postprocess, Task) else postprocess
+    """Return the postprocess for the accuracy check. Built-in models default to their own task."""
+    if isinstance(reference, str) and reference in BUILT_IN and not isinstance(postprocess, Task):
+        return build_task(BUILT_IN[reference].task)
+    return postprocess
 
 
 def _sample_if_given(
@@ -154,6 +157,7 @@ def _convert_and_write(
         **source.metadata,
         FORMAT_KEY: settings.format,
         **stored_recipe.to_metadata(processors.recipe),
+        **stored_task.to_metadata(processors.postprocess),
     }
     converter = Converter(source, processors, samples, settings, threads, metadata, backend)
     graph, report = converter.run(path)

@@ -24,6 +24,7 @@ from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.frames.sources.source import read_next
 from evo.models.lookup import ModelReference, is_file_reference
 from evo.output.records import Record
+from evo.tasks.registry import local_modules
 
 Batch = Mapping[str, Array]
 
@@ -117,12 +118,16 @@ class RayEngine:
 
         There are `actors` of them, or else as many as the cluster has room and work for.
         """
+        from ray import cloudpickle
         from ray.data import ActorPoolStrategy
 
+        arguments = _engine_arguments(model, config, engine, arguments)
+        for module in local_modules:  # the actors cannot import them, so their code is sent
+            cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
         size = None if actors is None else checks.whole("actors", actors, least=1)
         return dataset.map_batches(
             cls,
-            fn_constructor_kwargs=_engine_arguments(model, config, engine, arguments),
+            fn_constructor_kwargs=arguments,
             compute=ActorPoolStrategy(size=size),
             num_cpus=checks.whole("num_cpus", num_cpus, least=1),
             num_gpus=checks.number("num_gpus", num_gpus, least=0),

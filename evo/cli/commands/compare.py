@@ -38,7 +38,9 @@ def compare(
 ) -> None:
     """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
     from evo.analysis.compare.engines import compare
-    from evo.cli.arguments import open_engine
+    from evo.cli.arguments import engine_arguments
+    from evo.cli.task_flags import share_thresholds
+    from evo.engine.engine import Engine
     from evo.output.overwrite_guard import check_plot_path, input_files
     from evo.precision.samples import iterate_inputs
 
@@ -53,12 +55,10 @@ def compare(
         )
     else:
         frames = itertools.chain.from_iterable([iterate_inputs(pattern) for pattern in inputs])
-        with (
-            open_engine(tested, flags | options.drop_unset(devices=devices)) as tested_engine,
-            open_engine(
-                reference, flags | options.drop_unset(devices=reference_devices)
-            ) as reference_engine,
-        ):
+        first = engine_arguments(tested, flags | options.drop_unset(devices=devices))
+        second = engine_arguments(reference, flags | options.drop_unset(devices=reference_devices))
+        share_thresholds(first, second)
+        with Engine(**first) as tested_engine, Engine(**second) as reference_engine:
             report = compare(tested_engine, reference_engine, frames, compared_layers, **criteria)
     print_report(report, as_json)
     if plot:

@@ -14,13 +14,15 @@ def inspect(
         str | None, Option(metavar="DDD", help="Default: FP32:CPU, or I8:CPU if quantised.")
     ] = None,
     split_at: options.SplitAt = None,
+    shapes: options.Shapes = None,
     layers: Annotated[bool, Option("--layers", help="List every layer's tensor.")] = False,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's inputs, outputs and operators, and where its layers would run."""
+    """Show a model's inputs, outputs, task and operators, and where its layers would run."""
     from evo.analysis.inspection import inspect
+    from evo.cli.arguments import parse_shapes
     from evo.engine.runtime import Runtime
 
-    report = inspect(model, devices, Runtime(profiles=profiles or ()), split_at)
+    report = inspect(model, devices, Runtime(profiles=profiles or ()), split_at, parse_shapes(shapes))
     print_report(report if as_json else report.text(layers), as_json)

@@ -1,0 +1,22 @@
+"""What a model's own files say about how to use it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from evo.frames.recipe import Preprocess
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model's task and recipe, and where they were found.
+
+    task: a table as in a config, such as {"task": "classify"}, or None with a `task_problem`.
+    recipe: None if the task brings its own, or if there is a `recipe_problem`.
+    """
+
+    source: str
+    task: Mapping[str, Any] | None
+    recipe: Preprocess | None = None
+    task_problem: str | None = None
+    recipe_problem: str | None = None

@@ -1,0 +1,94 @@
+"""Advice for model files that are not ONNX, by their kind."""
+
+from pathlib import Path, PurePath
+
+_FROM_ORIGINAL = "Export the model that it was made from to ONNX"
+_OPENVINO = (
+    f"an OpenVINO IR model, which cannot be turned into ONNX. {_FROM_ORIGINAL}; "
+    "backend='openvino' (--backend openvino) then runs it on OpenVINO"
+)
+_PYTORCH = (
+    "a PyTorch file. Export it with torch.onnx.export or, if it is from Ultralytics, with "
+    "`yolo export model=FILE format=onnx`"
+)
+_WEIGHTS = (
+    "weights without a graph. Export the model with `optimum-cli export onnx --model REPO FOLDER`, "
+    "or load it and call torch.onnx.export"
+)
+_TFLITE = (
+    "a TensorFlow Lite model. Convert it with "
+    "`python -m tf2onnx.convert --tflite FILE --output model.onnx`"
+)
+_SAVED_MODEL = (
+    "a TensorFlow model. Convert it with `python -m tf2onnx.convert --output model.onnx` and "
+    "--saved-model FOLDER, or --graphdef FILE with its --inputs and --outputs"
+)
+_KERAS = "a Keras model. Load it, and call model.export('model.onnx', format='onnx')"
+_TENSORRT = (
+    "a TensorRT engine, which is compiled for one GPU and cannot be turned back. Use the ONNX file "
+    "that it was built from, with the device GPU"
+)
+_KINDS = {
+    (".xml",): _OPENVINO,
+    (".pt", ".pth", ".ckpt", ".torchscript", ".pt2", ".ptl", ".pte"): _PYTORCH,
+    (".safetensors",): _WEIGHTS,
+    (".tflite", ".lite"): _TFLITE,
+    (".pb",): _SAVED_MODEL,
+    (".h5", ".hdf5", ".keras"): _KERAS,
+    (".engine", ".trt", ".plan"): _TENSORRT,
+    (".mlmodel", ".mlpackage", ".mlmodelc"): f"a Core ML model. {_FROM_ORIGINAL}",
+    (".pdmodel", ".pdiparams"): "a PaddlePaddle model. Convert it with paddle2onnx",
+    (".caffemodel", ".prototxt"): "a Caffe model. Convert it to ONNX first",
+    (".weights",): "a Darknet model. Convert it to ONNX first",
+    (".param",): f"an ncnn model. {_FROM_ORIGINAL}",
+    (".ort",): "in onnxruntime's own format. Use the ONNX file that it was made from",
+    (".rknn", ".hef", ".blob", ".dlc"): f"compiled for one kind of chip. {_FROM_ORIGINAL}",
+}
+_BY_SUFFIX = {suffix: kind for suffixes, kind in _KINDS.items() for suffix in suffixes}
+
+
+def advice_by_name(name: str) -> str | None:
+    """Return what to do with a file whose extension is another format's, or else None."""
+    return _sentence(name, _BY_SUFFIX.get(PurePath(name).suffix.lower()))
+
+
+def advice(path: Path) -> str | None:
+    """Return what to do with a file or folder that is in another format, or else None."""
+    try:
+        kind = _kind_of_folder(path) if path.is_dir() else _kind_of_file(path)
+    except OSError:
+        return None  # the caller has the error of reading it
+    return _sentence(str(path), kind) or advice_by_name(str(path))
+
+
+def _sentence(name: str, kind: str | None) -> str | None:
+    return f"Evo runs ONNX files, and {name} is {kind}." if kind else None
+
+
+def _kind_of_file(path: Path) -> str | None:
+    """Recognise the formats that a file's extension does not settle."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(256)
+    if start[4:8] == b"TFL3":
+        return _TFLITE
+    if start.lstrip().startswith(b"<") and b"<net " in start:
+        return _OPENVINO
+    if path.suffix.lower() != ".bin":
+        return None
+    if path.with_suffix(".xml").exists():
+        return _OPENVINO
+    return _BY_SUFFIX[".param"] if path.with_suffix(".param").exists() else _WEIGHTS
+
+
+def _kind_of_folder(folder: Path) -> str | None:
+    """Recognise an exported folder by the files in it, unless one of them is ONNX."""
+    suffixes = {file.suffix.lower() for file in folder.iterdir()}
+    if ".onnx" in suffixes or (folder / "onnx").is_dir():
+        return None
+    if {".xml", ".bin"} <= suffixes:
+        return _OPENVINO
+    if (folder / "saved_model.pb").exists():
+        return _SAVED_MODEL
+    return _WEIGHTS if ".safetensors" in suffixes else None

@@ -1,0 +1,51 @@
+"""Reads the task and the recipe from the metadata of an Ultralytics export."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from evo.errors import ConfigError, ModelError
+from evo.frames.recipe import Preprocess
+from evo.models.description import Description
+
+_SOURCE = "Ultralytics' metadata"
+_ZERO_TO_ONE = Preprocess(scale=1 / 255, mean=0, std=1)
+
+
+def describe(metadata: Mapping[str, str]) -> Description | None:
+    """Return what the metadata says, or None if it is not from Ultralytics.
+
+    The labels are left out, because each task reads them from the metadata itself.
+    """
+    if "task" not in metadata or not metadata.keys() & {"names", "imgsz"}:
+        return None
+    task = metadata["task"]
+    origin = f"{metadata.get('description', '')} {metadata.get('head', '')}"
+    # What follows "trained on" is the data set's path, which may hold any word.
+    origin = re.sub(r"trained on \S+", "", origin)
+    if task == "detect" and re.search(r"rt-?detr", origin, re.IGNORECASE):
+        recipe = _ZERO_TO_ONE | Preprocess(fit="stretch", interpolation="linear")
+        return Description(_SOURCE, {"task": task, "decoder": "detr"}, recipe | _size(metadata))
+    if task == "detect":
+        return Description(_SOURCE, {"task": task, "decoder": "yolov8"})
+    if task in ("segment", "pose"):
+        return Description(_SOURCE, {"task": task})
+    if task == "classify":
+        recipe = _ZERO_TO_ONE | Preprocess(fit="center-crop", interpolation="linear-antialias")
+        return Description(_SOURCE, {"task": task}, recipe | _size(metadata))
+    kind = "oriented boxes (obb)" if task == "obb" else f"the task {task!r:.40}"
+    return Description(_SOURCE, None, task_problem=f"Evo has no task for {kind}")
+
+
+def _size(metadata: Mapping[str, str]) -> Preprocess | None:
+    """Return the input size that the model was exported for."""
+    if "imgsz" not in metadata:
+        return None
+    try:
+        height, width = json.loads(metadata["imgsz"])
+        return Preprocess(width=width, height=height)
+    except (TypeError, ValueError, RecursionError, ConfigError):
+        raise ModelError(
+            f"The model's imgsz entry is {metadata['imgsz']!r:.40}, not [height, width]; "
+            "export it again."
+        ) from None
