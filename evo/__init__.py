@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from evo.tasks.pixel_map import PixelMap
     from evo.tasks.pose import Pose
     from evo.tasks.segment import Segment
+    from evo.tasks.task import Task
 
 __all__ = [
     "Classify",
@@ -74,6 +75,7 @@ __all__ = [
     "Runtime",
     "Segment",
     "SimulatedDeviceWarning",
+    "Task",
     "compare",
     "convert",
     "draw",
@@ -101,6 +103,7 @@ _HOMES = {
     "RunMode": "descriptors",
     "Runtime": "engine.runtime",
     "Segment": "tasks.segment",
+    "Task": "tasks.task",
     "compare": "analysis.compare.engines",
     "convert": "precision.convert",
     "draw": "output.draw",

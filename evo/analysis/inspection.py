@@ -140,7 +140,9 @@ def inspect(
     if sizes:  # the backends compile for the shapes that the inputs have
         inputs = tuple(replace(spec, shape=sizes[spec.name]) for spec in model.inputs)
         is_same_size = model.image_input and model.image_input.shape in sizes.values()
-        model = replace(model, inputs=inputs, image_input=model.image_input if is_same_size else None)
+        model = replace(
+            model, inputs=inputs, image_input=model.image_input if is_same_size else None
+        )
     core = runtime_core(runtime)
     descriptor = core.parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)

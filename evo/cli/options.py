@@ -66,7 +66,9 @@ class FlagGroup(NamedTuple):
 ENGINE = FlagGroup(
     "Engine",
     {
-        "devices": Flag(str, "Format and devices. Default: FP32:CPU, or I8:CPU if quantised.", "DDD"),
+        "devices": Flag(
+            str, "Format and devices. Default: FP32:CPU, or I8:CPU if quantised.", "DDD"
+        ),
         "run_mode": Flag(str, "How to use them. Default: throughput.", "DRM"),
         "dispatch": Flag(str, "round-robin, priority or earliest-finish."),
         "simulate": Flag(str, "missing, never or always."),
@@ -91,7 +93,9 @@ TASK = FlagGroup(
         ),
         "classify": Flag(bool, "Rank classes, as --task classify does."),
         "top": Flag(int, "How many classes to give. Default: 5."),
-        "detect": Flag(str, "Find boxes: yolox, yolov8, yolov5, detr, yunet or ultraface.", "DECODER"),
+        "detect": Flag(
+            str, "Find boxes: yolox, yolov8, yolov5, detr, yunet or ultraface.", "DECODER"
+        ),
         "score": Flag(float, "Keep boxes that score above this."),
         "iou": Flag(float, "Suppress boxes that overlap more than this."),
         "classes": Flag(str, "Keep only these, such as car,bus or 2,5."),

@@ -102,10 +102,11 @@ class _OwnFiles:
             if self.problem:
                 warn(f"The model runs without a task. {self.problem}")
             return self.preprocess, None
-        if self.problem and own_class is not Classify:
-            if not self.settings.keys() <= {"top", "labels"} or self.preprocess is None:
-                raise self.problem
-        if unexpected := self.settings.keys() - {"top", "labels"}:
+        # Without a task of the model's own, --top and --labels ask for Classify.
+        unexpected = self.settings.keys() - {"top", "labels"}
+        if self.problem and (unexpected or self.preprocess is None):
+            raise self.problem
+        if unexpected:
             raise ConfigError(f"--{min(unexpected)} needs --detect DECODER.")
         return self.stages_for(Classify)
 

@@ -49,7 +49,7 @@ _PROCESSOR_OF_MODEL = {"resnet": "convnext", "regnet": "convnext", "swin": "vit"
 
 
 def recipe(stated: Json, model_type: str, fixed_size: Size | None) -> Preprocess:
-    """Return the recipe in a preprocessor_config.json, or raise ConfigError if Evo has none like it.
+    """Return the recipe in a preprocessor_config.json, or raise ConfigError if Evo lacks it.
 
     `fixed_size` is the input's size if the graph fixes it, and then replaces the file's.
     """

@@ -81,8 +81,13 @@ def test_a_subclass_is_not_taken_for_its_parent():
     assert len(set(keys)) == 3
     assert pickle.loads(pickle.dumps(task)).cache_key() == task.cache_key()
     arguments = {"model": "resnet18", "devices": "FP32:CPU", "run_mode": "latency"}
-    with pytest.raises(evo.ConfigError, match="cannot name BestId"):
-        config_text(arguments | {"postprocess": task}, None)
+    assert f'task = "{__name__}:BestId"' in config_text(arguments | {"postprocess": task}, None)
+
+    class Local(BestId):
+        pass
+
+    with pytest.raises(evo.ConfigError, match="cannot name Local"):
+        config_text(arguments | {"postprocess": Local(1)}, None)
 
 
 def test_the_built_in_tasks_keep_the_keys_of_cached_models():

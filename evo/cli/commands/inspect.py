@@ -24,5 +24,7 @@ def inspect(
     from evo.cli.arguments import parse_shapes
     from evo.engine.runtime import Runtime
 
-    report = inspect(model, devices, Runtime(profiles=profiles or ()), split_at, parse_shapes(shapes))
+    report = inspect(
+        model, devices, Runtime(profiles=profiles or ()), split_at, parse_shapes(shapes)
+    )
     print_report(report if as_json else report.text(layers), as_json)
