@@ -15,6 +15,7 @@ from evo.errors import warn
 from evo.output.lines import describe_outputs, open_lines_file, write_line
 from evo.output.records import Record
 from evo.output.writer import Writer
+from evo.tasks.pixel_map import PixelMap
 from evo.tasks.task import Postprocess, as_task, to_builtins
 
 Cells = dict[str, Any]
@@ -77,6 +78,8 @@ class CsvWriter(Writer):
         value = plain(to_builtins(row["value"]))
         if value is None:
             return []
+        if isinstance(self._task, PixelMap) and isinstance(value, dict) and "png" in value:
+            value = _summarise_map(value)
         if value and _is_numbers(value):
             if len(value) > _MAX_VECTOR_COLUMNS:
                 return [{"value": value}]
@@ -115,6 +118,13 @@ def open_csv_file(path: Path, postprocess: Postprocess | None) -> Iterator[CsvWr
             yield writer
         finally:
             writer.finish()
+
+
+def _summarise_map(record: Cells) -> list[Cells]:
+    """Return a pixel map's summary, once for each of its classes. No cell could hold its pixels."""
+    summary = {name: field for name, field in record.items() if field is not None}
+    del summary["png"]
+    return [summary | share for share in summary.pop("classes", [{}])]
 
 
 def _to_cells(record: Any) -> Cells:

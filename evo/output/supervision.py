@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from evo._util.tensors import Array
 from evo.engine.result import Result
 from evo.errors import ConfigError
-from evo.tasks.drawing.values import get_field
+from evo.tasks.drawing.records import get_field
 
 if TYPE_CHECKING:
     import supervision as sv

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Postprocess = Callable[[Tensors, Context], Any]
 
 _MAX_DESCRIPTION_LENGTH = 80
-_MAX_WRITTEN_ELEMENTS = 4  # of an array that is drawn as its numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,15 +108,13 @@ class Task(abc.ABC):
         """Draw a value on a canvas that holds its frame.
 
         Records with a `draw(canvas)` method draw themselves, and others with a `box` are outlined.
-        An array of the frame's size is laid over it. Any other value is written in the corner.
+        Any other value is written in the corner as text.
         """
         if drawing.is_record(value):
             drawing.draw_record(canvas, value)
         elif isinstance(value, list | tuple) and all(map(drawing.is_record, value)):
             for record in value:
                 drawing.draw_record(canvas, record)
-        elif isinstance(value, np.ndarray) and value.size > _MAX_WRITTEN_ELEMENTS:
-            drawing.draw_array(canvas, value)
         elif value is not None:
             canvas.draw_text(self.describe(self.to_json(value)))
 

@@ -21,7 +21,7 @@ def record(colours):
 )
 def test_a_video_is_complete_when_its_source_ends(tmp_path, record, ending, kept):
     def write_two_and_end_one():
-        with AnnotationWriter(tmp_path, [], images=0, videos=2) as writer:
+        with AnnotationWriter(tmp_path, [], images=0, videos=2, task=evo.Classify()) as writer:
             for source in "a", "b", "a":
                 writer.write(record(source))
             writer.end_source("a")

@@ -63,7 +63,9 @@ def test_nothing_found_draws_nothing(value):
     assert not drawn(value).any()
 
 
-@pytest.mark.parametrize("value", [3, "day", {"count": 2}, np.ones(384, np.float32)], ids=type)
+@pytest.mark.parametrize(
+    "value", [3, "day", {"count": 2}, np.ones(384, np.float32), np.eye(9)], ids=type
+)
 def test_other_values_are_written_in_the_corner(value):
     pixels = drawn(value)
     assert pixels[:10, :10].any()
@@ -71,17 +73,20 @@ def test_other_values_are_written_in_the_corner(value):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
-def test_classes_and_mattes_leave_the_background_clear(dtype):
+def test_a_bare_map_is_drawn_as_pixel_map_draws_it(dtype):
     values = np.zeros((120, 200), dtype)
-    values[30:60, 50:90] = 1
-    assert np.array_equal(drawn(values).any(axis=2), values != 0)
+    values[60:90, 100:150] = 1
+    pixels = drawn(values)
+    assert pixels[70, 120].tolist() != pixels[110, 190].tolist()
+    same = values.astype(np.float32) if dtype is bool else values
+    assert np.array_equal(pixels, drawn(same, task=evo.PixelMap()))
 
 
-def test_depth_runs_from_blue_to_red_and_leaves_holes_clear():
+def test_depth_brightens_as_it_grows_and_leaves_holes_clear():
     depth = np.tile(np.linspace(2, 9, 200), (120, 1))
-    depth[0, 100] = np.nan
-    row = drawn(depth)[0]
-    assert (row[20].argmax(), row[-20].argmax(), row[100].any()) == (2, 0, False)
+    depth[0, 100:102] = np.nan, np.inf
+    row = drawn(depth)[0].sum(axis=1)
+    assert 0 == row[100] == row[101] < row[20] < row[-20]
 
 
 def test_a_task_can_draw_for_itself():

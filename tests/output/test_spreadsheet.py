@@ -98,6 +98,14 @@ def test_a_users_own_values(rows_of, value, cells):
     assert {name: row[name] for name in cells} == cells
 
 
+def test_a_pixel_map_has_a_row_for_each_class(rows_of):
+    task = evo.PixelMap(labels=["sky", "road"])
+    rows = rows_of(record(np.array([[0, 1], [1, 1]])), postprocess=task)
+    assert [(row["label"], row["share"]) for row in rows] == [("road", "0.75"), ("sky", "0.25")]
+    [matte] = rows_of(record(np.eye(2, dtype=np.float32)), postprocess=task)
+    assert (matte["mean"], "png" in matte) == ("0.5", False)
+
+
 def test_fields_that_come_later_are_kept(rows_of):
     _, row = rows_of(record({"a": 1}), record({"b": 2}))
     assert (row["a"], json.loads(row["other"])) == ("", {"b": 2})

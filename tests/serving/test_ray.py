@@ -106,7 +106,7 @@ def test_csv_from_ray_has_the_rows_of_a_local_run(on_ray, folder):
     command(on_ray, folder, *arguments, "-o", "ray.csv")
     local, remote = (
         # An error quotes its path, which Ray is given in full.
-        sorted(line.split(",")[:-1] for line in (folder / name).read_text("utf-8").splitlines())
+        sorted((folder / name).read_text("utf-8").replace(f"{folder}/", "").splitlines())
         for name in ("local.csv", "ray.csv")
     )
     assert len(local) > 60

@@ -63,6 +63,17 @@ def test_a_caption_does_not_hide_a_small_object(written):
     assert len(written) == 1
 
 
+@pytest.mark.parametrize(("count", "captioned"), [(5, 5), (70, 0)])
+def test_small_boxes_have_captions_unless_they_are_a_crowd(written, count, captioned):
+    def draw(canvas):
+        for number in range(count):
+            x, y = number % 10 * 60, number // 10 * 60
+            canvas.draw_box((x, y, x + 15, y + 20), "face 99%")
+
+    paint(draw, 640, 480)
+    assert len(written) == captioned
+
+
 def test_a_long_caption_is_shortened_and_keeps_its_score(written):
     paint(lambda canvas: canvas.draw_text("long " * 10_000 + "87%"))
     [(text, (_, _, right, _))] = written

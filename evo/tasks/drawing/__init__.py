@@ -3,6 +3,6 @@
 from evo.tasks.drawing.canvas import Canvas
 from evo.tasks.drawing.captions import caption
 from evo.tasks.drawing.colors import Color, to_rgb
-from evo.tasks.drawing.values import draw_array, draw_record, is_record
+from evo.tasks.drawing.records import draw_record, is_record
 
-__all__ = ["Canvas", "Color", "caption", "draw_array", "draw_record", "is_record", "to_rgb"]
+__all__ = ["Canvas", "Color", "caption", "draw_record", "is_record", "to_rgb"]

@@ -113,7 +113,7 @@ class Canvas:
         picture = self._picture
         thickness = round(font_size(self.width, self.height) / 8)
         for (x1, y1, x2, y2), color in reversed(self._boxes):
-            is_tiny = min(x2 - x1, y2 - y1) < 12 * thickness
+            is_tiny = min(x2 - x1, y2 - y1) < 5 * thickness
             box_thickness = thickness // 2 if is_tiny else thickness
             cv2.rectangle(picture, (x1, y1), (x2, y2), color, box_thickness)
         for path, closed, color in reversed(self._lines):
@@ -125,8 +125,7 @@ class Canvas:
         for text, color in self._corner_lines:
             layout.write_in_corner(text, color)
         layout.protect(box for box, _ in self._boxes)
-        for box, text, color in self._captions:
-            layout.write_beside(box, text, color)
+        layout.write_captions(self._captions)
 
     def _stretch(self, image: Array) -> Array:
         if image.shape[:2] == (self.height, self.width):

@@ -2,7 +2,7 @@
 
 import bisect
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ Rectangle = tuple[int, int, int, int]  # x1, y1, x2, y2
 _MAX_LENGTH = 200  # characters; no picture has room for more
 _MIN_FONT_SIZE = 12
 _SMALL_BOX_LINES = 3  # a box that is fewer lines tall than this could be hidden by a caption
+_MAX_OVERSIZED_CAPTIONS = 20
 
 
 def caption(label: str, score: float) -> str:
@@ -54,7 +55,22 @@ class CaptionLayout:
         if top == 0 or self._next_line_top <= self._height:
             self._write(self._fit(text), 0, top, color)
 
-    def write_beside(self, box: Rectangle, text: str, color: Bgr) -> None:
+    def write_captions(self, captions: Sequence[tuple[Rectangle, str, Bgr]]) -> None:
+        """Write the captions of boxes, in order.
+
+        In a crowd, captions far wider than their boxes are left out, as nobody could tell whose
+        they were. A line's caption has a box of no width, and is always tried.
+        """
+        is_oversized = [
+            0 < x2 - x1 < 0.6 * fonts.line_width(self._fit(text), self._size)
+            for (x1, _, x2, _), text, _ in captions
+        ]
+        is_crowd = sum(is_oversized) > _MAX_OVERSIZED_CAPTIONS
+        for (box, text, color), oversized in zip(captions, is_oversized, strict=True):
+            if not (is_crowd and oversized):
+                self._write_beside(box, text, color)
+
+    def _write_beside(self, box: Rectangle, text: str, color: Bgr) -> None:
         """Write a caption against an edge of a box, unless every such place is taken."""
         x1, y1, x2, y2 = box
         if x2 < 0 or y2 < 0 or x1 > self._width or y1 > self._height:
