@@ -38,8 +38,7 @@ def to_record(kind: str, values: Array, labels: tuple[str, ...] | None) -> dict[
 def describe(record: dict[str, Any]) -> str:
     """Return one line of text for what `to_record` gave."""
     if record["kind"] == CLASSES:
-        largest = record["classes"][:5]
-        return ", ".join(drawing.caption(row["label"], row["share"]) for row in largest)
+        return ", ".join(map(_class_caption, record["classes"][:5])) or "nothing"
     if record["kind"] == MATTE:
         return f"matte, {record['mean']:.0%} foreground"
     return f"depth from {record['min']:.3g} to {record['max']:.3g}"
@@ -51,7 +50,7 @@ def draw(canvas: drawing.Canvas, kind: str, values: Array, labels: tuple[str, ..
         palette = np.array([drawing.to_rgb(index) for index in range(values.max() + 1)], np.uint8)
         canvas.draw_overlay(palette[values], (values != UNSEEN_CLASS) * 0.5)
         for row in _class_shares(values, labels)[:_LEGEND_LINES]:
-            canvas.draw_text(drawing.caption(row["label"], row["share"]), row["class_id"])
+            canvas.draw_text(_class_caption(row), row["class_id"])
     elif kind == MATTE:
         canvas.draw_overlay(np.full((*values.shape, 3), (0, 177, 64), np.uint8), 0.8 * (1 - values))
     else:
@@ -91,6 +90,11 @@ def _class_shares(values: Array, labels: tuple[str, ...] | None) -> list[dict[st
         }
         for index in present
     ]
+
+
+def _class_caption(row: dict[str, Any]) -> str:
+    label = f"class {row['label']}:" if row["label"].isdigit() else row["label"]
+    return drawing.caption(label, row["share"])
 
 
 def _stretch(values: Array) -> Array:

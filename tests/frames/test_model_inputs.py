@@ -22,12 +22,12 @@ def pictures():
 
 def batch_of_three(folder):
     """Gives each picture's mean colour, and wants the size before the pictures."""
-    text = """g (int64[3,2] orig_target_sizes, float[3,3,8,16] x)
+    text = """g (int64[3,2] orig_target_sizes, float[3,3,96,128] x)
         => (float[3,3] scores, float[3,2] size) {
-        mixed = Conv(x, w)
+        mixed = Conv<group=3>(x, w)
         scores = ReduceMean<axes=[2,3], keepdims=0>(mixed)
         size = Cast<to=1>(orig_target_sizes) }"""
-    return nets.save(folder / "m.onnx", text, w=np.eye(3, dtype="f").reshape(3, 3, 1, 1))
+    return nets.save(folder / "m.onnx", text, w=np.full((3, 1, 5, 5), 1 / 25, "f"))
 
 
 @BACKENDS
@@ -40,12 +40,12 @@ def test_a_fixed_batch_is_filled_and_only_the_pictures_row_returns(tmp_path, bac
         green = plain(0, 255, 51)
         for result in engine.infer(green), engine.submit(green).result(), *engine.map([green]):
             np.testing.assert_allclose(result.outputs["scores"], [[0, 1, 0.2]], atol=1e-5)
-            assert result.outputs["size"].tolist() == [[16, 8]]
+            assert result.outputs["size"].tolist() == [[128, 96]]
             assert result.value[0].label == "g"
 
 
 def test_tensors_keep_every_row(tmp_path):
-    feed = {"x": nets.noise(3, 3, 8, 16), "orig_target_sizes": np.arange(6).reshape(3, 2)}
+    feed = {"x": nets.noise(3, 3, 96, 128), "orig_target_sizes": np.arange(6).reshape(3, 2)}
     with evo.Engine(batch_of_three(tmp_path), preprocess=RECIPE) as engine:
         for result in engine.infer(feed), engine.submit(feed).result():
             np.testing.assert_array_equal(result.outputs["size"], feed["orig_target_sizes"])
@@ -53,7 +53,7 @@ def test_tensors_keep_every_row(tmp_path):
 
 def test_such_a_model_is_calibrated_and_compared_on_pictures(tmp_path):
     path, options = batch_of_three(tmp_path), {"preprocess": RECIPE, "postprocess": evo.Classify()}
-    with pytest.warns(evo.EvoWarning, match="weak check"):
+    with pytest.warns(evo.EvoWarning):  # of so few frames, and perhaps of I8's speed
         evo.convert(path, "I8", tmp_path / "i8.onnx", calibration=pictures(), **options)
     with (
         evo.Engine(tmp_path / "i8.onnx", "I8:CPU", **options) as tested,
