@@ -26,7 +26,7 @@ def to_record(kind: str, values: Array, labels: tuple[str, ...] | None) -> dict[
     if kind == CLASSES:
         record["classes"] = _class_shares(values, labels)
         # Casting turns the -1 of unseen pixels into the type's largest value.
-        pixels = values.astype(np.uint8 if values.max() < 255 else np.uint16)
+        pixels: Array = values.astype(np.uint8 if values.max() < 255 else np.uint16)
     else:
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         record |= {"min": low, "max": high, "mean": float(np.nanmean(values))}

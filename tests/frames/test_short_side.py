@@ -60,3 +60,24 @@ def test_a_rule_that_cannot_work_is_refused(tmp_path, settings, message):
 def test_a_field_of_another_fit_gets_a_warning(tmp_path, fit):
     with pytest.warns(evo.EvoWarning, match="no effect"):
         open_free(tmp_path, width=8, height=8, **fit).close()
+
+
+def test_pictures_of_different_shapes_calibrate_and_compare(tmp_path):
+    text = "g (float[1,3,h,w] x) => (float[1,2,h,w] y) { y = Conv(x, k) }"
+    path = nets.save(tmp_path / "m.onnx", text, k=nets.noise(2, 3, 1, 1))
+    random = np.random.default_rng(0)
+    sizes = [(20 + 3 * index, 50 - 2 * index, 3) for index in range(12)]
+    frames = [evo.Frame(random.integers(256, size=size, dtype=np.uint8), "rgb") for size in sizes]
+    options = {
+        "preprocess": evo.Preprocess(fit="short-side", short_side=16, multiple_of=4),
+        "postprocess": evo.PixelMap(),
+    }
+    with pytest.warns(evo.EvoWarning):  # of so few frames
+        evo.convert(path, "I8", tmp_path / "i8.onnx", calibration=frames, **options)
+    with (
+        evo.Engine(tmp_path / "i8.onnx", "I8:CPU", postprocess=evo.PixelMap()) as tested,
+        evo.Engine(path, **options) as reference,
+    ):
+        comparison = evo.compare(tested, reference, frames)
+    assert comparison.measure == "pixel agreement"
+    assert comparison.agreement > 0.9
