@@ -64,7 +64,7 @@ def test_a_field_of_another_fit_gets_a_warning(tmp_path, fit):
 
 def test_pictures_of_different_shapes_calibrate_and_compare(tmp_path):
     text = "g (float[1,3,h,w] x) => (float[1,2,h,w] y) { y = Conv(x, k) }"
-    path = nets.save(tmp_path / "m.onnx", text, k=nets.noise(2, 3, 1, 1))
+    path = nets.save(tmp_path / "m.onnx", text, k=np.eye(2, 3, dtype="f").reshape(2, 3, 1, 1))
     random = np.random.default_rng(0)
     sizes = [(20 + 3 * index, 50 - 2 * index, 3) for index in range(12)]
     frames = [evo.Frame(random.integers(256, size=size, dtype=np.uint8), "rgb") for size in sizes]
