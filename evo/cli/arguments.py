@@ -39,7 +39,7 @@ def split_model_and_inputs(
 ) -> tuple[str | None, list[str]]:
     """Split positional arguments into the model and the inputs. With --config, all are inputs."""
     if "config" not in flags and not arguments:
-        raise ConfigError("Give a model: an .onnx file, resnet18, resnet50 or hf://...")
+        raise ConfigError("Give a model: an .onnx file, a name such as resnet18, or hf://...")
     return (None, arguments) if "config" in flags else (arguments[0], arguments[1:])
 
 

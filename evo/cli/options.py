@@ -18,14 +18,12 @@ Calibration = Annotated[
     str | None, Option(metavar="FRAMES", help="Typical frames for I8: a folder, a glob or a video.")
 ]
 
-Model = Annotated[
-    str, Argument(metavar="MODEL", help="An .onnx file, resnet18, resnet50 or hf://...")
-]
+Model = Annotated[str, Argument(metavar="MODEL", help="An .onnx file, a built-in name or hf://...")]
 ModelAndInputs = Annotated[
     list[str],
     Argument(
         metavar="MODEL INPUT...",
-        help="A model (an .onnx file, resnet18, resnet50 or hf://...), then images, folders, "
+        help="A model (an .onnx file, a built-in name or hf://...), then images, folders, "
         "globs, videos, URLs and webcam numbers.",
     ),
 ]

@@ -19,7 +19,6 @@ _DETR_TYPES = (
     *("detr", "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine"),
     *("table-transformer", "yolos"),
 )
-_EMBEDDING_OUTPUTS = ("image_embeds", "pooler_output")  # the first that a model has is used
 _MALFORMED = (AttributeError, KeyError, IndexError, TypeError, ValueError, ArithmeticError)
 
 Json = Mapping[str, Any]
@@ -118,17 +117,18 @@ def _transformers_task(config: Json, model: Model) -> Json:
     architecture = config["architectures"][0]
     if "ForImageClassification" in architecture:
         task = {"task": "classify", **_labels(config.get("id2label"))}
-        if config.get("problem_type") == "multi_label_classification":
+        is_activated = any(facts.activation for facts in model.output_facts.values())
+        if config.get("problem_type") == "multi_label_classification" and not is_activated:
             task["activation"] = "sigmoid"
         return task
     if architecture.endswith("ForObjectDetection") and config["model_type"] in _DETR_TYPES:
         return {"task": "detect", "decoder": "detr", **_labels(config.get("id2label"))}
-    if architecture.endswith(("ForSemanticSegmentation", "ForDepthEstimation")):
+    if architecture.endswith("ForSemanticSegmentation"):
+        return {"task": "pixel-map", **_labels(config.get("id2label"))}
+    if architecture.endswith("ForDepthEstimation"):
         return {"task": "pixel-map"}
     if architecture.endswith(("Model", "ModelWithProjection")):
-        names = [spec.name for spec in model.outputs]
-        output = next((name for name in _EMBEDDING_OUTPUTS if name in names), None)
-        return {"task": "embed", "output": output} if output else {"task": "embed"}
+        return {"task": "embed"}
     raise ConfigError(f"Evo has no task for {architecture:.60}")
 
 

@@ -89,6 +89,23 @@ def command(on_ray, folder, *arguments):
 
 
 @pytest.mark.ray
+def test_a_task_from_the_configs_folder_reaches_the_actors(on_ray, folder):
+    (folder / "site").mkdir()
+    (folder / "site/brightest.py").write_text(
+        "import evo\n"
+        "class Channel(evo.Task):\n"
+        "    def __call__(self, outputs, context):\n"
+        "        return int(outputs['scores'].argmax())\n"
+    )
+    (folder / "site/evo.toml").write_text(
+        '[engines.a]\nmodel = "../m.onnx"\npreprocess = {}\npostprocess = "brightest:Channel"'
+    )
+    Image.new("RGB", (9, 9), "blue").save(folder / "blue.png")
+    _, printed, errors = command(on_ray, folder, "--config", "site/evo.toml", "blue.png", "--json")
+    assert [row["value"] for row in lines(printed)] == [2], errors
+
+
+@pytest.mark.ray
 def test_two_actors_give_what_one_local_engine_does(on_ray, folder):
     arguments = "--config", "evo.toml", "in", "a.mp4", "none*.jpg"
     expected = comparable(lines(evo_command("run", *arguments, "--json", cwd=folder).stdout))

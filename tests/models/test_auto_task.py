@@ -1,0 +1,225 @@
+"""postprocess="auto", on small models with the files that real exports have."""
+
+import json
+import shutil
+
+import huggingface_hub
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub.errors import RemoteEntryNotFoundError
+from PIL import Image
+
+import evo
+from evo.engine.engine import engine_core
+from evo.frames.recipe import given_fields
+from evo.models import image_processors
+from evo.models.auto_task import describe_model
+from evo.models.lookup import find_model
+from tests import nets
+
+MEANS = """g (float[1,3,8,8] pixel_values) => (float[1,3] logits) {
+    logits = ReduceMean<axes=[2,3], keepdims=0>(pixel_values) }"""
+CONFIG = {
+    "model_type": "vit",
+    "architectures": ["ViTForImageClassification"],
+    "image_size": 8,
+    "id2label": {"0": "rouge", "1": "vert", "2": "bleu"},
+}
+PROCESSOR = {"image_mean": [0, 0, -4], "image_std": [1, 1, 1], "size": 8}  # so blue always wins
+RED = Image.new("RGB", (20, 10), "red")
+
+
+def export(folder, config=CONFIG, processor=PROCESSOR, name="model.onnx", encoding="utf-8"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for file, content in {"config.json": config, "preprocessor_config.json": processor}.items():
+        if content is not None:
+            text = content if isinstance(content, str) else json.dumps(content)
+            (folder / file).write_text(text, encoding=encoding)
+    return nets.save(folder / name, MEANS)
+
+
+def best(model, **arguments):
+    with evo.Engine(model, postprocess="auto", backend="onnxruntime", **arguments) as engine:
+        return engine.infer(RED).value[0].label
+
+
+def described(path):
+    return describe_model(path, find_model(path)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("model.onnx", "utf-8-sig"), ("onnx/model.onnx", "utf-16")]
+)
+def test_the_labels_and_the_recipe_come_from_hugging_faces_files(tmp_path, name, encoding):
+    model = export(tmp_path, name=name, encoding=encoding)
+    assert best(model) == "bleu"
+    assert best(model, preprocess=evo.Preprocess(mean=0)) == "rouge"
+
+
+def test_the_files_change_nothing_without_auto(tmp_path):
+    arguments = {"preprocess": evo.Preprocess(), "postprocess": evo.Classify()}
+    with evo.Engine(export(tmp_path), backend="onnxruntime", **arguments) as engine:
+        assert engine.infer(RED).value[0].label == "0"
+
+
+@pytest.mark.parametrize(
+    "config", [None, "// notes", "[1]", {"port": 80}, {"model_type": "bert", "vocab_size": 9}]
+)
+def test_an_unrelated_config_is_ignored_and_nothing_is_guessed(tmp_path, config):
+    with pytest.raises(evo.ConfigError, match=r"does not say what its task is.*postprocess="):
+        best(export(tmp_path, config, processor=None))
+
+
+@pytest.mark.parametrize(
+    ("config", "processor", "message"),
+    [
+        (CONFIG, None, "no preprocessor_config.json. Give preprocess="),
+        (CONFIG, "{", "preprocessor_config.json is not valid JSON"),
+        (CONFIG, {"size": "big"}, "missing or malformed"),
+        (CONFIG, {"image_processor_type": "LevitImageProcessor"}, "LevitImageProcessor"),
+        (CONFIG | {"architectures": ["ViTForMaskedImageModeling"]}, PROCESSOR, "no task for ViT"),
+        (CONFIG | {"id2label": {"999999999": "a"}}, PROCESSOR, "class outside"),
+    ],
+)
+def test_files_that_do_not_settle_it_are_named(tmp_path, config, processor, message):
+    with pytest.raises(evo.EvoError, match=message):
+        best(export(tmp_path, config, processor))
+
+
+@pytest.mark.parametrize(
+    ("kind", "stated", "expected"),
+    [
+        ("ViTFeatureExtractor", {"size": 224}, {"fit": "stretch", "width": 224, "mean": 0.5}),
+        ("ConvNextFeatureExtractor", {"size": 224, "crop_pct": 0.9}, {"crop_fraction": 0.9}),
+        ("ConvNextImageProcessor", {"size": {"shortest_edge": 384}}, {"fit": "stretch"}),
+        ("CLIPImageProcessor", {"size": 224, "crop_size": 224}, {"crop_fraction": 1}),
+        (
+            "BitImageProcessor",
+            {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}},
+            {"crop_fraction": 0.875, "height": 224, "interpolation": "cubic-antialias"},
+        ),
+        ("DetrFeatureExtractor", {"size": 800}, {"short_side": 800, "long_side": 1333}),
+        ("RTDetrImageProcessorFast", {"size": [480, 640]}, {"width": 640, "mean": 0, "std": 1}),
+        ("SegformerImageProcessor", {"size": 512, "do_rescale": False}, {"scale": 1}),
+        (
+            "DPTImageProcessor",
+            {"size": 518, "keep_aspect_ratio": True, "ensure_multiple_of": 14},
+            {"fit": "short-side", "short_side": 518, "multiple_of": 14},
+        ),
+    ],
+)
+def test_each_processor_becomes_its_recipe(kind, stated, expected):
+    recipe = image_processors.recipe({"image_processor_type": kind, **stated}, "any", None)
+    assert expected.items() <= given_fields(recipe).items()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "architecture", "task"),
+    [
+        ("detr", "DetrForObjectDetection", "detect"),
+        ("segformer", "SegformerForSemanticSegmentation", "pixel-map"),
+        ("dpt", "DPTForDepthEstimation", "pixel-map"),
+        ("dinov2", "Dinov2Model", "embed"),
+    ],
+)
+def test_the_architecture_names_the_task(tmp_path, model_type, architecture, task):
+    config = CONFIG | {"model_type": model_type, "architectures": [architecture]}
+    assert described(export(tmp_path, config)).task["task"] == task
+
+
+def test_timms_config_holds_the_recipe(tmp_path):
+    settings = {"input_size": [3, 8, 8], "interpolation": "bicubic", "crop_pct": 0.9}
+    settings |= {"mean": [0, -4, 0], "std": [1, 1, 1]}
+    config = {"num_classes": 3, "label_names": ["r", "g", "b"], "pretrained_cfg": settings}
+    model = export(tmp_path, config, processor=None)
+    assert best(model) == "g"
+    assert described(model).recipe.crop_fraction == 0.9
+
+
+def test_a_hub_models_files_are_fetched_once(tmp_path, monkeypatch):
+    export(tmp_path / "hub", name="onnx/model.onnx")
+    asked = []
+
+    class Missing(RemoteEntryNotFoundError):
+        def __init__(self):
+            pass
+
+    def download(repo, file, revision, local_dir):
+        asked.append(file)
+        if not (tmp_path / "hub" / file).exists():
+            raise Missing
+        (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(tmp_path / "hub" / file, local_dir / file)
+
+    monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert best("hf://me/vit/onnx/model.onnx") == "bleu"
+    asked.clear()
+    assert best("hf://me/vit/onnx/model.onnx") == "bleu"
+    assert asked == []
+
+
+def test_ultralytics_metadata_names_the_task(tmp_path):
+    metadata = {"names": "{0: 'r', 1: 'g', 2: 'b'}", "imgsz": "[8, 8]"}
+
+    def save(**entries):
+        return nets.save(tmp_path / "m.onnx", MEANS, metadata | entries)
+
+    assert best(save(task="classify")) == "r"
+    rt_detr = described(save(task="detect", description="Ultralytics rt-detr-l model"))
+    assert (rt_detr.task["decoder"], rt_detr.recipe.fit) == ("detr", "stretch")
+    yolo = described(save(task="detect", description="YOLO11n model trained on /rtdetr/a.yaml"))
+    assert yolo.task["decoder"] == "yolov8"
+    with pytest.raises(evo.ConfigError, match="no task for oriented boxes"):
+        best(save(task="obb"))
+
+
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("yolov8n_320", "Detect"), ("yolov8n-seg_320", "Segment"), ("yolo11n-pose", "Pose")],
+)
+def test_real_ultralytics_exports(data, name, task):
+    path = data / f"models/{name}.onnx"
+    with evo.Engine(path, postprocess="auto", backend="onnxruntime") as engine:
+        assert type(engine_core(engine).processors.postprocess) is getattr(evo, task)
+        scenes = sorted((data / "scenes").iterdir())[:4]
+        assert "person" in {found.label for result in engine.map(scenes) for found in result.value}
+
+
+@pytest.mark.filterwarnings("ignore:Without sample frames")
+def test_a_converted_file_remembers_its_task_labels_and_recipe(tmp_path):
+    evo.convert(export(tmp_path / "hub"), "FP16", tmp_path / "a.onnx", postprocess="auto")
+    assert best(tmp_path / "a.onnx") == "bleu"
+    (tmp_path / "labels.txt").write_text("x\ny\nz\n")
+    task = evo.Classify(labels=tmp_path / "labels.txt")
+    evo.convert(tmp_path / "a.onnx", "FP16", tmp_path / "b.onnx", postprocess=task)
+    (tmp_path / "labels.txt").unlink()
+    assert best(tmp_path / "b.onnx") == "z"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"task": "own_task:Own"}, "not one of this Evo's own tasks"),
+        ({"task": "classify", "labels": "labels.txt"}, "labels are not a list"),
+        ({"task": "classify", "depth": 1}, "unexpected keyword argument 'depth'"),
+    ],
+)
+def test_a_stored_task_names_no_module_and_no_path(tmp_path, fields, message):
+    metadata = {"evo.task": json.dumps({"version": 1, "fields": fields})}
+    with pytest.raises(evo.EvoError, match=message):
+        best(nets.save(tmp_path / "m.onnx", MEANS, metadata))
+
+
+def test_a_quantised_model_defaults_to_i8_in_code_and_in_a_config(tmp_path):
+    frames = nets.feeds(100, 1, 3, 32, 32)
+    path = tmp_path / "i8.onnx"
+    evo.convert(nets.convnet(tmp_path / "m.onnx"), "I8", path, frames, tolerance=0.5)
+    assert "evo.task" not in {entry.key for entry in onnx.load(path).metadata_props}
+    (tmp_path / "evo.toml").write_text('[engines.a]\nmodel = "i8.onnx"')
+    with evo.Engine(path) as engine, evo.load_config(tmp_path / "evo.toml") as engines:
+        assert engine.plan.format == engines["a"].plan.format == "I8"
+        assert all(np.isfinite(row).all() for row in engine.infer(frames[0]).outputs.values())
+    with pytest.raises(evo.ModelError, match="Use I8"):
+        evo.Engine(path, "FP32:CPU")
