@@ -193,9 +193,10 @@ def test_a_converted_file_remembers_its_task_labels_and_recipe(tmp_path):
     assert best(tmp_path / "a.onnx") == "bleu"
     (tmp_path / "labels.txt").write_text("x\ny\nz\n")
     task = evo.Classify(labels=tmp_path / "labels.txt")
-    evo.convert(tmp_path / "a.onnx", "FP16", tmp_path / "b.onnx", postprocess=task)
+    original = tmp_path / "hub/model.onnx"
+    evo.convert(original, "FP16", tmp_path / "b.onnx", None, evo.Preprocess(), task)
     (tmp_path / "labels.txt").unlink()
-    assert best(tmp_path / "b.onnx") == "z"
+    assert best(tmp_path / "b.onnx") == "x"
 
 
 @pytest.mark.parametrize(
@@ -212,6 +213,7 @@ def test_a_stored_task_names_no_module_and_no_path(tmp_path, fields, message):
         best(nets.save(tmp_path / "m.onnx", MEANS, metadata))
 
 
+@pytest.mark.filterwarnings("ignore:Only raw outputs")
 def test_a_quantised_model_defaults_to_i8_in_code_and_in_a_config(tmp_path):
     frames = nets.feeds(100, 1, 3, 32, 32)
     path = tmp_path / "i8.onnx"
