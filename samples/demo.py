@@ -1,12 +1,11 @@
-"""Classify real photos across three devices."""
+"""Classify real photos across three devices, then find the objects in one and draw them."""
 
-from photos import PHOTOS
+from photos import COFFEE, PHOTOS
+from PIL import Image
 
 import evo
 
-with evo.Engine(
-    "resnet18", "FP16:GPU,CPU,MYRIAD", "throughput", postprocess=evo.Classify()
-) as engine:
+with evo.Engine("resnet18", "FP16:GPU,CPU,MYRIAD", "throughput", postprocess="auto") as engine:
     print(engine.plan, end="\n\n")
     for photo in PHOTOS:
         result = engine.infer(photo)
@@ -14,3 +13,8 @@ with evo.Engine(
         best = result.value[0]
         print(f"{photo.name:15}{device:20}{best.score:4.0%}  {best.label}")
     print(f"\n{engine.stats()}")
+
+with evo.Engine("detr-resnet50", postprocess="auto") as engine:
+    detections = engine.infer(COFFEE).value
+Image.fromarray(evo.draw(COFFEE, detections).to_array("rgb")).save("demo.jpg")
+print(f"\nDrew {', '.join(found.label for found in detections)} on {COFFEE.name}: see demo.jpg")

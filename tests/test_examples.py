@@ -14,7 +14,7 @@ from tests.programs import output_of, python
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = {
-    "demo.py": r"coffee.png +CPU +\d+% +espresso\nrocket.jpg +MYRIAD \(simulated\)",
+    "demo.py": r"(?s)coffee.png +CPU +\d+% +espresso\nrocket.jpg +MYRIAD \(simulated.*Drew .*cup",
     "instances.py": r"cat, on CPU .*\nespresso, on GPU \(simulated: True\)",
     "from_config.py": r"quick \['espresso'\]\ncareful \['espresso', ",
     "with_asyncio.py": r"coffee.png espresso",
@@ -39,7 +39,7 @@ def test_every_sample_is_listed():
 
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_sample(sample, built_in, tmp_path):
-    built_in("resnet18"), built_in("resnet50")
+    built_in("resnet18"), built_in("resnet50"), built_in("detr-resnet50")
     assert re.search(SAMPLES[sample], output_of(ROOT / "samples" / sample, cwd=tmp_path))
 
 
@@ -62,6 +62,8 @@ def test_page(page, built_in, tmp_path):
     shutil.copy(CAT, tmp_path / "cat.png"), shutil.copy(COFFEE, tmp_path / "coffee.png")
     clips.write(tmp_path / "clip.mp4", [photos.coffee()] * 3)
     text = page.read_text(encoding="utf-8")
+    if '"detr-resnet50"' in text:
+        built_in("detr-resnet50")
     for content, name in re.findall(r"```toml\n(# (\w+\.toml)\n.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content, encoding="utf-8")
     code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))

@@ -65,7 +65,7 @@ class WebFile:
 
         from evo._util.progress import progress_bar
 
-        # The hub's client, so that one set of proxy, certificate and offline settings serves every
+        # The hub's client, so that one set of proxy and offline settings serves every
         # download. It adds no token by itself.
         client = huggingface_hub.get_session()
         name = urlsplit(self.url).path.rpartition("/")[2]

@@ -24,7 +24,7 @@ _MODEL_FILE = "model.onnx"
 class BuiltIn(ABC):
     """A model that is known by name: its published files, its preprocessing and its task."""
 
-    recipe: Preprocess
+    recipe: Preprocess | None
     task: Mapping[str, Any]  # as in a config's table, such as {"task": "classify"}
 
     def fetch(self, lease: cache.Lease) -> Path:
