@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from evo.output.draw import draw
     from evo.output.supervision import to_supervision
     from evo.pipeline import Pipeline
+    from evo.pipeline.tracking.line import Line
+    from evo.pipeline.tracking.tracker import Tracker
+    from evo.pipeline.tracking.zone import Zone
     from evo.precision.convert import convert
     from evo.serving.ray_engine import RayEngine
     from evo.tasks.classify import Classify
@@ -64,6 +67,7 @@ __all__ = [
     "FormatError",
     "Frame",
     "FrameError",
+    "Line",
     "ModelError",
     "Pipeline",
     "PixelMap",
@@ -76,6 +80,8 @@ __all__ = [
     "Segment",
     "SimulatedDeviceWarning",
     "Task",
+    "Tracker",
+    "Zone",
     "compare",
     "convert",
     "draw",
@@ -104,6 +110,9 @@ _HOMES = {
     "Runtime": "engine.runtime",
     "Segment": "tasks.segment",
     "Task": "tasks.task",
+    "Line": "pipeline.tracking.line",
+    "Tracker": "pipeline.tracking.tracker",
+    "Zone": "pipeline.tracking.zone",
     "compare": "analysis.compare.engines",
     "convert": "precision.convert",
     "draw": "output.draw",

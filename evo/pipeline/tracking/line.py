@@ -1,0 +1,89 @@
+"""A line that reports who crosses it, and which way."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evo.errors import ConfigError
+from evo.pipeline.tracking.events import Event, EventSource, Point, Sighting, checked_point
+
+# A box wobbles by a few per cent of its size, so a crossing counts only this far past the line.
+_MARGIN = 0.15  # of the object's size
+
+
+@dataclass(slots=True)
+class _Passage:
+    side: int  # on which it appeared, or last was clearly: 1 for in, -1 for out
+    has_been_clear: bool = False  # of the line, on either side
+    crossed_at: float | None = None  # when it last went between the line's ends
+
+
+class Line(EventSource[_Passage]):
+    """Gives an `in` or an `out` event each time that an object passes between two points.
+
+    start, end: x, y in the frame's pixels. For a line drawn from left to right, `in` is downwards.
+    anchor: where an object is: the middle of its box's lower edge (bottom), or its center.
+    patience: the seconds after which an object that is not seen is forgotten.
+
+    `counts` has the number of each kind of event so far.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        start: Sequence[float],
+        end: Sequence[float],
+        anchor: str = "bottom",
+        patience: float = 2.0,
+    ) -> None:
+        super().__init__(name, anchor, patience)
+        self.start = checked_point(start, f"The line {name!r}")
+        self.end = checked_point(end, f"The line {name!r}")
+        self._length = math.dist(self.start, self.end)
+        if not self._length:
+            raise ConfigError(f"The line {name!r} starts where it ends; give two different points.")
+        self.counts = {"in": 0, "out": 0}
+
+    def __repr__(self) -> str:
+        return f"Line({self.name!r}, {self.start}, {self.end})"
+
+    def _first_state(self, sighting: Sighting) -> _Passage:
+        return _Passage(_side_of(self._along_and_across(sighting.point)[1]))
+
+    def _move(self, state: _Passage, last: Sighting, sighting: Sighting) -> list[Event]:
+        last_along, last_across = self._along_and_across(last.point)
+        along, across = self._along_and_across(sighting.point)
+        if _side_of(across) != _side_of(last_across):
+            share = last_across / (last_across - across)  # of the step, at which it met the line
+            between_ends = 0 <= last_along + share * (along - last_along) <= self._length
+            time = last.time + share * (sighting.time - last.time)
+            state.crossed_at = time if between_ends else None
+        if abs(across) <= _MARGIN * sighting.size:
+            return []
+        state.has_been_clear = True
+        return self._settle(state, sighting, _side_of(across))
+
+    def _vanish(self, state: _Passage, last: Sighting) -> list[Event]:
+        # A line at the picture's edge leaves no room to get clear of it on the far side.
+        side = _side_of(self._along_and_across(last.point)[1])
+        return self._settle(state, last, side) if state.has_been_clear else []
+
+    def _settle(self, state: _Passage, who: Sighting, side: int) -> list[Event]:
+        """Take an object to be on this side, and report it if it came through the line."""
+        has_changed, crossed_at = state.side == -side, state.crossed_at
+        state.side, state.crossed_at = side, None
+        if not has_changed or crossed_at is None:
+            return []
+        kind = "in" if side > 0 else "out"
+        self.counts[kind] += 1
+        return [self._event(kind, who, crossed_at)]
+
+    def _along_and_across(self, point: Point) -> tuple[float, float]:
+        """Return a point's distance along the line from its start, and from it towards `in`."""
+        line_x, line_y = self.end[0] - self.start[0], self.end[1] - self.start[1]
+        x, y = point[0] - self.start[0], point[1] - self.start[1]
+        return (x * line_x + y * line_y) / self._length, (y * line_x - x * line_y) / self._length
+
+
+def _side_of(across: float) -> int:
+    return 1 if across >= 0 else -1
