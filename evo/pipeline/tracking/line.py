@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from evo.errors import ConfigError
 from evo.pipeline.tracking.events import Event, EventSource, Point, Sighting, checked_point
 
-# A box wobbles by a few per cent of its size, so a crossing counts only this far past the line.
+# A box wobbles by a few per cent of its size, so an object is clear of the line only when it is this
+# far from it twice in a row, or twice as far once.
 _MARGIN = 0.15  # of the object's size
 
 
@@ -58,10 +59,12 @@ class Line(EventSource[_Passage]):
             between_ends = 0 <= last_along + share * (along - last_along) <= self._length
             time = last.time + share * (sighting.time - last.time)
             state.crossed_at = time if between_ends else None
-        if abs(across) <= _MARGIN * sighting.size:
+        margin, side = _MARGIN * sighting.size, _side_of(across)
+        is_clear = abs(across) > 2 * margin or min(side * across, side * last_across) > margin
+        if not is_clear:
             return []
         state.has_been_clear = True
-        return self._settle(state, sighting, _side_of(across))
+        return self._settle(state, sighting, side)
 
     def _vanish(self, state: _Passage, last: Sighting) -> list[Event]:
         # A line at the picture's edge leaves no room to get clear of it on the far side.
