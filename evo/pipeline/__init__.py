@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from evo._util import checks
 from evo._util.text import redacted
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
-from evo.pipeline.source_worker import PendingItem, SourceLike, SourceWorker, Step
+from evo.pipeline.source_worker import Finish, PendingItem, SourceLike, SourceWorker, Stages, Step
 from evo.scheduling.reentrancy import check_not_interrupting, held_by_this_thread, holds_request
 from evo.scheduling.thread_pool import join
 
@@ -24,6 +24,9 @@ class Pipeline(Iterator[Item]):
     sources: by name, each what `open_source` takes or returns, or any iterable.
     in_flight: the frames of one source under way at once; 1 makes a stateful step safe.
     errors: "raise" ends the pipeline at the first error; "yield" gives it as an Item and goes on.
+    then: given a source's name, returns a function of an Item. That runs on the source's items in
+        order and one at a time, while steps overlap, and what it returns becomes the item's value.
+        Items with an error go past it.
     """
 
     def __init__(
@@ -32,6 +35,8 @@ class Pipeline(Iterator[Item]):
         step: Step,
         in_flight: int = 2,
         errors: str = "raise",
+        *,
+        then: Callable[[str], Finish] | None = None,
     ) -> None:
         if not isinstance(sources, Mapping):
             raise ConfigError("sources must map names to sources, as in {'door': 'clip.mp4'}")
@@ -47,7 +52,9 @@ class Pipeline(Iterator[Item]):
         self._raise_errors = checks.choice("errors", errors, ("raise", "yield")) == "raise"
         self._finished = queue.SimpleQueue[tuple[SourceWorker, PendingItem | None] | None]()
         self._workers = [
-            SourceWorker(name, origin, step, in_flight, self._finished.put)
+            SourceWorker(
+                name, origin, self._stages_for(name, step, then), in_flight, self._finished.put
+            )
             for name, origin in sources.items()
         ]
         self._unfinished = len(self._workers)
@@ -93,6 +100,18 @@ class Pipeline(Iterator[Item]):
     def close(self) -> None:
         """Stop reading, and wait for the steps that are running. Their items are not delivered."""
         self._close(None)
+
+    def _stages_for(self, name: str, step: Step, then: Callable[[str], Finish] | None) -> Stages:
+        """Return what is to be done with one source's frames."""
+        if then is None:
+            return Stages(step)
+        finish = then(name) if callable(then) else None
+        if not callable(finish):
+            raise ConfigError(
+                "then must take a source's name and return a function of an Item, as in "
+                "then=lambda source: finish"
+            )
+        return Stages(step, finish)
 
     def _on_source_end(self, name: str) -> None:
         """Let a subclass act, on the consumer's thread, after a source's last item was taken."""

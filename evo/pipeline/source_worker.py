@@ -28,6 +28,21 @@ from evo.scheduling.thread_pool import ThreadPool
 
 SourceLike = str | os.PathLike[str] | int | Iterable[Any]
 Step = Callable[[Any], Any]
+Finish = Callable[[Item], Any]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What a pipeline does with each frame of one source.
+
+    step: runs on several frames at once.
+    finish: runs on each item that has no error, in order and one at a time, and gives its value.
+    skip: runs on each frame in order, before its step. If it is true, the step's value is None.
+    """
+
+    step: Step
+    finish: Finish | None = None
+    skip: Callable[[Any], bool] | None = None
 
 
 @dataclass(eq=False)
@@ -38,7 +53,8 @@ class PendingItem:
     index: int | None
     value: Any = None
     error: BaseException | None = None
-    done: bool = False
+    done: bool = False  # whether its step has returned
+    skipped: bool = False
 
 
 class SourceWorker:
@@ -51,7 +67,7 @@ class SourceWorker:
         self,
         name: str,
         origin: SourceLike,
-        step: Step,
+        stages: Stages,
         in_flight: int,
         publish: Callable[[Any], None],
     ) -> None:
@@ -59,7 +75,7 @@ class SourceWorker:
         self.reader = threading.Thread(target=self._run_reader, name="evo-source", daemon=True)
         self._origin = origin
         self._source = origin if isinstance(origin, Source) else None
-        self._step = step
+        self._stages = stages
         self._publish = publish
         self._step_pool = ThreadPool("evo-step", limit=in_flight)
         self._free_slots = queue.SimpleQueue[None]()  # a semaphore that a finaliser may release
@@ -68,7 +84,8 @@ class SourceWorker:
         self._lock = threading.RLock()  # so that a signal handler may read the stats
         self._pending = deque[PendingItem | None]()  # None is the source's end
         self._stopped = False
-        self._delivered = self._errors = 0
+        self._publishing = False  # whether some thread is taking items from the head of the queue
+        self._delivered = self._skipped = self._errors = 0
         self._lag = Histogram()
         self._started_at = self._last_delivered_at = perf_counter()
 
@@ -80,6 +97,7 @@ class SourceWorker:
             self._errors += pending.error is not None
             if has_frame:
                 self._delivered += 1
+                self._skipped += pending.skipped
                 self._last_delivered_at = perf_counter()
                 self._lag.add(self._last_delivered_at - read.time)
         self._free_slots.put(None)
@@ -97,7 +115,9 @@ class SourceWorker:
             seconds = (perf_counter() if running else self._last_delivered_at) - self._started_at
             rate = self._delivered / seconds if self._delivered else 0.0
             lag = self._lag.percentiles()
-            return SourceStats(produced, self._delivered, dropped, self._errors, rate, lag)
+            return SourceStats(
+                produced, self._delivered, dropped, self._errors, rate, lag, self._skipped
+            )
 
     def stop(self) -> None:
         """Tell the reader to stop. This takes no lock, so the garbage collector may call it."""
@@ -123,7 +143,7 @@ class SourceWorker:
         with self._lock:
             self._step_pool.stop()
             self._pending.append(None)
-            self._publish_finished()
+        self._publish_finished()
 
     def _read_frames(self, source: Source) -> None:
         """Read frames as slots become free: a file one ahead, a camera just in time."""
@@ -145,30 +165,53 @@ class SourceWorker:
         if isinstance(read.content, BaseException):
             pending = PendingItem(read, None, error=read.content, done=True)
         else:
-            pending = PendingItem(read, index)
+            skip = self._stages.skip
+            pending = PendingItem(read, index, skipped=bool(skip and skip(read.content)))
         with self._lock:
-            if not self._stopped:
-                self._pending.append(pending)
-                if not pending.done:
-                    self._step_pool.spawn(partial(self._run_step, pending))
-                self._publish_finished()
+            if self._stopped:
+                return
+            self._pending.append(pending)
+            if not pending.done:
+                self._step_pool.spawn(partial(self._run_step, pending))
+                return
+        self._publish_finished()
 
     def _run_step(self, pending: PendingItem) -> None:
-        try:
-            pending.value = self._step(pending.read.content)
-        except StopIteration as error:  # raised again, it would pass for the pipeline's end
-            pending.error = RuntimeError("step raised StopIteration")
-            pending.error.__cause__ = error
-        except BaseException as error:
-            pending.error = error
-        with self._lock:
-            pending.done = True
-            self._publish_finished()
+        if not pending.skipped:
+            _call(pending, "step", self._stages.step, pending.read.content)
+        pending.done = True
+        self._publish_finished()
 
     def _publish_finished(self) -> None:
-        """Publish the finished items at the head of the queue. The caller holds the lock."""
-        while self._pending and (self._pending[0] is None or self._pending[0].done):
-            self._publish((self, self._pending.popleft()))
+        """Finish and publish the items at the head of the queue, unless another thread is at it."""
+        is_publisher = False
+        while True:
+            with self._lock:
+                if self._publishing and not is_publisher:
+                    return
+                is_ready = bool(self._pending) and (not self._pending[0] or self._pending[0].done)
+                self._publishing = is_publisher = is_ready
+                if not is_ready:
+                    return
+                pending = self._pending.popleft()
+            if pending and self._stages.finish and pending.error is None and not self._stopped:
+                read = pending.read
+                item = Item(
+                    self.name, pending.index, read.content, pending.value, None, read.dropped
+                )
+                _call(pending, "then", self._stages.finish, item)
+            self._publish((self, pending))
+
+
+def _call(pending: PendingItem, name: str, function: Callable[[Any], Any], argument: Any) -> None:
+    """Store what a user's function returns as the item's value, or what it raises as its error."""
+    try:
+        pending.value = function(argument)
+    except StopIteration as error:  # raised again, it would pass for the pipeline's end
+        pending.value, pending.error = None, RuntimeError(f"{name} raised StopIteration")
+        pending.error.__cause__ = error
+    except BaseException as error:
+        pending.value, pending.error = None, error
 
 
 def _open(origin: SourceLike) -> Source:

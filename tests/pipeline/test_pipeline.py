@@ -1,6 +1,7 @@
 import gc
 import itertools
 import threading
+import time
 import weakref
 from collections import Counter
 
@@ -163,3 +164,40 @@ def test_only_the_frames_in_flight_stay_in_memory(fails):
         gc.enable()
     # Two in flight, one read ahead, one with the consumer, and each thread's last.
     assert max(counts) <= 8
+
+
+def test_then_runs_in_order_and_alone_while_steps_overlap():
+    def step(number):
+        if number < 3:
+            all_three.wait(HANG)
+        return 10 // (number - 4)
+
+    def then(source):
+        def finish(item):
+            assert alone.acquire(blocking=False)
+            time.sleep(0.001)
+            alone.release()
+            seen.append(item.frame)
+            return source, 1 / (item.frame - 6), item.value
+
+        return finish
+
+    all_three, alone, seen = threading.Barrier(3), threading.Lock(), []
+    items = list(evo.Pipeline({"a": range(40)}, step, in_flight=3, errors="yield", then=then))
+    assert seen == [number for number in range(40) if number != 4]
+    assert [item.index for item in items if item.error] == [4, 6]
+    assert (items[5].value, items[6].value) == (("a", -1, 10), None)
+
+
+def test_a_slow_then_holds_up_no_other_source():
+    gate = threading.Event()
+    finishes = {"slow": lambda _: gate.wait(HANG), "quick": lambda _: 1}
+    with evo.Pipeline({"slow": [0], "quick": range(9)}, str, then=finishes.get) as items:
+        assert [next(items).source for _ in range(9)] == ["quick"] * 9
+        gate.set()
+        assert [item.value for item in items] == [True]
+
+
+def test_then_must_return_a_function():
+    with pytest.raises(evo.ConfigError, match="then=lambda source: finish"):
+        evo.Pipeline({"a": [0]}, str, then=lambda item: None)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from evo.errors import ConfigError
 from evo.pipeline.tracking.events import Event, EventSource, Point, Sighting, checked_point
 
-# A box wobbles by a few per cent of its size, so an object is clear of the line only when it is this
-# far from it twice in a row, or twice as far once.
+# A box wobbles by a few per cent of its size, so an object is clear of the line only when it is
+# this far from it twice in a row, or twice as far once.
 _MARGIN = 0.15  # of the object's size
 
 
