@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from pathlib import Path
@@ -33,7 +34,10 @@ def cache(tmp_path_factory, pytestconfig):
 def no_thread_is_left():
     yield
     ours = [thread for thread in threading.enumerate() if thread.name.startswith("evo-")]
-    join(ours, timeout=10)
+    join(ours, timeout=0.5)
+    if any(thread.is_alive() for thread in ours):
+        gc.collect()  # an engine that was dropped in a cycle closes only now
+        join(ours, timeout=10)
     assert [thread.name for thread in ours if thread.is_alive()] == []
 
 
