@@ -18,7 +18,8 @@ from evo.models.lookup import find_model
 
 NO_RECIPE_MESSAGE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
-    "family with --detect, or say how it was trained, with --color, --scale, --mean and --std."
+    "family with --detect, or say how it was trained, with --color, --scale, --mean and --std, and "
+    "what it gives with --task. For a Hugging Face export, put its JSON files beside it."
 )
 
 

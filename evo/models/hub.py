@@ -1,6 +1,7 @@
 """Downloads models from Hugging Face."""
 
 import re
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
 from evo.errors import ModelError
@@ -52,8 +53,6 @@ def fetch_configs(reference: str, lease: cache.Lease) -> Path:
     repo, revision, name = _parse(reference)
 
     def build(folder: Path) -> None:
-        from huggingface_hub.errors import RemoteEntryNotFoundError
-
         (folder / "files").mkdir()
         for file in hugging_face.CONFIG, hugging_face.PREPROCESSOR:
             for place in hugging_face.folders_of(PurePosixPath(name)):
@@ -61,11 +60,20 @@ def fetch_configs(reference: str, lease: cache.Lease) -> Path:
                     download(repo, revision, str(place / file), folder / "files")
                     break
                 except ModelError as error:
-                    if not isinstance(error.__cause__, RemoteEntryNotFoundError):
+                    if not _is_not_found(error):
                         raise
 
     key = cache.key_of(repo, revision, name, "configs")
     return cache.entry("hub", key, build, lease) / "files" / name
+
+
+def _is_not_found(error: BaseException | None) -> bool:
+    """Whether an HTTP 404 caused an error. The hub's client wraps a mirror's in other errors."""
+    while error is not None:
+        if getattr(getattr(error, "response", None), "status_code", None) == HTTPStatus.NOT_FOUND:
+            return True
+        error = error.__cause__
+    return False
 
 
 def _parse(reference: str) -> tuple[str, str, str]:

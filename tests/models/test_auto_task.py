@@ -2,12 +2,12 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
 import evo
@@ -141,14 +141,13 @@ def test_a_hub_models_files_are_fetched_once(tmp_path, monkeypatch):
     export(tmp_path / "hub", name="onnx/model.onnx")
     asked = []
 
-    class Missing(RemoteEntryNotFoundError):
-        def __init__(self):
-            pass
+    class HttpError(Exception):
+        response = SimpleNamespace(status_code=404)
 
     def download(repo, file, revision, local_dir):
         asked.append(file)
         if not (tmp_path / "hub" / file).exists():
-            raise Missing
+            raise FileNotFoundError(file) from HttpError()  # as from a mirror
         (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
         return shutil.copy(tmp_path / "hub" / file, local_dir / file)
 
@@ -213,7 +212,7 @@ def test_a_stored_task_names_no_module_and_no_path(tmp_path, fields, message):
         best(nets.save(tmp_path / "m.onnx", MEANS, metadata))
 
 
-@pytest.mark.filterwarnings("ignore:Only raw outputs")
+@pytest.mark.filterwarnings("ignore::evo.EvoWarning")
 def test_a_quantised_model_defaults_to_i8_in_code_and_in_a_config(tmp_path):
     frames = nets.feeds(100, 1, 3, 32, 32)
     path = tmp_path / "i8.onnx"
