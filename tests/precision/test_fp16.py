@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import evo
@@ -85,3 +86,14 @@ def test_wrong_integers_and_all_nan_outputs_do_not_pass(tmp_path, text):
     frames = [floats(10_001 + 2 * n) for n in range(20)]
     with pytest.raises(evo.ModelError, match="misses the tolerance"):
         evo.convert(nets.save(tmp_path / "m.onnx", text), "FP16", tmp_path / "h.onnx", frames)
+
+
+def test_a_layer_whose_input_has_no_inferred_type_is_converted_whole(data, tmp_path):
+    source, path = data / "models/mobilefacenet.onnx", tmp_path / "fp16.onnx"
+    with pytest.warns(evo.EvoWarning, match="Without sample frames"):
+        evo.convert(source, "FP16", path)
+    x = np.random.default_rng(0).uniform(0, 255, (1, 112, 112, 3)).astype(np.float32)
+    [expected], [found] = (
+        onnxruntime.InferenceSession(file).run(None, {"prep_input": x}) for file in (source, path)
+    )
+    assert np.abs(found - expected).max() < 0.02 * np.abs(expected).max()

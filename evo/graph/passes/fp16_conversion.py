@@ -74,8 +74,13 @@ def convertible_nodes(model: ModelProto) -> dict[str, list[int]]:
             if name
         )
         if outputs_change_together:
-            # Inputs of another type, such as Resize's scales, stay as they are.
-            found[node.name] = [index for index, kind in input_types.items() if kind == result_type]
+            # Inputs of another type, such as Resize's scales, stay as they are. This goes by the
+            # schema, since type inference may have missed an input.
+            found[node.name] = [
+                index
+                for index, name in enumerate(node.input)
+                if name and _type_variable(schema.inputs, index) == result_type
+            ]
     return found
 
 
