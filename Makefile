@@ -21,6 +21,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.targets
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions
 

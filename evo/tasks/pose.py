@@ -83,6 +83,7 @@ class Pose(ExtendedDetect):
         "number of keypoint values"
     )
     keypoint_shape = _COCO_KEYPOINT_SHAPE  # keypoints, and values for each; `bind` sets it
+    is_shape_assumed = False  # from the output's size, as the metadata does not state it
 
     def bind(self, model: ModelInfo) -> Self:
         """Check that the model fits, and return a copy with its keypoints, labels and recipe."""
@@ -90,7 +91,9 @@ class Pose(ExtendedDetect):
         task = copy.copy(self)
         if "kpt_shape" in model.metadata:
             task.keypoint_shape = _parse_keypoint_shape(model.metadata["kpt_shape"])
-        elif not _has_coco_layout(model):
+        elif _has_coco_layout(model):
+            task.is_shape_assumed = True
+        else:
             raise ConfigError(
                 f"This model gives {listing(model.outputs, 'and')}, which is not COCO's person "
                 "with 17 keypoints, and its metadata has no kpt_shape. If it is a pose model, "
@@ -106,6 +109,11 @@ class Pose(ExtendedDetect):
         self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context
     ) -> list[PosedDetection]:
         values = extras.reshape(len(detections), *self.keypoint_shape)
+        if self.is_shape_assumed and values.max() <= 1:
+            raise FrameError(
+                "The values after each box look like class scores or fractions, and not like "
+                "keypoints in pixels. If this model is a detector, use Detect."
+            )
         keypoints = np.ones((*values.shape[:2], 3))
         keypoints[..., :2] = context.map_points(values[..., :2])
         if values.shape[2] == 3:
