@@ -27,7 +27,8 @@ def _count_runs(crop: Array, origin: tuple[int, int], size: Size) -> Array:
     # A run that leaves the foot of one column and enters the next gives the same edge twice.
     edges, repeats = np.unique(edges, return_counts=True)
     edges = edges[(repeats == 1) & (edges < width * height)]
-    return np.diff(edges, prepend=0, append=width * height)
+    runs: Array = np.diff(edges, prepend=0, append=width * height)
+    return runs
 
 
 def _compress(runs: Array) -> str:

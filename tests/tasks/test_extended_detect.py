@@ -110,6 +110,7 @@ def test_the_same_boxes_with_another_mask_or_pose_do_not_agree(kind, task, model
 
 
 def test_convert_checks_by_the_tasks_measure(task, model, tmp_path):
+    frames = [Image.new("RGB", (640, 320), colour) for colour in ("red", "lime", "blue")]
     with pytest.warns(UserWarning):  # that the frames are few
-        conversion = evo.convert(model, "FP16", tmp_path / "half.onnx", [WIDE] * 4, None, task)
+        conversion = evo.convert(model, "FP16", tmp_path / "half.onnx", frames, None, task)
     assert (conversion.passed, conversion.measure) == (True, task.agreement_measure)

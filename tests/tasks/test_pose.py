@@ -74,7 +74,9 @@ def test_only_confident_keypoints_are_drawn_and_joined():
     keypoints = np.tile([100.0, 150, 0.1], (17, 1))
     keypoints[[5, 6]] = (50, 50, 0.9), (150, 50, 0.9)  # the shoulders
     picture = np.zeros((200, 200, 3), np.uint8)
-    PosedDetection((0, 0, 199, 199), 0.9, 0, "person", keypoints).draw(Canvas(picture))
+    canvas = Canvas(picture)
+    PosedDetection((0, 0, 199, 199), 0.9, 0, "person", keypoints).draw(canvas)
+    canvas.finish()
     assert picture[50, 100].any() and not picture[70:190, 10:190].any()
 
 
