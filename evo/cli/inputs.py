@@ -13,11 +13,11 @@ from evo._util.text import redacted
 from evo.analysis.measure.trace import Trace
 from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Result
-from evo.errors import EvoError, FrameError
+from evo.errors import FrameError
 from evo.frames.files import expand
 from evo.frames.frame import Frame
 from evo.frames.images import read_image
-from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.frames.sources.opening import UnopenedSource, is_camera, is_video, open_source
 from evo.output.records import Record
 from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
@@ -122,22 +122,19 @@ class Inputs:
                 trace.frame(name, began, decoded, result.timing)
             return frame, result
 
-        with contextlib.ExitStack() as stack:
-            sources: dict[str, Any] = {_IMAGES_SOURCE: images}
-            for name, origin in group.items():
-                try:
-                    sources[name] = stack.enter_context(open_source(origin, **self._settings))
-                except EvoError as error:
-                    yield Record(name, error=error)
-            # Files keep a frame ready for each stream. For a camera, that would only add lag.
-            live = any(getattr(source, "live", False) for source in sources.values())
-            in_flight = sum(device.streams for device in engine.plan.devices) * (1 if live else 2)
-            with _NotifyingPipeline(sources, step, min(in_flight, 1024), on_source_end) as items:
-                try:
-                    yield from map(_to_record, items)
-                finally:
-                    self.stats |= items.stats()
-                    del self.stats[_IMAGES_SOURCE]
+        sources: dict[str, Any] = {_IMAGES_SOURCE: images}
+        sources |= {name: UnopenedSource(origin, self._settings) for name, origin in group.items()}
+        # Files keep a frame ready for each stream. For a camera, that would only add lag.
+        live = self._settings.get("live")
+        if live is None:
+            live = any(name in self.cameras for name in group)
+        in_flight = sum(device.streams for device in engine.plan.devices) * (1 if live else 2)
+        with _NotifyingPipeline(sources, step, min(in_flight, 1024), on_source_end) as items:
+            try:
+                yield from map(_to_record, items)
+            finally:
+                self.stats |= items.stats()
+                del self.stats[_IMAGES_SOURCE]
 
     def _add_files(self, pattern: str) -> None:
         try:

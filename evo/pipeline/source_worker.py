@@ -20,13 +20,14 @@ import numpy as np
 
 from evo.frames.frame import Frame
 from evo.frames.sources import Source, open_source
-from evo.frames.sources.source import OnDemandSource, ReadResult, read_next
+from evo.frames.sources.opening import UnopenedSource
+from evo.frames.sources.source import OnDemandSource, ReadResult, interrupt, read_next
 from evo.pipeline.items import Item, SourceStats
 from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.stats import Histogram
 from evo.scheduling.thread_pool import ThreadPool
 
-SourceLike = str | os.PathLike[str] | int | Iterable[Any]
+SourceLike = str | os.PathLike[str] | int | UnopenedSource | Iterable[Any]
 Step = Callable[[Any], Any]
 Finish = Callable[[Item], Any]
 
@@ -126,8 +127,10 @@ class SourceWorker:
 
     def shut_down(self) -> list[threading.Thread]:
         """After `stop`, wake a reader that waits for its camera, and return the step threads."""
-        if self._source and (self._source.live or not self.reader.ident):
+        if self._source and not self.reader.ident:
             self._source.close()
+        elif self._source:
+            interrupt(self._source)  # its reader closes it, so cameras are waited for together
         with self._lock:
             return self._step_pool.stop()
 
@@ -215,6 +218,8 @@ def _call(pending: PendingItem, name: str, function: Callable[[Any], Any], argum
 
 
 def _open(origin: SourceLike) -> Source:
+    if isinstance(origin, UnopenedSource):
+        return origin.open()
     if isinstance(origin, str | os.PathLike | int):
         return open_source(origin)
     return OnDemandSource(type(origin).__name__, (_copy_buffers(frame) for frame in origin))

@@ -1,22 +1,34 @@
 """Live sources, which keep only their newest frame.
 
 A thread reads the camera into a buffer that holds at most one frame and one error, each the
-newest of its kind. A frame that is replaced there is counted as dropped.
+newest of its kind. A frame that is replaced there is counted as dropped, and its pixels are never
+made.
 """
 
 import contextlib
 import logging
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from time import perf_counter
 
 from evo.errors import FrameError
 from evo.frames.frame import Frame
-from evo.frames.sources.source import FrameGenerator, ReadResult, Source
+from evo.frames.sources.source import (
+    DamagedFrameError,
+    FrameGenerator,
+    LazyFrame,
+    ReadResult,
+    Source,
+)
 
 _FIRST_RETRY_S, _MAX_RETRY_S = 0.25, 8.0
 _MAX_DAMAGED_FRAMES = 300  # frames in a row: longer than cameras go between key frames
+_CLOSE_WAIT_S = 0.3
+_CLOCK_SAMPLES = 256
+_MIN_STEP_S = 0.001  # between the last frame of a connection and the first of the next
 
 log = logging.getLogger("evo")
 
@@ -29,6 +41,7 @@ class LiveSource(Source):
     def __init__(self, name: str, read: Callable[[threading.Event], FrameGenerator]) -> None:
         """Start a thread that iterates over `read(closed)`, where `closed` is set on closing."""
         self.name = name
+        self._loading = threading.Lock()  # a decoder serves one thread at a time
         self._buffer = buffer = _LatestFrameBuffer()
         # The thread holds the buffer alone, so a source that is dropped unclosed still stops.
         weakref.finalize(self, buffer.closed.set)
@@ -57,10 +70,30 @@ class LiveSource(Source):
 
     def close(self) -> None:
         self._buffer.close()
-        self._thread.join(0.3)  # a read from a stalled camera ends only at its timeout
+        # A read from a stalled camera ends only at its timeout, so that is not waited for.
+        self._thread.join(max(self._buffer.last_arrival + _CLOSE_WAIT_S - perf_counter(), 0))
 
     def __evo_read__(self) -> ReadResult | None:
-        return self._buffer.take()
+        dropped = damaged = 0
+        while result := self._buffer.take():
+            content = result.content
+            dropped += result.dropped
+            if isinstance(content, LazyFrame):
+                with self._loading:
+                    content = content.to_frame()
+                if isinstance(content, DamagedFrameError) and damaged < _MAX_DAMAGED_FRAMES:
+                    damaged += 1
+                    self._buffer.count_dropped()
+                    continue
+            return ReadResult(content, result.time, dropped)
+        return None
+
+    def __evo_interrupt__(self) -> None:
+        self._buffer.close()
+
+    def __evo_utc_of__(self, time: float) -> float | None:
+        offset = self._buffer.clock_offset()
+        return None if offset is None else time + offset
 
 
 class _LatestFrameBuffer:
@@ -72,6 +105,8 @@ class _LatestFrameBuffer:
         self._changed = threading.Condition()
         self._unread: dict[bool, ReadResult] = {}  # keyed by whether it is a frame; oldest first
         self._ended = False
+        self.last_arrival = perf_counter()
+        self._clock_offsets = deque[float](maxlen=_CLOCK_SAMPLES)
 
     def fill(self, frames: FrameGenerator) -> None:
         """Store each frame as it comes, until the frames end or the buffer is closed."""
@@ -104,9 +139,27 @@ class _LatestFrameBuffer:
             self._unread.clear()
             self._changed.notify_all()
 
-    def _put(self, content: Frame | Exception) -> None:
-        is_frame = isinstance(content, Frame)
+    def count_dropped(self) -> None:
+        """Count a frame that was taken, and proved to be damaged."""
         with self._changed:
+            self.dropped += 1
+
+    def clock_offset(self) -> float | None:
+        """Return Unix time minus frame time, going by the least delayed of the recent frames."""
+        with self._changed:
+            return min(self._clock_offsets, default=None)
+
+    def _put(self, content: Frame | LazyFrame | Exception) -> None:
+        is_frame = not isinstance(content, Exception)
+        with self._changed:
+            if not isinstance(content, Exception):
+                self.last_arrival = perf_counter()
+                if content.time is not None:
+                    self._clock_offsets.append(time.time() - content.time)
+            if isinstance(content, LazyFrame) and content.load is None:
+                self.produced += 1
+                self.dropped += 1
+                return
             replaced = self._unread.pop(is_frame, None)
             self.produced += is_frame
             self.dropped += is_frame and replaced is not None
@@ -119,7 +172,7 @@ def pace_frames(frames: FrameGenerator, fps: float, closed: threading.Event) -> 
     origin = None
     with contextlib.closing(frames):
         for index, content in enumerate(frames):
-            if isinstance(content, Frame):
+            if not isinstance(content, FrameError):
                 due = index / fps if content.time is None else content.time
                 origin = perf_counter() - due if origin is None else origin
                 if closed.wait(origin + due - perf_counter()):
@@ -135,15 +188,22 @@ def read_with_reconnects(
     Indices and times run on across an outage, though each connection counts from 0.
     """
     index, delay, origin = 0, _FIRST_RETRY_S, None
+    earliest = 0.0
     while not closed.is_set():
         offset, problem = None, f"The stream {name} has ended."
         try:
             with contextlib.closing(connect()) as frames:
                 for frame in _skip_damaged(frames):
+                    if isinstance(frame, FrameError):
+                        yield frame
+                        continue
                     origin = origin or perf_counter()
                     if offset is None:
-                        offset = perf_counter() - origin - (frame.time or 0)
+                        # Frames that came in a burst have put the time ahead of the clock.
+                        start = max(perf_counter() - origin, earliest) if index else 0
+                        offset = start - (frame.time or 0)
                     frame.index, frame.time = index, offset + (frame.time or 0)
+                    earliest = frame.time + _MIN_STEP_S
                     index, delay = index + 1, _FIRST_RETRY_S
                     yield frame
         except FrameError as error:
@@ -153,17 +213,17 @@ def read_with_reconnects(
         delay = min(2 * delay, _MAX_RETRY_S)
 
 
-def _skip_damaged(frames: FrameGenerator) -> Iterator[Frame]:
+def _skip_damaged(frames: FrameGenerator) -> FrameGenerator:
     """Skip damaged frames, and raise only after a long run of them.
 
     Joining between key frames, or losing a packet, spoils a few frames of a healthy stream.
     """
     damaged = 0
     for content in frames:
-        if isinstance(content, Frame):
-            damaged = 0
-            yield content
-        else:
+        if isinstance(content, DamagedFrameError):
             damaged += 1
             if damaged > _MAX_DAMAGED_FRAMES:
                 raise content
+        else:
+            damaged = 0
+            yield content

@@ -3,9 +3,11 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evo._util import checks
 from evo._util.text import redacted
@@ -13,6 +15,7 @@ from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
 from evo.frames.sources import raw_video
 from evo.frames.sources.live import LiveSource, pace_frames, read_with_reconnects
+from evo.frames.sources.rate_limit import limit_rate
 from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ def open_source(
     fps: float = 30.0,
     color_space: str | None = None,
     color_range: str | None = None,
+    max_fps: float | None = None,
+    verify: bool | str | os.PathLike[str] | None = None,
 ) -> Source:
     """Open a video, a stream's URL, a webcam's number, an image, a folder or a glob as Frames.
 
@@ -39,6 +44,9 @@ def open_source(
     pixel_format, width, height: of a raw nv12 or i420 file, unless its name says them.
     fps: the pace of frames that have no timestamps.
     color_space, color_range: override a video's own tags.
+    max_fps: deliver at most this many frames for each second of video, and drop the rest.
+    verify: True, or a file of CA certificates, refuses an https or rtsps server that is not
+        trusted. False checks nothing. By default such a server is read, with one warning.
     """
     if isinstance(path_or_url, bool) or not isinstance(path_or_url, str | os.PathLike | int):
         raise ConfigError(
@@ -46,6 +54,8 @@ def open_source(
         )
     checks.positive("timeout", timeout)
     checks.positive("fps", fps)
+    if max_fps is not None:
+        checks.positive("max_fps", max_fps)
     checks.choice("color_space", color_space or "bt601", color.LUMA_WEIGHTS)
     checks.choice("color_range", color_range or "limited", color.RANGES)
     address = (
@@ -56,7 +66,7 @@ def open_source(
     def video_settings() -> "VideoSettings":
         from evo.frames.sources.video import VideoSettings
 
-        return VideoSettings(timeout, fps, color_space, color_range)
+        return VideoSettings(timeout, fps, color_space, color_range, max_fps)
 
     if isinstance(path_or_url, int) or is_camera(address):
         return _open_camera(address, live, video_settings())
@@ -78,11 +88,26 @@ def open_source(
         raise ConfigError(f"{name} holds videos; open each, or give them all to a Pipeline.")
     else:
         frames = _read_images(paths)
+    frames = limit_rate(frames, max_fps, fps)
     return (
         LiveSource(name, partial(pace_frames, frames, fps))
         if live
         else OnDemandSource(name, frames)
     )
+
+
+@dataclass(frozen=True, repr=False)
+class UnopenedSource:
+    """The arguments of `open_source`, for a pipeline to open on the source's own thread.
+
+    Opening a URL waits for its server, and a dead one must not hold up the other sources.
+    """
+
+    path_or_url: str | os.PathLike[str] | int
+    settings: Mapping[str, Any]
+
+    def open(self) -> Source:
+        return open_source(self.path_or_url, **self.settings)
 
 
 def is_camera(address: str) -> bool:
@@ -130,7 +155,7 @@ def _open_camera(address: str, live: bool | None, settings: "VideoSettings") -> 
             if live is False or names_a_file:
                 raise
     if reader and (live is False or reader.has_duration):
-        frames = _yield_final_error(reader.read())
+        frames = limit_rate(_yield_final_error(reader.read()), settings.max_fps, settings.fps)
         if live:
             return LiveSource(name, partial(pace_frames, frames, settings.fps))
         return OnDemandSource(name, frames)
@@ -138,7 +163,7 @@ def _open_camera(address: str, live: bool | None, settings: "VideoSettings") -> 
     def read_connection() -> FrameGenerator:
         nonlocal reader
         connection, reader = reader or connect(), None  # the one opened above is used first
-        return connection.read()
+        return limit_rate(connection.read(), settings.max_fps, settings.fps)
 
     return LiveSource(name, partial(read_with_reconnects, name, read_connection))
 

@@ -1,14 +1,39 @@
 """The interface of what `open_source` returns, and its implementation for files."""
 
 import abc
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from evo.errors import FrameError
 from evo.frames.frame import Frame
 
-FrameGenerator = Generator[Frame | FrameError, None, None]
+
+class DamagedFrameError(FrameError):
+    """One frame of a video cannot be decoded, though later ones may be."""
+
+
+@dataclass
+class LazyFrame:
+    """A frame whose pixels are made only if it is delivered. Without `load`, it is left out."""
+
+    index: int
+    time: float
+    load: Callable[[], Frame] | None = None
+
+    def to_frame(self) -> Frame | FrameError:
+        """Make the pixels, and return the frame or the error that came in its place."""
+        assert self.load
+        try:
+            frame = self.load()
+        except FrameError as error:
+            return error
+        frame.index, frame.time = self.index, self.time
+        return frame
+
+
+FrameGenerator = Generator[Frame | LazyFrame | FrameError, None, None]
 """A generator of frames that yields its errors, so that reading can go on after one."""
 
 
@@ -33,7 +58,7 @@ class Source(Iterator[Frame]):
 
     @property
     def dropped(self) -> int:
-        """The number of frames replaced by a newer one before they were read."""
+        """The number of frames left out by `max_fps`, or replaced by a newer one while unread."""
         return 0
 
     def __repr__(self) -> str:
@@ -62,6 +87,13 @@ class Source(Iterator[Frame]):
     def __evo_read__(self) -> ReadResult | None:
         """Implement `read_next`. The name keeps it out of a source's public methods."""
 
+    def __evo_interrupt__(self) -> None:
+        """Implement `interrupt`."""
+
+    def __evo_utc_of__(self, time: float) -> float | None:
+        """Implement `utc_of`."""
+        return None
+
 
 def read_next(source: Source) -> ReadResult | None:
     """Wait for a source's next frame or error, and return None at its end.
@@ -71,23 +103,47 @@ def read_next(source: Source) -> ReadResult | None:
     return source.__evo_read__()
 
 
+def interrupt(source: Source) -> None:
+    """Make a live source stop and wake its consumer, without waiting as `close` does."""
+    source.__evo_interrupt__()
+
+
+def utc_of(source: Source, time: float) -> float | None:
+    """Return the Unix time of a live source's `frame.time`, by this machine's clock.
+
+    Return None for a source that is not live, or that has had no frame yet.
+    """
+    return source.__evo_utc_of__(time)
+
+
 class OnDemandSource(Source):
-    """A source that reads a frame only when asked, and so never drops one."""
+    """A source that reads a frame only when asked, and so drops none but for `max_fps`."""
 
     def __init__(self, name: str, frames: Generator[Any, None, None]) -> None:
         self.name = name
         self._frames = frames
-        self._produced = 0
+        self._produced = self._dropped = 0
 
     @property
     def produced(self) -> int:
         return self._produced
 
+    @property
+    def dropped(self) -> int:
+        return self._dropped
+
     def close(self) -> None:
         self._frames.close()
 
     def __evo_read__(self) -> ReadResult | None:
+        dropped_before = self._dropped
         for content in self._frames:
+            if isinstance(content, LazyFrame):
+                if content.load is None:
+                    self._produced += 1
+                    self._dropped += 1
+                    continue
+                content = content.to_frame()
             self._produced += not isinstance(content, Exception)
-            return ReadResult(content, perf_counter())
+            return ReadResult(content, perf_counter(), self._dropped - dropped_before)
         return None

@@ -14,7 +14,7 @@ from evo._util import limits
 from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames.images import check_size
-from evo.frames.sources.source import FrameGenerator
+from evo.frames.sources.source import DamagedFrameError, FrameGenerator
 
 try:
     import av
@@ -42,6 +42,7 @@ class VideoSettings:
     fps: float  # for a stream without timestamps
     color_space: str | None
     color_range: str | None
+    max_fps: float | None = None
 
 
 class _Timeline:
@@ -112,7 +113,7 @@ class VideoReader:
         try:
             for picture in self._decode(stream):
                 if picture is None or picture.is_corrupt:
-                    yield FrameError(f"{self._name} is damaged at frame {index}.")
+                    yield DamagedFrameError(f"{self._name} is damaged at frame {index}.")
                 else:
                     orientation = orientation or av_frames.read_orientation(picture)
                     frame = av_frames.to_frame(
