@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evo.errors import ConfigError, FrameError
-from evo.frames.files import expand
+from evo.frames.files import list_files
 
 
 def input_files(arguments: Iterable[str], flags: Mapping[str, Any]) -> Iterator[Path]:
@@ -17,7 +17,7 @@ def input_files(arguments: Iterable[str], flags: Mapping[str, Any]) -> Iterator[
     yield from (value for value in values if isinstance(value, Path))
     for pattern in filter(None, (*arguments, flags.get("calibration"))):
         with contextlib.suppress(FrameError):  # which is reported when it comes to be read
-            yield from expand(pattern)
+            yield from list_files(pattern)[0]
 
 
 def check_no_overwrite(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import evo
 from evo.frames.files import expand
 
 
@@ -13,7 +14,8 @@ def test_a_folder_is_listed_in_natural_order_without_hidden_files(tmp_path):
         (tmp_path / name).touch()
     if (tmp_path / "b.png").samefile(tmp_path / "B.png"):
         wanted.remove("b.png")
-    assert expand(str(tmp_path)) == [tmp_path / name for name in wanted]
+    with pytest.warns(evo.EvoWarning):
+        assert expand(str(tmp_path)) == [tmp_path / name for name in wanted]
 
 
 def test_an_unreadable_subfolder_is_named_in_a_warning(tmp_path, monkeypatch):

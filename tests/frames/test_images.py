@@ -95,7 +95,8 @@ def test_a_folder_is_read_in_natural_order_and_goes_on_after_a_bad_file(tmp_path
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("RGB", (width, 1)).save(tmp_path / name)
     (tmp_path / "Thumbs.db").touch(), (tmp_path / "a1.png").touch()
-    frames = evo.open_source(tmp_path)
+    with pytest.warns(evo.EvoWarning, match="hidden file.*hidden folder.*Thumbs.db"):
+        frames = evo.open_source(tmp_path)
     with pytest.raises(evo.FrameError, match=r"a1\.png is empty"):
         next(frames)
     assert [(frame.index, frame.width) for frame in frames] == [(1, 1), (2, 2), (3, 3)]

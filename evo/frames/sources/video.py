@@ -92,10 +92,11 @@ class VideoReader:
                 error, remote and perf_counter() - started >= settings.timeout
             )
         else:
-            if self._container.streams.video:
+            refusal = av_frames.refusal_reason(self._container)
+            if refusal is None:
                 return
             self._container.close()
-            problem = "it holds no video"
+            problem = refusal
         raise FrameError(f"Cannot open {self._name}: {problem}.")
 
     @property
@@ -115,9 +116,9 @@ class VideoReader:
                 if picture is None or picture.is_corrupt:
                     yield DamagedFrameError(f"{self._name} is damaged at frame {index}.")
                 else:
-                    orientation = orientation or av_frames.read_orientation(picture)
+                    orientation = av_frames.read_orientation(picture, stream, orientation)
                     frame = av_frames.to_frame(
-                        picture, orientation, settings.color_space, settings.color_range
+                        picture, orientation, settings.color_space, settings.color_range, self._name
                     )
                     timestamp = picture.dts if avi else picture.pts
                     time = None if timestamp is None else float(timestamp * (stream.time_base or 0))
