@@ -3,7 +3,8 @@
 from evo.frames.recipe import Preprocess
 from evo.models.builtin.downloads import HubFile, WebFile
 from evo.models.builtin.kinds import BuiltIn, PublishedOnnx, PublishedWeights
-from evo.tasks.decoders import DECODERS
+from evo.tasks.decoders.faces import ULTRAFACE_RECIPE
+from evo.tasks.decoders.yolo import YOLOX_RECIPE
 
 _IMAGENET_PIXELS = Preprocess(
     color="rgb", scale=1 / 255, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
@@ -64,7 +65,7 @@ BUILT_IN: dict[str, BuiltIn] = {
             "yolox_nano.onnx",
             "c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d",
         ),
-        recipe=DECODERS["yolox"].recipe,
+        recipe=YOLOX_RECIPE,
         task={"task": "detect", "decoder": "yolox"},
     ),
     "ultraface": PublishedOnnx(
@@ -74,7 +75,7 @@ BUILT_IN: dict[str, BuiltIn] = {
             "models/onnx/version-RFB-320.onnx",
             "34cd7e60aeff28744c657de7a3dc64e872d506741de66987f3426f2b79f88017",
         ),
-        recipe=DECODERS["ultraface"].recipe,
+        recipe=ULTRAFACE_RECIPE,
         task={"task": "detect", "decoder": "ultraface"},
     ),
 }

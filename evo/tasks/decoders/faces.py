@@ -73,10 +73,12 @@ def _decode_yunet(outputs: Sequence[Array], size: Size, threshold: float) -> Can
     return Candidates(boxes, np.sqrt(squares), np.zeros(len(kept), int))
 
 
+ULTRAFACE_RECIPE = Preprocess(fit="stretch", color="rgb", scale=1, mean=127, std=128)
+
 ULTRAFACE = Decoder(
     _find_ultraface,
     "scores of shape (1, boxes, 2) and boxes of shape (1, boxes, 4)",
-    Preprocess(fit="stretch", color="rgb", scale=1, mean=127, std=128),
+    ULTRAFACE_RECIPE,
     score=0.7,
     iou=0.3,
     per_class_nms=False,

@@ -96,9 +96,8 @@ def suggest_decoder(name: str, model: Signature, outputs: Tensors | None = None)
                 tensors = [outputs[output] for output in layout.names]
                 layout.decode(tensors, model.input_size, decoder.score)
             fitting[other] = layout
-    same_count = [
-        other for other, layout in fitting.items() if layout.class_count == model.label_count
-    ]
+    counts = None, model.label_count
+    same_count = [other for other, layout in fitting.items() if layout.class_count in counts]
     best = same_count if model.label_count and same_count else list(fitting)
     return f" Try the decoder {listing(map(repr, best))}." if best else ""
 

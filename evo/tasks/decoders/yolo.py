@@ -94,7 +94,8 @@ def _find_yolov8(model: Signature) -> Layout | None:
     name, (_, first, second) = table
     if _is_transposed_yolov8(first, second, model):
         return Layout((name,), _decode_transposed_yolov8, base.count_classes(second, 4))
-    if second == 6:
+    # A dynamic export may leave its last axis unnamed, and then only its 300 rows show its kind.
+    if second == 6 or (first == 300 and not isinstance(second, int)):
         is_long = isinstance(first, int) and first > _MAX_END_TO_END_ROWS
         if is_long and base.is_grid(first, model.input_size):
             return None
@@ -173,6 +174,7 @@ def _threshold_with_objectness(rows: Array, threshold: float) -> tuple[Array, Ar
     return likely[passed], scores[passed], classes.argmax(axis=1)[passed]
 
 
+YOLOX_RECIPE = Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1)
 _ULTRALYTICS_RECIPE = Preprocess(
     fit="letterbox", anchor="center", pad=114, color="rgb", scale=1 / 255
 )
@@ -180,7 +182,7 @@ _ULTRALYTICS_RECIPE = Preprocess(
 YOLOX = Decoder(
     _find_yolox,
     "an output of shape (1, boxes, 5 + classes), with a box for each cell of the input's grids",
-    Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1),
+    YOLOX_RECIPE,
     score=0.3,
     iou=0.45,
     per_class_nms=False,
