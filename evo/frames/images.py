@@ -8,7 +8,7 @@ from typing import IO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from evo._util import limits
 from evo._util.text import redacted
@@ -78,12 +78,19 @@ def decode_image(
             "several pages or frames",
             "Only one is read; save the others as images of their own, or as a video.",
         )
-    if image.format == "TIFF" and image.tell() == 0 and bit_depth.is_deep_colour(image):
+    if bit_depth.is_deep_colour(image) and _is_plain_tiff(image):
         return _decode_deep_tiff(image, data, name)
     if image.format in ("TIFF", "AVIF", "HEIF"):  # OpenCV would multiply a TIFF by its alpha
         return from_pil(image, name)
     stated_bits = bit_depth.png_stated_bits(data) if image.format == "PNG" else None
     return _decode_with_opencv(data, name, image.format, stated_bits)
+
+
+def _is_plain_tiff(image: Image.Image) -> bool:
+    """Return whether OpenCV can read this TIFF page: it scrambles separate 16-bit planes."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return False
+    return image.tell() == 0 and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION, 1) == 1
 
 
 def _decode_deep_tiff(image: Image.Image, data: bytes, name: str) -> Frame:
