@@ -15,6 +15,7 @@ _PNG_SIGNATURE_BYTES = 8
 _PNG_CHUNK_HEADER = struct.Struct(">I4s")  # the length of the content, and the type
 _PNG_CHECKSUM_BYTES = 4
 _TIFF_BITS_PER_SAMPLE, _TIFF_MAX_SAMPLE_VALUE, _TIFF_SMAX_SAMPLE_VALUE = 258, 281, 341
+_TIFF_SEPARATE_PLANES = 2
 _BITS_BY_MAXIMUM = {2**bits - 1: bits for bits in range(8, 16)}
 
 
@@ -78,6 +79,13 @@ def tiff_stated_bits(image: Image.Image) -> int | None:
         if maximum in _BITS_BY_MAXIMUM:  # any other value is a statistic of this one picture
             return _BITS_BY_MAXIMUM[maximum]
     return int(np.max(image.tag_v2.get(_TIFF_BITS_PER_SAMPLE, 1)))
+
+
+def has_separate_planes(image: Image.Image) -> bool:
+    """Return whether an image is a TIFF that stores each channel by itself."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return False
+    return bool(image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == _TIFF_SEPARATE_PLANES)
 
 
 def is_deep_colour(image: Image.Image) -> bool:

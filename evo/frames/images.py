@@ -8,7 +8,7 @@ from typing import IO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evo._util import limits
 from evo._util.text import redacted
@@ -78,19 +78,14 @@ def decode_image(
             "several pages or frames",
             "Only one is read; save the others as images of their own, or as a video.",
         )
-    if bit_depth.is_deep_colour(image) and _is_plain_tiff(image):
+    # OpenCV reads only a TIFF's first page, and scrambles separate 16-bit planes.
+    suits_opencv = image.tell() == 0 and not bit_depth.has_separate_planes(image)
+    if image.format == "TIFF" and suits_opencv and bit_depth.is_deep_colour(image):
         return _decode_deep_tiff(image, data, name)
     if image.format in ("TIFF", "AVIF", "HEIF"):  # OpenCV would multiply a TIFF by its alpha
         return from_pil(image, name)
     stated_bits = bit_depth.png_stated_bits(data) if image.format == "PNG" else None
     return _decode_with_opencv(data, name, image.format, stated_bits)
-
-
-def _is_plain_tiff(image: Image.Image) -> bool:
-    """Return whether OpenCV can read this TIFF page: it scrambles separate 16-bit planes."""
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return False
-    return image.tell() == 0 and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION, 1) == 1
 
 
 def _decode_deep_tiff(image: Image.Image, data: bytes, name: str) -> Frame:
@@ -120,6 +115,11 @@ def from_pil(image: Image.Image, name: str | None = None) -> Frame:
     """Convert a PIL image to an upright, 8-bit Frame."""
     name = name or getattr(image, "filename", None) or "The PIL image"
     is_deep = bit_depth.is_deep_colour(image)  # which a PNG no longer says once it is loaded
+    if is_deep and bit_depth.has_separate_planes(image) and image.info["compression"] == "raw":
+        raise FrameError(  # Pillow would read each byte as a sample
+            f"{name} has uncompressed 16-bit colour in separate planes, which Evo cannot read; "
+            "save it interleaved or compressed."
+        )
     frame = _convert_pil(image, name)
     if is_deep:
         bit_depth.warn_if_dark(int(frame.planes[0].max()) << 8 | 0xFF, name)

@@ -63,9 +63,8 @@ def test_a_change_of_mode_is_followed(tmp_path):
 
 
 def test_a_nearly_square_pixel_is_left_alone(tmp_path):
-    assert_square(
-        list(evo.open_source(write_square(tmp_path / "a.mp4", 128, Fraction(129, 128))))[0]
-    )
+    with evo.open_source(write_square(tmp_path / "a.mp4", 128, Fraction(129, 128))) as source:
+        assert_square(next(source))
 
 
 def test_cover_art_is_not_video(tmp_path):

@@ -50,11 +50,13 @@ def test_a_tiffs_maximum_is_used(tmp_path, bits, levels):
     assert (read_image(tmp_path / "a.tif").planes[0] == levels).all()
 
 
-@pytest.mark.parametrize("compression", [None, "zlib"])
-def test_a_dark_tiff_of_separate_planes_is_reported(tmp_path, compression):
+def test_a_tiff_of_separate_planes_is_never_scrambled(tmp_path):
     samples = deep(COLOURS, 12).transpose(2, 0, 1)
-    layout = {"photometric": "rgb", "planarconfig": "separate", "compression": compression}
+    layout = {"photometric": "rgb", "planarconfig": "separate"}
     tifffile.imwrite(tmp_path / "a.tif", samples, **layout)
+    with pytest.raises(evo.FrameError, match="save it interleaved"):
+        read_image(tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "a.tif", samples, compression="zlib", **layout)
     with pytest.warns(evo.EvoWarning, match="12 bits"):
         assert (read_image(tmp_path / "a.tif").planes[0] == COLOURS >> 4).all()
 
