@@ -53,7 +53,11 @@ class Pipeline(Iterator[Item]):
         self._finished = queue.SimpleQueue[tuple[SourceWorker, PendingItem | None] | None]()
         self._workers = [
             SourceWorker(
-                name, origin, self._stages_for(name, step, then), in_flight, self._finished.put
+                name,
+                origin,
+                self._stages_for(name, step, then),
+                self._in_flight_for(name, in_flight),
+                self._finished.put,
             )
             for name, origin in sources.items()
         ]
@@ -69,6 +73,16 @@ class Pipeline(Iterator[Item]):
         self._close(_READER_JOIN_TIMEOUT_S / 4 if interrupted else None)
 
     def __next__(self) -> Item:
+        while True:
+            item = self._take()
+            if isinstance(item, Item):
+                return item
+            if item is None:
+                raise StopIteration
+            self._on_source_end(item.name)
+
+    def _take(self) -> Item | SourceWorker | None:
+        """Wait for an item, or for the worker of a source that has ended. None follows the last."""
         check_not_interrupting()
         self._start()
         while self._unfinished and not self._closed:
@@ -78,8 +92,7 @@ class Pipeline(Iterator[Item]):
             worker, pending = finished
             if pending is None:
                 self._unfinished -= 1
-                self._on_source_end(worker.name)
-                continue
+                return worker
             item = worker.deliver(pending)
             if item.error and self._raise_errors:
                 self.close()
@@ -87,7 +100,7 @@ class Pipeline(Iterator[Item]):
                 raise item.error
             return item
         self.close()
-        raise StopIteration
+        return None
 
     def __del__(self) -> None:
         for worker in getattr(self, "_workers", ()):
@@ -112,6 +125,10 @@ class Pipeline(Iterator[Item]):
                 "then=lambda source: finish"
             )
         return Stages(step, finish)
+
+    def _in_flight_for(self, name: str, in_flight: int) -> int:
+        """Return how many of one source's frames may be under way at once."""
+        return in_flight
 
     def _on_source_end(self, name: str) -> None:
         """Let a subclass act, on the consumer's thread, after a source's last item was taken."""

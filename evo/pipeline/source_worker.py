@@ -90,6 +90,11 @@ class SourceWorker:
         self._lag = Histogram()
         self._started_at = self._last_delivered_at = perf_counter()
 
+    @property
+    def source(self) -> Source | None:
+        """The source, once it has been opened."""
+        return self._source
+
     @holds_lock
     def deliver(self, pending: PendingItem) -> Item:
         """Turn a finished pending item into an Item, count it, and free its slot."""

@@ -11,6 +11,7 @@ from evo.pipeline.tracking.clock import Clock
 
 Point = tuple[float, float]
 ANCHORS = ("bottom", "center")
+REGION_COLOR = (255, 214, 0)  # yellow, in which zones and lines are drawn
 
 
 class Event(NamedTuple):

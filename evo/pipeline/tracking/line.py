@@ -4,12 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from evo.errors import ConfigError
-from evo.pipeline.tracking.events import Event, EventSource, Point, Sighting, checked_point
+from evo.pipeline.tracking.events import (
+    REGION_COLOR,
+    Event,
+    EventSource,
+    Point,
+    Sighting,
+    checked_point,
+)
+from evo.tasks.drawing import Canvas
 
 # A box wobbles by a few per cent of its size, so an object is clear of the line only when it is
 # this far from it twice in a row, or twice as far once.
 _MARGIN = 0.15  # of the object's size
+_ARROW_SIZE = 0.04  # of the picture's longer side
 
 
 @dataclass(slots=True)
@@ -40,6 +51,7 @@ class Line(EventSource[_Passage]):
         super().__init__(name, anchor, patience)
         self.start = checked_point(start, f"The line {name!r}")
         self.end = checked_point(end, f"The line {name!r}")
+        self.points = self.start, self.end
         self._length = math.dist(self.start, self.end)
         if not self._length:
             raise ConfigError(f"The line {name!r} starts where it ends; give two different points.")
@@ -47,6 +59,18 @@ class Line(EventSource[_Passage]):
 
     def __repr__(self) -> str:
         return f"Line({self.name!r}, {self.start}, {self.end})"
+
+    def draw(self, canvas: Canvas) -> None:
+        """Draw the line, with its name, its counts, and an arrow that points the way `in`."""
+        caption = f"{self.name}: {self.counts['in']} in, {self.counts['out']} out"
+        canvas.draw_line(self.points, caption, REGION_COLOR)
+        size = _ARROW_SIZE * max(canvas.width, canvas.height)
+        along = np.subtract(self.end, self.start) / self._length * size
+        across = np.array([-along[1], along[0]])
+        middle = np.add(self.start, self.end) / 2
+        tip = middle + across
+        barbs = tip - (across + along) / 3, tip - (across - along) / 3
+        canvas.draw_line([middle, tip, barbs[0], tip, barbs[1]], color=REGION_COLOR)
 
     def _first_state(self, sighting: Sighting) -> _Passage:
         return _Passage(_side_of(self._along_and_across(sighting.point)[1]))

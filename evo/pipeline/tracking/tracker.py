@@ -6,7 +6,7 @@ detections, and then to the doubtful ones, which may keep a track alive but neve
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,9 @@ from evo.errors import FrameError
 from evo.pipeline.tracking.assignment import pair_boxes
 from evo.pipeline.tracking.clock import Clock
 from evo.pipeline.tracking.kalman import BoxFilters
+from evo.tasks import drawing
 from evo.tasks.context import Box
+from evo.tasks.extended_detect import ExtendedDetection
 
 _CONFIDENT_WITHIN = 0.1  # of the score that starts a track
 _MIN_IOU = 0.2  # for a confident detection
@@ -38,6 +40,14 @@ class Track(NamedTuple):
     class_id: int
     label: str
     detection: Any
+
+    def draw(self, canvas: drawing.Canvas) -> None:
+        """Draw the box with its id, and any mask or keypoints, in a colour of the id's own."""
+        label = f"#{self.id} {self.label}"
+        if isinstance(self.detection, ExtendedDetection):
+            drawing.draw_record(canvas, replace(self.detection, class_id=self.id, label=label))
+        else:
+            canvas.draw_box(self.box, drawing.caption(label, self.score), self.id)
 
 
 @dataclass(slots=True)

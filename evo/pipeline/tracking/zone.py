@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from evo._util.text import counted
 from evo.errors import ConfigError
-from evo.pipeline.tracking.events import Event, EventSource, Sighting, checked_point
+from evo.pipeline.tracking.events import REGION_COLOR, Event, EventSource, Sighting, checked_point
+from evo.tasks.drawing import Canvas
 
 # A box wobbles by a few per cent of its size, and now and then is quite wrong for a frame or two.
 # So an object leaves only when it has been well outside for a while.
@@ -50,6 +52,12 @@ class Zone(EventSource[_Visit]):
 
     def __repr__(self) -> str:
         return f"Zone({self.name!r}, {list(self.points)})"
+
+    def draw(self, canvas: Canvas) -> None:
+        """Outline the zone, with its name, the objects inside and the visits so far."""
+        visits = self.counts["enter"]
+        caption = f"{self.name}: {visits - self.counts['leave']} inside, {counted(visits, 'visit')}"
+        canvas.draw_line(self.points, caption, REGION_COLOR, closed=True)
 
     def _first_state(self, sighting: Sighting) -> _Visit:
         return _Visit()

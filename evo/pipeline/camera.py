@@ -1,0 +1,193 @@
+"""One camera's state, which turns each of its frames into tracks and events."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from time import perf_counter
+
+from evo._util.text import redacted
+from evo.engine.engine import Engine, engine_core
+from evo.engine.result import Result, Timing
+from evo.errors import ConfigError, EvoError, FrameError
+from evo.frames.frame import Frame
+from evo.frames.sources.opening import UnopenedSource, is_camera
+from evo.frames.sources.source import Source, utc_of
+from evo.pipeline.camera_settings import CameraSettings
+from evo.pipeline.items import Item
+from evo.pipeline.motion import MotionGate
+from evo.pipeline.source_worker import Stages
+from evo.pipeline.tracking.bounds import check_in_picture
+from evo.pipeline.tracking.events import Event
+from evo.pipeline.tracking.tracked_task import TrackedTask
+from evo.pipeline.tracking.tracker import Track
+from evo.tasks.task import as_task
+
+_LONG_OUTAGE_S = 2.0  # after which nobody can be said to be still there
+
+
+@dataclass(frozen=True, eq=False)
+class CameraUpdate:
+    """One frame of a camera, an error, or, if `ended`, the camera's last events.
+
+    result: the engine's. A skipped frame has an earlier one's, with no time spent.
+    tracks: None if the camera is not tracked, or there is no result.
+    counts: by the name of each zone and line, its number of each kind of event so far.
+    dropped: the frames that the source dropped since the last update.
+    """
+
+    source: str
+    frame: Frame | None = None
+    result: Result | None = None
+    tracks: list[Track] | None = None
+    events: list[Event] = field(default_factory=list)
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    skipped: bool = False
+    dropped: int = 0
+    error: BaseException | None = None
+    ended: bool = False
+
+
+class Camera:
+    """A source, its engine, and its tracker, zones and lines. `Cameras` runs it, once.
+
+    task: stores and draws the tracks or, if there are none, the result's value.
+    regions: the zones and lines, which `evo.draw` takes.
+    outage: why no frames are coming, or None while they are.
+    outages: how many times they have stopped coming.
+    has_failed: whether it was stopped because its settings do not fit its frames.
+    """
+
+    def __init__(self, name: str, settings: CameraSettings, engine: Engine) -> None:
+        """Check that the engine suits the settings. The source is not opened."""
+        self.name, self.settings, self.engine = name, settings, engine
+        postprocess = engine_core(engine).processors.postprocess
+        self.task = TrackedTask(postprocess) if settings.is_tracked else as_task(postprocess)
+        self.regions = settings.create_regions()
+        self.outage: str | None = None
+        self.outages = 0
+        self.has_failed = False
+        self._options = dict(settings.source_options)
+        self._tracker = settings.create_tracker() if settings.is_tracked else None
+        self._gate = MotionGate() if settings.motion else None
+        self._last_result: Result | None = None
+        self._size: tuple[int, int] | None = None
+        self._last_time: float | None = None
+        self._last_frame_at = perf_counter()
+
+    def unopened_source(self) -> UnopenedSource:
+        return UnopenedSource(self.settings.source, self._options)
+
+    def stages(self) -> Stages:
+        if self._gate is None:
+            return Stages(self.engine.infer)
+        return Stages(self.engine.infer, self._reuse_result, self._gate.can_skip)
+
+    def frames_in_flight(self) -> int:
+        """Return how many of its frames should be under way at once."""
+        source = self.settings.source
+        streams = min(sum(device.streams for device in self.engine.plan.devices), 512)
+        if self._options.get("live", isinstance(source, int) or is_camera(source)):
+            return streams  # more would only add lag
+        # What is skipped depends on the results so far, and a file must give the same every time.
+        return 1 if self._gate else 2 * streams
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Return each zone's and line's number of each kind of event, by its name."""
+        return {region.name: dict(region.counts) for region in self.regions}
+
+    def update(self, item: Item, source: Source | None) -> CameraUpdate:
+        """Take the camera's next item, and return it with its tracks and events."""
+        result, skipped = item.value if self._gate and item.value else (item.value, False)
+        error, tracks, events = item.error, None, []
+        if item.frame is None:
+            error = self._hide_source(error)
+            events = self._note_outage(error)
+        else:
+            self.outage, self._last_frame_at = None, perf_counter()
+        if result and self._tracker:
+            try:
+                time = self._time_of(item.frame)
+                self._check_size(item.frame)
+                tracks = self._tracker.update(result.value, time)
+            except EvoError as problem:
+                error, result = problem, None
+                self.outage, self.has_failed = str(problem), True
+            else:
+                self._last_time = time
+                events = [event for region in self.regions for event in region.update(tracks, time)]
+        return CameraUpdate(
+            self.name,
+            item.frame,
+            result,
+            tracks,
+            self._stamp(events, source),
+            self.counts(),
+            skipped,
+            item.dropped,
+            error,
+        )
+
+    def finish(self, source: Source | None) -> CameraUpdate:
+        """Return the camera's last update, in which everyone who was in a zone leaves it."""
+        events = self._stamp(self._lose_objects(), source)
+        return CameraUpdate(self.name, events=events, counts=self.counts(), ended=True)
+
+    def _reuse_result(self, item: Item) -> tuple[Result, bool]:
+        """Return a frame's own result or an earlier one, and whether the frame was skipped."""
+        assert self._gate
+        if item.value is not None:
+            self._last_result = item.value
+            self._gate.remember(item.value.value)
+            return item.value, False
+        assert self._last_result
+        value = self._gate.still_value()
+        return dataclasses.replace(self._last_result, value=value, timing=Timing()), True
+
+    def _time_of(self, frame: Frame) -> float:
+        if frame.time is not None:
+            return frame.time
+        if "fps" not in self._options:
+            raise ConfigError("Still images have no times to track by; give the camera's fps.")
+        return float((frame.index or 0) / self._options["fps"])
+
+    def _check_size(self, frame: Frame) -> None:
+        size = frame.width, frame.height
+        if size != self._size:
+            self._size = size
+            for region in self.regions:
+                check_in_picture(region, self.name, *size)
+
+    def _note_outage(self, error: BaseException | None) -> list[Event]:
+        """Record the source's own error, and end the visits if it has been silent for long."""
+        self.outages += self.outage is None
+        self.outage = str(error)
+        patience = max([_LONG_OUTAGE_S, *(region.patience for region in self.regions)])
+        return self._lose_objects() if perf_counter() - self._last_frame_at > patience else []
+
+    def _lose_objects(self) -> list[Event]:
+        if self._tracker and self._last_time is not None:
+            self._tracker.update([], self._last_time)  # so that no id outlasts the gap
+            self._last_time = None
+        return [event for region in self.regions for event in region.finish()]
+
+    def _stamp(self, events: Iterable[Event], source: Source | None) -> list[Event]:
+        """Return the events in order of time, with the camera's name and, if it is live, UTC."""
+        return [
+            event._replace(source=self.name, utc=_utc_text(source, event.time))
+            for event in sorted(events, key=lambda event: event.time)
+        ]
+
+    def _hide_source(self, error: BaseException | None) -> BaseException | None:
+        """Return a source's error without the values of the variables in its address."""
+        message, address = str(error), redacted(str(self.settings.source))
+        if "${" in self.settings.shown_source and address in message:
+            return FrameError(message.replace(address, self.settings.shown_source))
+        return error
+
+
+def _utc_text(source: Source | None, time: float) -> str | None:
+    unix_time = None if source is None else utc_of(source, time)
+    if unix_time is None:
+        return None
+    return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,30 @@
+"""Checks that a zone or a line lies in the picture."""
+
+import cv2
+import numpy as np
+
+from evo.errors import ConfigError, warn
+from evo.pipeline.tracking.line import Line
+from evo.pipeline.tracking.zone import Zone
+
+_MAX_COORDINATE = 2**30  # inside OpenCV's integers
+
+
+def check_in_picture(region: Zone | Line, source: str, width: int, height: int) -> None:
+    """Raise ConfigError if a zone or line is outside the picture, and warn if a part of it is."""
+    if all(0 <= x <= width and 0 <= y <= height for x, y in region.points):
+        return
+    subject = f"The {type(region).__name__.lower()} {region.name!r} of {source}"
+    picture = f"the picture, which is {width}x{height} pixels"
+    if not _touches_picture(region, width, height):
+        raise ConfigError(f"{subject} is outside {picture}; give its points in those pixels.")
+    warn(f"{subject} is partly outside {picture}.")
+
+
+def _touches_picture(region: Zone | Line, width: int, height: int) -> bool:
+    points = np.clip(region.points, -_MAX_COORDINATE, _MAX_COORDINATE).round().astype(np.int32)
+    edges = zip(points.tolist(), np.roll(points, 1, axis=0).tolist(), strict=True)
+    if any(cv2.clipLine((0, 0, width, height), start, end)[0] for start, end in edges):
+        return True
+    # No edge meets the picture, so a zone holds either all of it or none.
+    return cv2.pointPolygonTest(points, (width / 2, height / 2), measureDist=False) > 0

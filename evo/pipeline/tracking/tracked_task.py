@@ -1,0 +1,54 @@
+"""Stores and shows tracks as a task does its own records."""
+
+from typing import TYPE_CHECKING, Any
+
+from evo._util.tensors import Tensors
+from evo.errors import ConfigError
+from evo.tasks import drawing
+from evo.tasks.classify import Classify
+from evo.tasks.context import Context
+from evo.tasks.embed import Embed
+from evo.tasks.pixel_map import PixelMap
+from evo.tasks.task import Postprocess, Task, as_task, to_builtins
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class TrackedTask(Task):
+    """Wraps a task that finds boxes. A track is stored as its detection, with an `id` in front."""
+
+    def __init__(self, postprocess: Postprocess | None) -> None:
+        if postprocess is None or type(postprocess) in (Classify, Embed, PixelMap):
+            found = "no task" if postprocess is None else f"the task {type(postprocess).__name__}"
+            raise ConfigError(
+                f"Tracks, zones and lines need boxes, but the engine has {found}. Use a model that "
+                "finds objects, with the task detect, segment or pose."
+            )
+        self._task = as_task(postprocess)
+
+    def __call__(self, outputs: Tensors, context: Context) -> Any:
+        return self._task(outputs, context)
+
+    def to_json(self, value: Any) -> Any:
+        rows = []
+        for track in value:
+            [detection] = self._task.to_json([track.detection])
+            fields = detection if isinstance(detection, dict) else {}
+            own = to_builtins(track._replace(detection=None))
+            del own["detection"]
+            rows.append(own | {name: field for name, field in fields.items() if name not in own})
+        return rows
+
+    def arrow_type(self) -> "pa.DataType | None":
+        import pyarrow as pa
+
+        detections = self._task.arrow_type()
+        if detections is None:
+            return None
+        fields = [field for field in detections.value_type if field.name != "id"]
+        return pa.list_(pa.struct([pa.field("id", pa.int64()), *fields]))
+
+    def describe(self, data: Any) -> str:
+        captions = (drawing.caption(f"#{row['id']} {row['label']}", row["score"]) for row in data)
+        return ", ".join(captions) or "nothing"
