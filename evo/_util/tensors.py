@@ -50,6 +50,7 @@ class OutputFacts(NamedTuple):
     activation: str | None = None  # "softmax", "log-softmax" or "sigmoid", if it ends in one
     scale: float | None = None  # if the output is quantised, (stored - zero_point) * scale is real
     zero_point: int = 0
+    is_opaque: bool = False  # the graph's end does not show whether these are probabilities
 
     def real_values(self, output: Array) -> Array:
         """Return the numbers that a quantised output stands for, or any other output as it is."""

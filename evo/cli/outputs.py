@@ -52,7 +52,9 @@ class Outputs:
             writers.append(TensorWriter(self.tensors))
         if self.annotate:
             if postprocess is None:
-                raise ConfigError("--annotate has nothing to draw; add --detect or --classify.")
+                raise ConfigError(
+                    "--annotate has nothing to draw; add --task NAME or --detect DECODER."
+                )
             files = [*inputs.images, *inputs.videos.values(), *self.protected]
             videos = len(inputs.videos) + len(inputs.cameras)
             annotations = AnnotationWriter(self.annotate, files, len(inputs.images), videos, task)

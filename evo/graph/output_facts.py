@@ -26,6 +26,10 @@ _KEEPS_FIRST = _MOVES | {
 }  # fmt: skip
 # An ensemble joins or averages its members' probabilities with these.
 _COMBINES = {"Add", "Concat", "Div", "Max", "Mean", "Mul", "Sum"}
+# Control flow hides its arithmetic, and the others end a softmax that was written out by hand.
+_MAY_NORMALISE = {"Exp", "If", "Loop", "LpNormalization", "Reciprocal", "Scan", "Where"}
+# A node of any other domain is a model's own function, or a whole classifier from scikit-learn.
+_KNOWN_DOMAINS = {"", "ai.onnx", "com.microsoft"}
 
 Producers = Mapping[str, NodeProto]
 
@@ -39,20 +43,22 @@ def describe_outputs(graph: GraphProto) -> dict[str, OutputFacts]:
             producers.update(dict.fromkeys(node.output, node))
         elif node.output and node.attribute:
             constants[node.output[0]] = node.attribute[0].t
-    return {
-        output.name: OutputFacts(
-            _find_activation(output.name, producers, constants),
-            *_find_quantisation(output.name, producers, constants),
-        )
-        for output in graph.output
-    }
+    facts = {}
+    for output in graph.output:
+        ends = _find_last_nodes(output.name, producers, constants)
+        activations = {_activation_of(node, producers) if node else None for node in ends}
+        activation = activations.pop() if len(activations) == 1 else None
+        scale, zero_point = _find_quantisation(output.name, producers, constants)
+        is_opaque = activation is None and any(_is_opaque(node) for node in ends if node)
+        facts[output.name] = OutputFacts(activation, scale, zero_point, is_opaque)
+    return facts
 
 
-def _find_activation(
+def _find_last_nodes(
     output: str, producers: Producers, constants: Mapping[str, TensorProto]
-) -> str | None:
-    """Return the activation that every path back from an output meets first, if they agree."""
-    found: set[str | None] = set()
+) -> list[NodeProto | None]:
+    """Return the node that makes the values on each path back from an output; None for an input."""
+    found: list[NodeProto | None] = []
     pending, seen = [output], set(constants)
     while pending:
         name = pending.pop()
@@ -60,17 +66,20 @@ def _find_activation(
             continue
         seen.add(name)
         node = producers.get(name)
-        if node is None:
-            return None
-        if activation := _activation_of(node, producers):
-            found.add(activation)
+        if node is None or _activation_of(node, producers):
+            found.append(node)
         elif node.op_type in _KEEPS_FIRST:
             pending += node.input[:1]
         elif node.op_type in _COMBINES:
             pending += node.input
         else:
-            return None
-    return found.pop() if len(found) == 1 else None
+            found.append(node)
+    return found
+
+
+def _is_opaque(node: NodeProto) -> bool:
+    """Return whether a node may make probabilities without being a known activation."""
+    return node.op_type in _MAY_NORMALISE or node.domain not in _KNOWN_DOMAINS
 
 
 def _activation_of(node: NodeProto, producers: Producers) -> str | None:

@@ -33,7 +33,7 @@ def describe(metadata: Mapping[str, str]) -> Description | None:
     if task == "classify":
         recipe = _ZERO_TO_ONE | Preprocess(fit="center-crop", interpolation="linear-antialias")
         return Description(_SOURCE, {"task": task}, recipe | _size(metadata))
-    kind = "oriented boxes (obb)" if task == "obb" else f"the task {task!r:.40}"
+    kind = "oriented boxes (obb)" if task == "obb" else f"{task!r:.40} models"
     return Description(_SOURCE, None, task_problem=f"Evo has no task for {kind}")
 
 

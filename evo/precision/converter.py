@@ -284,7 +284,7 @@ class Converter:
         elif (
             self._checker and self._checker.measure == BY_DISTANCE and self._settings.format == "I8"
         ):
-            yield "Only raw outputs were checked. With Classify or Detect, the answers would be."
+            yield "Only raw outputs were checked. With a task (--task), the answers would be."
         if converted.speedup and converted.speedup < _CLEARLY_SLOWER:
             speedup = f"{converted.speedup:.2f}x"
             yield f"{format} is slower than FP32 for this model on this CPU: {speedup}."

@@ -129,8 +129,11 @@ class Classify(Task):
         """Return the name of the scores, also among outputs that no engine has described."""
         if self._name is not None and self._name in outputs:
             return self._name
-        if len(outputs) == 1 and self.output is None:
-            return next(iter(outputs))
+        first, scores = next(iter(outputs.items()))
+        is_row = 1 < scores.size == max(scores.shape)
+        fits_labels = self.labels is None or len(self.labels) == scores.size
+        if self.output is None and (len(outputs) == 1 or (is_row and fits_labels)):
+            return first
         return self._choose_output(ModelInfo(specs_of(outputs))).name
 
     def _choose_activation(self, output: Array) -> str:
@@ -143,8 +146,10 @@ class Classify(Task):
             return "none"
         if output.size == 1:
             return "sigmoid"
-        if self._facts is None and output.min() >= 0 and abs(output.sum(dtype=float) - 1) < 0.02:
-            return "none"  # called without an engine, so there is no graph to ask
+        # Without an engine there is no graph to ask.
+        is_unknown = self._facts is None or self._facts.is_opaque
+        if is_unknown and output.min() >= 0 and abs(output.sum(dtype=float) - 1) < 0.02:
+            return "none"
         return "softmax"
 
     def arrow_type(self) -> "pa.DataType | None":

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evo._util import checks
-from evo._util.tensors import Tensors, TensorSpec
+from evo._util.tensors import Tensors
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
@@ -27,6 +27,7 @@ from evo.tasks.labels import (
     read_labels,
 )
 from evo.tasks.nms import non_max_suppression
+from evo.tasks.outputs import specs_of
 from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
 
 if TYPE_CHECKING:
@@ -99,9 +100,8 @@ class Detect(Task):
 
     def __call__(self, outputs: Tensors, context: Context) -> list[Detection]:
         if not self.is_bound:  # called from a user's own postprocess
-            specs = [TensorSpec(name, array.shape, array.dtype) for name, array in outputs.items()]
             # Named by class, because a subclass's `__call__` is already running.
-            return Detect.__call__(self.bind(ModelInfo(specs)), outputs, context)
+            return Detect.__call__(self.bind(ModelInfo(specs_of(outputs))), outputs, context)
         found = self._decode(outputs, context)
         return [detection for _, detection in self._select(found, context)]
 

@@ -13,6 +13,7 @@ from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Box, Context
 from evo.tasks.detect import Detect, Detection, match_boxes
 from evo.tasks.labels import Labels
+from evo.tasks.outputs import specs_of
 from evo.tasks.task import Matches, ModelInfo, is_list_of
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class ExtendedDetect(Detect):
     _task_name: ClassVar[str]  # in Ultralytics' metadata, and in configs
     _record_type: ClassVar[type[ExtendedDetection]]
     _expected_outputs: ClassVar[str]  # in words, for error messages
+    _output_ranks: ClassVar[tuple[int, ...]]  # of the outputs that it reads, in Ultralytics' order
     reads_pixels = False
 
     def __init__(
@@ -64,10 +66,10 @@ class ExtendedDetect(Detect):
         return f"{type(self).__name__}(score={self.score}, iou={self.iou})"
 
     def __call__(self, outputs: Tensors, context: Context) -> list[Any]:
+        specs = specs_of(outputs)
         if not self.is_bound:  # called from a user's own postprocess
-            specs = [TensorSpec(name, array.shape, array.dtype) for name, array in outputs.items()]
             return ExtendedDetect.__call__(self.bind(ModelInfo(specs)), outputs, context)
-        tensors = sorted(outputs.values(), key=np.ndim)
+        tensors = [outputs[spec.name] for spec in self._choose_outputs(specs)]
         shapes = [tensor.shape for tensor in tensors]
         count = self._count_extras(shapes)
         if not count or not _has_room(shapes[0], count) or len(tensors[0]) != 1:
@@ -91,7 +93,7 @@ class ExtendedDetect(Detect):
     def bind(self, model: ModelInfo) -> Self:
         """Check that the model fits, and return a copy with its labels and recipe."""
         self._check_stated_task(model.metadata)
-        outputs = sorted(model.outputs, key=lambda spec: len(spec.shape or ()))
+        outputs = self._choose_outputs(model.outputs)
         shape = None
         if all(spec.shape is not None for spec in outputs):
             shapes = [spec.shape or () for spec in outputs]
@@ -125,6 +127,18 @@ class ExtendedDetect(Detect):
             change = abs(found.score - wanted.score) + _LOST_OBJECT_ERROR * (1 - similarity)
             error += min(change, _LOST_OBJECT_ERROR)
         return Matches(matched, len(value), len(reference), error)
+
+    def _choose_outputs(self, outputs: Sequence[TensorSpec]) -> list[TensorSpec]:
+        """Return the outputs to read in order of rank, or all of them if Evo cannot tell which."""
+        chosen = []
+        for index, rank in enumerate(self._output_ranks):
+            fitting = [spec for spec in outputs if len(spec.shape or ()) == rank]
+            if len(fitting) > 1:
+                fitting = [spec for spec in fitting if spec.name == f"output{index}"]
+            if len(fitting) != 1:
+                return sorted(outputs, key=lambda spec: len(spec.shape or ()))
+            chosen += fitting
+        return chosen
 
     def _check_stated_task(self, metadata: Mapping[str, str]) -> None:
         """Raise ConfigError if the model's metadata names another task."""

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 
 from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
-from evo.errors import FrameError
+from evo.errors import ConfigError, FrameError
 from evo.frames.geometry import Size
 from evo.frames.model_inputs import find_image_input
 from evo.tasks import drawing, map_values
 from evo.tasks.context import Context
-from evo.tasks.labels import Labels, check_label_count, embedded_labels, read_labels
+from evo.tasks.labels import Labels, check_label_count, embedded_labels, fit_labels, read_labels
 from evo.tasks.map_resize import MapResizer
 from evo.tasks.map_values import CLASSES, DEPTH, MATTE, UNSEEN_CLASS
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PREFERRED = ("logits", "out", "predicted_depth", "depth", "alpha", "matte", "output")
+_BOX_TASKS = ("detect", "segment", "pose")  # in Ultralytics' metadata
 _MAX_CLASS_ID = 65_534  # what a PNG can store
 
 
@@ -88,8 +89,19 @@ class PixelMap(Task):
         return bound
 
     def _read_model(self, model: ModelInfo) -> None:
+        stated = model.metadata.get("task")
+        # A table of boxes would pass for depth.
+        has_table = any(
+            spec.name == "output0" and len(spec.shape or ()) == 3 for spec in model.outputs
+        )
+        if stated in _BOX_TASKS and has_table and self.output is None:
+            raise ConfigError(
+                f"This model's task is {stated!r}, which gives objects and not a map. Use "
+                f"postprocess='auto' (--task {stated}), or name a map with output=."
+            )
         self._reading = self._decide_reading(model)
-        self.labels = self.labels or embedded_labels(model.metadata)
+        class_count = _declared_class_count(model, self._reading)
+        self.labels = fit_labels(self.labels, class_count) or embedded_labels(model.metadata)
 
     def _decide_reading(self, model: ModelInfo) -> _Reading:
         preferences = [lambda spec, name=name: spec.name == name for name in _PREFERRED]
@@ -153,6 +165,13 @@ def _holds_map(spec: TensorSpec) -> bool:
     return len(spec.shape) in (2, 3, 4) and (
         sum(size != 1 for size in spec.shape[len(spec.shape) > 2 :]) >= 2
     )
+
+
+def _declared_class_count(model: ModelInfo, reading: _Reading) -> int | None:
+    """Return the number of class scores for each pixel, if the output's shape declares it."""
+    shape = next(spec.shape for spec in model.outputs if spec.name == reading.name) or ()
+    channels = shape[3 if reading.channels_last else 1] if len(shape) == 4 else None
+    return channels if isinstance(channels, int) and channels > 1 else None
 
 
 def _is_nhwc(inputs: Sequence[TensorSpec]) -> bool:

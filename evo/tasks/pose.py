@@ -77,6 +77,7 @@ class Pose(ExtendedDetect):
 
     _task_name = "pose"
     _record_type = PosedDetection
+    _output_ranks = (3,)
     agreement_measure = "matched poses"
     _expected_outputs = (
         "one output of shape (1, 4 + classes + n, boxes) or (1, boxes, 6 + n), where n is the "

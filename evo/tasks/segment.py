@@ -62,6 +62,7 @@ class Segment(ExtendedDetect):
 
     _task_name = "segment"
     _record_type = MaskedDetection
+    _output_ranks = (3, 4)
     agreement_measure = "matched masks"
     _expected_outputs = (
         "two outputs: boxes of shape (1, 4 + classes + n, boxes) or (1, boxes, 6 + n), and "

@@ -121,3 +121,25 @@ def test_an_earlier_releases_cache_entry_gains_the_activation(tmp_path):
     )
     assert list(SIGMOID) == scores(path)
     assert (folder / "facts.json").read_text() == old
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Exp(x) total = ReduceSum(e) share = Reciprocal(total) y = Mul(e, share)",
+        "e = Exp(x) total = ReduceSum(e) wide = Expand(total, shape) y = Div(e, wide)",
+        "e = Exp(x) y = LpNormalization<p=1>(e)",
+        """yes = Greater(two, step)
+        y = If(yes) <
+            then_branch = a () => (float[1,3] p) { p = Softmax(x) },
+            else_branch = b () => (float[1,3] q) { q = Identity(x) }
+        >""",
+    ],
+)
+def test_probabilities_that_the_graph_does_not_show_are_kept(tmp_path, body):
+    assert scores(ending_in(tmp_path, body)) == SOFTMAX
+
+
+def test_a_call_without_an_engine_reads_the_first_of_several_rows():
+    outputs = {"kind": floats([0.25, 0.75]), "features": floats([9, 1, 1])}
+    assert evo.Classify(top=1)(outputs) == [(1, "1", 0.75)]

@@ -117,3 +117,20 @@ def test_outputs_that_hold_no_map_are_an_error(colours):
         open_map(colours)
     with pytest.raises(evo.FrameError, match="NaN"):
         evo.PixelMap()({"y": np.full((1, 4, 4), np.nan)})
+
+
+def test_a_numbered_label_file_without_the_background_fits_the_models_classes(tmp_path):
+    (tmp_path / "labels.txt").write_text("1 road\n2 car\n")
+    task = evo.PixelMap(labels=tmp_path / "labels.txt")
+    path = save(tmp_path, "float[1,3,20,20] half", HALVED)
+    with evo.Engine(
+        path, preprocess=evo.Preprocess(), postprocess=task, backend="onnxruntime"
+    ) as engine:
+        assert np.unique(engine.infer(FRAME).value).tolist() == [0, 1, 2]
+
+
+def test_a_detectors_table_is_not_read_as_depth(tmp_path):
+    text = "g (float[1,6,84] x) => (float[1,6,84] output0) { output0 = Relu(x) }"
+    path = nets.save(tmp_path / "m.onnx", text, {"task": "detect"})
+    with pytest.raises(evo.ConfigError, match="objects and not a map"):
+        evo.Engine(path, postprocess=evo.PixelMap())

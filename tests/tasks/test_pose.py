@@ -7,6 +7,7 @@ import evo
 from evo._util.tensors import TensorSpec
 from evo.tasks.context import Context
 from evo.tasks.drawing import Canvas
+from evo.tasks.outputs import specs_of
 from evo.tasks.pose import PosedDetection
 from evo.tasks.task import ModelInfo
 from tests.tasks import exports
@@ -90,3 +91,13 @@ def test_keypoints_match_ultralytics(data):
             is_confident = keypoints[:, 2] > 0.5
             matched += (errors[is_confident, :2] <= 1.5).all() and (errors[:, 2] < 0.02).all()
     assert matched >= 0.95 * len(pairs) > 0
+
+
+def test_further_outputs_are_ignored():
+    outputs = {
+        "head": np.zeros((1, 66, 8, 8), np.float32),
+        "y": exports.table("end to end", (20, 30, 1), (5, 6, 1)),
+    }
+    task = evo.Pose().bind(ModelInfo(specs_of(outputs), metadata={"kpt_shape": "[1, 3]"}))
+    cat, _ = task(outputs, Context(input_size=(64, 64)))
+    assert cat.keypoints.tolist() == [[20, 30, 1]]

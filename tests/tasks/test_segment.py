@@ -125,3 +125,17 @@ def test_masks_match_ultralytics(data):
             mask = coco.decode(coco.frPyObjects(wanted["mask"], *wanted["mask"]["size"])) > 0
             matched += (mask & found.mask).sum() >= 0.9 * (mask | found.mask).sum()
     assert matched >= 0.95 * len(pairs) > 0
+
+
+def test_further_outputs_are_ignored():
+    outputs = {
+        "head": np.zeros((1, 66, 8, 8), np.float32),
+        "features": np.zeros((1, 64), np.float32),
+        "output0": exports.table("end to end", (1, 0), (0, 1)),
+        "output1": exports.prototypes(),
+    }
+    cat, _ = evo.Segment()(outputs, Context(input_size=(64, 64)))
+    assert cat.mask.sum() == 16 * 16
+    outputs["prototypes"] = outputs.pop("output1")
+    with pytest.raises(evo.ConfigError, match="Segment expects"):
+        evo.Segment()(outputs, Context(input_size=(64, 64)))

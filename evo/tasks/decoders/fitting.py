@@ -19,6 +19,7 @@ from evo.tasks.decoders.base import (
     WrongOutputsError,
     has_mask_prototypes,
 )
+from evo.tasks.outputs import specs_of
 from evo.tasks.task import ModelInfo
 
 _OTHER_TASKS = {"segment": "evo.Segment", "pose": "evo.Pose", "classify": "evo.Classify"}
@@ -63,11 +64,10 @@ def decode(
     signature = Signature(shapes, size, label_count)
     layout = _find_layout(name, signature)
     if layout is None or len(outputs[layout.names[0]]) != 1:
-        specs = [TensorSpec(output, array.shape, array.dtype) for output, array in outputs.items()]
         advice = " Give it one frame at a time."
         if layout is None:
             advice = suggest_decoder(name, signature, outputs)
-        raise FrameError(_shape_mismatch(name, specs) + advice)
+        raise FrameError(_shape_mismatch(name, specs_of(outputs)) + advice)
     if layout.needs_labels:
         raise FrameError(layout.needs_labels)
     try:
