@@ -148,11 +148,11 @@ def _read_runtime(table: object, folder: Path) -> Runtime:
     """Return the runtime that the [runtime] table describes, or the default one without it."""
     if table is None:
         return default_runtime()
-    keys = check_table(table, ("cpu_threads", "profiles"))
+    keys = check_table(table, ("cpu_threads", "profiles", "remotes"))
     profiles = keys.get("profiles", [])
     with error_context("profiles"):
         paths = [_read_path(profile, folder) for profile in _as_list(profiles)]
-    return Runtime(parse_numbers(keys.get("cpu_threads", 0)), paths)
+    return Runtime(parse_numbers(keys.get("cpu_threads", 0)), paths, keys.get("remotes"))
 
 
 def _read_engine(table: object, folder: Path, runtime: Runtime) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Lists the devices that a runtime knows, and chooses the backend for each."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from evo.backends import hardware, registry
 from evo.backends.arithmetic import Arithmetic, arithmetic_of
 from evo.backends.hardware import Hardware
 from evo.backends.protocols import Backend
+from evo.backends.remote.settings import Remote
 from evo.backends.simulated.profile import Profile, built_in_profiles, check_operators, load_profile
 from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
 from evo.errors import ConfigError, DeviceError
@@ -44,10 +45,18 @@ class Choice:
 
 
 class Catalogue:
-    """The built-in devices and those of the user's profiles, with the formats of each."""
+    """The built-in devices and the user's profiles and remotes, with the formats of each."""
 
-    def __init__(self, profiles: Iterable[str | os.PathLike[str]] = ()) -> None:
-        """Load the user's profiles. One named like a built-in device replaces that device's."""
+    def __init__(
+        self,
+        profiles: Iterable[str | os.PathLike[str]] = (),
+        remotes: Mapping[str, Remote] | None = None,
+    ) -> None:
+        """Load the user's profiles. One named like a built-in device replaces that device's.
+
+        A profile that is named like a remote serves estimates alone.
+        """
+        self._remotes = remotes or {}
         self._profiles = dict(built_in_profiles())
         self._profile_files: dict[str, Path] = {}
         formats = dict(DEVICE_FORMATS)
@@ -65,6 +74,7 @@ class Catalogue:
             formats.setdefault(profile.name, profile.formats)
             if profile.name not in ("CPU", "NPU"):  # theirs serve estimates alone
                 formats[profile.name] = profile.formats
+        formats |= {name: remote.formats for name, remote in self._remotes.items()}
         self.formats: FormatTable = formats
 
     def profile(self, device: str) -> Profile:

@@ -6,13 +6,15 @@ after. Models are loaded outside it, so that opening one engine holds up no othe
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from evo._util import checks
 from evo._util.text import listing
 from evo.backends.arithmetic import precision_on_cpu
 from evo.backends.catalogue import Catalogue, Choice
+from evo.backends.remote.settings import Remote, parse_remotes
 from evo.compiler.runtime import helpers
 from evo.descriptors import DeviceDescriptor, parse_devices_of, split_unit
 from evo.engine.loader import ModelLoader
@@ -31,20 +33,26 @@ class Runtime:
     """A thread budget and a set of devices. Engines that name no runtime share a default one.
 
     `cpu_threads` caps the budget, as an engine's run mode does. `profiles` are TOML files, each
-    of which adds a simulated device to this runtime's descriptors.
+    of which adds a simulated device to this runtime's descriptors. `remotes` adds models on Open
+    Inference Protocol servers as devices: it maps a name to the model's URL, or to a dict of
+    `url`, `streams`, `formats` and `token_env`.
     """
 
     def __init__(
-        self, cpu_threads: int = 0, profiles: Iterable[str | os.PathLike[str]] = ()
+        self,
+        cpu_threads: int = 0,
+        profiles: Iterable[str | os.PathLike[str]] = (),
+        remotes: Mapping[str, Any] | None = None,
     ) -> None:
         threads = checks.whole("cpu_threads", cpu_threads)
         if isinstance(profiles, str | os.PathLike):
             raise ConfigError(f"profiles must be a list of paths: [{os.fspath(profiles)!r}]")
-        self._core = RuntimeCore(threads, [Path(path).absolute() for path in profiles or ()])
+        paths = [Path(path).absolute() for path in profiles or ()]
+        self._core = RuntimeCore(threads, paths, parse_remotes(remotes))
 
-    def __reduce__(self) -> tuple[type["Runtime"], tuple[int, list[Path]]]:
+    def __reduce__(self) -> tuple[type["Runtime"], tuple[int, list[Path], dict[str, Remote]]]:
         """A copy, for another process, has the same settings and no engines."""
-        return Runtime, (self._core.stated_threads, self._core.profiles)
+        return Runtime, (self._core.stated_threads, self._core.profiles, self._core.remotes)
 
     @property
     def cpu_threads(self) -> int:
@@ -55,10 +63,11 @@ class Runtime:
 class RuntimeCore:
     """The part of a Runtime that Evo's own modules use."""
 
-    def __init__(self, stated_threads: int, profiles: list[Path]) -> None:
+    def __init__(self, stated_threads: int, profiles: list[Path], remotes: dict[str, Remote]) -> None:
         self.stated_threads = stated_threads
         self.profiles = profiles
-        self.catalogue = Catalogue(profiles)
+        self.remotes = remotes
+        self.catalogue = Catalogue(profiles, remotes)
         self.loader = ModelLoader(self.catalogue)
         self.scheduler = Scheduler()
         self.engines: dict[EngineOptions, EngineQueue] = {}  # the open ones
@@ -68,7 +77,7 @@ class RuntimeCore:
         self._devices: dict[DeviceKey, Device] = {}
 
     def parse_devices(self, devices: str | DeviceDescriptor) -> DeviceDescriptor:
-        """Parse a device descriptor, which may name this runtime's own profiles."""
+        """Parse a device descriptor, which may name this runtime's own profiles and remotes."""
         text = str(devices) if isinstance(devices, DeviceDescriptor) else devices
         return parse_devices_of(self.catalogue.formats, text)
 

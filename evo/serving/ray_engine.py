@@ -52,8 +52,9 @@ class RayEngine:
         arguments = _engine_arguments(model, config, engine, arguments)
         runtime, threads = chosen_runtime(arguments.get("runtime")), _apply_actor_resources()
         self._open_error: EvoError | None = None
-        budget = min(filter(None, (runtime_core(runtime).stated_threads, threads)), default=0)
-        arguments["runtime"] = Runtime(budget, runtime_core(runtime).profiles)
+        core = runtime_core(runtime)
+        budget = min(filter(None, (core.stated_threads, threads)), default=0)
+        arguments["runtime"] = Runtime(budget, core.profiles, core.remotes)
         try:
             self._engine = Engine(**arguments)
         except EvoError as error:
