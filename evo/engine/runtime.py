@@ -63,7 +63,9 @@ class Runtime:
 class RuntimeCore:
     """The part of a Runtime that Evo's own modules use."""
 
-    def __init__(self, stated_threads: int, profiles: list[Path], remotes: dict[str, Remote]) -> None:
+    def __init__(
+        self, stated_threads: int, profiles: list[Path], remotes: dict[str, Remote]
+    ) -> None:
         self.stated_threads = stated_threads
         self.profiles = profiles
         self.remotes = remotes
