@@ -79,6 +79,11 @@ class EngineCore:
         """The device that shows most of the format's error. The CPU computes FP16 in FP32."""
         return min(self.bindings, key=lambda binding: binding.name == "CPU")
 
+    @property
+    def max_pending(self) -> int:
+        """How many frames one caller may have under way."""
+        return self._plan.max_pending
+
     def run_raw(self, feed: Tensors) -> Result:
         """Run tensors on the least precise device, without postprocessing."""
         return self.executor.run(feed, self.least_precise_device)

@@ -50,6 +50,7 @@ class Prepared:
     frame: Frame | None = None
     placement: Placement | None = None
     is_callers_own: bool = False  # the caller passed these tensors, so every row is theirs
+    skips_postprocess: bool = False  # the caller wants only the model's outputs
 
 
 class Processors:
@@ -145,7 +146,7 @@ class Processors:
 
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
         """Return what the postprocess makes of a frame's outputs."""
-        if self.postprocess is None:
+        if self.postprocess is None or prepared.skips_postprocess:
             return None
         size = self.preprocessor.size if self.preprocessor else None
         if self.preprocessor and not isinstance(prepared.feed, PixelFeed):

@@ -1,0 +1,129 @@
+"""Takes an HTTP request through an engine: admission, decoding, inference and encoding.
+
+The event loop only moves bytes. The count of each engine's requests changes only on its thread.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from evo._util.text import unknown
+from evo.engine.engine import Engine, engine_core
+from evo.engine.processors import Prepared
+from evo.engine.result import Result
+from evo.scheduling.reply import FutureReply
+from evo.serving.bodies import Buffers
+from evo.serving.errors import RETRY_SOON
+from evo.serving.limits import Limits
+
+if TYPE_CHECKING:
+    from evo.serving.service import EngineProvider
+
+T = TypeVar("T")
+
+
+class Inference:
+    """What the routes that run an engine share: the engines, their queues and the buffers."""
+
+    def __init__(self, provider: "EngineProvider", limits: Limits) -> None:
+        self.provider = provider
+        self.limits = limits
+        self.buffers = Buffers(limits)
+        self.pending = Counter[str]()  # requests under way, by the engine's name
+        # One thread, since parsing holds the GIL and takes many times the body's size.
+        self._parser = ThreadPoolExecutor(1, "http-parser")
+
+    def find_engine(self, name: str) -> Engine:
+        """Return an engine for its description, or raise a 404."""
+        engine = self.provider.engines.get(name)
+        if engine is None:
+            raise self._not_found(name)
+        return engine
+
+    @contextlib.asynccontextmanager
+    async def admit(self, request: Request, name: str) -> AsyncIterator[tuple[Engine, bytes]]:
+        """Read a request's body, then keep a place in an engine's queue while the block lasts.
+
+        In this order, a slow upload holds neither a place nor an engine that a reload would close.
+        """
+        self._check_room(name, self.find_engine(name))  # to refuse without reading
+        async with self.buffers.body_of(request) as body:
+            with contextlib.ExitStack() as stack:
+                try:
+                    engine = stack.enter_context(self.provider.use(name))
+                except KeyError:
+                    raise self._not_found(name) from None
+                self._check_room(name, engine)
+                self.pending[name] += 1
+                try:
+                    yield engine, body
+                finally:
+                    self.pending[name] -= 1
+
+    async def parse(self, work: Callable[[], T]) -> T:
+        """Parse a body on another thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._parser, work)
+
+    def _check_room(self, name: str, engine: Engine) -> None:
+        limit = engine_core(engine).max_pending
+        if self.pending[name] >= limit:
+            raise HTTPException(
+                429,
+                f"The queue of {name!r} is full, with {limit} requests. Try again shortly, or "
+                "raise the engine's max_pending.",
+                RETRY_SOON,
+            )
+
+    def _not_found(self, name: str) -> HTTPException:
+        names = list(self.provider.engines)
+        return HTTPException(404, f"The URL has an {unknown('engine', name[:100], names)}")
+
+
+async def run_frame(
+    request: Request, engine: Engine, x: bytes | Prepared, encode: Callable[[Result], T]
+) -> T:
+    """Run one frame and return `encode` of its result. It is cancelled if the client leaves.
+
+    `encode` runs on the worker that finished the frame, which saves a hand-off between threads.
+    """
+    core = engine_core(engine)
+    executor, window = core.executor, core.window_of_running_loop()
+    reply = FutureReply(executor.on_cancel)
+    frame = executor.new_request(reply, window)
+    executor.stage(frame, b"", lambda _: x)  # nobody else has `x`, so it needs no copy
+    encoded = Future[T]()
+    encoded.set_running_or_notify_cancel()
+    reply.add_done_callback(lambda done: _encode_into(encoded, done, encode))
+    watcher = asyncio.create_task(_cancel_when_client_leaves(request, reply))
+    try:
+        await window.await_room(frame)  # which bounds the memory of decoded pictures
+        executor.start(frame)
+        return await asyncio.wrap_future(encoded)
+    except asyncio.CancelledError:
+        reply.cancel()
+        raise
+    finally:
+        watcher.cancel()
+        window.release(frame)
+
+
+def _encode_into(encoded: Future[T], reply: Future[Result], encode: Callable[[Result], T]) -> None:
+    try:
+        if reply.cancelled():
+            raise HTTPException(503, "The request was cancelled before it ran.", RETRY_SOON)
+        encoded.set_result(encode(reply.result()))
+    except Exception as error:
+        encoded.set_exception(error)
+    except BaseException as error:  # such as a task's SystemExit, which would end the event loop
+        encoded.set_exception(RuntimeError(f"postprocess raised {type(error).__name__}"))
+
+
+async def _cancel_when_client_leaves(request: Request, reply: FutureReply) -> None:
+    await request.receive()  # the body has been read, so the only message left is the disconnect
+    reply.cancel()

@@ -1,0 +1,122 @@
+"""The routes under /v2."""
+
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from evo.engine.engine import Engine
+from evo.engine.processors import Prepared
+from evo.engine.result import Result
+from evo.serving.bodies import HeldResponse, compress
+from evo.serving.inference import Inference, run_frame
+from evo.serving.v2.messages import (
+    JSON_LENGTH_HEADER,
+    VERSION,
+    decode_request,
+    describe_tensor,
+    encode_reply,
+)
+
+_EXAMPLE = {
+    "id": "1",
+    "inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1.5, 2]}],
+}
+_INFER_BODY = {"requestBody": {"content": {"application/json": {"example": _EXAMPLE}}}}
+
+
+def router(inference: Inference) -> APIRouter:
+    """Return the routes of the Open Inference Protocol."""
+    routes = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+    provider = inference.provider
+    server_version = metadata.version("evo-engine")
+
+    def find_model(request: Request) -> tuple[str, Engine]:
+        name, version = request.path_params["name"], request.path_params.get("version", VERSION)
+        engine = inference.find_engine(name)
+        if version != VERSION:
+            raise HTTPException(404, f"{name!r} has only version {VERSION}, not {version!r:.40}.")
+        return name, engine
+
+    @routes.post("/models/{name}/versions/{version}/infer", openapi_extra=_INFER_BODY)
+    @routes.post("/models/{name}/infer", openapi_extra=_INFER_BODY)
+    async def infer(request: Request) -> Response:
+        """Run a model on raw tensors, as JSON or binary, with no preprocessing and no task."""
+        name, _ = find_model(request)
+        accept_encoding = request.headers.get("accept-encoding", "")
+        async with inference.admit(request, name) as (engine, body):
+            length = _json_length(request, len(body), inference.limits.json_bytes)
+            decode = partial(decode_request, body, length, engine.inputs, engine.outputs)
+            call = await inference.parse(decode)
+
+            def encode(result: Result) -> Response:
+                reply, json_length = encode_reply(name, call, result.outputs)
+                reply, headers = compress(reply, accept_encoding)
+                if json_length is None:
+                    return HeldResponse(inference.buffers, reply, "application/json", headers)
+                headers[JSON_LENGTH_HEADER] = str(json_length)
+                return HeldResponse(inference.buffers, reply, "application/octet-stream", headers)
+
+            tensors = Prepared(call.feed, is_callers_own=True, skips_postprocess=True)
+            return await run_frame(request, engine, tensors, encode)
+
+    @routes.get("/health/live")
+    async def server_live() -> dict[str, bool]:
+        """200 while the process answers. It needs no token."""
+        return {"live": True}
+
+    @routes.get("/health/ready")
+    async def server_ready() -> Response:
+        """200 while the server takes requests, and 400 once it drains. It needs no token."""
+        return _readiness(provider.ready)
+
+    @routes.get("/", include_in_schema=False)
+    @routes.get("")
+    async def server_metadata() -> dict[str, Any]:
+        """The server's name, version and extensions."""
+        return {"name": "evo", "version": server_version, "extensions": ["binary_tensor_data"]}
+
+    @routes.get("/models/{name}/versions/{version}")
+    @routes.get("/models/{name}")
+    async def model_metadata(request: Request) -> dict[str, Any]:
+        """The name, datatype and shape of each input and output. A dynamic dimension is -1."""
+        name, engine = find_model(request)
+        return {
+            "name": name,
+            "versions": [VERSION],
+            "platform": "onnx_onnxv1",
+            "inputs": [describe_tensor(spec) for spec in engine.inputs],
+            "outputs": [describe_tensor(spec) for spec in engine.outputs],
+        }
+
+    @routes.get("/models/{name}/versions/{version}/ready")
+    @routes.get("/models/{name}/ready")
+    async def model_ready(request: Request) -> Response:
+        """200 while the model takes requests, and 400 once the server drains."""
+        name, _ = find_model(request)
+        return _readiness(provider.ready, name=name)
+
+    return routes
+
+
+def _readiness(is_ready: bool, **fields: str) -> Response:
+    """Answer a health check. The protocol says "no" with a 4xx status."""
+    return JSONResponse({**fields, "ready": is_ready}, 200 if is_ready else 400)
+
+
+def _json_length(request: Request, body_length: int, limit: int) -> int:
+    """Return how many of a body's bytes are JSON."""
+    stated = request.headers.get(JSON_LENGTH_HEADER, str(body_length))
+    if not (stated.isdecimal() and len(stated) < 20 and int(stated) <= body_length):
+        raise HTTPException(
+            400,
+            f"{JSON_LENGTH_HEADER} must be the length of the JSON at the start of the body's "
+            f"{body_length:,} bytes, not {stated!r:.40}.",
+        )
+    if int(stated) > limit:
+        raise HTTPException(
+            413, f"The JSON is larger than the limit of {limit:,} bytes; send binary tensors."
+        )
+    return int(stated)
