@@ -1,4 +1,4 @@
-"""Opening engines from a TOML, YAML or JSON config, and writing such a config."""
+"""Reading the engines and cameras in a TOML, YAML or JSON config, and writing such a config."""
 
 import contextlib
 import dataclasses
@@ -20,6 +20,8 @@ from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess, given_fields
 from evo.models.auto_task import AutoTask
 from evo.models.lookup import is_file_reference
+from evo.pipeline.camera_config import read_camera
+from evo.pipeline.camera_settings import CameraSettings
 from evo.tasks.registry import AUTO, NONE, TASKS, task_class, task_name
 from evo.tasks.task import Task
 
@@ -76,19 +78,34 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
 
 def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[str, Any]]:
     """Return each engine's arguments by its name, without opening any model."""
-    document = read_document(path)
+    top = _read_tables(path)
     with error_context(path):
-        top = check_table(document or {}, ("engines", "runtime"), required=["engines"])
         with error_context("runtime"):
             runtime = runtime or _read_runtime(top.get("runtime"), path.parent)
-        with error_context("engines"):
-            if not check_table(top["engines"]):
-                raise ConfigError("there are none; add a table such as [engines.main]")
         engines = {}
         for name, keys in top["engines"].items():
             with error_context(f"engine {name!r}"):
                 engines[str(name)] = _read_engine(keys, path.parent, runtime)
         return engines
+
+
+def engine_names(path: Path) -> list[str]:
+    """Return the names of a config's engines."""
+    return [str(name) for name in _read_tables(path)["engines"]]
+
+
+def read_cameras(path: Path) -> dict[str, CameraSettings]:
+    """Return each camera's settings by its name, without opening any source."""
+    top = _read_tables(path)
+    engines = [str(name) for name in top["engines"]]
+    tables = top.get("cameras", {})
+    if not isinstance(tables, dict):
+        raise ConfigError(f"{path}: cameras: give each a table of its own, such as [cameras.door]")
+    cameras = {}
+    for name, table in tables.items():
+        with error_context(f"{path}: camera {name!r}"):
+            cameras[str(name)] = read_camera(table, path.parent, engines)
+    return cameras
 
 
 def engine_in(path: Path, name: str | None, runtime: Runtime | None = None) -> dict[str, Any]:
@@ -122,6 +139,17 @@ def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
     if task := keys.get("postprocess"):
         keys["postprocess"] = _task_table(task, folder)
     return tomli_w.dumps({"engines": {"main": keys}})
+
+
+def _read_tables(path: Path) -> dict[str, Any]:
+    """Return a config's top-level tables, of which `engines` is never empty."""
+    document = read_document(path)
+    with error_context(path):
+        top = check_table(document or {}, ("engines", "runtime", "cameras"), required=["engines"])
+        with error_context("engines"):
+            if not check_table(top["engines"]):
+                raise ConfigError("there are none; add a table such as [engines.main]")
+        return top
 
 
 def _task_table(task: Task | AutoTask, folder: Path | None) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from evo._util import checks
 from evo._util.documents import error_context
 from evo.cli.options import ENGINE, drop_unset
 from evo.cli.task_flags import choose_stages
@@ -27,6 +28,9 @@ def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keyword arguments for `open_source`."""
     live, timeout, pixel_format = map(flags.get, ("live", "timeout", "raw_format"))
     settings = drop_unset(live=live, timeout=timeout, pixel_format=pixel_format)
+    settings |= {name: flags[name] for name in ("max_fps", "verify") if name in flags}
+    if "max_fps" in flags:
+        checks.positive("--max-fps", flags["max_fps"])
     if "raw_size" in flags:
         size = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])
         if not size:
@@ -62,6 +66,20 @@ def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
         return Engine(**arguments)
 
 
+def open_engines(
+    model: str | None, flags: Mapping[str, Any], names: Iterable[str], stack: contextlib.ExitStack
+) -> dict[str, Engine]:
+    """Open a config's engines by name, on one runtime. The name "" stands for the only engine."""
+    engines, runtime = {}, None
+    for name in dict.fromkeys(names):
+        own_flags = {**flags, "engine": name} if name else flags
+        arguments = engine_arguments(model, own_flags, runtime)
+        runtime = arguments["runtime"]
+        with _config_context(own_flags):
+            engines[name] = stack.enter_context(Engine(**arguments))
+    return engines
+
+
 def _config_context(flags: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
     """Return a context in which errors name the config and its engine, if there is a config."""
     if "config" not in flags:
@@ -76,9 +94,12 @@ def require_recipe(engine: Engine) -> None:
         raise ConfigError(NO_RECIPE_MESSAGE)
 
 
-def engine_arguments(model: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+def engine_arguments(
+    model: str | None, flags: Mapping[str, Any], runtime: Runtime | None = None
+) -> dict[str, Any]:
     """Return Engine's arguments from a model or a config, overridden by the given flags."""
-    runtime = Runtime(profiles=flags["profiles"]) if "profiles" in flags else None
+    if runtime is None and "profiles" in flags:
+        runtime = Runtime(profiles=flags["profiles"])
     if "config" in flags:
         arguments = engine_in(flags["config"], flags.get("engine"), runtime)
     elif "engine" in flags:

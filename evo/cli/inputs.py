@@ -23,7 +23,7 @@ from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
 from evo.pipeline.source_worker import Step
 
-_MAX_OPEN_VIDEOS = 8
+MAX_OPEN_VIDEOS = 8
 _IMAGES_SOURCE = ""  # the name of the one source that all still images make up
 
 
@@ -70,8 +70,8 @@ class Inputs:
         yield from self.unmatched
         videos = list(self.videos.items())
         groups: list[dict[str, Any]] = [
-            dict(videos[start : start + _MAX_OPEN_VIDEOS])
-            for start in range(0, len(videos) or 1, _MAX_OPEN_VIDEOS)
+            dict(videos[start : start + MAX_OPEN_VIDEOS])
+            for start in range(0, len(videos) or 1, MAX_OPEN_VIDEOS)
         ]
         groups[-1] |= self.cameras  # they never end, so nothing can come after them
         for group in groups:

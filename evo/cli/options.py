@@ -19,13 +19,13 @@ Calibration = Annotated[
 ]
 
 Model = Annotated[str, Argument(metavar="MODEL", help="An .onnx file, a built-in name or hf://...")]
+MODEL_AND_INPUTS_HELP = (
+    "A model (an .onnx file, a built-in name or hf://...), then images, folders, globs, videos, "
+    "URLs and webcam numbers."
+)
 ModelAndInputs = Annotated[
     list[str],
-    Argument(
-        metavar="MODEL INPUT...",
-        help="A model (an .onnx file, a built-in name or hf://...), then images, folders, "
-        "globs, videos, URLs and webcam numbers.",
-    ),
+    Argument(metavar="MODEL INPUT...", help=MODEL_AND_INPUTS_HELP),
 ]
 ModelAndAnyInputs = Annotated[
     list[str] | None,
@@ -105,8 +105,26 @@ SOURCES = FlagGroup(
     {
         "live": Flag(bool, "Keep only the newest frame. Default: for cameras alone."),
         "timeout": Flag(float, "Reconnect after this many seconds of silence. Default: 5."),
+        "max_fps": Flag(float, "Take at most this many frames for each second of video."),
+        "verify": Flag(
+            bool, "Refuse an https or rtsps server that is not trusted. Default: warn of it."
+        ),
         "raw_size": Flag(str, "Of raw video, unless it is in the name.", "WxH"),
         "raw_format": Flag(str, "Of raw video: nv12 or i420."),
+    },
+)
+CAMERAS = FlagGroup(
+    "Cameras",
+    {
+        "track": Flag(bool, "Give each object an id that lasts from frame to frame."),
+        "zone": Flag(
+            list[str], "Count the visits to this polygon. May be repeated.", "NAME=X,Y,X,Y,X,Y..."
+        ),
+        "line": Flag(list[str], "Count who crosses this line. May be repeated.", "NAME=X,Y,X,Y"),
+        "motion": Flag(bool, "Reuse the last result while the picture has not changed."),
+        "events": Flag(
+            Path, "Write the zones' and lines' events here: CSV if .csv, or JSON Lines."
+        ),
     },
 )
 PREPROCESSING = FlagGroup(

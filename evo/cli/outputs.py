@@ -17,12 +17,13 @@ from evo.output.overwrite_guard import check_no_overwrite
 from evo.output.spreadsheet import CsvWriter, open_csv_file
 from evo.output.tensors import TensorWriter
 from evo.output.writer import Writer
+from evo.pipeline.camera import Camera
 from evo.tasks.task import Postprocess, as_task
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The values of --json, --output, --tensors, --annotate and --trace."""
+    """The values of --json, --output, --tensors, --annotate, --trace and --events."""
 
     as_json: bool
     file: Path | None
@@ -30,6 +31,7 @@ class Outputs:
     annotate: Path | None
     trace: Path | None
     protected: Sequence[Path]  # files other than the inputs that must not be overwritten
+    events: Path | None = None
 
     @property
     def parquet(self) -> Path | None:
@@ -37,14 +39,24 @@ class Outputs:
         return self.file if self.file and self.file.suffix.lower() == ".parquet" else None
 
     def check_no_overwrite(self, model: Path, inputs: Inputs) -> None:
-        """Raise ConfigError if --output or --trace names a file that the run reads."""
+        """Raise ConfigError if --output, --trace or --events names a file that the run reads."""
         files = itertools.chain(inputs.images, inputs.videos.values(), [model], self.protected)
-        check_no_overwrite({"--output": self.file, "--trace": self.trace}, files)
+        check_no_overwrite(
+            {"--output": self.file, "--trace": self.trace, "--events": self.events}, files
+        )
 
     def open_writers(
-        self, engine: Engine, inputs: Inputs, stack: contextlib.ExitStack
+        self,
+        engine: Engine,
+        inputs: Inputs,
+        stack: contextlib.ExitStack,
+        cameras: Sequence[Camera] = (),
     ) -> list[Writer]:
-        """Open a writer for each output, to be closed by `stack`."""
+        """Open a writer for each output, to be closed by `stack`.
+
+        Cameras may have other engines than `engine`, and their records bring their own tasks.
+        """
+        marks_skipped = any(camera.settings.motion for camera in cameras)
         postprocess = engine_core(engine).processors.postprocess
         task = as_task(postprocess)
         writers: list[Writer] = []
@@ -61,14 +73,25 @@ class Outputs:
             writers.append(stack.enter_context(annotations))
         # Rows come last, so that a frame's files are written by the time that its row appears.
         if self.parquet:
+            from evo.output.arrow import merged_column_types
             from evo.output.parquet import ParquetRecordWriter, open_parquet_file
 
-            rows = ParquetRecordWriter(stack.enter_context(open_parquet_file(self.parquet)), engine)
+            producers = [(camera.engine, camera.task) for camera in cameras] or [(engine, task)]
+            types = merged_column_types(producers, marks_skipped)
+            write_table = stack.enter_context(open_parquet_file(self.parquet))
+            rows = ParquetRecordWriter(write_table, engine, types)
             stack.callback(rows.flush)
             writers.append(rows)
         else:
-            devices = [labelled(device.name, device.simulated) for device in engine.plan.devices]
-            writers.append(self.open_line_writer(inputs, devices, postprocess, stack))
+            engines = [camera.engine for camera in cameras] or [engine]
+            devices = [
+                labelled(device.name, device.simulated)
+                for used in engines
+                for device in used.plan.devices
+            ]
+            writers.append(
+                self.open_line_writer(inputs, devices, postprocess, stack, marks_skipped)
+            )
         return writers
 
     def open_line_writer(
@@ -77,10 +100,11 @@ class Outputs:
         devices: Sequence[str],
         postprocess: Postprocess | None,
         stack: contextlib.ExitStack,
+        marks_skipped: bool = False,
     ) -> CsvWriter | JsonLinesWriter | TableWriter:
         """Open the writer of CSV, of JSON Lines or, by default, of the table."""
         if self.file and self.file.suffix.lower() == ".csv":
-            return stack.enter_context(open_csv_file(self.file, postprocess))
+            return stack.enter_context(open_csv_file(self.file, postprocess, marks_skipped))
         task = as_task(postprocess)
         if self.file:
             return JsonLinesWriter(stack.enter_context(open_lines_file(self.file)), task)

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evo._util.progress import tracked
@@ -65,6 +66,11 @@ def _print_summary(engine: Engine, inputs: Inputs, counts: RowCounts, seconds: f
     print_status(f"\n{engine.stats()}")
     if inputs.stats:
         print_status(f"\n{inputs.stats}")
-    simulated = any(device.simulated for device in engine.plan.devices)
+    print_totals([engine], counts, seconds)
+
+
+def print_totals(engines: Iterable[Engine], counts: RowCounts, seconds: float) -> None:
+    """Print a summary's last line: the frames, the errors and the rate."""
+    simulated = any(device.simulated for engine in engines for device in engine.plan.devices)
     rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"
     print_status(f"\n{counts} in {seconds:.1f} s: {rate}.")

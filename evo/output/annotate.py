@@ -53,7 +53,8 @@ class AnnotationWriter(Writer):
     def write(self, record: Record) -> None:
         if record.frame is None or record.result is None:
             return
-        [picture] = draw(record.frame, record.result.value, task=self._task).planes
+        value = [*record.regions, *record.result.value] if record.regions else record.result.value
+        [picture] = draw(record.frame, value, task=record.task or self._task).planes
         if record.index is None:
             self._write_image(record.source, picture)
             return

@@ -1,7 +1,8 @@
 """Conversion of records to Arrow tables, for Parquet and Ray."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Timing
 from evo.errors import ConfigError
 from evo.output.records import Record
-from evo.tasks.task import as_task
+from evo.tasks.task import Task, as_task
 
 try:
     import pyarrow as pa
@@ -19,24 +20,43 @@ except ImportError:
     raise ConfigError("Parquet and Ray need pyarrow: install Evo's `ray` extra.") from None
 
 Row = dict[str, Any]
+ColumnTypes = dict[str, Any]  # None leaves a column's type to Arrow
 
 _SHAPE_AND_DTYPE = pa.struct([("shape", pa.list_(pa.int64())), ("dtype", pa.string())])
 
 
-def to_table(rows: Sequence[Row], engine: Engine) -> pa.Table:
-    """Build a table whose columns keep their types even where every value is null."""
-    types = {
+def column_types(engine: Engine, task: Task | None = None) -> ColumnTypes:
+    """Return the type of each column of an engine's rows. `task` stands in for the engine's own."""
+    return {
         "source": pa.string(),
         "frame": pa.int64(),
         "time": pa.float64(),
         "dropped": pa.int64(),
         "device": pa.string(),
         "simulated": pa.bool_(),
-        "value": _value_type(engine),
+        "value": _value_type(engine, task),
         "outputs": pa.struct([(spec.name, _SHAPE_AND_DTYPE) for spec in engine.outputs]),
         "timing": pa.struct([(field.name, pa.float64()) for field in dataclasses.fields(Timing)]),
         "error": pa.string(),
     }
+
+
+def merged_column_types(
+    producers: Iterable[tuple[Engine, Task]], marks_skipped: bool
+) -> ColumnTypes:
+    """Return column types that hold the rows of several engines, each with its task."""
+    tables = [column_types(engine, task) for engine, task in producers]
+    merged = tables[0] | ({"skipped": pa.bool_()} if marks_skipped else {})
+    for name in "value", "outputs":
+        kinds = list(dict.fromkeys(table[name] for table in tables))
+        if len(kinds) > 1:
+            merged[name] = _unify(kinds)
+    return merged
+
+
+def to_table(rows: Sequence[Row], engine: Engine, types: ColumnTypes | None = None) -> pa.Table:
+    """Build a table whose columns keep their types even where every value is null."""
+    types = types or column_types(engine)
     try:
         columns = {}
         for name, arrow_type in types.items():
@@ -79,11 +99,23 @@ def rows_per_table(engine: Engine) -> int:
     return 32 if engine_core(engine).processors.postprocess is None else 2048
 
 
-def _value_type(engine: Engine) -> pa.DataType | None:
+def _unify(kinds: Sequence[pa.DataType | None]) -> pa.DataType:
+    """Return a type that has the fields of all these, or raise ConfigError."""
+    with contextlib.suppress(pa.ArrowException):
+        if None not in kinds:
+            schemas = [pa.schema([("column", kind)]) for kind in kinds]
+            return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    raise ConfigError(
+        "The cameras' tasks give values that one Parquet file cannot hold together; write JSON "
+        "Lines, or run one engine's cameras with --engine."
+    )
+
+
+def _value_type(engine: Engine, task: Task | None) -> pa.DataType | None:
     """Return the Arrow type of the `value` column, or None to let Arrow infer it."""
-    task = engine_core(engine).processors.postprocess
-    if task is None and all(spec.dtype.kind in "biuf" for spec in engine.outputs):
+    postprocess = engine_core(engine).processors.postprocess
+    if postprocess is None and all(spec.dtype.kind in "biuf" for spec in engine.outputs):
         return pa.struct(
             [(spec.name, pa.list_(pa.from_numpy_dtype(spec.dtype))) for spec in engine.outputs]
         )
-    return as_task(task).arrow_type()
+    return (task or as_task(postprocess)).arrow_type()

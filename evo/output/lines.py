@@ -26,9 +26,9 @@ class TableWriter(Writer):
         self._print(("source", "device", "result"))
 
     def write(self, record: Record) -> None:
-        self.write_fields(record.fields(self._task))
+        self.write_fields(record.fields(self._task), record.task)
 
-    def write_fields(self, row: Mapping[str, Any]) -> None:
+    def write_fields(self, row: Mapping[str, Any], task: Task | None = None) -> None:
         source = row["source"] if row["frame"] is None else f"{row['source']} #{row['frame']}"
         if row["error"] is not None:
             self._print((escape_unprintable(source), "-", "failed"))
@@ -36,7 +36,7 @@ class TableWriter(Writer):
         if row["value"] is None:
             text = describe_outputs(row["outputs"])
         else:
-            text = self._task.describe(row["value"])
+            text = (task or self._task).describe(row["value"])
         device = labelled(row["device"], row["simulated"])
         self._print((escape_unprintable(source), device, escape_unprintable(text)))
 

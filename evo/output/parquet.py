@@ -8,7 +8,7 @@ from typing import Any
 from evo._util.atomic import check_writable, replacing
 from evo.engine.engine import Engine
 from evo.errors import ConfigError
-from evo.output.arrow import Row, rows_per_table, to_row, to_table
+from evo.output.arrow import ColumnTypes, Row, rows_per_table, to_row, to_table
 from evo.output.records import Record
 from evo.output.writer import Writer
 
@@ -51,8 +51,10 @@ def _cast(table: Any, schema: Any) -> Any:
 class ParquetRecordWriter(Writer):
     """Buffers records, and passes them to `write` as Arrow tables."""
 
-    def __init__(self, write: Callable[[Any], None], engine: Engine) -> None:
-        self._write, self._engine = write, engine
+    def __init__(
+        self, write: Callable[[Any], None], engine: Engine, types: ColumnTypes | None = None
+    ) -> None:
+        self._write, self._engine, self._types = write, engine, types
         self._rows: list[Row] = []
 
     def write(self, record: Record) -> None:
@@ -63,4 +65,4 @@ class ParquetRecordWriter(Writer):
     def flush(self) -> None:
         """Write the buffered rows. Call it after the last record too."""
         rows, self._rows = self._rows, []
-        self._write(to_table(rows, self._engine))
+        self._write(to_table(rows, self._engine, self._types))

@@ -1,6 +1,7 @@
 """The record that every output format is written from."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,21 @@ from evo.tasks.task import Task
 
 @dataclass(frozen=True)
 class Record:
-    """One frame's result or error, with the name of its source."""
+    """One frame's result or error, with the name of its source.
+
+    task: the one that stores and draws the result's value, if not the writer's own.
+    regions: the zones and lines to draw with it.
+    skipped: whether an earlier frame's result was reused, or None in a run that skips none.
+    """
 
     source: str
     result: Result | None = None
     error: BaseException | None = None
     frame: Frame | None = None
     dropped: int = 0
+    task: Task | None = None
+    regions: Sequence[Any] = ()
+    skipped: bool | None = None
 
     @property
     def index(self) -> int | None:
@@ -35,9 +44,10 @@ class Record:
             "frame": self.index,
             "time": self.frame and self.frame.time,
             "dropped": self.dropped,
+            **({} if self.skipped is None else {"skipped": self.skipped}),
             "device": result and result.device,
             "simulated": result and result.simulated,
-            "value": result and task.to_json(result.value),
+            "value": result and (self.task or task).to_json(result.value),
             "outputs": result
             and {name: _shape_and_dtype(output) for name, output in result.outputs.items()},
             "timing": result and dataclasses.asdict(result.timing),

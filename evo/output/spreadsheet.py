@@ -16,7 +16,7 @@ from evo.output.lines import describe_outputs, open_lines_file, write_line
 from evo.output.records import Record
 from evo.output.writer import Writer
 from evo.tasks.pixel_map import PixelMap
-from evo.tasks.task import Postprocess, as_task, to_builtins
+from evo.tasks.task import Postprocess, Task, as_task, to_builtins
 
 Cells = dict[str, Any]
 
@@ -30,7 +30,7 @@ _DETECTION_COLUMNS = *_BOX_COLUMNS, "score", "class_id", "label"
 # Excel has room for 16,384 columns, and spills a longer cell than this into the rows below.
 _MAX_VECTOR_COLUMNS = 16_000
 _MAX_CELL_LENGTH = 32_767
-_BYTE_ORDER_MARK = "\ufeff"  # without which Excel does not read UTF-8
+BYTE_ORDER_MARK = "\ufeff"  # without which Excel does not read UTF-8
 
 # Where a formula could start. In many countries, spreadsheets split a line at semicolons.
 _FORMULA_START = re.compile(
@@ -45,19 +45,26 @@ class CsvWriter(Writer):
     The first object's fields name the columns, so the frames before it wait in `backlog`.
     """
 
-    def __init__(self, file: TextIO, backlog: TextIO, postprocess: Postprocess | None) -> None:
+    def __init__(
+        self,
+        file: TextIO,
+        backlog: TextIO,
+        postprocess: Postprocess | None,
+        marks_skipped: bool = False,
+    ) -> None:
         self._file = file
         self._backlog = backlog
         self._task = as_task(postprocess)
         self._has_task = postprocess is not None
+        self._trailing_columns = _TRAILING_COLUMNS + (("skipped",) if marks_skipped else ())
         self._object_columns: dict[str, None] | None = None  # as an ordered set
 
     def write(self, record: Record) -> None:
-        self.write_fields(record.fields(self._task))
+        self.write_fields(record.fields(self._task), record.task)
 
-    def write_fields(self, row: Mapping[str, Any]) -> None:
-        frame = {name: row[name] for name in _FIXED_COLUMNS if name in row}
-        objects = self._objects_of(row)
+    def write_fields(self, row: Mapping[str, Any], task: Task | None = None) -> None:
+        frame = {name: row[name] for name in (*_FIXED_COLUMNS, "skipped") if name in row}
+        objects = self._objects_of(row, task or self._task)
         if self._object_columns is None:
             if not objects:
                 self._backlog.write(json.dumps(frame) + "\n")
@@ -70,15 +77,15 @@ class CsvWriter(Writer):
         if self._object_columns is None:
             self._write_header(_DETECTION_COLUMNS)
 
-    def _objects_of(self, row: Mapping[str, Any]) -> list[Cells]:
+    def _objects_of(self, row: Mapping[str, Any], task: Task) -> list[Cells]:
         if row["error"] is not None:
             return []
-        if not self._has_task:
+        if not self._has_task and (task is self._task or row["value"] is None):
             return [{"outputs": describe_outputs(row["outputs"])}]
         value = plain(to_builtins(row["value"]))
         if value is None:
             return []
-        if isinstance(self._task, PixelMap) and isinstance(value, dict) and "png" in value:
+        if isinstance(task, PixelMap) and isinstance(value, dict) and "png" in value:
             value = _summarise_map(value)
         if value and _is_numbers(value):
             if len(value) > _MAX_VECTOR_COLUMNS:
@@ -90,8 +97,8 @@ class CsvWriter(Writer):
     def _write_header(self, object_columns: Iterable[str]) -> None:
         """Fix the columns, and write the frames that were waiting for them."""
         self._object_columns = dict.fromkeys(object_columns)
-        header = _format_rows([[*_LEADING_COLUMNS, *self._object_columns, *_TRAILING_COLUMNS]])
-        write_line(self._file, _BYTE_ORDER_MARK + header)
+        header = format_rows([[*_LEADING_COLUMNS, *self._object_columns, *self._trailing_columns]])
+        write_line(self._file, BYTE_ORDER_MARK + header)
         self._backlog.seek(0)
         for line in self._backlog:
             self._write_frame(json.loads(line), [])
@@ -103,17 +110,19 @@ class CsvWriter(Writer):
         for index, cells in enumerate(objects):
             other = {name: cell for name, cell in cells.items() if name not in known}
             rows.append(frame | cells | {"object": index, "other": other or None})
-        columns = *_LEADING_COLUMNS, *known, *_TRAILING_COLUMNS
-        write_line(self._file, _format_rows(map(row.get, columns) for row in rows or [frame]))
+        columns = *_LEADING_COLUMNS, *known, *self._trailing_columns
+        write_line(self._file, format_rows(map(row.get, columns) for row in rows or [frame]))
 
 
 @contextlib.contextmanager
-def open_csv_file(path: Path, postprocess: Postprocess | None) -> Iterator[CsvWriter]:
+def open_csv_file(
+    path: Path, postprocess: Postprocess | None, marks_skipped: bool = False
+) -> Iterator[CsvWriter]:
     """Yield a writer of the file, and finish the file however the run ends."""
     if postprocess is None:
         warn("With no task, CSV holds only the outputs' shapes; --tensors saves their elements.")
     with open_lines_file(path) as file, tempfile.TemporaryFile("w+", encoding="utf-8") as backlog:
-        writer = CsvWriter(file, backlog, postprocess)
+        writer = CsvWriter(file, backlog, postprocess, marks_skipped)
         try:
             yield writer
         finally:
@@ -159,7 +168,7 @@ def _is_keypoints(value: Any) -> bool:
     return isinstance(value, list) and all(_is_numbers(row) and len(row) in (2, 3) for row in value)
 
 
-def _format_rows(rows: Iterable[Iterable[Any]]) -> str:
+def format_rows(rows: Iterable[Iterable[Any]]) -> str:
     """Return rows as CSV, less the last line feed, which `write_line` adds."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_format_cell, row) for row in rows)

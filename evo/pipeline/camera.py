@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from time import perf_counter
 
 from evo._util.text import redacted
@@ -11,7 +12,7 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Result, Timing
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
-from evo.frames.sources.opening import UnopenedSource, is_camera
+from evo.frames.sources.opening import UnopenedSource
 from evo.frames.sources.source import Source, utc_of
 from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.items import Item
@@ -81,13 +82,14 @@ class Camera:
     def stages(self) -> Stages:
         if self._gate is None:
             return Stages(self.engine.infer)
-        return Stages(self.engine.infer, self._reuse_result, self._gate.can_skip)
+        return Stages(
+            self.engine.infer, partial(self._reuse_result, self._gate), self._gate.can_skip
+        )
 
     def frames_in_flight(self) -> int:
         """Return how many of its frames should be under way at once."""
-        source = self.settings.source
         streams = min(sum(device.streams for device in self.engine.plan.devices), 512)
-        if self._options.get("live", isinstance(source, int) or is_camera(source)):
+        if self.settings.is_live:
             return streams  # more would only add lag
         # What is skipped depends on the results so far, and a file must give the same every time.
         return 1 if self._gate else 2 * streams
@@ -131,17 +133,17 @@ class Camera:
     def finish(self, source: Source | None) -> CameraUpdate:
         """Return the camera's last update, in which everyone who was in a zone leaves it."""
         events = self._stamp(self._lose_objects(), source)
+        self._gate = self._last_result = None  # they hold tensors, and a run may have many videos
         return CameraUpdate(self.name, events=events, counts=self.counts(), ended=True)
 
-    def _reuse_result(self, item: Item) -> tuple[Result, bool]:
+    def _reuse_result(self, gate: MotionGate, item: Item) -> tuple[Result, bool]:
         """Return a frame's own result or an earlier one, and whether the frame was skipped."""
-        assert self._gate
         if item.value is not None:
             self._last_result = item.value
-            self._gate.remember(item.value.value)
+            gate.remember(item.value.value)
             return item.value, False
         assert self._last_result
-        value = self._gate.still_value()
+        value = gate.still_value()
         return dataclasses.replace(self._last_result, value=value, timing=Timing()), True
 
     def _time_of(self, frame: Frame) -> float:

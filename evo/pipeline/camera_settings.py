@@ -1,10 +1,12 @@
 """What a user says about one camera, as a value that can be compared."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from evo._util import checks
 from evo.errors import ConfigError
+from evo.frames.sources.opening import is_camera
 from evo.pipeline.tracking.events import ANCHORS, Point
 from evo.pipeline.tracking.line import Line
 from evo.pipeline.tracking.tracker import Tracker
@@ -56,6 +58,16 @@ class CameraSettings:
     def is_tracked(self) -> bool:
         """Whether objects are followed from frame to frame."""
         return bool(self.track or self.zones or self.lines)
+
+    @property
+    def file(self) -> Path | None:
+        """The source's path, or None for a URL or a webcam."""
+        return None if isinstance(self.source, int) or is_camera(self.source) else Path(self.source)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the source should be live. A URL may yet prove to serve a file."""
+        return bool(dict(self.source_options).get("live", self.file is None))
 
     def create_tracker(self) -> Tracker:
         return Tracker(**dict(self.tracker_options))

@@ -59,9 +59,8 @@ class MotionGate:
     def _has_changed(self, cells: Array, cells_per_pixel: float) -> bool:
         if self._reference is None or self._reference.shape != cells.shape:
             return True
-        changed = cv2.absdiff(cells, self._reference) >= _MIN_DIFFERENCE
-        if changed.ndim == 3:
-            changed = changed.any(axis=2)
+        differences = np.atleast_3d(cv2.absdiff(cells, self._reference))
+        changed: Array = differences.max(axis=2) >= _MIN_DIFFERENCE
         if np.count_nonzero(changed) < _MIN_CHANGED_CELLS:
             return False
         elsewhere = changed.copy()

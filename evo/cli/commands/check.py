@@ -2,24 +2,38 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from evo.cli import options
 from evo.descriptors import parse_run_mode
+from evo.errors import ConfigError, DeviceError
 
 
 def check(
-    devices: Annotated[str, Argument(metavar="DDD", help="Such as FP16:GPU,CPU.")],
+    devices: Annotated[str | None, Argument(metavar="DDD", help="Such as FP16:GPU,CPU.")] = None,
     run_mode: Annotated[str, Argument(metavar="[DRM]", help="Such as throughput.")] = "latency",
+    config: Annotated[
+        Path | None, Option(help="Validate this file's engines and cameras; give no DDD.")
+    ] = None,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
-    """Validate the two descriptors, and show the plan that they give on this machine."""
+    """Validate the two descriptors or a config, and show the plan for this machine."""
+    if (devices is None) == (config is None):
+        raise ConfigError(
+            "Give either descriptors, as in evo check FP16:GPU,CPU, or --config FILE."
+        )
+    if devices is None:
+        from evo.cli.check_config import check_config
+
+        check_config(options.drop_unset(config=config, profiles=profiles), as_json)
+        return
+
     from evo.engine.options import EngineOptions
     from evo.engine.runtime import Runtime, runtime_core
-    from evo.errors import DeviceError
 
     runtime = runtime_core(Runtime(profiles=profiles or ()))
     requested = EngineOptions(runtime.parse_devices(devices), parse_run_mode(run_mode))

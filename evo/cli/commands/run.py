@@ -4,16 +4,24 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from evo.cli import options
 from evo.errors import ConfigError
 
 
-@options.with_flag_groups(options.ENGINE, options.TASK, options.SOURCES, options.PREPROCESSING)
+@options.with_flag_groups(
+    options.ENGINE, options.TASK, options.SOURCES, options.CAMERAS, options.PREPROCESSING
+)
 def run(
     flags: dict[str, Any],
-    arguments: options.ModelAndInputs,
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="MODEL INPUT...",
+            help=f"{options.MODEL_AND_INPUTS_HELP} With --config and no inputs, its cameras run.",
+        ),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")] = False,
     output: Annotated[
         Path | None,
@@ -51,24 +59,36 @@ def run(
 ) -> None:
     """Run a model on some inputs. A bad one is reported, and the rest go on."""
     from evo.cli.arguments import open_engine, source_arguments, split_model_and_inputs
+    from evo.cli.camera_flags import first_camera_flag
     from evo.cli.inputs import Inputs
     from evo.cli.outputs import Outputs
     from evo.cli.run_local import run_locally
     from evo.output.overwrite_guard import input_files
 
-    model, inputs = split_model_and_inputs(arguments, flags)
-    if not inputs:
+    model, inputs = split_model_and_inputs(arguments or [], flags)
+    if not inputs and "config" not in flags:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, source_arguments(flags))
     flags |= options.drop_unset(profiles=profiles)
-    outputs = Outputs(as_json, output, tensors, annotate, trace, [*input_files([], flags)])
+    camera_flag = first_camera_flag(flags)
+    events = flags.pop("events", None)  # the one path among the flags that is not read
+    outputs = Outputs(as_json, output, tensors, annotate, trace, [*input_files([], flags)], events)
     resources = options.drop_unset(actors=actors, num_cpus=num_cpus, num_gpus=num_gpus)
+    if ray is not None and (camera_flag or not inputs):
+        raise ConfigError(
+            f"--ray runs archives of files, and does not go with {camera_flag or 'cameras'}; "
+            "leave it out to run on this machine."
+        )
     if ray is not None:
         from evo.cli.run_ray import run_on_ray
 
         passed = run_on_ray(ray, model, flags, resources, sources, outputs, limit)
     elif resources:
         raise ConfigError(f"--{min(resources).replace('_', '-')} needs --ray ADDRESS.")
+    elif camera_flag or not inputs:
+        from evo.cli.run_cameras import run_cameras
+
+        passed = run_cameras(model, flags, sources if inputs else None, outputs, limit)
     else:
         passed = run_locally(open_engine(model, flags), sources, outputs, limit)
     raise typer.Exit(0 if passed else 1)

@@ -1,0 +1,87 @@
+"""Conversion of the command line's inputs and flags to cameras' settings."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from evo._util import checks
+from evo._util.text import redacted
+from evo.cli.arguments import source_arguments
+from evo.cli.inputs import Inputs
+from evo.cli.options import CAMERAS
+from evo.config import engine_names, read_cameras
+from evo.errors import ConfigError
+from evo.pipeline.camera_settings import CameraSettings, Outlines
+
+_EXAMPLES = {"zone": "table=200,150,600,150,600,432,200,432", "line": "gate=0,216,768,216"}
+
+
+def first_camera_flag(flags: Mapping[str, Any]) -> str | None:
+    """Return one of the given flags that need a source's frames in order, or None."""
+    return next((f"--{name}" for name in CAMERAS.flags if flags.get(name)), None)
+
+
+def cameras_of_inputs(inputs: Inputs, flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
+    """Return a camera for each video and stream on the command line."""
+    if inputs.images:
+        raise ConfigError(
+            f"{first_camera_flag(flags) or '--events'} needs videos or cameras, but "
+            f"{redacted(str(inputs.images[0]))} is a still image. For a folder of a video's "
+            "frames, add a camera with that source and its fps to a config."
+        )
+    sources = {name: str(path) for name, path in inputs.videos.items()} | inputs.cameras
+    return {
+        name: _apply_flags(CameraSettings(source, name, flags.get("engine", "")), flags)
+        for name, source in sources.items()
+    }
+
+
+def cameras_of_config(flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
+    """Return the config's cameras, or those of the engine that --engine names."""
+    path, engine = flags["config"], flags.get("engine")
+    if engine is not None:
+        checks.choice("engine", engine, engine_names(path))
+    cameras = {
+        name: _apply_flags(settings, flags)
+        for name, settings in read_cameras(path).items()
+        if engine in (None, settings.engine)
+    }
+    if not cameras:
+        which = "" if engine is None else f" with the engine {engine!r}"
+        raise ConfigError(
+            f"Give at least one input: {path} has no cameras{which}, such as [cameras.door]."
+        )
+    return cameras
+
+
+def _apply_flags(settings: CameraSettings, flags: Mapping[str, Any]) -> CameraSettings:
+    """Override a camera's settings. A zone or line replaces the one of the same name."""
+    options = dict(settings.source_options) | source_arguments(flags)
+    changed = dataclasses.replace(
+        settings,
+        source_options=tuple(sorted(options.items())),
+        motion=flags.get("motion", settings.motion),
+        track=flags.get("track", settings.track),
+        zones=_merge_outlines(settings.zones, "zone", flags),
+        lines=_merge_outlines(settings.lines, "line", flags),
+    )
+    if flags.get("track") is False and changed.is_tracked:
+        raise ConfigError("--no-track does not go with zones or lines, which need tracks.")
+    return changed
+
+
+def _merge_outlines(configured: Outlines, kind: str, flags: Mapping[str, Any]) -> Outlines:
+    given = []
+    for text in flags.get(kind, ()):
+        name, _, coordinates = text.rpartition("=")
+        try:
+            numbers = [float(word) for word in re.findall(r"[^\s,;()\[\]]+", coordinates)]
+            points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
+        except ValueError:
+            raise ConfigError(
+                f"--{kind} takes a name and pairs of x and y in pixels, as in {_EXAMPLES[kind]}, "
+                f"not {text!r}."
+            ) from None
+        given.append((name.strip() or kind, points))
+    return (*(outline for outline in configured if outline[0] not in dict(given)), *given)

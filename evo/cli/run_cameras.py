@@ -1,0 +1,178 @@
+"""`evo run` on cameras: tracking, skipping still frames, events, and a summary of the counts."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evo._util.documents import error_context
+from evo._util.progress import tracked
+from evo._util.text import escape_unprintable, table
+from evo.cli.arguments import open_engines, require_recipe
+from evo.cli.camera_flags import cameras_of_config, cameras_of_inputs
+from evo.cli.console import print_status
+from evo.cli.inputs import MAX_OPEN_VIDEOS, Inputs
+from evo.cli.outputs import Outputs
+from evo.cli.run_local import RowCounts, print_totals
+from evo.engine.engine import Engine, engine_core
+from evo.errors import ConfigError
+from evo.output.events import open_events_file
+from evo.output.records import Record
+from evo.output.writer import Writer
+from evo.pipeline.camera import Camera, CameraUpdate
+from evo.pipeline.camera_settings import CameraSettings
+from evo.pipeline.cameras import Cameras
+from evo.pipeline.items import PipelineStats
+from evo.pipeline.tracking.events import Event
+
+
+def run_cameras(
+    model: str | None,
+    flags: Mapping[str, Any],
+    inputs: Inputs | None,
+    outputs: Outputs,
+    limit: int | None,
+) -> bool:
+    """Run the inputs as cameras or, without any, the config's. Return whether none failed."""
+    settings = cameras_of_inputs(inputs, flags) if inputs else cameras_of_config(flags)
+    if outputs.trace:
+        raise ConfigError("--trace does not go with cameras; trace a plain run of their source.")
+    if inputs and not settings:
+        raise ConfigError(str(inputs.unmatched[0].error))
+    if outputs.events and not any(camera.zones or camera.lines for camera in settings.values()):
+        raise ConfigError("--events has nothing to write; add a --zone or a --line.")
+    with contextlib.ExitStack() as stack:
+        engines = open_engines(model, flags, [camera.engine for camera in settings.values()], stack)
+        cameras = create_cameras(settings, engines, None if inputs else flags["config"])
+        group_size = MAX_OPEN_VIDEOS if inputs and not inputs.cameras else len(cameras)
+        inputs = inputs or _as_inputs(cameras)
+        for engine in engines.values():
+            outputs.check_no_overwrite(engine_core(engine).model.path, inputs)
+        writers = outputs.open_writers(cameras[0].engine, inputs, stack, cameras)
+        write_event = None
+        if outputs.events:
+            is_live = any(camera.settings.is_live for camera in cameras)
+            write_event = stack.enter_context(open_events_file(outputs.events, append=is_live))
+        run = _Run(cameras, writers, write_event, limit)
+        try:
+            for record in inputs.unmatched[:limit]:
+                run.write_record(record)
+            for start in range(0, len(cameras), group_size):
+                run.run_group(cameras[start : start + group_size])
+        finally:  # Ctrl-C is the usual end of a camera's run
+            run.print_summary(engines)
+    return not run.counts.failed
+
+
+def create_cameras(
+    settings: Mapping[str, CameraSettings], engines: Mapping[str, Engine], config: Path | None
+) -> list[Camera]:
+    """Give each camera its engine, or raise ConfigError if that cannot serve it."""
+    cameras = []
+    for name, camera in settings.items():
+        with error_context(f"{config}: camera {name!r}") if config else contextlib.nullcontext():
+            require_recipe(engines[camera.engine])
+            cameras.append(Camera(name, camera, engines[camera.engine]))
+    return cameras
+
+
+class _Run:
+    """Writes the cameras' rows and events, and counts them."""
+
+    def __init__(
+        self,
+        cameras: Sequence[Camera],
+        writers: Sequence[Writer],
+        write_event: Callable[[Event], None] | None,
+        limit: int | None,
+    ) -> None:
+        self.counts = RowCounts()
+        self._cameras = {camera.name: camera for camera in cameras}
+        self._writers, self._write_event, self._limit = writers, write_event, limit
+        self._marks_skipped = any(camera.settings.motion for camera in cameras)
+        self._stats = PipelineStats()
+        self._started = time.perf_counter()
+
+    def run_group(self, group: Sequence[Camera]) -> None:
+        """Run some cameras until they end, or the run does."""
+        if self._has_reached_limit():
+            return
+        cameras = Cameras(group)
+        try:
+            with cameras:
+                for update in tracked(cameras, "Running", self._limit):
+                    self._write_update(update)
+                    if self._has_reached_limit():
+                        break
+        finally:
+            self._stats |= cameras.stats()
+            for update in cameras:  # which are closed, so these are their last events
+                self._write_events(update.events)
+
+    def write_record(self, record: Record) -> None:
+        if self._marks_skipped:
+            record = dataclasses.replace(record, skipped=bool(record.skipped))
+        for writer in self._writers:
+            writer.write(record)
+        self.counts.add(record.source, record.error)
+
+    def print_summary(self, engines: Mapping[str, Engine]) -> None:
+        for name, engine in engines.items():
+            title = f"Engine {name}:\n" if len(engines) > 1 else ""
+            print_status(f"\n{title}{engine.stats()}")
+        print_status(f"\n{self._stats}")
+        rows = [
+            (escape_unprintable(source), escape_unprintable(name), _describe_counts(counts))
+            for source in self._stats
+            for name, counts in self._cameras[source].counts().items()
+        ]
+        if rows:
+            print_status(f"\n{table(('source', 'zone or line', 'events'), rows)}")
+        print_totals(engines.values(), self.counts, time.perf_counter() - self._started)
+
+    def _has_reached_limit(self) -> bool:
+        return self.counts.succeeded + self.counts.failed == self._limit
+
+    def _write_update(self, update: CameraUpdate) -> None:
+        self._write_events(update.events)  # first, because Ctrl-C may cut the slower outputs short
+        if update.ended:
+            for writer in self._writers:
+                writer.end_source(update.source)
+            return
+        camera, result = self._cameras[update.source], update.result
+        if result and update.tracks is not None:
+            result = dataclasses.replace(result, value=update.tracks)
+        self.write_record(
+            Record(
+                update.source,
+                result,
+                update.error,
+                update.frame,
+                update.dropped,
+                camera.task,
+                camera.regions,
+                update.skipped or None,
+            )
+        )
+
+    def _write_events(self, events: Iterable[Event]) -> None:
+        if self._write_event:
+            for event in events:
+                self._write_event(event)
+
+
+def _describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+
+
+def _as_inputs(cameras: Iterable[Camera]) -> Inputs:
+    """Return a config's cameras as Inputs, from which the outputs learn their names and files."""
+    inputs = Inputs([], {})
+    for camera in cameras:
+        if camera.settings.file is None:
+            inputs.cameras[camera.name] = camera.settings.source
+        else:
+            inputs.videos[camera.name] = camera.settings.file
+    return inputs

@@ -1,0 +1,32 @@
+"""Output of cameras' events, as JSON Lines or CSV."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from evo._util.atomic import check_writable
+from evo.errors import ConfigError
+from evo.output.lines import open_lines_file, write_line
+from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
+from evo.pipeline.tracking.events import Event
+
+
+@contextlib.contextmanager
+def open_events_file(path: Path, append: bool) -> Iterator[Callable[[Event], None]]:
+    """Yield a function that writes an event at once: as CSV if the path ends in .csv, or JSON."""
+    if path.suffix.lower() == ".parquet":
+        raise ConfigError(f"--events writes each event at once, so name a .jsonl or .csv: {path}")
+    check_writable(path)
+    is_csv = path.suffix.lower() == ".csv"
+    with path.open("a", encoding="utf-8") if append else open_lines_file(path) as file:
+        if is_csv and not os.fstat(file.fileno()).st_size:
+            write_line(file, BYTE_ORDER_MARK + format_rows([Event._fields]))
+
+        def write(event: Event) -> None:
+            seconds = None if event.seconds is None else round(event.seconds, 3)
+            event = event._replace(time=round(event.time, 3), seconds=seconds)
+            write_line(file, format_rows([event]) if is_csv else json.dumps(event._asdict()))
+
+        yield write
