@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from evo.tasks.pixel_map import PixelMap
     from evo.tasks.pose import Pose
     from evo.tasks.segment import Segment
-    from evo.tasks.task import Task
+    from evo.tasks.task import Matches, Task
 
 __all__ = [
     "Classify",
@@ -68,6 +68,7 @@ __all__ = [
     "Frame",
     "FrameError",
     "Line",
+    "Matches",
     "ModelError",
     "Pipeline",
     "PixelMap",
@@ -100,6 +101,7 @@ _HOMES = {
     "Embed": "tasks.embed",
     "Engine": "engine.engine",
     "Frame": "frames.frame",
+    "Matches": "tasks.task",
     "Pipeline": "pipeline",
     "PixelMap": "tasks.pixel_map",
     "Pose": "tasks.pose",

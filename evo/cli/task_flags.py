@@ -9,6 +9,7 @@ from typing import Any
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, EvoError, EvoWarning, warn
 from evo.frames.recipe import Preprocess, given_fields
+from evo.models import stored_recipe
 from evo.models.auto_task import AutoTask, build_task, describe_model, resolve_auto
 from evo.models.description import Description
 from evo.models.lookup import ModelReference, find_model
@@ -62,6 +63,17 @@ def share_thresholds(first: dict[str, Any], second: dict[str, Any]) -> None:
             engine["postprocess"] = AutoTask({**stored, **engine["postprocess"].settings})
 
 
+def lend_stored_stages(lender: Mapping[str, Any], borrower: dict[str, Any]) -> None:
+    """Give a model that has no recipe or task the ones that a converted model has stored."""
+    if borrower["preprocess"] or borrower["postprocess"] or find_model(borrower["model"])[1]:
+        return
+    model, recipe = find_model(lender["model"])
+    if stored_recipe.KEY in model.metadata:
+        stages = resolve_auto(lender["model"], model, recipe, None, lender["postprocess"])
+        borrower["preprocess"], borrower["postprocess"] = stages
+        warn(f"{borrower['model']} has no recipe, so it runs as {lender['model']} does.")
+
+
 class _OwnFiles:
     """What a model's own files offer a command that was not told `--task auto`.
 
@@ -77,6 +89,7 @@ class _OwnFiles:
         self.recipe: Preprocess | None = None
         self.problem: EvoError | None = None
         model, recipe = find_model(reference)
+        self.has_stored_recipe = recipe is not None
         labels = {"labels": settings["labels"]} if "labels" in settings else {}
         try:
             self.found = describe_model(reference, model)
@@ -97,6 +110,7 @@ class _OwnFiles:
         own_class = self._own_class()
         if self.table and own_class:
             _check_settings(own_class, self.settings)
+            self._warn_of_added_fit()
             return self._own_stages()
         if not self.settings:
             if self.problem:
@@ -135,6 +149,18 @@ class _OwnFiles:
             )
             return self.preprocess, build_task({**self.table, **self.settings})
         return self.preprocess, AutoTask(self.settings)
+
+    def _warn_of_added_fit(self) -> None:
+        """Warn if the model's task changes the fit of what the user may mean as a whole recipe."""
+        given = given_fields(self.preprocess).keys() if self.preprocess else set()
+        if "fit" in given or not given & {"color", *_PIXEL_VALUES} or self.has_stored_recipe:
+            return
+        is_replaced = self.found and self.found.recipe and self._states_pixel_values()
+        if self.recipe and self.recipe.fit not in (None, "stretch") and not is_replaced:
+            warn(
+                f"The model's own task adds fit={self.recipe.fit} to your preprocessing, which "
+                "also changes its raw outputs. Give --fit to choose."
+            )
 
     def _own_class(self) -> type[Task] | None:
         return task_class(self.found.task["task"]) if self.found and self.found.task else None

@@ -146,7 +146,7 @@ class ExtendedDetect(Detect):
         if stated != self._task_name:
             raise ConfigError(
                 f"This model's task is {stated!r}, and {type(self).__name__} reads "
-                f"{self._task_name!r} models. Use postprocess='auto', or the model's own task."
+                f"{self._task_name!r} models. Use postprocess='auto' (--task auto)."
             )
 
     def _wrong_outputs_message(self, outputs: Iterable[object]) -> str:

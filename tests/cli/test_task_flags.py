@@ -2,14 +2,16 @@
 
 import json
 import sys
+import warnings
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import evo
 from evo.cli import app
 from evo.cli.arguments import engine_arguments, open_engine
-from evo.cli.task_flags import share_thresholds
+from evo.cli.task_flags import lend_stored_stages, share_thresholds
 from evo.config import config_text
 from evo.tasks import registry
 from tests import nets
@@ -136,3 +138,28 @@ def test_inspect_shows_what_was_found_and_takes_a_shape(folder):
     report = json.loads(inspect("free/m.onnx", "--shape", "2x3x5x7", "--json"))
     assert report["outputs"][0]["shape"] == report["layers"][0]["shape"] == [2, 3]
     assert report["auto"]["task"] is None
+
+
+@pytest.mark.filterwarnings("ignore:Without sample frames")
+def test_compare_runs_a_bare_original_as_its_converted_copy_runs(tmp_path):
+    text = "g (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Relu(x) }"
+    (tmp_path / "alone").mkdir()  # away from the JSON files
+    bare, half = nets.save(tmp_path / "alone/bare.onnx", text), tmp_path / "half.onnx"
+    recipe = evo.Preprocess(color="bgr")
+    evo.convert(bare, "FP16", half, preprocess=recipe, postprocess=evo.PixelMap())
+    tested, reference = engine_arguments(str(half), {}), engine_arguments(str(bare), {})
+    lend_stored_stages(reference, tested)
+    with pytest.warns(evo.EvoWarning, match="bare.onnx has no recipe"):
+        lend_stored_stages(tested, reference)
+    assert reference["preprocess"].color == "bgr"
+    assert isinstance(reference["postprocess"], evo.PixelMap)
+
+
+def test_a_letterbox_that_the_task_adds_to_a_users_recipe_is_announced(tmp_path):
+    text = "g (float[1,3,2,14] x) => (float[1,6,14] y) { y = Reshape(x, shape) }"
+    metadata = {"task": "detect", "names": "['a', 'b']"}
+    path = str(nets.save(tmp_path / "yolo.onnx", text, metadata, shape=np.array([1, 6, 14])))
+    with pytest.warns(evo.EvoWarning, match="adds fit=letterbox"):
+        engine_arguments(path, {"color": "rgb"})
+    with warnings.catch_warnings(action="error"):
+        engine_arguments(path, {"color": "rgb", "fit": "stretch"})

@@ -39,7 +39,7 @@ def compare(
     """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
     from evo.analysis.compare.engines import compare
     from evo.cli.arguments import engine_arguments
-    from evo.cli.task_flags import share_thresholds
+    from evo.cli.task_flags import lend_stored_stages, share_thresholds
     from evo.engine.engine import Engine
     from evo.output.overwrite_guard import check_plot_path, input_files
     from evo.precision.samples import iterate_inputs
@@ -58,6 +58,8 @@ def compare(
         first = engine_arguments(tested, flags | options.drop_unset(devices=devices))
         second = engine_arguments(reference, flags | options.drop_unset(devices=reference_devices))
         share_thresholds(first, second)
+        lend_stored_stages(first, second)
+        lend_stored_stages(second, first)
         with Engine(**first) as tested_engine, Engine(**second) as reference_engine:
             report = compare(tested_engine, reference_engine, frames, compared_layers, **criteria)
     print_report(report, as_json)

@@ -30,7 +30,7 @@ def check_task(name: str, metadata: Mapping[str, str]) -> None:
     task = metadata.get("task", "detect")
     # Other exporters may use the same key for words of their own.
     if task in _OTHER_TASKS or (task != "detect" and DECODERS[name] is DECODERS["yolov8"]):
-        advice = f" Use {_OTHER_TASKS[task]}." if task in _OTHER_TASKS else ""
+        advice = f" Use {_OTHER_TASKS[task]} (--task {task})." if task in _OTHER_TASKS else ""
         raise ConfigError(f"This model's task is {task!r}; Detect reads only boxes.{advice}")
 
 
@@ -83,7 +83,7 @@ def suggest_decoder(name: str, model: Signature, outputs: Tensors | None = None)
     They are judged by the shapes, and by the values too if `outputs` is given.
     """
     if has_mask_prototypes(model):
-        return " It seems to give masks too, so try evo.Segment."
+        return " It seems to give masks too, so try evo.Segment (--task segment)."
     fitting: dict[str, Layout] = {}
     tried = [DECODERS[name]]
     for other, decoder in DECODERS.items():
