@@ -22,6 +22,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.tasks
+	$(BIN)/python -m benchmarks.cameras
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions
 

@@ -31,6 +31,7 @@ PAGES = [
 def test_every_sample_is_listed():
     assert {path.name for path in ROOT.glob("samples/*.py")} == {
         *SAMPLES,
+        "count_visitors.py",
         "photos.py",
         "ray_serve.py",
         "two_cameras.py",
@@ -53,6 +54,14 @@ def test_two_cameras(data, built_in, tmp_path):
         ROOT / "samples/two_cameras.py", "cameras.toml", "a.mp4", "a.mp4", cwd=tmp_path
     )
     assert len(re.findall(r"(?:north|south) \d: bus at \(\d+, \d+\) looks like \w", printed)) == 8
+
+
+def test_count_visitors(data, tmp_path):
+    with evo.open_source(data / "video/people.mp4") as frames:
+        clips.write(tmp_path / "a.mp4", [f.to_array("rgb") for f in frames if 90 <= f.index < 101])
+    model = data / "models/yolox_nano.onnx"
+    printed = output_of(ROOT / "samples/count_visitors.py", "a.mp4", model, cwd=tmp_path)
+    assert printed == "#1 left at 0.4 s, after 0.4 s\nVisits: 1\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
