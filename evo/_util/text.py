@@ -8,7 +8,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-_SECRET_PARAMETER = re.compile(r"(?i)((?:pass\w*|pas|pwd|token|secret|key|auth|sig\w*)=)[^&\s]+")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)((?:pass\w*|pas|pwd|token|secret|key|auth|sig\w*)="
+    r"|streamid=(?=[^&\s]*(?::[^&\s]*:|[,:]s=)))"  # SRT's stream id may hold a password
+    r"[^&\s]+(?:&[^&=\s]*(?![^&\s]))*"  # what follows an & is a parameter only if it has an =
+)
 
 
 def closest(word: str, options: Collection[str]) -> str | None:
@@ -95,6 +99,8 @@ def redact_urls(text: str) -> str:
     """
     if "://" not in text:
         return text
+    # First, because a password that holds `key=` would otherwise be taken for a parameter.
+    text = re.sub(r"(://[^:/\[]*:)(?!\d+[/?])[^@\s]*@", r"\1***@", text)
     return re.sub(r"(://[^:/]*:).*@", r"\1***@", _SECRET_PARAMETER.sub(r"\1***", text))
 
 

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import time
+from itertools import islice
 
 import pytest
 
 import evo
+from evo.frames.sources.source import read_next
 from tests.programs import evo_command
 
 pytestmark = pytest.mark.skipif(
@@ -91,3 +93,11 @@ def test_the_command_writes_no_password(cameras, colours, tmp_path):
     assert written.count('"label": "red"') == 5
     assert "hunter2" not in f"{done.stdout}{done.stderr}{written}{list(tmp_path.rglob('*'))}"
     assert len(list(evo.open_source(*tmp_path.glob("drawn/*.mp4")))) == 5
+
+
+def test_max_fps_keeps_every_fourth_frame(cameras):
+    with evo.open_source(cameras[0].url, max_fps=5) as source:
+        contents = (read_next(source).content for _ in range(40))
+        frames = list(islice((c for c in contents if isinstance(c, evo.Frame)), 6))
+    assert [frame.index % 4 for frame in frames] == [0] * 6
+    assert source.dropped >= frames[-1].index - 5

@@ -167,21 +167,27 @@ class _LatestFrameBuffer:
             self._changed.notify()
 
 
-def pace_frames(frames: FrameGenerator, fps: float, closed: threading.Event) -> FrameGenerator:
-    """Yield a file's frames in real time, by their timestamps or else at `fps`."""
+def pace_frames(
+    frames: FrameGenerator, fps: float, closed: threading.Event, max_wait: float | None = None
+) -> FrameGenerator:
+    """Yield frames in real time, by their timestamps or else at `fps`.
+
+    A jump in time of more than `max_wait` seconds is not waited out.
+    """
     origin = None
     with contextlib.closing(frames):
         for index, content in enumerate(frames):
             if not isinstance(content, FrameError):
                 due = index / fps if content.time is None else content.time
-                origin = perf_counter() - due if origin is None else origin
+                if origin is None or (max_wait and origin + due - perf_counter() > max_wait):
+                    origin = perf_counter() - due
                 if closed.wait(origin + due - perf_counter()):
                     return
             yield content
 
 
 def read_with_reconnects(
-    name: str, connect: Callable[[], FrameGenerator], closed: threading.Event
+    name: str, connect: Callable[[threading.Event], FrameGenerator], closed: threading.Event
 ) -> FrameGenerator:
     """Yield a camera's frames until it is closed, and an error for each outage or failed retry.
 
@@ -192,7 +198,7 @@ def read_with_reconnects(
     while not closed.is_set():
         offset, problem = None, f"The stream {name} has ended."
         try:
-            with contextlib.closing(connect()) as frames:
+            with contextlib.closing(connect(closed)) as frames:
                 for frame in _skip_damaged(frames):
                     if isinstance(frame, FrameError):
                         yield frame

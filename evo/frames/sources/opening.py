@@ -3,23 +3,30 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from evo._util import checks
+from evo._util import checks, limits
 from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
 from evo.frames.sources import raw_video
+from evo.frames.sources.certificates import check_verify
 from evo.frames.sources.live import LiveSource, pace_frames, read_with_reconnects
 from evo.frames.sources.rate_limit import limit_rate
+from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
 from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
 
-if TYPE_CHECKING:
-    from evo.frames.sources.video import VideoSettings
+
+class _Default(float):
+    """A default value that can be told from the same number given by the user."""
+
+
+_FPS_NOT_GIVEN = _Default(DEFAULT_FPS)
 
 
 def open_source(
@@ -30,7 +37,7 @@ def open_source(
     pixel_format: str | None = None,
     width: int | None = None,
     height: int | None = None,
-    fps: float = 30.0,
+    fps: float = _FPS_NOT_GIVEN,
     color_space: str | None = None,
     color_range: str | None = None,
     max_fps: float | None = None,
@@ -42,7 +49,8 @@ def open_source(
         like a camera; False makes a camera drop nothing, and end with its connection.
     timeout: the seconds of silence after which a camera is reconnected.
     pixel_format, width, height: of a raw nv12 or i420 file, unless its name says them.
-    fps: the pace of frames that have no timestamps.
+        A webcam is asked for this width and height.
+    fps: the pace of a file's frames that have no timestamps, or the rate to ask of a webcam.
     color_space, color_range: override a video's own tags.
     max_fps: deliver at most this many frames for each second of video, and drop the rest.
     verify: True, or a file of CA certificates, refuses an https or rtsps server that is not
@@ -63,13 +71,19 @@ def open_source(
     )
     name, path = redacted(address), Path(address)
 
-    def video_settings() -> "VideoSettings":
-        from evo.frames.sources.video import VideoSettings
-
-        return VideoSettings(timeout, fps, color_space, color_range, max_fps)
-
+    settings = VideoSettings(
+        timeout=timeout,
+        live=live,
+        fps=None if fps is _FPS_NOT_GIVEN else fps,
+        width=width,
+        height=height,
+        color_space=color_space,
+        color_range=color_range,
+        max_fps=max_fps,
+        verify=check_verify(verify),
+    )
     if isinstance(path_or_url, int) or is_camera(address):
-        return _open_camera(address, live, video_settings())
+        return _open_camera(address, settings)
     paths = files.expand(address)
     if not os.path.exists(paths[0]):  # noqa: PTH110  (Path.exists raises on some names)
         raise FrameError(f"The source {name} does not exist.")
@@ -80,20 +94,15 @@ def open_source(
         tags = color_space or "bt601", color_range or "limited"
         frames = raw_video.read_raw(path, *layout, fps, *tags)
     elif paths == [path] and is_video(path):
-        settings = video_settings()
-        from evo.frames.sources.video import VideoReader
+        from evo.frames.sources.video import Connector, VideoReader
 
-        frames = _yield_final_error(VideoReader(address, settings).read())
+        reader = VideoReader(Connector(address, settings))
+        return _as_source(name, _yield_final_error(reader.read()), live, fps)
     elif any(file.suffix.lower() in files.VIDEO_SUFFIXES for file in paths):
         raise ConfigError(f"{name} holds videos; open each, or give them all to a Pipeline.")
     else:
         frames = _read_images(paths)
-    frames = limit_rate(frames, max_fps, fps)
-    return (
-        LiveSource(name, partial(pace_frames, frames, fps))
-        if live
-        else OnDemandSource(name, frames)
-    )
+    return _as_source(name, limit_rate(frames, max_fps, fps), live, fps)
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,32 +149,46 @@ def _webcam_address(number: int) -> str:
     return f"/dev/video{number}" if sys.platform == "linux" else str(number)
 
 
-def _open_camera(address: str, live: bool | None, settings: "VideoSettings") -> Source:
-    """Open a URL or webcam: as a file if it has a duration, or else as a live stream."""
-    from evo.frames.sources.video import VideoReader
+def _open_camera(address: str, settings: VideoSettings) -> Source:
+    """Open a URL or webcam: as a file if it has an end, or else as a live stream."""
+    from evo.frames.sources.video import Connector, VideoReader
 
-    name = redacted(address)
-    connect = partial(VideoReader, address, settings, webcam="://" not in address)
+    is_webcam = "://" not in address
+    if is_webcam and (settings.width is not None or settings.height is not None):
+        if settings.width is None or settings.height is None:
+            raise ConfigError("Give a webcam both its width and its height, or neither.")
+        checks.whole("width", settings.width, 1, limits.SIDE)
+        checks.whole("height", settings.height, 1, limits.SIDE)
+    connector = Connector(address, settings, is_webcam)
+    name, live, fps = connector.name, settings.live, settings.fps or DEFAULT_FPS
     reader = None
     if live is False or re.match(r"(?i)(https?|file)://", address):  # these may serve a file
         try:
-            reader = connect()
+            reader = VideoReader(connector)
         except FrameError:
-            names_a_file = Path(address.partition("?")[0]).suffix.lower() in files.VIDEO_SUFFIXES
-            if live is False or names_a_file:
+            suffix = Path(address.partition("?")[0]).suffix.lower()
+            names_an_image = suffix in images.SUFFIXES and not live
+            if live is False or names_an_image or suffix in files.VIDEO_SUFFIXES:
                 raise
-    if reader and (live is False or reader.has_duration):
-        frames = limit_rate(_yield_final_error(reader.read()), settings.max_fps, settings.fps)
-        if live:
-            return LiveSource(name, partial(pace_frames, frames, settings.fps))
-        return OnDemandSource(name, frames)
+    if reader and (live is False or reader.demuxer.is_finite or reader.demuxer.holds_one_picture()):
+        return _as_source(name, _yield_final_error(reader.read()), live, fps)
 
-    def read_connection() -> FrameGenerator:
+    def read_connection(closed: threading.Event) -> FrameGenerator:
         nonlocal reader
-        connection, reader = reader or connect(), None  # the one opened above is used first
-        return limit_rate(connection.read(), settings.max_fps, settings.fps)
+        connection, reader = reader or VideoReader(connector), None  # the one above is used first
+        frames = connection.read(closed)
+        if connection.demuxer.is_hls:  # its frames arrive a segment at a time
+            return pace_frames(frames, fps, closed, max_wait=connection.demuxer.timeout)
+        return frames
 
     return LiveSource(name, partial(read_with_reconnects, name, read_connection))
+
+
+def _as_source(name: str, frames: FrameGenerator, live: bool | None, fps: float) -> Source:
+    """Return a file's frames as a source, paced like a camera if it is to be live."""
+    if live:
+        return LiveSource(name, partial(pace_frames, frames, fps))
+    return OnDemandSource(name, frames)
 
 
 def _yield_final_error(frames: FrameGenerator) -> FrameGenerator:

@@ -1,20 +1,18 @@
-"""Decoding of video files, network streams and webcams with PyAV.
+"""The reading of frames from an open video file, network stream or webcam."""
 
-FFmpeg's errors quote the URL, password and all. So each is turned into a FrameError that holds
-only its reason, and that is raised outside the handler, where it has no link to the original.
-"""
-
-import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+import threading
+from functools import partial
 from time import perf_counter
-from typing import Any
 
 from evo._util import limits
-from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
+from evo.frames.frame import Frame
 from evo.frames.images import check_size
-from evo.frames.sources.source import DamagedFrameError, FrameGenerator
+from evo.frames.sources.rate_limit import RateLimit
+from evo.frames.sources.settings import DEFAULT_FPS
+from evo.frames.sources.source import DamagedFrameError, FrameGenerator, LazyFrame
+from evo.frames.sources.timeline import Timeline
 
 try:
     import av
@@ -23,148 +21,158 @@ except ImportError:
         "Video needs PyAV: install Evo's `video` extra, or `pip install av`."
     ) from None
 
-from evo.frames.sources import av_frames
+from evo.frames.sources import av_frames, decoding
+from evo.frames.sources.connection import Connector, describe_error
+from evo.frames.sources.decoding import DamagedReference, LeftOut, VideoPacket
+from evo.frames.sources.demuxing import Demuxer
 
-_WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
-_FORMATS_WITH_DURATION = ("mov", "matroska", "avi")
-# PyAV 18 fails on tags that are not UTF-8 unless told. Later versions have no such argument.
-_IGNORE_BAD_METADATA: dict[str, Any] = (
-    {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-)
-_DURATION_TOLERANCE_S = 0.5  # seconds by which a whole file may end before its stated length
+__all__ = ["Connector", "VideoReader"]
 
-
-@dataclass(frozen=True)
-class VideoSettings:
-    """The arguments of `open_source` that apply to decoded video."""
-
-    timeout: float
-    fps: float  # for a stream without timestamps
-    color_space: str | None
-    color_range: str | None
-    max_fps: float | None = None
-
-
-class _Timeline:
-    """Turns timestamps into seconds since the first frame, which never go backwards."""
-
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
-        self._last = -interval
-        self._origin: float | None = None
-
-    def advance(self, timestamp: float | None) -> float:
-        """Return the next frame's time: one interval on, if its timestamp is missing or early."""
-        if (
-            timestamp is not None
-            and self._origin is not None
-            and timestamp - self._origin > self._last
-        ):
-            self._last = timestamp - self._origin
-        else:
-            self._last += self._interval
-            self._origin = self._origin if timestamp is None else timestamp - self._last
-        return self._last
+log = logging.getLogger("evo")
 
 
 class VideoReader:
-    """Decodes one open video file or connection."""
+    """Decodes one video file or connection."""
 
-    def __init__(self, address: str, settings: VideoSettings, webcam: bool = False) -> None:
-        self._name = redacted(address)
-        self._settings = settings
-        options = {"rtsp_transport": "tcp"} if address.lower().startswith("rtsp") else {}
-        driver = _WEBCAM_DRIVERS.get(sys.platform) if webcam else None
-        # Without its prefix, a file with a colon in its name would be taken for a protocol.
-        remote = webcam or "://" in address
-        started = perf_counter()
+    def __init__(self, connector: Connector) -> None:
+        self._name, self._settings = connector.name, connector.settings
+        self._is_webcam = connector.is_webcam
+        self.demuxer = Demuxer(connector)
+        self._stream = self.demuxer.stream
+        self._time_base = self._stream.time_base or 0
+        self._orientation: av_frames.Orientation | None = None
+        self._index = 0
+        interval = 1 / self._frame_rate()
+        self._timeline = Timeline(interval)
+        max_fps = self._settings.max_fps
+        self._limit = RateLimit(max_fps, interval) if max_fps else None
+
+    def read(self, closed: threading.Event | None = None) -> FrameGenerator:
+        """Yield each frame, or an error for a damaged one. Raise if the stream itself breaks.
+
+        A live stream is given `closed`, the event that stops it.
+        """
+        demuxer = self.demuxer
+        demuxer.closed = closed or demuxer.closed
         try:
-            self._container = av.open(
-                address if remote else f"file:{address}",
-                format=driver,
-                container_options=options,
-                timeout=settings.timeout if remote else None,
-                **_IGNORE_BAD_METADATA,
-            )
-        except (av.FFmpegError, OSError, ValueError) as error:
-            # RTSP reports a timeout as bad data.
-            problem = self._describe_error(
-                error, remote and perf_counter() - started >= settings.timeout
-            )
-        else:
-            refusal = av_frames.refusal_reason(self._container)
-            if refusal is None:
-                return
-            self._container.close()
-            problem = refusal
-        raise FrameError(f"Cannot open {self._name}: {problem}.")
-
-    @property
-    def has_duration(self) -> bool:
-        """Whether the video states its length, as a file does and a live stream does not."""
-        return bool(self._container.duration)
-
-    def read(self) -> FrameGenerator:
-        """Yield each frame, or an error for a damaged one. Raise if the stream itself breaks."""
-        stream = self._container.streams.best("video")
-        assert isinstance(stream, av.VideoStream)
-        settings, orientation, index = self._settings, None, 0
-        timeline = _Timeline(1 / float(stream.guessed_rate or settings.fps))
-        avi = self._container.format.name == "avi"  # which stamps frames in decoding order alone
-        try:
-            for picture in self._decode(stream):
-                if picture is None or picture.is_corrupt:
-                    yield DamagedFrameError(f"{self._name} is damaged at frame {index}.")
-                else:
-                    orientation = av_frames.read_orientation(picture, stream, orientation)
-                    frame = av_frames.to_frame(
-                        picture, orientation, settings.color_space, settings.color_range, self._name
-                    )
-                    timestamp = picture.dts if avi else picture.pts
-                    time = None if timestamp is None else float(timestamp * (stream.time_base or 0))
-                    frame.index, frame.time = index, timeline.advance(time)
-                    yield frame
-                index += 1
+            for content in self._read_frames(is_live=closed is not None):
+                while demuxer.errors:
+                    yield demuxer.errors.pop(0)
+                yield content
+                self._index += 1
+            yield from demuxer.errors
+            demuxer.check_length()
+        except FrameError:
+            raise
         except (av.FFmpegError, OSError) as error:
-            problem = (
-                f"Cannot read {self._name} after frame {index}: {self._describe_error(error)}."
-            )
+            reason = describe_error(error, demuxer.timeout or 0)
+            problem = f"Cannot read {self._name} after frame {self._index}: {reason}."
         else:
-            if index:
+            if self._index:
                 return
             problem = f"{self._name} holds no frame."
         finally:
-            self._container.close()
+            demuxer.close()
         raise FrameError(problem)
 
-    def _decode(self, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
-        """Yield the decoded pictures, and None for each packet that cannot be decoded."""
-        if stream.codec_context is None:
-            raise FrameError(f"There is no decoder for the video in {self._name}.")
-        check_size(stream.codec_context.width, stream.codec_context.height, self._name)
-        stream.codec_context.options["max_pixels"] = str(limits.PIXELS)  # the size may change
-        stream.codec_context.thread_count = 1  # frames are already spread over the cores
-        reached = 0.0
-        for packet in self._container.demux():
-            if packet.pts is not None and packet.time_base:
-                end = (packet.pts + (packet.duration or 0)) * packet.time_base
-                reached = max(reached, float(end))
-            if packet.stream is stream:
-                try:
-                    yield from stream.decode(packet)
-                except av.FFmpegError:
-                    yield None
-        stated = (self._container.duration or 0) / av.time_base
-        if self._container.format.name == "avi":  # FFmpeg scales its duration to the file's size
-            stated = float(stream.frames * (stream.time_base or 0))
-        reliable = self._container.format.name.startswith(_FORMATS_WITH_DURATION)
-        if reliable and reached + _DURATION_TOLERANCE_S < stated:
-            raise FrameError(f"{self._name} is truncated at {reached:.1f} s of {stated:.1f}.")
+    def _frame_rate(self) -> float:
+        """Return the pace of frames that have no usable timestamp."""
+        if self.demuxer.has_timestamps:
+            return float(self._stream.guessed_rate or self._settings.fps or DEFAULT_FPS)
+        stated = None if self.demuxer.is_pictures else self._stream.guessed_rate
+        return float(self._settings.fps or stated or DEFAULT_FPS)
 
-    def _describe_error(self, error: Exception, timed_out: bool = False) -> str:
-        """Return the reason for an FFmpeg error, without the URL that its message quotes."""
-        if timed_out or isinstance(error, av.ExitError):
-            return f"no answer for {self._settings.timeout:g} s"
-        if isinstance(error, av.InvalidDataError):
-            return "it is truncated, damaged or not a video"
-        return getattr(error, "strerror", None) or type(error).__name__
+    def _read_frames(self, is_live: bool) -> FrameGenerator:
+        """Yield one thing for each frame, decoding no more than is needed."""
+        codec = self._stream.codec_context
+        if codec is None:
+            raise FrameError(f"There is no decoder for the video in {self._name}.")
+        check_size(codec.width, codec.height, self._name)
+        codec.options["max_pixels"] = str(limits.PIXELS)  # the size may change
+        codec.thread_count = 1  # threads add CPU time and delay, and frames share the cores anyway
+        may_drop = is_live or self._settings.live or self._limit
+        if may_drop and codec.codec.intra_only and not codec.codec.delay:
+            yield from self._read_independent_frames(codec, is_live)
+            return
+        is_avi = self.demuxer.format == "avi"  # which stamps frames in decoding order alone
+        if self._limit and self.demuxer.has_timestamps and not is_avi and decoding.can_skip(codec):
+            pictures = decoding.SkippingDecoder(codec, self._period_of).decode(
+                self.demuxer.packets()
+            )
+        else:
+            pictures = decoding.decode_all(codec, self.demuxer.packets())
+        for picture in pictures:
+            if isinstance(picture, LeftOut):
+                yield LazyFrame(self._index, self._time_of(picture.pts, is_live))
+            elif isinstance(picture, DamagedReference):
+                self.demuxer.errors.append(self._damaged(self._index))
+            elif picture is None or picture.is_corrupt:
+                yield self._damaged(self._index)
+            else:
+                time = self._time_of(picture.dts if is_avi else picture.pts, is_live)
+                load = partial(self._to_frame, picture, self._orient(picture), self._index)
+                yield LazyFrame(self._index, time, load if self._admit(time) else None)
+
+    def _read_independent_frames(
+        self, codec: av.VideoCodecContext, is_live: bool
+    ) -> FrameGenerator:
+        """Yield frames that are decoded only if they are delivered, as Motion JPEG's can be."""
+        for packet in self.demuxer.packets():
+            if not packet.size:
+                continue
+            frame = LazyFrame(self._index, self._time_of(packet.pts, is_live))
+            if self._admit(frame.time):
+                frame.load = partial(self._decode_alone, codec, packet, frame.index)
+            # The first picture needs the container, which may be closed by the time of delivery.
+            yield frame.to_frame() if frame.load and self._orientation is None else frame
+
+    def _decode_alone(self, codec: av.VideoCodecContext, packet: VideoPacket, index: int) -> Frame:
+        picture = next(decoding.decode_all(codec, [packet]), None)
+        if not isinstance(picture, av.VideoFrame) or picture.is_corrupt:
+            raise self._damaged(index)
+        return self._to_frame(picture, self._orient(picture), index)
+
+    def _orient(self, picture: av.VideoFrame) -> av_frames.Orientation:
+        if self._orientation is None and self._is_webcam:
+            self._warn_of_other_size(picture)
+        self._orientation = av_frames.read_orientation(picture, self._stream, self._orientation)
+        return self._orientation
+
+    def _warn_of_other_size(self, picture: av.VideoFrame) -> None:
+        wanted = self._settings.width, self._settings.height
+        if all(wanted) and wanted != (picture.width, picture.height):
+            log.warning(
+                "%s gives %dx%d, not %dx%d.", self._name, picture.width, picture.height, *wanted
+            )
+
+    def _to_frame(
+        self, picture: av.VideoFrame, orientation: av_frames.Orientation, index: int
+    ) -> Frame:
+        space, range = self._settings.color_space, self._settings.color_range
+        try:
+            return av_frames.to_frame(picture, orientation, space, range, self._name)
+        except av.FFmpegError as error:
+            raise FrameError(
+                f"Cannot convert frame {index} of {self._name}: {error.strerror}."
+            ) from None
+
+    def _damaged(self, index: int) -> DamagedFrameError:
+        return DamagedFrameError(f"{self._name} is damaged at frame {index}.")
+
+    def _time_of(self, timestamp: int | None, is_live: bool) -> float:
+        """Return the next frame's time. Without timestamps, a live stream goes by arrival."""
+        if not self.demuxer.has_timestamps:
+            return self._timeline.advance(perf_counter() if is_live else None)
+        if timestamp is None:
+            is_unstamped = is_live and self.demuxer.stamped_packets <= 1
+            return self._timeline.advance(perf_counter() if is_unstamped else None)
+        return self._timeline.advance(float(timestamp * self._time_base))
+
+    def _admit(self, time: float) -> bool:
+        return self._limit is None or self._limit.admit(time)
+
+    def _period_of(self, pts: int) -> int | None:
+        origin = self._timeline.origin
+        if self._limit is None or origin is None:
+            return None
+        return self._limit.period_of(float(pts * self._time_base) - origin)

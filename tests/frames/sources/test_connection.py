@@ -1,0 +1,178 @@
+"""Passwords, certificates and webcams' options."""
+
+import base64
+import ssl
+import subprocess
+import sys
+import types
+
+import av
+import pytest
+
+import evo
+from evo._util.text import redacted
+from evo.frames.sources.credentials import escape_password
+from tests import clips
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return clips.write(tmp_path / "a.mp4", [clips.flat(9)] * 3)
+
+
+def make_certificate(folder, name, address="127.0.0.1"):
+    """Return a self-signed certificate's file, and a server's context that presents it."""
+    command = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2
+        -subj /CN={name} -addext subjectAltName=IP:{address} -keyout {name}.key -out {name}.pem"""
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / f"{name}.pem", folder / f"{name}.key")
+    return folder / f"{name}.pem", context
+
+
+@pytest.mark.parametrize(
+    "password", ["p#ss", "12#34", "a/b?c", "p@ss", "p@s#s", "a b+c:d&e", "é#%41"]
+)
+def test_a_password_works_as_it_is_typed(clip, serve, password):
+    expected = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
+
+    def demand_password(request):
+        if request.headers["Authorization"] == expected:
+            return False
+        request.send_response(401)
+        request.send_header("WWW-Authenticate", 'Basic realm="door"')
+        request.end_headers()
+        return True
+
+    host = serve(demand_password).removeprefix("http://")
+    source = evo.open_source(f"http://me:{password}@{host}/a.mp4")
+    assert (source.name, len(list(source))) == (f"http://me:***@{host}/a.mp4", 3)
+
+
+@pytest.mark.parametrize(
+    "url", ["http://cam:80/a@b", "rtsp://a:b@cam/x@y", "http://[::1]:80/a@b", "rtsp://a:p%23@cam/1"]
+)
+def test_a_valid_url_is_left_alone(url):
+    assert escape_password(url) == url
+
+
+def test_an_unclear_password_gets_advice(serve):
+    with pytest.raises(evo.ConfigError, match="# as %23") as caught:
+        escape_password("rtsp://me:hun#ter@x/two@cam/1")
+    assert "ter" not in str(caught.value)
+    with pytest.raises(evo.FrameError, match=r"404.*/ as %2F"):
+        evo.open_source(f"{serve()}/rest@cam/1", live=False)  # as if the port began a password
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://a:monkey=1@cam/1", "rtsp://a:***@cam/1"),
+        ("srt://cam:9?passphrase=a#b&c&mode=caller", "srt://cam:9?passphrase=***&mode=caller"),
+        ("srt://cam:9?streamid=read:door:me:secret", "srt://cam:9?streamid=***"),
+        ("srt://cam:9?streamid=#!::r=door,s=secret", "srt://cam:9?streamid=***"),
+        ("srt://cam:9?streamid=read:door", "srt://cam:9?streamid=read:door"),
+    ],
+)
+def test_passwords_are_hidden(url, shown):
+    assert redacted(url) == shown
+
+
+def test_a_self_signed_server_works_with_one_warning(tmp_path, clip, serve, caplog):
+    _, context = make_certificate(tmp_path, "door")
+    data = clips.write(tmp_path / "a.ts", [clips.flat(9)] * 3).read_bytes()
+
+    def respond(request):
+        request.begin()
+        return request.wfile.write(data)
+
+    with evo.open_source(serve(respond, context)) as source:
+        next(frame for frame in source if frame.index >= 3)  # from a second connection
+    assert caplog.text.count("is not trusted") == 1
+
+
+def test_verify(tmp_path, clip, serve, caplog, monkeypatch):
+    certificate, context = make_certificate(tmp_path, "door")
+    other, misnamed = make_certificate(tmp_path, "other", "127.0.0.2")
+    url = f"{serve(tls=context)}/a.mp4"
+    for verify in True, other:
+        with pytest.raises(evo.FrameError, match=r"not trusted \(self.signed"):
+            evo.open_source(url, verify=verify)
+    with pytest.raises(evo.FrameError, match=r"not trusted \(IP address mismatch"):
+        evo.open_source(f"{serve(tls=misnamed)}/a.mp4", verify=other)
+    for verify in False, certificate:
+        assert len(list(evo.open_source(url, verify=verify))) == 3
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    for verify in True, None:
+        assert len(list(evo.open_source(url, verify=verify))) == 3
+    assert not caplog.text
+
+
+def test_verify_says_that_it_does_not_cover_hls_segments(tmp_path, ffmpeg, serve, caplog):
+    certificate, context = make_certificate(tmp_path, "door")
+    ffmpeg("-f lavfi -i testsrc=s=64x48:r=5:d=1 -pix_fmt yuv420p -hls_playlist_type vod v.m3u8")
+    url = f"{serve(tls=context)}/v.m3u8"
+    assert len(list(evo.open_source(url, verify=certificate))) == 5
+    assert "no certificate for HLS segments" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("verify", "reason"), [(1, "not int"), ("gone.pem", "cannot read"), (__file__, "holds none")]
+)
+def test_a_bad_verify_is_refused(clip, verify, reason):
+    with pytest.raises(evo.ConfigError, match=reason):
+        evo.open_source(clip, verify=verify)
+
+
+@pytest.fixture
+def webcam(clip, monkeypatch):
+    """Stands a clip in for a webcam that is not ready at first, and records how it is opened."""
+    opened, real_open = types.SimpleNamespace(), av.open
+
+    class Webcam:
+        def __init__(self, url, mode, format, container_options, **_):
+            opened.driver, opened.options = format, container_options
+            self.container, self.is_ready = real_open(clip), False
+
+        def __getattr__(self, name):
+            return getattr(self.container, name)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.container.close()
+
+        def demux(self):
+            if not self.is_ready:
+                self.is_ready = True
+                raise av.BlockingIOError(11, "Resource temporarily unavailable")
+            return self.container.demux()
+
+    monkeypatch.setattr(av, "open", Webcam)
+    return opened
+
+
+@pytest.mark.parametrize(
+    ("platform", "given", "driver", "options"),
+    [
+        ("linux", {}, "v4l2", {}),
+        ("linux", {"fps": 30.0}, "v4l2", {"framerate": "30"}),
+        ("linux", {"width": 64, "height": 48}, "v4l2", {"video_size": "64x48"}),
+        ("darwin", {}, "avfoundation", {"framerate": "30"}),
+        ("darwin", {"fps": 7.5}, "avfoundation", {"framerate": "7.5"}),
+    ],
+)
+def test_a_webcam_is_asked_for_what_was_given(
+    webcam, monkeypatch, caplog, platform, given, driver, options
+):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert len(list(evo.open_source(0, live=False, **given))) == 3
+    assert (webcam.driver, webcam.options, caplog.text) == (driver, options, "")
+
+
+def test_a_webcam_that_gives_another_size_gets_a_warning(webcam, caplog):
+    list(evo.open_source(0, live=False, width=640, height=480))
+    assert caplog.text.count("gives 64x48, not 640x480") == 1
+    with pytest.raises(evo.ConfigError, match="both its width and its height"):
+        evo.open_source(0, width=640)
