@@ -18,6 +18,7 @@ import evo
 from samples.photos import CAT, COFFEE
 from tests import clips
 from tests.programs import evo_command
+from tests.tasks import exports
 
 parquet = pytest.importorskip("pyarrow.parquet")
 ROOT = Path(__file__).parents[2]
@@ -266,3 +267,14 @@ def test_a_local_run_writes_the_same_parquet(folder):
 def test_mistakes_are_caught_before_ray_is_asked(folder, flags, message):
     pytest.importorskip("ray")
     assert message in evo_command("run", "--config", "evo.toml", "in", *flags, cwd=folder).stderr
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("export", [exports.segmenter, exports.poser])
+def test_masks_and_poses_from_a_models_own_task_are_those_of_a_local_run(on_ray, folder, export):
+    export(folder / "yolo.onnx")
+    arguments = "yolo.onnx", "in/1.png", "--backend", "onnxruntime", "--json"
+    expected = comparable(lines(evo_command("run", *arguments, cwd=folder).stdout))
+    assert expected[0]["value"][0]["label"] == "cat"
+    _, printed, errors = command(on_ray, folder, *arguments)
+    assert comparable(lines(printed)) == expected, errors
