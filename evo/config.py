@@ -15,8 +15,9 @@ from evo._util.documents import check_table, error_context, parse_numbers, read_
 from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine
+from evo.engine.engine_set import EngineSet
 from evo.engine.runtime import Runtime, default_runtime, runtime_core
-from evo.errors import ConfigError, ModelError
+from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess, given_fields
 from evo.models.auto_task import AutoTask
 from evo.models.lookup import is_file_reference
@@ -31,7 +32,7 @@ _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name !=
 class Engines(Mapping[str, Engine]):
     """A mapping from the names in a config to its open engines. Closing it closes them all."""
 
-    def __init__(self, engines: dict[str, Engine], exit_stack: contextlib.ExitStack) -> None:
+    def __init__(self, engines: Mapping[str, Engine], exit_stack: contextlib.ExitStack) -> None:
         self._engines = engines
         self._exit_stack = exit_stack
 
@@ -55,6 +56,16 @@ class Engines(Mapping[str, Engine]):
     def __exit__(self, *details: Any) -> None:
         self._exit_stack.__exit__(*details)
 
+    def reload(self) -> None:
+        """Read the config again, and replace the engines whose keys or files have changed.
+
+        The new engines open first, in the same thread budget. A replaced engine works until nobody
+        holds it, and then closes. A bad config raises ConfigError, and changes nothing.
+        """
+        if not isinstance(self._engines, EngineSet):
+            raise ConfigError("These engines have no config to read; open them with load_config.")
+        self._engines.update()
+
     def close(self) -> None:
         self._exit_stack.close()
 
@@ -65,14 +76,10 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
     They run on `runtime`, or else on the file's own [runtime], or else on the default one.
     """
     path = Path(path)
+    absolute = path.absolute()  # the working folder may change before a reload
     with contextlib.ExitStack() as exit_stack:
-        engines = {}
-        for name, arguments in read_config(path, runtime).items():
-            with error_context(f"{path}: engine {name!r}"):
-                try:
-                    engines[name] = exit_stack.enter_context(Engine(**arguments))
-                except ModelError as error:
-                    raise ConfigError(f"model: {error}") from error
+        engines = EngineSet(lambda: read_config(absolute, runtime), path)
+        exit_stack.enter_context(engines).update()
         return Engines(engines, exit_stack.pop_all())
 
 

@@ -91,6 +91,13 @@ class Catalogue:
         """Return whether the user gave a profile for this device."""
         return split_unit(device)[0] in self._profile_files
 
+    def definition(self, device: str) -> object:
+        """Return a value that is equal in two catalogues if a device would behave the same."""
+        kind, _ = split_unit(device)
+        if kind in ("CPU", "NPU"):  # their profiles serve estimates alone
+            return None
+        return self._profiles.get(kind), self._profiles["CPU"]
+
     def choose(self, device: str, simulate: str = "missing", backend: str | None = None) -> Choice:
         """Choose real hardware or a simulation for a device, such as "GPU.1".
 

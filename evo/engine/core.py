@@ -97,11 +97,15 @@ class EngineCore:
         budget = self._plan.cpu_threads if self.admission.closed else self.runtime.budget()
         return replace(self._plan, cpu_threads=budget, devices=devices)
 
+    def add_observer(self, observer: Observer) -> None:
+        """Tell an observer what the engine does from now on."""
+        self._observers.append(observer)
+        self.queue.observer = ObserverGroup(list(self._observers))
+
     @contextlib.contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
         """Tell an observer what the engine does, for as long as the block lasts."""
-        self._observers.append(observer)
-        self.queue.observer = ObserverGroup(list(self._observers))
+        self.add_observer(observer)
         try:
             yield
         finally:

@@ -4,9 +4,10 @@ The runtime's lock guards the list of open engines, and is taken before the sche
 after. Models are loaded outside it, so that opening one engine holds up no other.
 """
 
+import copy
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,27 @@ class RuntimeCore:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._machine = read_machine()
-        self._devices: dict[DeviceKey, Device] = {}
+        self._devices: dict[tuple[DeviceKey, int | None], Device] = {}  # and by stated units
+        # What each open engine's runtime and run mode state, unless it has been replaced.
+        self._limits: dict[EngineOptions, tuple[int, int]] = {}
+        self._replaced: Collection[EngineOptions] = ()  # by the engines that this runtime opens
+
+    def share_threads(self, earlier: "RuntimeCore", replaced: Collection[EngineOptions]) -> None:
+        """Use another runtime's threads, devices and budget, but plan as if `replaced` had gone."""
+        for name in "scheduler", "engines", "_pid", "_lock", "_machine", "_devices", "_limits":
+            setattr(self, name, getattr(earlier, name))
+        self._replaced = replaced
+
+    @holds_lock
+    def take_over(self, kept: Iterable[EngineOptions]) -> None:
+        """Put this runtime's budget in force for the kept engines, whatever the replaced state."""
+        with self._lock:
+            for options in self._replaced:
+                self._limits.pop(options, None)
+            self._replaced = ()
+            for options in self._limits.keys() & kept:
+                self._limits[options] = self.stated_threads, options.run_mode.cpu_threads
+            self._apply_budget()
 
     def parse_devices(self, devices: str | DeviceDescriptor) -> DeviceDescriptor:
         """Parse a device descriptor, which may name this runtime's own profiles and remotes."""
@@ -85,8 +106,10 @@ class RuntimeCore:
 
     def budget(self, also_stated: int = 0) -> int:
         """Return the thread budget. It takes no lock, so a signal handler may ask."""
-        stated = [options.run_mode.cpu_threads for options in list(self.engines)]
-        return stream_layout.budget(self._machine, [self.stated_threads, also_stated, *stated])
+        stated = [number for limits in list(self._limits.values()) for number in limits]
+        return stream_layout.budget(
+            self._machine, [also_stated, *(stated or [self.stated_threads])]
+        )
 
     def plan(self, options: EngineOptions) -> Plan:
         """Return the plan that these options would get now, or raise DeviceError."""
@@ -94,7 +117,8 @@ class RuntimeCore:
             raise ConfigError("This Runtime belongs to the parent process; make one in the child.")
         if not self.engines:
             self._machine = read_machine()  # the affinity mask or the quota may have changed
-        budget = self.budget(options.run_mode.cpu_threads)
+        stated = [self.stated_threads, options.run_mode.cpu_threads, *self._stated_by_others()]
+        budget = stream_layout.budget(self._machine, stated)
         mode, format = options.run_mode.mode, options.devices.format
         devices = []
         for choice in self._choices(options):
@@ -113,11 +137,13 @@ class RuntimeCore:
     ) -> tuple[list[DeviceBinding], Plan]:
         """Load a model on a plan's devices. Return its bindings and the completed plan."""
         self._warn(options, plan)  # first, since the host may have turned warnings into errors
-        runners, plan = self.loader.load_all(model, plan, self._choices(options))
+        choices = self._choices(options)
+        runners, plan = self.loader.load_all(model, plan, choices)
         bindings = []
-        for planned, runner in zip(plan.devices, runners, strict=True):
+        for planned, runner, choice in zip(plan.devices, runners, choices, strict=True):
             name, streams = planned.name, options.streams_on(planned.name)
-            device = self._devices.setdefault(device_key(planned), Device(sum(planned.units)))
+            key = device_key(planned), choice.units
+            device = self._devices.setdefault(key, Device(sum(planned.units)))
             bindings.append(
                 DeviceBinding(name, device, runner, plan.mode, streams, planned.simulated)
             )
@@ -128,9 +154,10 @@ class RuntimeCore:
         """Give an engine its place in the budget and the scheduler. The first starts threads."""
         with self._lock:
             if not self.scheduler.started:
-                host_pools.hold(self)  # first, since each worker applies the limit as it starts
+                host_pools.hold(self.scheduler)  # first: each worker applies the limit as it starts
                 self.scheduler.start_threads(self._machine)
             self.engines[options] = queue
+            self._limits[options] = self.stated_threads, options.run_mode.cpu_threads
             self._apply_budget()
             self.scheduler.add(queue)
 
@@ -138,12 +165,13 @@ class RuntimeCore:
     def unregister(self, options: EngineOptions) -> list[threading.Thread]:
         """Undo as much of `register` as was done. Return the threads that the last engine ends."""
         with self._lock:
+            self._limits.pop(options, None)
             if queue := self.engines.pop(options, None):
                 self.scheduler.remove(queue)
             if self.engines:
                 self._apply_budget()
                 return []
-            host_pools.release(self)
+            host_pools.release(self.scheduler)
             if not self.scheduler.started:
                 return []
             return [*self.scheduler.stop_threads(), *helpers.dismiss_idle()]
@@ -152,14 +180,19 @@ class RuntimeCore:
         names = options.devices.devices
         return [self.catalogue.choose(name, options.simulate, options.backend) for name in names]
 
+    def _stated_by_others(self) -> set[int]:
+        """Return the cpu_threads in the run modes of the open engines that are to stay."""
+        staying = [options for options in list(self._limits) if options not in self._replaced]
+        return {options.run_mode.cpu_threads for options in staying} - {0}
+
     def _apply_budget(self) -> None:
-        if cpu := self._devices.get(("CPU", 0, False)):
+        if cpu := self._devices.get((("CPU", 0, False), None)):
             self.scheduler.resize(cpu, self.budget())
 
     def _warn(self, options: EngineOptions, plan: Plan) -> None:
         """Warn of budgets that conflict, and of simulated devices that no open engine uses yet."""
         others = list(self.engines)
-        stated = {other.run_mode.cpu_threads for other in others} - {0}
+        stated = self._stated_by_others()
         if stated and options.run_mode.cpu_threads not in (0, *stated):
             numbers = listing(sorted({options.run_mode.cpu_threads, *stated}), "and")
             warn(
@@ -180,6 +213,17 @@ class RuntimeCore:
 def runtime_core(runtime: Runtime) -> RuntimeCore:
     """Return the part of a runtime that Evo's own modules use."""
     return runtime._core  # noqa: SLF001 (a public attribute would have to be kept for ever)
+
+
+def successor_runtime(
+    settings: Runtime, earlier: Runtime, replaced: Collection[EngineOptions]
+) -> Runtime:
+    """Return a runtime with the settings of one, which shares the threads of an earlier one."""
+    core = copy.copy(runtime_core(settings))
+    core.share_threads(runtime_core(earlier), replaced)
+    runtime = Runtime.__new__(Runtime)
+    runtime._core = core  # noqa: SLF001
+    return runtime
 
 
 _defaults: dict[int, Runtime] = {}

@@ -1,10 +1,33 @@
-"""What the server's routes need from the running engines."""
+"""A server's running engines and cameras, and how they are reloaded and drained.
 
-from collections.abc import Mapping
+The reload lock is taken before the cameras' lock. The condition that counts an engine's users is
+held only for a moment, and no lock is taken under it, so an event loop may take it.
+"""
+
+import contextlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self, TypeVar
 
-from evo.engine.engine import Engine
+from evo._util.documents import error_context
+from evo._util.text import listing, redacted, unknown
+from evo.engine.engine import Engine, engine_core
+from evo.engine.engine_set import EngineArguments, EngineSet
+from evo.errors import ConfigError, EvoError
+from evo.pipeline.camera import Camera, CameraUpdate
+from evo.pipeline.camera_settings import CameraSettings
+from evo.serving.event_log import EventLog
+from evo.serving.history import History, Sample
+from evo.serving.metrics import EngineMeter, Metrics
+from evo.serving.running_camera import RunningCamera
+
+Part = TypeVar("Part")
+
+log = logging.getLogger("evo")
 
 
 class EngineProvider(Protocol):
@@ -20,3 +43,198 @@ class EngineProvider(Protocol):
 
     def use(self, name: str) -> AbstractContextManager[Engine]:
         """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
+
+
+class Setup(NamedTuple):
+    """What a service is to run: each engine's arguments and each camera's settings, by name."""
+
+    engines: EngineArguments
+    cameras: Mapping[str, CameraSettings]
+
+
+class Service:
+    """Runs engines and cameras in one thread budget, and is the server's EngineProvider.
+
+    read_setup: called at the start, and again for each reload.
+    origin: the config's path, for messages, or None if there is no config.
+
+    A reload replaces the mappings `engines` and `cameras`, and never changes one.
+    """
+
+    def __init__(self, read_setup: Callable[[], Setup], origin: object = None) -> None:
+        self.origin = origin
+        self.engines: Mapping[str, Engine] = {}
+        self.cameras: Mapping[str, RunningCamera] = {}
+        self.ready = True
+        self.events = EventLog()
+        self.metrics = Metrics(lambda: self.engines, lambda: self.cameras)
+        self._read_setup = read_setup
+        self._setup = Setup({}, {})  # as it was last read
+        self._engine_set = EngineSet(lambda: self._setup.engines, origin)
+        self._histories: dict[str, History] = {}
+        self._users = Counter[Engine]()
+        self._users_changed = threading.Condition()
+        self._closers: list[threading.Thread] = []
+        self._reload_lock, self._cameras_lock = threading.Lock(), threading.Lock()
+        try:
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def use(self, name: str) -> Iterator[Engine]:
+        """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
+        with self._users_changed:
+            if name not in self.engines:
+                raise KeyError(unknown("engine", name, self.engines))
+            engine = self.engines[name]
+            self._users[engine] += 1
+        try:
+            yield engine
+        finally:
+            with self._users_changed:
+                self._users[engine] -= 1
+                if not self._users[engine]:
+                    del self._users[engine]
+                    self._users_changed.notify_all()
+
+    def history(self, name: str) -> list[Sample]:
+        """Return an engine's rate and latency over the last minutes, across reloads."""
+        history = self._histories.get(name)
+        return history.samples() if history else []
+
+    def reload(self) -> bool:
+        """Read the setup again and change what differs. If it is bad, log why and return False."""
+        with self._reload_lock:
+            if not self.ready:
+                return False
+            try:
+                changes = self._load()
+            except Exception as error:  # a task of the user's own may raise anything
+                kind = "" if isinstance(error, EvoError) else f"{type(error).__name__}: "
+                reason = redacted(f"{kind}{error}")
+                self.metrics.count_reload(succeeded=False)
+                log.error("The reload failed, and nothing has changed. %s", reason)
+                return False
+            self.metrics.count_reload(succeeded=True)
+            log.info("Reloaded: %s.", "; ".join(changes) or "nothing has changed")
+            return True
+
+    def drain(self) -> None:
+        """Stop the cameras, and end the events after their last ones. The engines stay open."""
+        self.ready = False
+        with self._cameras_lock:
+            _stop_cameras(self.cameras.values())
+            self.events.close()
+
+    def close(self) -> None:
+        """Drain, and close the engines once they have answered the frames that they accepted."""
+        self.drain()
+        with self._reload_lock:
+            for closer in self._closers:
+                closer.join()
+            self._engine_set.close()
+
+    def _load(self) -> list[str]:
+        """Put the setup in place, and describe what has changed."""
+        self._setup = self._read_setup()
+        cameras: dict[str, RunningCamera] = {}
+        self._engine_set.update(
+            check=lambda engines: cameras.update(self._prepare_cameras(engines))
+        )
+        old_engines, old_cameras = self.engines, self.cameras
+        self._switch_engines(dict(self._engine_set))
+        self._switch_cameras(cameras)
+        self._close_when_unused(_only_in(old_engines, self.engines))
+        self.metrics.remove_unused()
+        return [
+            *_describe_changes("engine", old_engines, self.engines),
+            *_describe_changes("camera", old_cameras, self.cameras),
+        ]
+
+    def _prepare_cameras(self, engines: Mapping[str, Engine]) -> dict[str, RunningCamera]:
+        """Return the running cameras that can stay, and new ones that are not yet started."""
+        cameras = {}
+        for name, settings in self._setup.cameras.items():
+            engine, old = engines[settings.engine], self.cameras.get(name)
+            is_same = old and old.settings == settings and old.camera.engine is engine
+            if old and is_same and not old.has_given_up:
+                cameras[name] = old
+                continue
+            with error_context(f"{self.origin}: camera {name!r}"):
+                if engine_core(engine).processors.preprocessor is None:
+                    raise ConfigError(
+                        f"the engine {settings.engine!r} has no recipe for images; give it a "
+                        "preprocess table, or a postprocess that brings one"
+                    )
+                cameras[name] = RunningCamera(Camera(name, settings, engine), self._record_update)
+        return cameras
+
+    def _switch_engines(self, engines: Mapping[str, Engine]) -> None:
+        self._histories = {name: self._histories.get(name) or History() for name in engines}
+        for name, engine in engines.items():
+            if engine is not self.engines.get(name):
+                meter = EngineMeter(name, engine, self.metrics, self._histories[name])
+                engine_core(engine).add_observer(meter)
+        with self._users_changed:
+            self.engines = engines
+
+    def _switch_cameras(self, cameras: Mapping[str, RunningCamera]) -> None:
+        with self._cameras_lock:
+            if not self.ready:
+                return
+            _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
+            for camera in _only_in(cameras, self.cameras):
+                self.metrics.count_update(CameraUpdate(camera.name, counts=camera.counts))
+                camera.start()
+            self.cameras = cameras
+
+    def _record_update(self, update: CameraUpdate) -> None:
+        self.metrics.count_update(update)
+        if update.events:
+            self.events.publish(update.events)
+
+    def _close_when_unused(self, engines: Collection[Engine]) -> None:
+        """Close replaced engines on other threads, so that no slow client delays a reload."""
+
+        def close(engine: Engine) -> None:
+            with self._users_changed:
+                self._users_changed.wait_for(lambda: engine not in self._users)
+            engine.close()
+
+        self._closers = [closer for closer in self._closers if closer.is_alive()]
+        for engine in engines:
+            closer = threading.Thread(target=close, args=[engine], name="evo-closer", daemon=True)
+            closer.start()
+            self._closers.append(closer)
+
+
+def _stop_cameras(cameras: Collection[RunningCamera]) -> None:
+    """Stop cameras together, since each may wait a second for a source that is silent."""
+    if cameras:
+        with ThreadPoolExecutor(len(cameras), "evo-camera-stop") as pool:
+            list(pool.map(RunningCamera.stop, cameras))
+
+
+def _only_in(first: Mapping[str, Part], second: Mapping[str, Part]) -> list[Part]:
+    return [part for name, part in first.items() if part is not second.get(name)]
+
+
+def _describe_changes(kind: str, old: Mapping[str, Part], new: Mapping[str, Part]) -> list[str]:
+    names_by_verb = {
+        "added": [name for name in new if name not in old],
+        "replaced": [name for name in new if name in old and old[name] is not new[name]],
+        "removed": [name for name in old if name not in new],
+    }
+    return [
+        f"{verb} {kind}{'s' if len(names) > 1 else ''} {listing(map(repr, names), 'and')}"
+        for verb, names in names_by_verb.items()
+        if names
+    ]

@@ -1,0 +1,232 @@
+"""A server's Prometheus metrics. Every label's values come from the config or from a fixed list."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from time import perf_counter
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from evo._util.text import redact_urls
+from evo.engine.engine import Engine, engine_core
+from evo.pipeline.camera import CameraUpdate
+from evo.scheduling.bindings import Attempt, DeviceBinding
+from evo.scheduling.observer import Observer
+from evo.scheduling.request import Request
+from evo.serving.history import History
+from evo.serving.running_camera import RunningCamera, engine_seconds
+
+REFUSALS = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    408: "timeout",
+    413: "too_large",
+    429: "queue_full",
+    503: "unavailable",
+}
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_DEVICE_LABELS = "engine", "device", "simulated"
+
+
+class Metrics:
+    """Holds the counters by name, so that they go on when a reload replaces what they count."""
+
+    def __init__(
+        self,
+        engines: Callable[[], Mapping[str, Engine]],
+        cameras: Callable[[], Mapping[str, RunningCamera]],
+    ) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_StateCollector(engines, cameras))
+        ProcessCollector(registry=self.registry)
+        self._engines, self._cameras = engines, cameras
+        self._labelled: list[Counter | Gauge | Histogram] = []
+
+        engine, device, camera = ["engine"], _DEVICE_LABELS, ["camera"]
+        self.frames = self._add(
+            Counter, "engine_frames", "Frames that have ended, by how.", ["engine", "status"]
+        )
+        self.pending = self._add(
+            Gauge, "engine_pending_frames", "Frames accepted and not yet ended.", engine
+        )
+        self.latency = self._add(
+            Histogram, "engine_latency_seconds", "From a frame's arrival to its result.", engine
+        )
+        self.device_frames = self._add(Counter, "device_frames", "Frames run.", device)
+        self.device_errors = self._add(Counter, "device_errors", "Failures and timeouts.", device)
+        self.device_wait = self._add(
+            Histogram, "device_wait_seconds", "A frame's time in the queue.", device
+        )
+        self.device_latency = self._add(
+            Histogram, "device_latency_seconds", "A frame's time on the device.", device
+        )
+        self._camera_frames = self._add(Counter, "camera_frames", "Frames with a result.", camera)
+        self._camera_errors = self._add(
+            Counter, "camera_errors", "Failed frames and failed connections.", camera
+        )
+        self._camera_dropped = self._add(
+            Counter, "camera_dropped_frames", "Frames dropped to keep up.", camera
+        )
+        self._camera_skipped = self._add(
+            Counter, "camera_skipped_frames", "Frames not inferred, as nothing moved.", camera
+        )
+        self._camera_latency = self._add(
+            Histogram, "camera_latency_seconds", "The engine's time for a frame.", camera
+        )
+        self._camera_events = self._add(
+            Counter, "camera_events", "Events at zones and lines.", ["camera", "region", "kind"]
+        )
+        self._refused = Counter(
+            "evo_http_refused_requests", "Requests refused.", ["reason"], registry=self.registry
+        )
+        self._reloads = Counter(
+            "evo_reloads", "Reloads of the config.", ["result"], registry=self.registry
+        )
+        self._last_reload = Gauge(
+            "evo_last_reload_successful", "0 if the last reload failed.", registry=self.registry
+        )
+        self._last_reload.set(1)
+        for reason in REFUSALS.values():
+            self._refused.labels(reason)
+        for result in "success", "failure":
+            self._reloads.labels(result)
+
+    def count_reply(self, status: int) -> None:
+        """Count an HTTP reply if it is a refusal."""
+        if status in REFUSALS or 400 <= status < 500:
+            self._refused.labels(REFUSALS.get(status, REFUSALS[400])).inc()
+
+    def count_reload(self, succeeded: bool) -> None:
+        self._reloads.labels("success" if succeeded else "failure").inc()
+        self._last_reload.set(succeeded)
+
+    def count_update(self, update: CameraUpdate) -> None:
+        """Count a camera's update. An empty one starts the camera's series at 0."""
+        camera = _label(update.source)
+        self._camera_frames.labels(camera).inc(update.result is not None)
+        self._camera_errors.labels(camera).inc(update.error is not None)
+        self._camera_dropped.labels(camera).inc(update.dropped)
+        self._camera_skipped.labels(camera).inc(update.skipped)
+        latency = self._camera_latency.labels(camera)
+        if update.result and not update.skipped:
+            latency.observe(engine_seconds(update.result))
+        if update.frame is None:
+            for region, kinds in update.counts.items():
+                for kind in kinds:
+                    self._camera_events.labels(camera, _label(region), kind)
+        for event in update.events:
+            self._camera_events.labels(camera, _label(event.name), event.kind).inc()
+
+    def remove_unused(self) -> None:
+        """Remove the series of the engines, devices, cameras and regions that are gone."""
+        used: set[tuple[str, ...]] = set()
+        for name, engine in self._engines().items():
+            used.add(("engine", _label(name)))
+            for binding in engine_core(engine).bindings:
+                used.add(("engine", *_device_labels(name, binding)))
+        for name, camera in self._cameras().items():
+            used.add(("camera", _label(name)))
+            for region, kinds in camera.counts.items():
+                used.update(("camera", _label(name), _label(region), kind) for kind in kinds)
+        for metric in self._labelled:
+            series = {
+                tuple(item for item in sample.labels.items() if item[0] != "le")
+                for family in metric.collect()
+                for sample in family.samples
+            }
+            for labels in series:
+                owner = labels[0][0], *(value for key, value in labels if key != "status")
+                if owner not in used:
+                    metric.remove(*(value for _, value in labels))
+
+    def _add(self, kind: Any, name: str, text: str, labels: Iterable[str]) -> Any:
+        options = {"buckets": _BUCKETS} if kind is Histogram else {}
+        metric = kind(f"evo_{name}", text, labels, registry=self.registry, **options)
+        self._labelled.append(metric)
+        return metric
+
+
+class EngineMeter(Observer):
+    """Records what one engine does in the metrics, and in its name's history."""
+
+    def __init__(self, name: str, engine: Engine, metrics: Metrics, history: History) -> None:
+        self._history = history
+        self._frames: dict[str | None, Counter] = {
+            status: metrics.frames.labels(_label(name), status)
+            for status in ("completed", "failed", "cancelled")
+        }
+        self._pending = metrics.pending.labels(_label(name))
+        self._latency = metrics.latency.labels(_label(name))
+
+        def by_device(metric: Any) -> dict[DeviceBinding, Any]:
+            bindings = engine_core(engine).bindings
+            return {binding: metric.labels(*_device_labels(name, binding)) for binding in bindings}
+
+        self._device_frames = by_device(metrics.device_frames)
+        self._device_errors = by_device(metrics.device_errors)
+        self._device_wait = by_device(metrics.device_wait)
+        self._device_latency = by_device(metrics.device_latency)
+
+    def request_admitted(self, request: Request) -> None:
+        self._pending.inc()
+
+    def request_finished(self, request: Request) -> None:
+        self._pending.dec()
+        self._frames[request.status].inc()
+        if request.status == "completed":
+            seconds = perf_counter() - request.received_at
+            self._latency.observe(seconds)
+            self._history.add(seconds)
+
+    def call_ended(self, attempt: Attempt, now: float) -> None:
+        binding, request = attempt.binding, attempt.request
+        if attempt.succeeded and attempt.called_at and not request.is_probe:
+            self._device_frames[binding].inc()
+            self._device_wait[binding].observe(attempt.called_at - request.queued_at)
+            self._device_latency[binding].observe(now - attempt.called_at)
+
+    def device_failed(self, binding: DeviceBinding) -> None:
+        self._device_errors[binding].inc()
+
+
+class _StateCollector(Collector):
+    """Reads the gauges when they are scraped."""
+
+    def __init__(
+        self,
+        engines: Callable[[], Mapping[str, Engine]],
+        cameras: Callable[[], Mapping[str, RunningCamera]],
+    ) -> None:
+        self._engines, self._cameras = engines, cameras
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        queued = GaugeMetricFamily(
+            "evo_engine_queued_frames", "Frames that wait for a device.", labels=["engine"]
+        )
+        device_up = GaugeMetricFamily(
+            "evo_device_up", "0 while the device is set aside.", labels=_DEVICE_LABELS
+        )
+        camera_up = GaugeMetricFamily(
+            "evo_camera_up", "1 while the camera's frames give results.", labels=["camera"]
+        )
+        for name, engine in self._engines().items():
+            queue = engine_core(engine).queue
+            retries = sum(not request.is_probe for request in list(queue.retry_queue))
+            queued.add_metric([_label(name)], len(queue.queue) + retries)
+            for binding in queue.bindings:
+                device_up.add_metric(_device_labels(name, binding), not binding.set_aside)
+        for name, camera in self._cameras().items():
+            camera_up.add_metric([_label(name)], camera.state == "up")
+        yield from (queued, device_up, camera_up)
+
+
+def _device_labels(engine: str, binding: DeviceBinding) -> tuple[str, str, str]:
+    return _label(engine), binding.name, "true" if binding.simulated else "false"
+
+
+def _label(name: str) -> str:
+    """Return a name as valid UTF-8, and without a password if it is a URL."""
+    return redact_urls(name).encode(errors="backslashreplace").decode()
