@@ -94,6 +94,8 @@ class Catalogue:
     def definition(self, device: str) -> object:
         """Return a value that is equal in two catalogues if a device would behave the same."""
         kind, _ = split_unit(device)
+        if kind in self._remotes:
+            return self._remotes[kind]
         if kind in ("CPU", "NPU"):  # their profiles serve estimates alone
             return None
         return self._profiles.get(kind), self._profiles["CPU"]

@@ -22,6 +22,7 @@ from evo.cli.commands import (
     plan,
     profile,
     run,
+    serve,
     tune,
 )
 from evo.cli.console import print_problem
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 _PANELS: dict[str, list[Any]] = {
-    "Run": [run.run, devices.devices, check.check],
+    "Run": [run.run, serve.serve, devices.devices, check.check],
     "Models": [inspect.inspect, convert.convert, compare.compare, cache.cache],
     "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
     "Measure speed": [bench.bench, profile.profile, tune.tune],

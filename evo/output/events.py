@@ -13,6 +13,12 @@ from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
 from evo.pipeline.tracking.events import Event
 
 
+def round_times(event: Event) -> Event:
+    """Return an event with its times to the millisecond."""
+    seconds = None if event.seconds is None else round(event.seconds, 3)
+    return event._replace(time=round(event.time, 3), seconds=seconds)
+
+
 @contextlib.contextmanager
 def open_events_file(path: Path, append: bool) -> Iterator[Callable[[Event], None]]:
     """Yield a function that writes an event at once: as CSV if the path ends in .csv, or JSON."""
@@ -25,8 +31,7 @@ def open_events_file(path: Path, append: bool) -> Iterator[Callable[[Event], Non
             write_line(file, BYTE_ORDER_MARK + format_rows([Event._fields]))
 
         def write(event: Event) -> None:
-            seconds = None if event.seconds is None else round(event.seconds, 3)
-            event = event._replace(time=round(event.time, 3), seconds=seconds)
+            event = round_times(event)
             write_line(file, format_rows([event]) if is_csv else json.dumps(event._asdict()))
 
         yield write

@@ -1,0 +1,52 @@
+"""Turns the flags of `evo serve` into a service, and sends its log to the terminal."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from evo.cli.arguments import engine_arguments
+from evo.cli.console import print_problem, print_status
+from evo.config import engine_names, read_cameras
+from evo.serving.service import Service, Setup
+
+
+def open_service(model: str | None, flags: Mapping[str, Any]) -> Service:
+    """Open a model, or a config's engines and cameras. The flags also apply to each reload."""
+    if model is None:
+        return Service(lambda: _read_config(flags), flags["config"])
+    return Service(lambda: Setup({Path(model).stem: engine_arguments(model, flags)}, {}))
+
+
+def log_to_console() -> None:
+    """Print Evo's log, and uvicorn's errors, to standard error with any passwords hidden."""
+    for name, level in ("evo", logging.INFO), ("uvicorn", logging.ERROR):
+        logging.getLogger(name).setLevel(level)
+        logging.getLogger(name).addHandler(_ConsoleHandler())
+
+
+def _read_config(flags: Mapping[str, Any]) -> Setup:
+    """Return all of a config's engines, or the one that --engine names, with their cameras."""
+    path = flags["config"]
+    engines, runtime = {}, None
+    for name in [flags["engine"]] if "engine" in flags else engine_names(path):
+        engines[name] = engine_arguments(None, {**flags, "engine": name}, runtime)
+        runtime = engines[name]["runtime"]
+    cameras = {
+        name: settings
+        for name, settings in read_cameras(path).items()
+        if flags.get("engine") in (None, settings.engine)
+    }
+    return Setup(engines, cameras)
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record)
+        try:
+            if record.levelno < logging.WARNING:
+                print_status(text)
+            else:
+                print_problem("warning" if record.levelno == logging.WARNING else "error", text)
+        except (OSError, SystemExit):  # rich exits on a broken pipe; the server must go on
+            self.handleError(record)
