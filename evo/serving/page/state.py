@@ -1,0 +1,83 @@
+"""Describes a service's cameras, engines and events, as the JSON that the page shows."""
+
+from typing import TYPE_CHECKING, Any
+
+from evo.engine.engine import Engine, engine_core
+from evo.pipeline.tracking.zone import Zone
+from evo.serving.history import INTERVAL_S, Sample
+from evo.serving.running_camera import RunningCamera
+
+if TYPE_CHECKING:
+    from evo.serving.service import Service
+
+_RECENT_EVENTS = 50
+
+
+def describe_service(service: "Service") -> dict[str, Any]:
+    """Return all that the page shows, except the pictures. It holds no camera's address."""
+    return {
+        "ready": service.ready,
+        "sample_seconds": INTERVAL_S,
+        "cameras": [_describe_camera(camera) for camera in service.cameras.values()],
+        "engines": [
+            _describe_engine(name, engine, service.history(name))
+            for name, engine in service.engines.items()
+        ],
+        "events": [
+            {"number": number, **event._asdict()}
+            for number, event in service.events.recent(_RECENT_EVENTS)
+        ],
+    }
+
+
+def _describe_camera(camera: RunningCamera) -> dict[str, Any]:
+    frame = camera.latest.frame if camera.latest else None
+    samples, stats, counts = camera.history.samples(), camera.stats(), camera.counts
+    return {
+        "name": camera.name,
+        "engine": camera.settings.engine,
+        "state": camera.state,
+        "problem": camera.problem,
+        "has_given_up": camera.has_given_up,
+        "size": [frame.width, frame.height] if frame else None,
+        "rate": _recent_rate(samples) if samples else stats.rate,
+        "dropped": stats.dropped,
+        "regions": [
+            {
+                "name": region.name,
+                "kind": "zones" if isinstance(region, Zone) else "lines",
+                "points": region.points,
+                "counts": counts[region.name],
+            }
+            for region in camera.camera.regions
+        ],
+    }
+
+
+def _recent_rate(samples: list[Sample]) -> float:
+    """Return the mean of the last few rates, which is steadier than one for a slow camera."""
+    recent = samples[-3:]
+    return sum(sample.rate for sample in recent) / len(recent)
+
+
+def _describe_engine(name: str, engine: Engine, samples: list[Sample]) -> dict[str, Any]:
+    options, device_stats = engine_core(engine).options, engine.stats().devices
+    return {
+        "name": name,
+        "device_string": str(options.devices),
+        "run_mode": str(options.run_mode),
+        "rates": [sample.rate for sample in samples],
+        "latencies": [sample.latency and round(sample.latency.p50, 6) for sample in samples],
+        "devices": [
+            {
+                "name": device.name,
+                "simulated": device.simulated,
+                "precision": device.precision,
+                "streams": device.streams,
+                "set_aside": device_stats[device.name].set_aside,
+                "frames": device_stats[device.name].frames,
+                "errors": device_stats[device.name].errors,
+            }
+            for device in engine.plan.devices
+        ],
+    }

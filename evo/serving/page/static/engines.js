@@ -1,0 +1,42 @@
+// The card of each engine.
+
+import { showChart } from "./chart.js";
+import { fromTemplate, setText, syncChildren } from "./dom.js";
+import { counted, formatDuration, formatRate } from "./format.js";
+import { acceptPhotos } from "./photo.js";
+
+export function showEngines(engines, sampleSeconds) {
+  syncChildren(document.getElementById("engines"), engines, {
+    key: (engine) => engine.name,
+    create: createCard,
+    update: (card, engine) => updateCard(card, engine, sampleSeconds),
+  });
+}
+
+function createCard(engine) {
+  const card = fromTemplate("engine-card");
+  setText(card, "h3", engine.name);
+  acceptPhotos(card, engine.name);
+  return card;
+}
+
+function updateCard(card, engine, sampleSeconds) {
+  setText(card, ".device-string", engine.device_string);
+  setText(card, ".run-mode", engine.run_mode);
+  showChart(card.querySelector(".rate"), engine.rates, sampleSeconds, formatRate);
+  showChart(card.querySelector(".latency"), engine.latencies, sampleSeconds, formatDuration);
+  syncChildren(card.querySelector(".devices"), engine.devices, {
+    key: (device) => device.name,
+    create: () => fromTemplate("device-row"),
+    update: updateDevice,
+  });
+}
+
+function updateDevice(row, device) {
+  const errors = device.errors ? `, ${counted(device.errors, "error")}` : "";
+  setText(row, ".name", device.name);
+  setText(row, ".details", `${device.precision} · ${counted(device.streams, "stream")}`);
+  setText(row, ".frames", counted(device.frames, "frame") + errors);
+  row.querySelector(".simulated").hidden = !device.simulated;
+  row.querySelector(".set-aside").hidden = !device.set_aside;
+}
