@@ -30,6 +30,7 @@ from starlette.types import ASGIApp
 from evo.serving import monitoring
 from evo.serving.app import create_app
 from evo.serving.connections import server_config
+from evo.serving.page import routes as page
 from evo.serving.security import is_loopback
 from evo.serving.service import Service
 
@@ -40,7 +41,7 @@ log = logging.getLogger("evo")
 
 def service_app(service: Service, token: str | None = None, host: str = "127.0.0.1") -> ASGIApp:
     """Return the app with all of a service's routes."""
-    routers: list[APIRouter] = [monitoring.router(service)]
+    routers: list[APIRouter] = [monitoring.router(service), page.router(service)]
     app = create_app(service, token, host, routers=routers)
     return monitoring.count_refusals(app, service.metrics)
 

@@ -3,17 +3,13 @@
 import json
 from importlib import resources
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from evo.serving.inference import Inference
 from evo.serving.page.photo import try_photo
 from evo.serving.page.pictures import LivePictures, pictures_reply
 from evo.serving.page.state import describe_service
-
-if TYPE_CHECKING:
-    from evo.serving.service import Service
+from evo.serving.service import Service
 
 # Not from `mimetypes`, which on Windows may call a script plain text. No browser would run that.
 _MEDIA_TYPES = {
@@ -24,7 +20,7 @@ _MEDIA_TYPES = {
 }
 
 
-def router(service: "Service", inference: Inference) -> APIRouter:
+def router(service: Service) -> APIRouter:
     """Return the page's routes, which OpenAPI does not list."""
     routes = APIRouter(include_in_schema=False)
     files = _read_static_files()
@@ -52,11 +48,11 @@ def router(service: "Service", inference: Inference) -> APIRouter:
         shown = set(request.query_params.getlist("version"))
         latest = await live_pictures.latest([cameras[name] for name in names if name in cameras])
         unseen = [picture for picture in latest if picture.fields["version"] not in shown]
-        return pictures_reply(inference.buffers, unseen)
+        return pictures_reply(request.app.state.inference.buffers, unseen)
 
     @routes.post("/page/photo")
     async def photo(request: Request, engine: str) -> Response:
-        return await try_photo(inference, request, engine)
+        return await try_photo(request.app.state.inference, request, engine)
 
     return routes
 

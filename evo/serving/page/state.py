@@ -1,19 +1,17 @@
 """Describes a service's cameras, engines and events, as the JSON that the page shows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evo.engine.engine import Engine, engine_core
 from evo.pipeline.tracking.zone import Zone
 from evo.serving.history import INTERVAL_S, Sample
 from evo.serving.running_camera import RunningCamera
-
-if TYPE_CHECKING:
-    from evo.serving.service import Service
+from evo.serving.service import Service
 
 _RECENT_EVENTS = 50
 
 
-def describe_service(service: "Service") -> dict[str, Any]:
+def describe_service(service: Service) -> dict[str, Any]:
     """Return all that the page shows, except the pictures. It holds no camera's address."""
     return {
         "ready": service.ready,
