@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
-from evo.serving import predict
+from evo.serving import api_docs, predict
 from evo.serving.errors import add_error_handlers
 from evo.serving.inference import Inference
 from evo.serving.limits import DEFAULT_LIMITS, Limits
@@ -16,6 +16,11 @@ from evo.serving.v2 import routes as v2
 
 if TYPE_CHECKING:
     from evo.serving.service import EngineProvider
+
+_DESCRIPTION = (
+    'A request that fails gets a 4xx or 5xx status and {"error": "the cause"}. If the server has '
+    "a token, all but the health routes need the header 'Authorization: Bearer TOKEN'."
+)
 
 
 def create_app(
@@ -31,6 +36,7 @@ def create_app(
     """
     app = FastAPI(
         title="Evo",
+        description=_DESCRIPTION,
         version=metadata.version("evo-engine"),
         docs_url=None,  # FastAPI's own pages load their scripts from elsewhere
         redoc_url=None,
@@ -40,6 +46,7 @@ def create_app(
     app.state.inference = inference = Inference(provider, limits)
     app.include_router(predict.router(inference))
     app.include_router(v2.router(inference))
+    app.include_router(api_docs.router())
     for router in routers:
         app.include_router(router)
     return Guard(app, token, host)

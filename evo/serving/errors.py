@@ -41,7 +41,7 @@ async def _handle(request: Request, error: Exception) -> Response:
         return error_response(400, "; ".join(faults))
     if not isinstance(error, EvoError):  # uvicorn logs these, with their tracebacks
         return error_response(500, f"{type(error).__name__} in the server; its log has the cause.")
-    message = redact_urls(str(error)[:_MAX_MESSAGE_LENGTH])
+    message = redact_urls(str(error))
     if isinstance(error, FrameError):
         return error_response(400, message)
     if isinstance(error, DeviceError | EngineClosedError):

@@ -14,6 +14,7 @@ from evo._util.text import plain
 from evo.engine.engine import engine_core
 from evo.engine.result import Result
 from evo.output.records import Record
+from evo.serving.api_docs import path_parameters
 from evo.serving.bodies import HeldResponse
 from evo.serving.inference import Inference, run_frame
 from evo.tasks.task import as_task
@@ -37,11 +38,11 @@ def router(inference: Inference) -> APIRouter:
     """Return the route /v1/engines/NAME/predict."""
     routes = APIRouter(tags=["Images"])
 
-    @routes.post("/v1/engines/{name}/predict", openapi_extra=_BODY)
+    @routes.post("/v1/engines/{name}/predict", openapi_extra=path_parameters("name") | _BODY)
     async def predict(request: Request) -> Response:
         """Run an engine on an image, which is the body or a form's file.
 
-        The reply is the row that `evo run --json` gives.
+        The reply is the row that 'evo run --json' gives.
         """
         name = request.path_params["name"]
         async with inference.admit(request, name) as (engine, body):

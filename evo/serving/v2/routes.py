@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from evo.engine.engine import Engine
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
+from evo.serving.api_docs import path_parameters
 from evo.serving.bodies import HeldResponse, compress
 from evo.serving.inference import Inference, run_frame
 from evo.serving.v2.messages import (
@@ -25,6 +26,8 @@ _EXAMPLE = {
     "inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1.5, 2]}],
 }
 _INFER_BODY = {"requestBody": {"content": {"application/json": {"example": _EXAMPLE}}}}
+_NAME = path_parameters("name")
+_VERSIONED = path_parameters("name", "version")
 
 
 def router(inference: Inference) -> APIRouter:
@@ -40,8 +43,8 @@ def router(inference: Inference) -> APIRouter:
             raise HTTPException(404, f"{name!r} has only version {VERSION}, not {version!r:.40}.")
         return name, engine
 
-    @routes.post("/models/{name}/versions/{version}/infer", openapi_extra=_INFER_BODY)
-    @routes.post("/models/{name}/infer", openapi_extra=_INFER_BODY)
+    @routes.post("/models/{name}/versions/{version}/infer", openapi_extra=_VERSIONED | _INFER_BODY)
+    @routes.post("/models/{name}/infer", openapi_extra=_NAME | _INFER_BODY)
     async def infer(request: Request) -> Response:
         """Run a model on raw tensors, as JSON or binary, with no preprocessing and no task."""
         name, _ = find_model(request)
@@ -78,8 +81,8 @@ def router(inference: Inference) -> APIRouter:
         """The server's name, version and extensions."""
         return {"name": "evo", "version": server_version, "extensions": ["binary_tensor_data"]}
 
-    @routes.get("/models/{name}/versions/{version}")
-    @routes.get("/models/{name}")
+    @routes.get("/models/{name}/versions/{version}", openapi_extra=_VERSIONED)
+    @routes.get("/models/{name}", openapi_extra=_NAME)
     async def model_metadata(request: Request) -> dict[str, Any]:
         """The name, datatype and shape of each input and output. A dynamic dimension is -1."""
         name, engine = find_model(request)
@@ -91,8 +94,8 @@ def router(inference: Inference) -> APIRouter:
             "outputs": [describe_tensor(spec) for spec in engine.outputs],
         }
 
-    @routes.get("/models/{name}/versions/{version}/ready")
-    @routes.get("/models/{name}/ready")
+    @routes.get("/models/{name}/versions/{version}/ready", openapi_extra=_VERSIONED)
+    @routes.get("/models/{name}/ready", openapi_extra=_NAME)
     async def model_ready(request: Request) -> Response:
         """200 while the model takes requests, and 400 once the server drains."""
         name, _ = find_model(request)

@@ -1,4 +1,4 @@
-"""The JSON of an inference request, which pydantic checks and /docs describes."""
+"""The JSON of an inference request, as pydantic checks it."""
 
 from typing import Annotated, Any
 

@@ -22,6 +22,7 @@ DATATYPES: dict[np.dtype[Any], str] = {
 }
 _LENGTH = struct.Struct("<I")  # comes before each element of a BYTES tensor
 _VALUES_PER_STEP = 2**15  # one call holds the GIL, and so the event loop, until it returns
+_NOT_TEXT = "Input {!r} must hold UTF-8 text, as ONNX strings do."
 _JSON_TYPES: dict[str, tuple[set[type], str]] = {  # by numpy's kind; any other is a float
     "b": ({bool}, "true or false"),
     "i": ({int}, "whole numbers"),
@@ -31,7 +32,7 @@ _JSON_TYPES: dict[str, tuple[set[type], str]] = {  # by numpy's kind; any other 
 
 
 def from_json(name: str, data: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Return the array for flat or nested JSON values. None is rounded to fit an integer type."""
+    """Return the array for flat or nested JSON values. No value is clipped or truncated."""
     values = _flatten(name, data, shape)
     allowed, wanted = _JSON_TYPES.get(dtype.kind, ({int, float}, "numbers"))
     array = np.empty(len(values), dtype)
@@ -42,9 +43,10 @@ def from_json(name: str, data: object, shape: tuple[int, ...], dtype: np.dtype[A
             shown = "a list or an object" if isinstance(wrong, list | dict) else json.dumps(wrong)
             raise FrameError(f"Input {name!r} must hold {wanted}, not {shown:.40}.")
         try:
-            with np.errstate(over="raise"):
-                array[start : start + len(step)] = np.array(step, dtype)
-        except (OverflowError, FloatingPointError, TypeError):
+            array[start : start + len(step)] = _convert(step, dtype)
+        except UnicodeEncodeError:
+            raise FrameError(_NOT_TEXT.format(name)) from None
+        except OverflowError:
             raise FrameError(
                 f"Input {name!r} has a value outside the range of {DATATYPES[dtype]}."
             ) from None
@@ -77,6 +79,20 @@ def to_binary(array: Array) -> bytes:
         return array.tobytes()
     strings = (text.encode() for text in array.flat)
     return b"".join(_LENGTH.pack(len(string)) + string for string in strings)
+
+
+def _convert(values: list[Any], dtype: np.dtype[Any]) -> Array:
+    """Return JSON values as an array, or raise OverflowError or UnicodeEncodeError."""
+    if dtype.kind == "O":
+        "".join(values).encode()  # JSON can hold half of a surrogate pair, and UTF-8 cannot
+    if dtype.kind in _JSON_TYPES:
+        return np.array(values, dtype)
+    exact = np.array(values, np.float64)
+    with np.errstate(over="ignore"):  # which bfloat16 would not report
+        rounded = exact.astype(dtype)
+    if (np.isinf(rounded) != np.isinf(exact)).any():
+        raise OverflowError
+    return rounded
 
 
 def _json_steps(flat: Array) -> Iterator[bytes]:
@@ -118,7 +134,7 @@ def _read_strings(name: str, data: memoryview, count: int) -> list[str]:
         try:
             strings.append(str(data[start:end], "utf-8"))
         except UnicodeDecodeError:
-            raise FrameError(f"Input {name!r} must hold UTF-8 text, as ONNX strings do.") from None
+            raise FrameError(_NOT_TEXT.format(name)) from None
     if len(strings) != count or end != len(data):
         raise FrameError(
             f"The {len(data):,} bytes of input {name!r} are not the {count:,} strings of its "
