@@ -147,6 +147,8 @@ def inspect(
     descriptor = core.parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts = checks.cuts(split_at, descriptor.devices)
+    if cuts:
+        core.catalogue.check_splittable(descriptor.devices)
     graph = model.load_graph()
     groups = store_pieces(model, split.at(graph.graph, cuts)) if cuts else []
     count = LayerCounter(graph).count(sizes)
@@ -220,7 +222,7 @@ def _place(
     catalogue = core.catalogue
     profile = catalogue.profile(choice.name if choice.simulated else "CPU")
     costs = CostModel(model.load_graph(), profile, catalogue.profile("CPU"), format)
-    pieces = None if choice.hardware else len(costs.pieces)
+    pieces = None if choice.hardware or choice.remote else len(costs.pieces)
     placement = DevicePlacement(
         choice.name, choice.simulated, len(costs.layers), pieces, costs.fallbacks, choice.backend
     )

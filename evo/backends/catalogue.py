@@ -34,10 +34,11 @@ class Choice:
     """The backend that was chosen for one device of an engine."""
 
     name: str
-    backend: str  # a choice of `backend=`, simulation, or the hardware's backend
+    backend: str  # a choice of `backend=`, simulation, remote, or the hardware's backend
     units: int | None  # its streams; None for the CPU, whose units are the thread budget
     hardware: Hardware | None = None
     why: str = ""  # the reason that it is simulated
+    remote: Remote | None = None
 
     @property
     def simulated(self) -> bool:
@@ -80,6 +81,11 @@ class Catalogue:
     def profile(self, device: str) -> Profile:
         """Return a device's profile. Raises ConfigError if it has none."""
         kind, _ = split_unit(device)
+        if kind in self._remotes and kind not in self._profiles:
+            raise ConfigError(
+                f"{kind} is a remote device, whose speed Evo cannot predict. Measure it with "
+                f"`evo bench`, or give a profile named {kind}, which serves estimates alone."
+            )
         if kind not in self._profiles:
             raise ConfigError(
                 f"{kind} has no profile. Write one with `evo calibrate` on a machine that has the "
@@ -111,6 +117,13 @@ class Catalogue:
             if backend != registry.AUTO and not registry.is_installed(backend):
                 raise DeviceError(f"backend={backend!r} needs Evo's extra `{backend}`; install it.")
             return Choice(device, backend, None)
+        if remote := self._remotes.get(kind):
+            if number:
+                raise DeviceError(
+                    f"{device} is missing: {kind} is one remote device. Raise its `streams`, or "
+                    "give another server a name of its own."
+                )
+            return Choice(device, registry.REMOTE, remote.streams, remote=remote)
         why = "simulate='always' asks for that"
         if simulate != "always" or kind == "NPU":
             found = hardware.list_hardware(kind)
@@ -126,6 +139,15 @@ class Catalogue:
             )
         return Choice(device, "simulation", self._profiles[kind].streams, why=why)
 
+    def check_splittable(self, devices: Iterable[str]) -> None:
+        """Raise ConfigError if one of the devices cannot run a group of a model's layers."""
+        for device in devices:
+            if split_unit(device)[0] in self._remotes:
+                raise ConfigError(
+                    f"split_at cannot give layers to {device}: a remote device runs only the whole "
+                    f"model that its server has. Leave out split_at, or {device}."
+                )
+
     def backend(self, choice: Choice) -> Backend:
         """Create the backend that `choose` chose. "auto" must be resolved first."""
         if choice.hardware:
@@ -134,6 +156,10 @@ class Catalogue:
             formats = DEVICE_FORMATS[split_unit(choice.name)[0]]
             name = f"{choice.name} ({choice.hardware})"
             return Accelerator(name, choice.hardware.open(), formats)
+        if choice.remote:
+            module = registry.module_of(registry.REMOTE)
+            remote_backend: Backend = module.RemoteBackend(choice.name, choice.remote)
+            return remote_backend
         if choice.simulated:
             from evo.backends.simulated.backend import SimulatedBackend
 
@@ -144,6 +170,11 @@ class Catalogue:
         """Return the rounding with which the host imitates a device."""
         if device == "CPU":
             return arithmetic_of(format)
+        if split_unit(device)[0] in self._remotes:
+            raise ConfigError(
+                f"{device} is a remote device, whose layers cannot be seen from here. Compare "
+                "the outputs alone, or the layers on the server's machine."
+            )
         return arithmetic_of(format, self._profiles.get(split_unit(device)[0], self.profile("GPU")))
 
     def why_missing(self, kind: str, found: int) -> str:

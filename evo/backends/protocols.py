@@ -57,6 +57,9 @@ class Runner(Protocol):
     compiled_share: float = 0.0
     """The share of the model's multiply-accumulates that Evo's own kernels do."""
 
+    outage: str = ""
+    """After `prepare`, why the device is down. The engine then opens with it set aside."""
+
     def prepare(self, units: int, streams: int) -> None:
         """Do now the slow set-up for running `streams` calls at once, each on `units` units."""
         return

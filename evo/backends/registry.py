@@ -31,9 +31,11 @@ _BACKENDS = {
     "coreml": _Entry("onnxruntime.coreml", ("GPU",)),
     "openvino": _Entry("openvino", ("CPU", "GPU", "NPU"), "openvino"),
     "webgpu": _Entry("onnxruntime.webgpu", ("GPU",), "onnxruntime_ep_webgpu"),
+    "remote": _Entry("remote.backend", ()),  # its devices are those that a runtime names
 }
 
 AUTO = "auto"
+REMOTE = "remote"
 CPU_BACKENDS = tuple(name for name, entry in _BACKENDS.items() if "CPU" in entry.devices)
 BACKEND_CHOICES = (AUTO, *CPU_BACKENDS)
 """The values that `backend=` accepts."""

@@ -7,7 +7,7 @@ from evo._util.text import table
 from evo.backends import hardware, registry
 from evo.backends.catalogue import INSTALL_HINTS, Catalogue, Choice
 from evo.backends.smoke_test import run_smoke_test
-from evo.errors import DeviceError
+from evo.errors import ConfigError, DeviceError
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,21 @@ def _test_accelerators(catalogue: Catalogue, kind: str) -> Iterator[DeviceStatus
 
 
 def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> DeviceStatus:
-    """Run the smoke test on a real device, in each of its float formats."""
+    """Run the smoke test on a real device, in each of its float formats, or ask a remote."""
 
     def row(status: str, reason: str) -> DeviceStatus:
         return DeviceStatus(choice.name, formats, status, choice.backend, reason, choice.simulated)
 
     if choice.simulated:
         return row("simulated", choice.why)
+    if choice.remote:
+        from evo.backends.remote.backend import RemoteBackend
+
+        try:
+            RemoteBackend(choice.name, choice.remote).ping()
+        except (ConfigError, DeviceError) as error:
+            return row("unavailable", str(error).rstrip("."))
+        return row("real", f"{choice.remote.url} described its model")
     try:
         backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
     except DeviceError as error:

@@ -14,6 +14,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Profiles = Annotated[
     list[Path] | None, Option("--profile", help="A TOML file that adds a simulated device.")
 ]
+RuntimeConfig = Annotated[
+    Path | None, Option("--config", help="Add the remotes and profiles of this config's runtime.")
+]
 Calibration = Annotated[
     str | None, Option(metavar="FRAMES", help="Typical frames for I8: a folder, a glob or a video.")
 ]

@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from evo._util.tensors import Tensors
 from evo.engine import shutdown
 from evo.engine.executor import Executor
@@ -73,6 +75,7 @@ class EngineCore:
         self.maps = weakref.WeakValueDictionary[int, MapIterator]()
         self._loop_windows = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Window]()
         shutdown.stop_at_exit(self.admission, scheduler, self.queue)
+        self._set_aside_outages()
 
     @property
     def least_precise_device(self) -> DeviceBinding:
@@ -153,6 +156,16 @@ class EngineCore:
             self._wait_until_closed(timeout)
         elif timeout is not None:
             self._watchdog.post(lambda: self._workers.spawn(lambda: self._drain(timeout)))
+
+    def _set_aside_outages(self) -> None:
+        """Set aside the devices that are down. With no size for a probe, the first frame does."""
+        shapes = self.model.expected_shapes()
+        for binding in self.bindings:
+            if binding.runner.outage and shapes:
+                feed = {
+                    spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in self.model.inputs
+                }
+                self._scheduler.set_aside(self.queue, binding, binding.runner.outage, feed)
 
     def _stop_admitted(self, cancel: bool) -> None:
         self.submit_window.remove_bound()

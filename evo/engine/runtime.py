@@ -15,7 +15,7 @@ from evo._util import checks
 from evo._util.text import listing
 from evo.backends.arithmetic import precision_on_cpu
 from evo.backends.catalogue import Catalogue, Choice
-from evo.backends.remote.settings import Remote, parse_remotes
+from evo.backends.remote.settings import PRECISION, Remote, parse_remotes
 from evo.compiler.runtime import helpers
 from evo.descriptors import DeviceDescriptor, parse_devices_of, split_unit
 from evo.engine.loader import ModelLoader
@@ -120,11 +120,15 @@ class RuntimeCore:
         stated = [self.stated_threads, options.run_mode.cpu_threads, *self._stated_by_others()]
         budget = stream_layout.budget(self._machine, stated)
         mode, format = options.run_mode.mode, options.devices.format
+        if options.split_at:
+            self.catalogue.check_splittable(options.devices.devices)
         devices = []
         for choice in self._choices(options):
             name, units = choice.name, choice.units or budget
             widths = stream_layout.stream_widths(mode, units, options.streams_on(name))
             precision = precision_on_cpu(format) if name == "CPU" else format
+            if choice.remote:
+                precision = PRECISION
             devices.append(DevicePlan(name, choice.simulated, widths, precision, choice.backend))
         streams = [device.streams for device in devices]
         pending = options.max_pending or stream_layout.default_max_pending(streams)

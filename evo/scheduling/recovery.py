@@ -7,6 +7,7 @@ import logging
 import math
 from time import perf_counter
 
+from evo._util.tensors import Tensors
 from evo.scheduling import health
 from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue
 from evo.scheduling.request import Request
@@ -49,6 +50,14 @@ def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> No
         binding.measure(now - attempt.started, now, reset=True)
     state.wake_by(now)
     state.end_stranded(engine)
+
+
+def report_outage(
+    state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors
+) -> None:
+    """Set aside a device that is down before any frame has gone to it, unless it is the last."""
+    if health.set_aside(engine, binding, reason, feed, perf_counter()):
+        state.wake_by(binding.probe_at)
 
 
 def resume(state: SchedulerState, attempt: Attempt, now: float) -> None:

@@ -23,7 +23,7 @@ from evo._util.tensors import Tensors
 from evo.backends.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
-from evo.scheduling.bindings import Attempt, Device, EngineQueue
+from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
 from evo.scheduling.fair_pool import FairPool
 from evo.scheduling.machine import Machine
 from evo.scheduling.reentrancy import holds_lock
@@ -85,6 +85,12 @@ class Scheduler:
                 self._state.cursors.pop(engine.devices, None)
             for binding in engine.bindings:
                 del binding.runner
+
+    def set_aside(
+        self, engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors
+    ) -> None:
+        """Set aside a device that is known to be down, and probe it with the likes of `feed`."""
+        self._change(lambda: recovery.report_outage(self._state, engine, binding, reason, feed))
 
     @holds_lock
     def resize(self, device: Device, units: int) -> None:

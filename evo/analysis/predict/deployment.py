@@ -54,6 +54,8 @@ class Deployment:
         core = runtime_core(chosen_runtime(runtime))
         self.descriptor = descriptor = core.parse_devices(devices)
         cuts = checks.cuts(split_at, descriptor.devices)
+        if cuts:
+            core.catalogue.check_splittable(descriptor.devices)
         self.chained = bool(cuts)
         self._catalogue = catalogue = core.catalogue
         self.model, _ = find_model(model)

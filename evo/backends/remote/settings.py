@@ -16,6 +16,9 @@ from evo._util.text import redacted
 from evo.descriptors import DEVICE_FORMATS, FORMATS
 from evo.errors import ConfigError
 
+PRECISION = "the server's"
+"""What a plan says of a remote's arithmetic, which the protocol does not tell."""
+
 _EXAMPLE_URL = "http://host:8000/v2/models/NAME"
 _MODEL_PATH = re.compile(r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?/?")
 _DEFAULT_STREAMS = 4
