@@ -96,6 +96,13 @@ def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[st
         return engines
 
 
+def read_runtime(path: Path) -> Runtime:
+    """Return a config's runtime, without reading its engines."""
+    table = _read_tables(path).get("runtime")
+    with error_context(f"{path}: runtime"):
+        return _read_runtime(table, path.parent)
+
+
 def engine_names(path: Path) -> list[str]:
     """Return the names of a config's engines."""
     return [str(name) for name in _read_tables(path)["engines"]]

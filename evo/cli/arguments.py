@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from evo._util import checks
 from evo._util.documents import error_context
 from evo.cli.options import ENGINE, drop_unset
 from evo.cli.task_flags import choose_stages
-from evo.config import engine_in
+from evo.config import engine_in, read_runtime
 from evo.engine.engine import Engine, engine_core
-from evo.engine.runtime import Runtime
+from evo.engine.runtime import Runtime, runtime_core
 from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
 from evo.models.lookup import find_model
@@ -94,12 +95,20 @@ def require_recipe(engine: Engine) -> None:
         raise ConfigError(NO_RECIPE_MESSAGE)
 
 
+def build_runtime(config: Path | None, profiles: list[Path] | None) -> Runtime:
+    """Return the runtime for --config and --profile. Profiles replace all of it but its remotes."""
+    configured = read_runtime(config) if config else Runtime()
+    if not profiles:
+        return configured
+    return Runtime(profiles=profiles, remotes=runtime_core(configured).remotes)
+
+
 def engine_arguments(
     model: str | None, flags: Mapping[str, Any], runtime: Runtime | None = None
 ) -> dict[str, Any]:
     """Return Engine's arguments from a model or a config, overridden by the given flags."""
     if runtime is None and "profiles" in flags:
-        runtime = Runtime(profiles=flags["profiles"])
+        runtime = build_runtime(flags.get("config"), flags["profiles"])
     if "config" in flags:
         arguments = engine_in(flags["config"], flags.get("engine"), runtime)
     elif "engine" in flags:

@@ -15,7 +15,7 @@ Profiles = Annotated[
     list[Path] | None, Option("--profile", help="A TOML file that adds a simulated device.")
 ]
 RuntimeConfig = Annotated[
-    Path | None, Option("--config", help="Add the remotes and profiles of this config's runtime.")
+    Path | None, Option("--config", help="Add the devices of this config's runtime table.")
 ]
 Calibration = Annotated[
     str | None, Option(metavar="FRAMES", help="Typical frames for I8: a folder, a glob or a video.")

@@ -6,8 +6,10 @@ import pytest
 
 import evo
 from evo.backends.registry import CPU_BACKENDS, is_installed
+from evo.backends.remote import messages
 from evo.models.lookup import find_model
 from tests import nets
+from tests.serving.servers import serving
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
 TOLERANCE = {"FP32": 1e-4, "FP16": 2e-2, "BF16": 5e-2, "I8": 5e-2}
@@ -57,6 +59,17 @@ def backend(request, needs):
     return needs if needs in CPU_BACKENDS else None
 
 
+def check_outputs(outputs, reference, format):
+    assert list(outputs) == list(reference)
+    for name, expected in reference.items():
+        found = outputs[name]
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        # The reference's sigmoid is itself only good to 1e-7, however small the value.
+        excess = np.maximum(abs(found - expected) - 1e-7, 0)
+        error = np.linalg.norm(excess) / np.linalg.norm(expected)
+        assert error <= TOLERANCE[format], name
+
+
 @pytest.mark.filterwarnings("ignore:.*cannot compute in FP16")
 @pytest.mark.parametrize(("devices", "needs"), BACKENDS)
 def test_outputs_match_the_reference(case, devices, needs, backend):
@@ -71,14 +84,22 @@ def test_outputs_match_the_reference(case, devices, needs, backend):
             if backend == "native" and engine.inputs[0].static:
                 assert engine.plan.devices[0].compiled_share == 1
         assert result.simulated == (not devices.endswith("CPU") and not needs)
-        assert list(result.outputs) == list(reference)
-        for name, expected in reference.items():
-            found = result.outputs[name]
-            assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            # The reference's sigmoid is itself only good to 1e-7, however small the value.
-            excess = np.maximum(abs(found - expected) - 1e-7, 0)
-            error = np.linalg.norm(excess) / np.linalg.norm(expected)
-            assert error <= TOLERANCE[engine.plan.format], name
+        check_outputs(result.outputs, reference, engine.plan.format)
+
+
+@pytest.mark.parametrize("encoding", ["binary", "JSON"])
+def test_a_remote_matches_the_reference(case, encoding, monkeypatch):
+    path, x, reference = case
+    if encoding == "JSON":
+        monkeypatch.setattr(messages, "BINARY_EXTENSION", "one that the server does not list")
+    with evo.Engine(path, backend="onnxruntime") as served, serving({"m": served}) as server:
+        runtime = evo.Runtime(remotes={"EDGE": f"{server.url}/v2/models/m"})
+        for run_mode in "latency", "throughput":
+            with evo.Engine(path, "FP32:EDGE", run_mode, runtime=runtime) as engine:
+                assert f"as {encoding} tensors" in str(engine.plan)
+                result = engine.infer(x)
+            assert (result.device, result.simulated) == ("EDGE", False)
+            check_outputs(result.outputs, reference, "FP32")
 
 
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")

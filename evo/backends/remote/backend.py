@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from evo._util.documents import error_context
 from evo._util.tensors import Tensors
+from evo._util.wire_tensors import DATATYPES
 from evo.backends.arithmetic import Arithmetic
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import sessions_for
@@ -33,7 +34,7 @@ class RemoteBackend(Backend):
 
     def load(self, model: Model, format: str) -> Runner:
         for spec in *model.inputs, *model.outputs:
-            if spec.dtype.name not in messages.DATATYPES:
+            if spec.dtype not in DATATYPES or spec.dtype.kind == "O":
                 raise ModelError(
                     f"{self._name} cannot carry the tensor {spec}: a remote device takes only "
                     "numbers and booleans of 8 bits or more. Take it out of the list."

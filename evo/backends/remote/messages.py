@@ -5,17 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evo._util.tensors import Tensors, TensorSpec
+from evo._util.wire_tensors import DATATYPES, to_binary
 from evo.models.model import Model
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 BINARY_EXTENSION = "binary_tensor_data"
-DATATYPES = {
-    "bool": "BOOL",
-    **{f"uint{bits}": f"UINT{bits}" for bits in (8, 16, 32, 64)},
-    **{f"int{bits}": f"INT{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "BF16",
-}
 
 
 def inference_request(
@@ -24,7 +18,7 @@ def inference_request(
     """Return the body and the headers of a request for these outputs."""
     inputs: list[dict[str, Any]] = []
     for name, array in feed.items():
-        entry = {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype.name]}
+        entry = {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype]}
         if binary:
             inputs.append({**entry, "parameters": {"binary_data_size": array.nbytes}})
         else:
@@ -34,7 +28,7 @@ def inference_request(
     text = json.dumps({"inputs": inputs, "outputs": requested}, separators=(",", ":")).encode()
     if not binary:
         return text, {"Content-Type": "application/json"}
-    body = b"".join([text, *(array.ravel().view("u1").data for array in feed.values())])
+    body = b"".join([text, *(map(to_binary, feed.values()))])
     return body, {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(len(text))}
 
 
@@ -58,7 +52,7 @@ def find_mismatch(
                 fits = _accepts(shape, sent_shapes.get(spec.name, spec.shape))
             else:
                 fits = _may_equal(shape, spec.shape)
-            if datatype != DATATYPES[spec.dtype.name] or not fits:
+            if datatype != DATATYPES[spec.dtype] or not fits:
                 return f"the {kind} {spec} is {quote(datatype)} {quote(shape)} there"
     return None
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from evo._util import limits
 from evo._util.tensors import Array, Tensors, TensorSpec, oversized
-from evo.backends.remote.messages import DATATYPES, JSON_LENGTH_HEADER
-from evo.errors import DeviceError
+from evo._util.wire_tensors import DATATYPES, from_binary, from_json
+from evo.backends.remote.messages import JSON_LENGTH_HEADER
+from evo.errors import DeviceError, FrameError
 
 Quote = Callable[[object], str]
 """Makes the server's own text fit for a message."""
@@ -49,11 +50,7 @@ def read_outputs(response: HTTPResponse, specs: Sequence[TensorSpec], quote: Quo
     for entry in entries:  # binary tensors follow the JSON in this order
         spec = wanted[entry["name"]]
         shape = _checked_shape(entry, spec, quote)
-        parameters = entry.get("parameters")
-        if isinstance(parameters, dict) and "binary_data_size" in parameters:
-            outputs[spec.name] = _read_binary(response, parameters["binary_data_size"], spec, shape)
-        else:
-            outputs[spec.name] = _from_json(entry.get("data"), spec, shape)
+        outputs[spec.name] = _read_values(response, entry, spec, shape)
     if response.readinto(bytearray(1)):
         raise InvalidReply("more bytes follow its last output")
     return {name: outputs[name] for name in wanted}
@@ -67,8 +64,9 @@ def _check_not_compressed(response: HTTPResponse) -> None:
 
 def _json_limit(specs: Sequence[TensorSpec]) -> int:
     """Return the most bytes that the JSON of a reply with these outputs may have."""
+    fixed_shapes = [spec.shape or () for spec in specs if spec.static]
     values = sum(
-        math.prod(map(int, filter(None, spec.shape or ()))) for spec in specs if spec.static
+        math.prod(size for size in shape if isinstance(size, int)) for shape in fixed_shapes
     )
     free = 0 if all(spec.static for spec in specs) else _FREE_JSON_BYTES
     return min(_PLAIN_JSON_BYTES + values * _JSON_BYTES_PER_VALUE + free, limits.TENSOR_BYTES)
@@ -130,9 +128,7 @@ def _checked_shape(entry: dict[str, Any], spec: TensorSpec, quote: Quote) -> tup
         and len(shape) <= _MAX_RANK
         and all(type(size) is int and 0 <= size <= limits.TENSOR_BYTES for size in shape)
     )
-    if datatype != DATATYPES[spec.dtype.name] or not (
-        is_shape and spec.fits(tuple(entry["shape"]))
-    ):
+    if datatype != DATATYPES[spec.dtype] or not (is_shape and spec.fits(tuple(entry["shape"]))):
         raise InvalidReply(f"it has {quote(datatype)} {quote(shape)} for the output {spec}")
     # numpy refuses huge dimensions even beside one of 0.
     size = math.prod(filter(None, entry["shape"])) * spec.dtype.itemsize
@@ -141,32 +137,18 @@ def _checked_shape(entry: dict[str, Any], spec: TensorSpec, quote: Quote) -> tup
     return tuple(entry["shape"])
 
 
-def _read_binary(
-    response: HTTPResponse, stated: object, spec: TensorSpec, shape: tuple[int, ...]
+def _read_values(
+    response: HTTPResponse, entry: dict[str, Any], spec: TensorSpec, shape: tuple[int, ...]
 ) -> Array:
-    size = math.prod(shape) * spec.dtype.itemsize
-    if stated != size:
-        raise InvalidReply(
-            f"the binary_data_size of {spec.name!r} is not {size:,}, as its shape is"
-        )
-    data = _read_exactly(response, size)
-    if spec.dtype.kind == "b":
-        return data.astype(bool).reshape(shape)
-    return data.view(spec.dtype).reshape(shape)
-
-
-def _from_json(data: object, spec: TensorSpec, shape: tuple[int, ...]) -> Array:
-    """Convert a flat or nested list to an array, if no value has to be narrowed or parsed."""
-    count = math.prod(shape)
-    invalid = InvalidReply(f"the data of {spec.name!r} is not {count:,} values of {spec.dtype}")
-    if not isinstance(data, list):
-        raise invalid
-    allowed = {"b": {bool}, "i": {int}, "u": {int}}.get(spec.dtype.kind, {int, float})
+    """Return an output's array, from its JSON or from the reply's next bytes."""
+    count, parameters = math.prod(shape), entry.get("parameters")
+    invalid = InvalidReply(f"its output {spec.name!r} is not {count:,} values of {spec.dtype}")
     try:
-        values = np.array(data, object).ravel()  # as objects, so one long string widens nothing
-        if values.size != count or not set(map(type, values)) <= allowed:
+        if not (isinstance(parameters, dict) and "binary_data_size" in parameters):
+            return from_json(spec.name, entry.get("data"), shape, spec.dtype)
+        size = count * spec.dtype.itemsize
+        if parameters["binary_data_size"] != size:
             raise invalid
-        with np.errstate(over="raise"):
-            return np.array(values.tolist(), spec.dtype).reshape(shape)
-    except (ValueError, OverflowError, FloatingPointError):
+        return from_binary(spec.name, _read_exactly(response, size).data, shape, spec.dtype)
+    except FrameError:  # the decoders blame a frame, but here the server is at fault
         raise invalid from None

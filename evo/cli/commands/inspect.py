@@ -17,14 +17,14 @@ def inspect(
     shapes: options.Shapes = None,
     layers: Annotated[bool, Option("--layers", help="List every layer's tensor.")] = False,
     profiles: options.Profiles = None,
+    config: options.RuntimeConfig = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, task and operators, and where its layers would run."""
     from evo.analysis.inspection import inspect
-    from evo.cli.arguments import parse_shapes
-    from evo.engine.runtime import Runtime
+    from evo.cli.arguments import build_runtime, parse_shapes
 
     report = inspect(
-        model, devices, Runtime(profiles=profiles or ()), split_at, parse_shapes(shapes)
+        model, devices, build_runtime(config, profiles), split_at, parse_shapes(shapes)
     )
     print_report(report if as_json else report.text(layers), as_json)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from evo._util import wire_tensors
 from evo._util.tensors import Tensors, TensorSpec, check_feed
 from evo._util.text import unknown
 from evo.errors import FrameError
-from evo.serving.v2 import tensors
 from evo.serving.v2.schema import InferenceRequest, OutputParameters, RequestInput
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
@@ -33,7 +33,7 @@ def describe_tensor(spec: TensorSpec) -> dict[str, Any]:
     sizes = (None,) if spec.shape is None else spec.shape
     return {
         "name": spec.name,
-        "datatype": tensors.DATATYPES.get(spec.dtype, spec.dtype.name.upper()),
+        "datatype": wire_tensors.DATATYPES.get(spec.dtype, spec.dtype.name.upper()),
         "shape": [size if isinstance(size, int) else -1 for size in sizes],
     }
 
@@ -57,14 +57,14 @@ def decode_request(
         if (size is None) == (given.data is None):
             raise FrameError(f"Input {spec.name!r} needs one of 'data' and 'binary_data_size'.")
         if size is None:
-            feed[spec.name] = tensors.from_json(spec.name, given.data, shape, spec.dtype)
+            feed[spec.name] = wire_tensors.from_json(spec.name, given.data, shape, spec.dtype)
             continue
         if size > len(binary):
             raise FrameError(
                 f"Input {spec.name!r} has binary_data_size {size:,}, but only {len(binary):,} "
                 f"bytes are left for it. {JSON_LENGTH_HEADER} must say where the JSON ends."
             )
-        feed[spec.name] = tensors.from_binary(spec.name, binary[:size], shape, spec.dtype)
+        feed[spec.name] = wire_tensors.from_binary(spec.name, binary[:size], shape, spec.dtype)
         binary = binary[size:]
     if binary:
         raise FrameError(f"The body has {len(binary):,} bytes that no binary_data_size claims.")
@@ -76,16 +76,20 @@ def encode_reply(model: str, call: Call, outputs: Tensors) -> tuple[bytes, int |
     entries, binary = [], []
     for name, is_binary in call.is_binary.items():
         array = outputs[name]
-        if not isinstance(array, np.ndarray) or array.dtype not in tensors.DATATYPES:
+        if not isinstance(array, np.ndarray) or array.dtype not in wire_tensors.DATATYPES:
             raise FrameError(
                 f"The protocol has no datatype for output {name!r}; list the others in 'outputs'."
             )
-        entry = {"name": name, "datatype": tensors.DATATYPES[array.dtype], "shape": array.shape}
+        entry = {
+            "name": name,
+            "datatype": wire_tensors.DATATYPES[array.dtype],
+            "shape": array.shape,
+        }
         if is_binary:
-            binary.append(tensors.to_binary(array))
+            binary.append(wire_tensors.to_binary(array))
             entries.append(_with_member(entry, "parameters", _size_parameter(binary[-1])))
         else:
-            entries.append(_with_member(entry, "data", tensors.to_json(array)))
+            entries.append(_with_member(entry, "data", wire_tensors.to_json(array)))
     fields = {"model_name": model, "model_version": VERSION}
     if call.id is not None:
         fields["id"] = call.id
@@ -125,7 +129,7 @@ def _parse_json(text: bytes) -> InferenceRequest:
 
 def _check_description(given: RequestInput, spec: TensorSpec) -> None:
     """Check an input's datatype and shape before any memory is spent on its data."""
-    if spec.dtype not in tensors.DATATYPES:
+    if spec.dtype not in wire_tensors.DATATYPES:
         raise FrameError(f"The protocol has no datatype for the model's input {spec}.")
     wanted = describe_tensor(spec)
     if given.datatype != wanted["datatype"]:

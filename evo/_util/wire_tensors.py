@@ -1,4 +1,4 @@
-"""Converts between arrays and the protocol's two forms of tensor data: JSON and binary."""
+"""Converts between arrays and the Open Inference Protocol's tensor data, in JSON or binary."""
 
 import json
 import math
