@@ -25,9 +25,11 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.cameras
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions
+	$(BIN)/python -m benchmarks.serving
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.serving_soak
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py
