@@ -24,8 +24,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.server_process import running_server
 from tests import nets
 
-CLIENTS = 24
+CLIENTS = 32
 VANISHING_SHARE = 0.06  # of the requests to `flaky`
+BACK_OFF_SECONDS = 0.05
 RELOADS = 100
 MAX_GROWTH = 1.05  # of resident memory, from the second quarter of the run to the last
 HANG_SECONDS = 60
@@ -78,6 +79,8 @@ async def client(port, numbers, counts, rng):
             writer.write(request)
             outcome = await asyncio.wait_for(read_outcome(reader, number), HANG_SECONDS)
         counts[engine, outcome] += 1
+        if outcome == "refused":  # or refusals, being quick, would be most of the run
+            await asyncio.sleep(BACK_OFF_SECONDS)
     writer.write_eof()
     assert await reader.read() == b"", "a reply that nobody asked for"
     writer.close()
