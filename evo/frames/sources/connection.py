@@ -149,7 +149,7 @@ class Connector:
         self, url: str, options: dict[str, str], driver: str | None = None
     ) -> InputContainer:
         read_timeout = self._read_timeout()
-        return av.open(
+        container: InputContainer = av.open(
             url,
             "r",
             format=driver,
@@ -157,6 +157,7 @@ class Connector:
             timeout=read_timeout and (self.settings.timeout, read_timeout),
             **_IGNORE_BAD_METADATA,
         )
+        return container
 
     def _read_timeout(self) -> float | None:
         if self._scheme is None and not self.is_webcam:

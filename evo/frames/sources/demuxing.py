@@ -17,6 +17,7 @@ from evo.frames.sources.hls import SegmentCheck
 _FORMATS_WITH_DURATION = ("mov", "matroska", "avi")
 _DURATION_TOLERANCE_S = 0.5  # seconds by which a whole file may end before its stated length
 _WEBCAM_POLL_S = 0.005
+_NO_TIMESTAMPS: Any = av.format.Flags.no_timestamps.value
 
 
 class Demuxer:
@@ -36,7 +37,7 @@ class Demuxer:
         self.is_hls = self.format == "hls"
         self.is_pictures = self.format.endswith(("_pipe", "mjpeg", "image2", "image2pipe"))
         # Where a format has no timestamps, FFmpeg makes some up at 25 frames a second.
-        is_unstamped = container.format.flags & av.format.Flags.no_timestamps.value
+        is_unstamped = container.format.flags & _NO_TIMESTAMPS
         self.has_timestamps = not self.is_pictures and not is_unstamped
         self.is_finite = self.timeout is None or self._states_its_end()
         self.closed = threading.Event()  # ends the packets when it is set
@@ -87,7 +88,7 @@ class Demuxer:
 
     def _states_its_end(self) -> bool:
         """Return whether there is a duration or a size, as a file has and a live stream has not."""
-        if self.format == "mpjpeg" or self._is_webcam:  # some cameras state a vast length
+        if self.format in ("mpjpeg", "rtsp") or self._is_webcam:  # some state a made-up length
             return False
         has_size = not self.is_hls and (self._container.size or 0) > 0
         return has_size or (bool(self._container.duration) and not self.is_pictures)

@@ -33,6 +33,10 @@ _MIN_STEP_S = 0.001  # between the last frame of a connection and the first of t
 log = logging.getLogger("evo")
 
 
+class SourceEndedError(Exception):
+    """Raised by a connection that proved to be a file and is over, so that it is not read again."""
+
+
 class LiveSource(Source):
     """A source that is read on its own thread, whether or not the consumer keeps up."""
 
@@ -212,6 +216,8 @@ def read_with_reconnects(
                     earliest = frame.time + _MIN_STEP_S
                     index, delay = index + 1, _FIRST_RETRY_S
                     yield frame
+        except SourceEndedError:
+            return
         except FrameError as error:
             problem = str(error)
         yield FrameError(f"{problem} Reconnecting in {delay:g} s.")

@@ -16,7 +16,7 @@ from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
 from evo.frames.sources import raw_video
 from evo.frames.sources.certificates import check_verify
-from evo.frames.sources.live import LiveSource, pace_frames, read_with_reconnects
+from evo.frames.sources.live import LiveSource, SourceEndedError, pace_frames, read_with_reconnects
 from evo.frames.sources.rate_limit import limit_rate
 from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
 from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
@@ -162,7 +162,8 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
     connector = Connector(address, settings, is_webcam)
     name, live, fps = connector.name, settings.live, settings.fps or DEFAULT_FPS
     reader = None
-    if live is False or re.match(r"(?i)(https?|file)://", address):  # these may serve a file
+    may_be_a_file = re.match(r"(?i)(https?|file)://", address)
+    if live is False or may_be_a_file:
         try:
             reader = VideoReader(connector)
         except FrameError:
@@ -176,10 +177,14 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
     def read_connection(closed: threading.Event) -> FrameGenerator:
         nonlocal reader
         connection, reader = reader or VideoReader(connector), None  # the one above is used first
-        frames = connection.read(closed)
-        if connection.demuxer.is_hls:  # its frames arrive a segment at a time
-            return pace_frames(frames, fps, closed, max_wait=connection.demuxer.timeout)
-        return frames
+        demuxer = connection.demuxer
+        if may_be_a_file and demuxer.is_finite:  # whose server was down at first
+            yield from pace_frames(_yield_final_error(connection.read()), fps, closed)
+            raise SourceEndedError
+        if demuxer.is_hls:  # its frames arrive a segment at a time
+            yield from pace_frames(connection.read(closed), fps, closed, demuxer.timeout)
+        else:
+            yield from connection.read(closed)
 
     return LiveSource(name, partial(read_with_reconnects, name, read_connection))
 

@@ -95,6 +95,14 @@ def test_a_url_of_a_file_without_a_duration_ends(tmp_path, serve):
     assert len(list(source)) == 6
 
 
+def test_an_image_whose_server_was_down_at_first_ends_too(tmp_path, serve):
+    with evo.open_source(f"{serve()}/17") as source:
+        (tmp_path / "new").write_bytes(JPEG)
+        (tmp_path / "new").rename(tmp_path / "17")
+        frames, _ = read_all(source)
+    assert len(frames) == 1
+
+
 def test_a_url_of_a_missing_image_is_not_retried(serve):
     with pytest.raises(evo.FrameError, match="404"):
         evo.open_source(f"{serve()}/gone.jpg?size=large")
