@@ -1,6 +1,7 @@
 """Reading the TOML, YAML and JSON files that people write: configs and device profiles."""
 
 import contextlib
+import io
 import json
 import re
 import tomllib
@@ -140,7 +141,8 @@ def _parse_yaml(text: str) -> object:
 
     Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
     try:
-        return yaml.load(text, Loader)
+        # For a string, PyYAML would quote the faulty line, which may hold a password.
+        return yaml.load(io.StringIO(text), Loader)
     except (yaml.YAMLError, AttributeError, KeyError, IndexError) as error:  # some tags raise these
         raise ValueError(str(error)) from None
 

@@ -51,6 +51,14 @@ def test_a_mistake_is_named_without_its_secret(remotes, cause):
     assert "s3cret" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_syntax_error_does_not_quote_a_password(tmp_path):
+    config = tmp_path / "evo.yaml"
+    config.write_text('runtime:\n  remotes:\n    EDGE: "http://me:s3cret@127.0.0.1/v2/models/m\n')
+    with pytest.raises(evo.ConfigError, match="line 3, column 11") as caught:
+        evo.load_config(config)
+    assert "s3cret" not in "".join(traceback.format_exception(caught.value))
+
+
 def test_settings_survive_pickling():
     url = URL.replace("//", "//me:s3cret@")
     runtime = evo.Runtime(remotes={"EDGE": {"url": url, "streams": 3, "formats": "I8"}})
