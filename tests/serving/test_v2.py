@@ -9,7 +9,7 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import evo
-from evo.serving.v2 import tensors
+from evo._util import wire_tensors
 from tests import nets
 from tests.serving.servers import FixedEngines, serving
 
@@ -94,13 +94,13 @@ def test_every_datatype_survives_both_forms(serve, kind):
 
 
 def test_bfloat16_is_read_and_written():
-    [dtype] = [dtype for dtype, name in tensors.DATATYPES.items() if name == "BF16"]
-    x = tensors.from_json("x", [1, -2.5], (2,), dtype)
-    assert tensors.to_binary(x) == b"\x80\x3f\x20\xc0"
-    same = tensors.from_binary("x", memoryview(b"\x80\x3f\x20\xc0"), (2,), dtype)
-    assert json.loads(tensors.to_json(same)) == [1, -2.5]
+    [dtype] = [dtype for dtype, name in wire_tensors.DATATYPES.items() if name == "BF16"]
+    x = wire_tensors.from_json("x", [1, -2.5], (2,), dtype)
+    assert wire_tensors.to_binary(x) == b"\x80\x3f\x20\xc0"
+    same = wire_tensors.from_binary("x", memoryview(b"\x80\x3f\x20\xc0"), (2,), dtype)
+    assert json.loads(wire_tensors.to_json(same)) == [1, -2.5]
     with pytest.raises(evo.FrameError, match="outside the range of BF16"):
-        tensors.from_json("x", [1e300], (1,), dtype)
+        wire_tensors.from_json("x", [1e300], (1,), dtype)
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
@@ -215,12 +215,12 @@ def test_bad_requests_name_their_cause(serve):
 )
 def test_bad_binary_values(dtype, data, cause):
     with pytest.raises(evo.FrameError, match=cause):
-        tensors.from_binary("x", memoryview(data), (1,), np.dtype(dtype))
+        wire_tensors.from_binary("x", memoryview(data), (1,), np.dtype(dtype))
 
 
 def test_half_a_surrogate_pair_is_not_text():
     with pytest.raises(evo.FrameError, match="UTF-8"):
-        tensors.from_json("x", ["\ud800"], (1,), np.dtype(object))
+        wire_tensors.from_json("x", ["\ud800"], (1,), np.dtype(object))
 
 
 def test_an_output_that_is_no_tensor_can_be_left_out(serve):
