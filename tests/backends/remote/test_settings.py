@@ -8,6 +8,7 @@ import pytest
 
 import evo
 from evo.engine.runtime import runtime_core
+from tests.backends.remote.scripted import ScriptedServer
 from tests.nets import floats
 from tests.programs import evo_command
 
@@ -119,3 +120,15 @@ def test_the_commands_show_a_configs_remotes(server, double, tmp_path):
     inspected = evo_command("inspect", double, "--devices", "FP32:EDGE", "--config", config).stdout
     assert "EDGE gets 1 layer, on remote." in inspected
     assert "s3cret" not in listed + checked + inspected
+
+
+def test_a_reload_follows_a_changed_url(server, double, tmp_path):
+    config = tmp_path / "evo.toml"
+    engine = f'[engines.main]\nmodel = "{double}"\ndevices = "FP32:EDGE"\n'
+    config.write_text(f'[runtime.remotes]\nEDGE = "{server.url}"\n{engine}')
+    with ScriptedServer() as other, evo.load_config(config) as engines:
+        engines["main"].infer(floats(1))
+        config.write_text(f'[runtime.remotes]\nEDGE = "{other.url}"\n{engine}')
+        engines.reload()
+        engines["main"].infer(floats(1))
+        assert (server.inferences(), other.inferences()) == (1, 1)
