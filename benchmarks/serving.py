@@ -18,7 +18,7 @@ from benchmarks.server_process import running_server
 from benchmarks.work import data, written
 
 CLIENTS = 8
-FRAMES = 160  # in one sample; a process's CPU time is counted in steps of 10 ms
+FRAMES = 128  # in one sample; a process's CPU time is counted in steps of 10 ms
 PAIRS = 12
 
 

@@ -105,7 +105,8 @@ class Executor:
                 return
             _record_size(request, request.input)
             saturated = self._every_core_has_a_stream()
-            calls_user_code = request.index is None or self.processors.calls_user_code
+            has_user_callbacks = request.index is None and not request.has_own_callbacks
+            calls_user_code = has_user_callbacks or self.processors.calls_user_code
             request.on_end = self._complete
             request.completes_in_place = saturated and not calls_user_code
             if isinstance(request.input, Prepared):

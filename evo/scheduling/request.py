@@ -25,6 +25,7 @@ class Request:
     reply: Reply | None = None  # None on the caller's thread
     window: "Window | None" = None  # the bound that it counts against
     index: int | None = None  # within its map
+    has_own_callbacks: bool = False  # only Evo adds done-callbacks to its future
     frees_room: bool = False  # whether finishing frees its room, or only being read does
     input: Any = None  # as far as preprocessing has got with it
     received_at: float = 0.0

@@ -6,12 +6,14 @@ The event loop only moves bytes. The count of each engine's requests changes onl
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
 from evo._util.text import unknown
 from evo.engine.engine import Engine, engine_core
@@ -26,6 +28,16 @@ if TYPE_CHECKING:
     from evo.serving.service import EngineProvider
 
 T = TypeVar("T")
+
+
+class DirectRoute(APIRoute):
+    """Calls an endpoint that takes the request and returns a response, with no injection.
+
+    FastAPI's handling of dependencies and results costs time even where there are none.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 class Inference:
@@ -96,6 +108,7 @@ async def run_frame(
     executor, window = core.executor, core.window_of_running_loop()
     reply = FutureReply(executor.on_cancel)
     frame = executor.new_request(reply, window)
+    frame.has_own_callbacks = True
     executor.stage(frame, b"", lambda _: x)  # nobody else has `x`, so it needs no copy
     encoded = Future[T]()
     encoded.set_running_or_notify_cancel()

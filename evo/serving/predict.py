@@ -16,7 +16,7 @@ from evo.engine.result import Result
 from evo.output.records import Record
 from evo.serving.api_docs import path_parameters
 from evo.serving.bodies import HeldResponse
-from evo.serving.inference import Inference, run_frame
+from evo.serving.inference import DirectRoute, Inference, run_frame
 from evo.tasks.task import as_task
 
 _UNNAMED = "upload"  # the row's source, for an image that came without a file name
@@ -36,7 +36,7 @@ _BODY = {
 
 def router(inference: Inference) -> APIRouter:
     """Return the route /v1/engines/NAME/predict."""
-    routes = APIRouter(tags=["Images"])
+    routes = APIRouter(tags=["Images"], route_class=DirectRoute)
 
     @routes.post("/v1/engines/{name}/predict", openapi_extra=path_parameters("name") | _BODY)
     async def predict(request: Request) -> Response:

@@ -1,5 +1,6 @@
 """Decides who may use the server, and tells browsers what its replies may do."""
 
+import functools
 import hashlib
 import hmac
 import ipaddress
@@ -26,6 +27,7 @@ _SECURITY_HEADERS = {
 }
 
 
+@functools.lru_cache(16)
 def is_loopback(host: str) -> bool:
     """Return whether a host name or an address can only mean this machine."""
     try:
