@@ -76,9 +76,14 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
     They run on `runtime`, or else on the file's own [runtime], or else on the default one.
     """
     path = Path(path)
-    absolute = path.absolute()  # the working folder may change before a reload
+    absolute = path.absolute()
+
+    def read_arguments() -> dict[str, dict[str, Any]]:
+        # The working folder may have changed before a reload.
+        return read_config(path if path.absolute() == absolute else absolute, runtime)
+
     with contextlib.ExitStack() as exit_stack:
-        engines = EngineSet(lambda: read_config(absolute, runtime), path)
+        engines = EngineSet(read_arguments, path)
         exit_stack.enter_context(engines).update()
         return Engines(engines, exit_stack.pop_all())
 

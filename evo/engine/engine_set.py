@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from evo._util.documents import error_context
+from evo.engine.core import EngineCore
 from evo.engine.engine import Engine, engine_core
 from evo.engine.identity import engine_identity
 from evo.engine.runtime import Runtime, chosen_runtime, runtime_core, successor_runtime
@@ -30,7 +31,7 @@ class EngineSet(Mapping[str, Engine]):
         self._engines: dict[str, Engine] = {}
         self._identities: dict[str, object] = {}
         self._runtime: Runtime | None = None
-        self._replaced = weakref.WeakSet[Engine]()
+        self._replaced = weakref.WeakSet[EngineCore]()  # which outlive their dropped engines
         self._lock = threading.RLock()
         self._is_updating = self._is_closed = False
 
@@ -49,17 +50,20 @@ class EngineSet(Mapping[str, Engine]):
     def __enter__(self) -> "EngineSet":
         return self
 
-    def __exit__(self, *details: Any) -> None:
-        with self._lock, contextlib.ExitStack() as outer:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
+        with self._lock, contextlib.ExitStack() as closing:
             self._is_closed = True
-            for engine in [*self._engines.values(), *self._replaced]:
-                outer.callback(engine.__exit__, *details)
+            for core in self._replaced:
+                closing.callback(core.close, cancel=False, timeout=0 if interrupted else None)
+            for engine in self._engines.values():
+                closing.callback(engine.__exit__, kind)
 
     def close(self) -> None:
         """Close every engine, including replaced ones that somebody still holds."""
-        self.__exit__(None, None, None)
+        self.__exit__(None)
 
-    def update(self, check: Callable[[Mapping[str, Engine]], None] | None = None) -> None:
+    def update(self, check: Callable[[Mapping[str, Engine]], object] | None = None) -> None:
         """Open the engines that are new or changed, and then put them all in place at once.
 
         If reading, opening or `check` raises, nothing has changed. A replaced engine closes when
@@ -77,7 +81,7 @@ class EngineSet(Mapping[str, Engine]):
                 self._is_updating = False
 
     def _update(
-        self, arguments: EngineArguments, check: Callable[[Mapping[str, Engine]], None] | None
+        self, arguments: EngineArguments, check: Callable[[Mapping[str, Engine]], object] | None
     ) -> None:
         identities: dict[str, object] = {}
         for name in arguments:
@@ -105,7 +109,8 @@ class EngineSet(Mapping[str, Engine]):
                 check(engines)
             on_error.pop_all()
 
-        self._replaced.update(engine for name, engine in self._engines.items() if name not in kept)
+        for name in self._engines.keys() - kept.keys():
+            self._replaced.add(engine_core(self._engines[name]))
         runtime_core(runtime).take_over([engine_core(engine).options for engine in kept.values()])
         self._engines, self._identities, self._runtime = engines, identities, runtime
 

@@ -24,7 +24,7 @@ def engine_identity(arguments: Mapping[str, Any]) -> dict[str, Any]:
     descriptor = runtime.parse_devices(arguments.get("devices", model.default_devices))
     return {
         **arguments,
-        "model": (arguments["model"], model.fingerprint, recipe),
+        "model": (model.path, model.fingerprint, recipe),
         "postprocess": _task_identity(task) if isinstance(task, Task) else task,
         "calibration": _files_identity(arguments.get("calibration")),
         "runtime": [runtime.catalogue.definition(name) for name in descriptor.devices],
@@ -41,6 +41,7 @@ def _files_identity(path: object) -> object:
     """Return the sizes and times of a file, or of a folder's files, which may be gigabytes."""
     if not isinstance(path, str | os.PathLike):
         return path
+    path = Path(path).absolute()
     files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    found = [file for file in sorted(files) or [Path(path)] if os.path.isfile(file)]  # noqa: PTH113
+    found = [file for file in sorted(files) or [path] if os.path.isfile(file)]  # noqa: PTH113
     return path, [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in found]

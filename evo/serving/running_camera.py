@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable
 
 from evo._util.text import redacted
+from evo.engine.engine import Engine
 from evo.engine.result import Result
 from evo.pipeline.camera import Camera, CameraUpdate
+from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import SourceStats
 from evo.serving.history import History
@@ -35,7 +37,8 @@ class RunningCamera:
         self._error: str | None = None  # of the last update
         self._has_ended = False
         self._logged_at = -_LOG_INTERVAL_S
-        self._owes_recovery_note = False
+        self._logged_error: str | None = None  # until it has recovered
+        self._frames_in_flight = camera.frames_in_flight()
         self._cameras = Cameras([camera])
         self._thread = threading.Thread(target=self._run, name="evo-camera", daemon=True)
 
@@ -57,6 +60,13 @@ class RunningCamera:
     def has_given_up(self) -> bool:
         """Whether an error has stopped it, so that only starting it again can help."""
         return self._has_ended and self._error is not None
+
+    def can_stay(self, settings: CameraSettings, engine: Engine) -> bool:
+        """Return whether a reload that wants these should leave the camera running as it is."""
+        if self.settings != settings or self.camera.engine is not engine or self.has_given_up:
+            return False
+        # Only a new start lets it use the streams of a larger thread budget.
+        return self._has_ended or self.camera.frames_in_flight() <= self._frames_in_flight
 
     def stats(self) -> SourceStats:
         """Return the camera's counts of frames, its mean rate and its lag since it started."""
@@ -91,17 +101,17 @@ class RunningCamera:
             elif update.result:
                 self.latest, self._error = update, None
                 self.history.add(engine_seconds(update.result))
-                if self._owes_recovery_note:
-                    self._owes_recovery_note = False
+                if self._logged_error:
+                    self._logged_error = None
                     log.info("Camera %r is up again.", self.name)
             self._on_update(update)
 
     def _note_error(self, message: str) -> None:
         """Record why the camera is down, and log it, though not for every frame or retry."""
-        is_news, self._error = message != self._error, message
+        self._error = message
         is_due = time.monotonic() - self._logged_at >= _LOG_INTERVAL_S
-        if is_news and (is_due or self.camera.has_failed):
-            self._logged_at, self._owes_recovery_note = time.monotonic(), True
+        if message != self._logged_error and (is_due or self.camera.has_failed):
+            self._logged_at, self._logged_error = time.monotonic(), message
             log.warning("Camera %r is down: %s", self.name, message)
 
 

@@ -145,13 +145,10 @@ class Service:
     def _load(self) -> list[str]:
         """Put the setup in place, and describe what has changed."""
         self._setup = self._read_setup()
-        cameras: dict[str, RunningCamera] = {}
-        self._engine_set.update(
-            check=lambda engines: cameras.update(self._prepare_cameras(engines))
-        )
+        self._engine_set.update(check=self._prepare_cameras)
         old_engines, old_cameras = self.engines, self.cameras
         self._switch_engines(dict(self._engine_set))
-        self._switch_cameras(cameras)
+        self._switch_cameras(self._prepare_cameras(self.engines))  # again, under the new budget
         self._close_when_unused(_only_in(old_engines, self.engines))
         self.metrics.remove_unused()
         return [
@@ -164,8 +161,7 @@ class Service:
         cameras = {}
         for name, settings in self._setup.cameras.items():
             engine, old = engines[settings.engine], self.cameras.get(name)
-            is_same = old and old.settings == settings and old.camera.engine is engine
-            if old and is_same and not old.has_given_up:
+            if old and old.can_stay(settings, engine):
                 cameras[name] = old
                 continue
             with error_context(f"{self.origin}: camera {name!r}"):
@@ -188,9 +184,9 @@ class Service:
 
     def _switch_cameras(self, cameras: Mapping[str, RunningCamera]) -> None:
         with self._cameras_lock:
+            _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
             if not self.ready:
                 return
-            _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
             for camera in _only_in(cameras, self.cameras):
                 self.metrics.count_update(CameraUpdate(camera.name, counts=camera.counts))
                 camera.start()
