@@ -13,6 +13,7 @@ from python_multipart.multipart import File, parse_options_header
 from evo._util.text import plain
 from evo.engine.engine import engine_core
 from evo.engine.result import Result
+from evo.errors import FrameError
 from evo.output.records import Record
 from evo.serving.api_docs import path_parameters
 from evo.serving.bodies import HeldResponse
@@ -38,7 +39,7 @@ def router(inference: Inference) -> APIRouter:
     """Return the route /v1/engines/NAME/predict."""
     routes = APIRouter(tags=["Images"], route_class=DirectRoute)
 
-    @routes.post("/v1/engines/{name}/predict", openapi_extra=path_parameters("name") | _BODY)
+    @routes.post("/v1/engines/{name:path}/predict", openapi_extra=path_parameters("name") | _BODY)
     async def predict(request: Request) -> Response:
         """Run an engine on an image, which is the body or a form's file.
 
@@ -70,7 +71,13 @@ def router(inference: Inference) -> APIRouter:
                 line = f"{json.dumps(plain(row))}\n".encode()
                 return HeldResponse(inference.buffers, line, "application/json", {})
 
-            return await run_frame(request, engine, image, encode)
+            try:
+                return await run_frame(request, engine, image, encode)
+            except FrameError as error:
+                if media_type != b"application/x-www-form-urlencoded":  # which is curl's default
+                    raise
+                hint = "With curl, use --data-binary, since -d drops some of a file's bytes."
+                raise FrameError(f"{error} {hint}") from None
 
     return routes
 

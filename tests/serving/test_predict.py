@@ -66,11 +66,13 @@ def test_a_file_name_is_only_text(server):
 
 def test_bad_uploads_name_their_cause(server, tmp_path):
     (tmp_path / "a.png").write_bytes(picture())
+    curl = {"Content-Type": "application/x-www-form-urlencoded"}
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     for reply, cause in [
         (server.post(PATH, b""), "empty"),
         (server.post(PATH, str(tmp_path / "a.png")), "opens no path or URL"),
         (server.post(PATH, b"\xff" * 99), "not a JPEG, PNG"),
+        (server.post(PATH, picture().replace(b"\n", b""), curl), "use --data-binary"),
         (server.post(PATH, picture()[:-40]), "truncated or damaged"),
         (server.post("/v1/engines/bare/predict", picture()), "no preprocessing recipe"),
         (post_form(server, {"file": str(tmp_path / "a.png")}), "no whole file"),

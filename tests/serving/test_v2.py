@@ -73,6 +73,22 @@ def test_health_and_metadata(serve):
         client.get_model_metadata("mm")
 
 
+def test_any_name_can_be_reached(double):
+    name = "site/caf\xe9 <b>"
+    with (
+        evo.Engine(double, backend="onnxruntime") as engine,
+        serving({name: engine}) as server,
+        triton.InferenceServerClient(server.address) as client,
+    ):
+        for version in ("", "1"):
+            assert client.is_model_ready(name, version)
+            assert client.get_model_metadata(name, version)["name"] == name
+            assert client.infer(name, [tensor("x", nets.floats(1))], version).as_numpy("y") == 2
+        with pytest.raises(InferenceServerException, match="no route"):
+            client.get_model_config(name)
+        assert server.request("HEAD", "/v2/health/live").status == 200
+
+
 def test_a_draining_server_is_live_but_not_ready():
     provider = FixedEngines({})
     provider.ready = False
@@ -163,6 +179,7 @@ def test_bad_requests_name_their_cause(serve):
     cases = [
         ("", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
+        ("[]," * 500_001, "more than 500,000 opening brackets"),
         ("[]", "must be an object"),
         ({}, "inputs is invalid: field required"),
         ({"inputs": [a]}, "lacks the model's input index"),

@@ -17,6 +17,7 @@ from evo.serving.v2.schema import InferenceRequest, OutputParameters, RequestInp
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"  # an engine has only one
 _LARGE_JSON_BYTES = 2**18
+_MAX_JSON_CONTAINERS = 500_000  # each takes some 20 times the memory of its two brackets
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,11 @@ def _with_member(fields: dict[str, Any], name: str, encoded: bytes) -> bytes:
 
 
 def _parse_json(text: bytes) -> InferenceRequest:
+    if text.count(b"[") + text.count(b"{") > _MAX_JSON_CONTAINERS:
+        raise FrameError(
+            f"The JSON has more than {_MAX_JSON_CONTAINERS:,} opening brackets. Send flat data, or "
+            f"binary tensors with the header {JSON_LENGTH_HEADER}."
+        )
     # The parser holds the GIL, and so the event loop, except while it calls Python code.
     hooks: dict[str, Any] = {}
     if len(text) > _LARGE_JSON_BYTES:

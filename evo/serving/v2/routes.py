@@ -38,13 +38,18 @@ def router(inference: Inference) -> APIRouter:
 
     def find_model(request: Request) -> tuple[str, Engine]:
         name, version = request.path_params["name"], request.path_params.get("version", VERSION)
+        if name not in provider.engines and name.rpartition("/")[0] in provider.engines:
+            raise HTTPException(404)  # a route that this server lacks, such as Triton's /config
         engine = inference.find_engine(name)
         if version != VERSION:
             raise HTTPException(404, f"{name!r} has only version {VERSION}, not {version!r:.40}.")
         return name, engine
 
-    @routes.post("/models/{name}/versions/{version}/infer", openapi_extra=_VERSIONED | _INFER_BODY)
-    @routes.post("/models/{name}/infer", openapi_extra=_NAME | _INFER_BODY)
+    # A name may hold slashes, so longer paths must be added first. Decorators apply bottom up.
+    @routes.post("/models/{name:path}/infer", openapi_extra=_NAME | _INFER_BODY)
+    @routes.post(
+        "/models/{name:path}/versions/{version}/infer", openapi_extra=_VERSIONED | _INFER_BODY
+    )
     async def infer(request: Request) -> Response:
         """Run a model on raw tensors, as JSON or binary, with no preprocessing and no task."""
         name, _ = find_model(request)
@@ -65,11 +70,13 @@ def router(inference: Inference) -> APIRouter:
             tensors = Prepared(call.feed, is_callers_own=True, skips_postprocess=True)
             return await run_frame(request, engine, tensors, encode)
 
+    @routes.head("/health/live", include_in_schema=False)
     @routes.get("/health/live")
     async def server_live() -> dict[str, bool]:
         """200 while the process answers. It needs no token."""
         return {"live": True}
 
+    @routes.head("/health/ready", include_in_schema=False)
     @routes.get("/health/ready")
     async def server_ready() -> Response:
         """200 while the server takes requests, and 400 once it drains. It needs no token."""
@@ -81,8 +88,15 @@ def router(inference: Inference) -> APIRouter:
         """The server's name, version and extensions."""
         return {"name": "evo", "version": server_version, "extensions": ["binary_tensor_data"]}
 
-    @routes.get("/models/{name}/versions/{version}", openapi_extra=_VERSIONED)
-    @routes.get("/models/{name}", openapi_extra=_NAME)
+    @routes.get("/models/{name:path}/ready", openapi_extra=_NAME)
+    @routes.get("/models/{name:path}/versions/{version}/ready", openapi_extra=_VERSIONED)
+    async def model_ready(request: Request) -> Response:
+        """200 while the model takes requests, and 400 once the server drains."""
+        name, _ = find_model(request)
+        return _readiness(provider.ready, name=name)
+
+    @routes.get("/models/{name:path}", openapi_extra=_NAME)
+    @routes.get("/models/{name:path}/versions/{version}", openapi_extra=_VERSIONED)
     async def model_metadata(request: Request) -> dict[str, Any]:
         """The name, datatype and shape of each input and output. A dynamic dimension is -1."""
         name, engine = find_model(request)
@@ -93,13 +107,6 @@ def router(inference: Inference) -> APIRouter:
             "inputs": [describe_tensor(spec) for spec in engine.inputs],
             "outputs": [describe_tensor(spec) for spec in engine.outputs],
         }
-
-    @routes.get("/models/{name}/versions/{version}/ready", openapi_extra=_VERSIONED)
-    @routes.get("/models/{name}/ready", openapi_extra=_NAME)
-    async def model_ready(request: Request) -> Response:
-        """200 while the model takes requests, and 400 once the server drains."""
-        name, _ = find_model(request)
-        return _readiness(provider.ready, name=name)
 
     return routes
 
