@@ -48,9 +48,9 @@ def read_reply(connection):
 
 
 class Server:
-    def __init__(self, app, limits):
+    def __init__(self, app, limits, port=0):
         self.app = app
-        self._socket = socket.create_server(("127.0.0.1", 0))
+        self._socket = socket.create_server(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = self._socket.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"

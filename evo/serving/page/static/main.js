@@ -6,7 +6,7 @@ import { setText } from "./dom.js";
 import { showEngines } from "./engines.js";
 import { showEvents } from "./events.js";
 import { refreshPictures } from "./pictures.js";
-import { askForToken } from "./token.js";
+import { askForToken, currentToken } from "./token.js";
 
 const STATE_INTERVAL_MS = 1000;
 const PICTURE_INTERVAL_MS = 100;
@@ -26,6 +26,7 @@ async function refreshState() {
   }
   isConnected = true;
   main.hidden = false;
+  document.querySelector("nav").hidden = Boolean(currentToken()); // a link cannot carry it
   if (state.ready) showConnection("Connected", "good");
   else showConnection("Stopping", "warn");
   showCameras(state.cameras, state.engines);

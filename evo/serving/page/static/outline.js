@@ -86,8 +86,8 @@ function render() {
 
 function describe({ kind, name }) {
   if (earlierShapes().some((shape) => shape.name === name)) return `This replaces “${name}”.`;
-  const advice = kind === "lines" ? "The arrow points the way “in”." : "Add corners, or finish.";
-  return `${advice} Paste the lines into the config, and reload the server.`;
+  const advice = kind === "lines" ? "The arrow points the way “in”." : "You may add more corners.";
+  return `${advice} Paste the lines into the config, then send the server SIGHUP.`;
 }
 
 function copy() {
