@@ -12,6 +12,7 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Result, Timing
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
+from evo.frames.sources.credentials import password_advice
 from evo.frames.sources.opening import UnopenedSource
 from evo.frames.sources.source import Source, utc_of
 from evo.pipeline.camera_settings import CameraSettings
@@ -182,10 +183,12 @@ class Camera:
 
     def _hide_source(self, error: BaseException | None) -> BaseException | None:
         """Return a source's error without the values of the variables in its address."""
-        message, address = str(error), redacted(str(self.settings.source))
-        if "${" in self.settings.shown_source and address in message:
-            return FrameError(message.replace(address, self.settings.shown_source))
-        return error
+        if not self.settings.has_variables or not isinstance(error, EvoError):
+            return error
+        address = str(self.settings.source)
+        # A variable is encoded as it is expanded, so encoding it by hand would spoil it.
+        message = str(error).replace(password_advice(address), "")
+        return FrameError(message.replace(redacted(address), self.settings.shown_source))
 
 
 def _utc_text(source: Source | None, time: float) -> str | None:

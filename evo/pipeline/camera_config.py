@@ -49,6 +49,7 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
         zones=_read_outlines("zone", keys.get("zones", {})),
         lines=_read_outlines("line", keys.get("lines", {})),
         anchor=parse_numbers(keys.get("anchor", "bottom")),
+        has_variables="${" in str(keys["source"]),
     )
 
 

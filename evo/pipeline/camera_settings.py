@@ -27,6 +27,7 @@ class CameraSettings:
     track: whether to follow objects even without a zone or a line.
     tracker_options: keyword arguments for `Tracker`.
     zones, lines: the name and the points of each.
+    has_variables: whether parts of the source came from environment variables.
     """
 
     source: str | int = field(repr=False)
@@ -39,6 +40,7 @@ class CameraSettings:
     zones: Outlines = ()
     lines: Outlines = ()
     anchor: str = "bottom"
+    has_variables: bool = False
 
     def __post_init__(self) -> None:
         checks.choice("anchor", self.anchor, ANCHORS)

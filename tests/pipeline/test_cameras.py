@@ -1,4 +1,5 @@
 import dataclasses
+import socket
 import threading
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ import pytest
 import evo
 from evo.pipeline import camera as camera_module
 from evo.pipeline.camera import Camera
+from evo.pipeline.camera_config import read_camera
 from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import Item
@@ -77,6 +79,20 @@ def test_only_a_long_outage_ends_a_visit(engine, settings, monkeypatch):
     update(9, True)
     assert [(event.kind, event.id) for event in update(9.1, True).events] == [("enter", 2)]
     assert camera.outage is None
+
+
+def test_a_dead_cameras_error_shows_no_variables_value(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter@2")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        source = f"rtsp://me:${{SECRET}}@127.0.0.1:{closed.getsockname()[1]}/${{KEY}}"
+        monkeypatch.setenv("KEY", "hunter3")
+        settings = read_camera({"source": source}, tmp_path, ["main"])
+        with Cameras([Camera("door", settings, engine)]) as cameras:
+            message = str(next(cameras).error)
+    assert "${KEY}" in message
+    assert "hunter" not in message
+    assert "encode" not in message
 
 
 def test_a_zone_outside_the_picture_stops_its_camera_alone(engine, settings):
