@@ -142,7 +142,7 @@ def test_a_bad_config_changes_nothing(engines, config, old, new):
     with pytest.raises(evo.ConfigError, match=r"evo\.toml"):
         engines.reload()
     assert dict(engines) == before
-    assert len(engine_core(engines["sum"]).runtime.engines) == 3
+    assert len(engine_core(engines["sum"]).runtime.threads.engines) == 3
     assert engines["sum"].plan.cpu_threads == 2
     assert len(engines["paint"].infer(GREEN).value) == 1
 

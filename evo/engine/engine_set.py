@@ -1,6 +1,6 @@
 """Named engines that can be replaced while they are in use.
 
-One lock lets only one `update` or `close` run at a time. Reading takes none.
+One lock lets only one `update` run at a time, and makes `close` wait for it. Reading takes none.
 """
 
 import contextlib
@@ -52,8 +52,9 @@ class EngineSet(Mapping[str, Engine]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
-        with self._lock, contextlib.ExitStack() as closing:
+        with self._lock:  # not while draining, since a frame's callback may close these too
             self._is_closed = True
+        with contextlib.ExitStack() as closing:
             for core in self._replaced:
                 closing.callback(core.close, cancel=False, timeout=0 if interrupted else None)
             for engine in self._engines.values():

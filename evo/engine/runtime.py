@@ -8,6 +8,7 @@ import copy
 import os
 import threading
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from evo.errors import ConfigError, SimulatedDeviceWarning, warn
 from evo.models.model import Model
 from evo.scheduling import host_pools, stream_layout
 from evo.scheduling.bindings import Device, DeviceBinding, EngineQueue
-from evo.scheduling.machine import read_machine
+from evo.scheduling.machine import Machine, read_machine
 from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.scheduler import Scheduler
 
@@ -61,6 +62,21 @@ class Runtime:
         return self._core.budget()
 
 
+@dataclass
+class _Threads:
+    """The threads and devices of a runtime, and who uses them. A reload hands them on."""
+
+    machine: Machine
+    scheduler: Scheduler = field(default_factory=Scheduler)
+    pid: int = field(default_factory=os.getpid)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    engines: dict[EngineOptions, EngineQueue] = field(default_factory=dict)  # the open ones
+    # By identity, and by the number of units that the device's profile or settings state.
+    devices: dict[tuple[DeviceKey, int | None], Device] = field(default_factory=dict)
+    # The cpu_threads that each open engine's runtime and run mode state, until it is replaced.
+    limits: dict[EngineOptions, tuple[int, int]] = field(default_factory=dict)
+
+
 class RuntimeCore:
     """The part of a Runtime that Evo's own modules use."""
 
@@ -72,31 +88,26 @@ class RuntimeCore:
         self.remotes = remotes
         self.catalogue = Catalogue(profiles, remotes)
         self.loader = ModelLoader(self.catalogue)
-        self.scheduler = Scheduler()
-        self.engines: dict[EngineOptions, EngineQueue] = {}  # the open ones
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._machine = read_machine()
-        self._devices: dict[tuple[DeviceKey, int | None], Device] = {}  # and by stated units
-        # What each open engine's runtime and run mode state, unless it has been replaced.
-        self._limits: dict[EngineOptions, tuple[int, int]] = {}
+        self.threads = _Threads(read_machine())
         self._replaced: Collection[EngineOptions] = ()  # by the engines that this runtime opens
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.threads.scheduler
 
     def share_threads(self, earlier: "RuntimeCore", replaced: Collection[EngineOptions]) -> None:
         """Use another runtime's threads, devices and budget, but plan as if `replaced` had gone."""
-        for name in "scheduler", "engines", "_pid", "_lock", "_machine", "_devices", "_limits":
-            setattr(self, name, getattr(earlier, name))
-        self._replaced = replaced
+        self.threads, self._replaced = earlier.threads, replaced
 
     @holds_lock
     def take_over(self, kept: Iterable[EngineOptions]) -> None:
         """Put this runtime's budget in force for the kept engines, whatever the replaced state."""
-        with self._lock:
+        with self.threads.lock:
             for options in self._replaced:
-                self._limits.pop(options, None)
+                self.threads.limits.pop(options, None)
             self._replaced = ()
-            for options in self._limits.keys() & kept:
-                self._limits[options] = self.stated_threads, options.run_mode.cpu_threads
+            for options in self.threads.limits.keys() & kept:
+                self.threads.limits[options] = self.stated_threads, options.run_mode.cpu_threads
             self._apply_budget()
 
     def parse_devices(self, devices: str | DeviceDescriptor) -> DeviceDescriptor:
@@ -106,19 +117,19 @@ class RuntimeCore:
 
     def budget(self, also_stated: int = 0) -> int:
         """Return the thread budget. It takes no lock, so a signal handler may ask."""
-        stated = [number for limits in list(self._limits.values()) for number in limits]
+        stated = [number for limits in list(self.threads.limits.values()) for number in limits]
         return stream_layout.budget(
-            self._machine, [also_stated, *(stated or [self.stated_threads])]
+            self.threads.machine, [also_stated, *(stated or [self.stated_threads])]
         )
 
     def plan(self, options: EngineOptions) -> Plan:
         """Return the plan that these options would get now, or raise DeviceError."""
-        if os.getpid() != self._pid:
+        if os.getpid() != self.threads.pid:
             raise ConfigError("This Runtime belongs to the parent process; make one in the child.")
-        if not self.engines:
-            self._machine = read_machine()  # the affinity mask or the quota may have changed
+        if not self.threads.engines:
+            self.threads.machine = read_machine()  # the affinity mask or the quota may have changed
         stated = [self.stated_threads, options.run_mode.cpu_threads, *self._stated_by_others()]
-        budget = stream_layout.budget(self._machine, stated)
+        budget = stream_layout.budget(self.threads.machine, stated)
         mode, format = options.run_mode.mode, options.devices.format
         if options.split_at:
             self.catalogue.check_splittable(options.devices.devices)
@@ -147,7 +158,7 @@ class RuntimeCore:
         for planned, runner, choice in zip(plan.devices, runners, choices, strict=True):
             name, streams = planned.name, options.streams_on(planned.name)
             key = device_key(planned), choice.units
-            device = self._devices.setdefault(key, Device(sum(planned.units)))
+            device = self.threads.devices.setdefault(key, Device(sum(planned.units)))
             bindings.append(
                 DeviceBinding(name, device, runner, plan.mode, streams, planned.simulated)
             )
@@ -156,23 +167,23 @@ class RuntimeCore:
     @holds_lock
     def register(self, options: EngineOptions, queue: EngineQueue) -> None:
         """Give an engine its place in the budget and the scheduler. The first starts threads."""
-        with self._lock:
+        with self.threads.lock:
             if not self.scheduler.started:
                 host_pools.hold(self.scheduler)  # first: each worker applies the limit as it starts
-                self.scheduler.start_threads(self._machine)
-            self.engines[options] = queue
-            self._limits[options] = self.stated_threads, options.run_mode.cpu_threads
+                self.scheduler.start_threads(self.threads.machine)
+            self.threads.engines[options] = queue
+            self.threads.limits[options] = self.stated_threads, options.run_mode.cpu_threads
             self._apply_budget()
             self.scheduler.add(queue)
 
     @holds_lock
     def unregister(self, options: EngineOptions) -> list[threading.Thread]:
         """Undo as much of `register` as was done. Return the threads that the last engine ends."""
-        with self._lock:
-            self._limits.pop(options, None)
-            if queue := self.engines.pop(options, None):
+        with self.threads.lock:
+            self.threads.limits.pop(options, None)
+            if queue := self.threads.engines.pop(options, None):
                 self.scheduler.remove(queue)
-            if self.engines:
+            if self.threads.engines:
                 self._apply_budget()
                 return []
             host_pools.release(self.scheduler)
@@ -186,16 +197,18 @@ class RuntimeCore:
 
     def _stated_by_others(self) -> set[int]:
         """Return the cpu_threads in the run modes of the open engines that are to stay."""
-        staying = [options for options in list(self._limits) if options not in self._replaced]
+        staying = [
+            options for options in list(self.threads.limits) if options not in self._replaced
+        ]
         return {options.run_mode.cpu_threads for options in staying} - {0}
 
     def _apply_budget(self) -> None:
-        if cpu := self._devices.get((("CPU", 0, False), None)):
+        if cpu := self.threads.devices.get((("CPU", 0, False), None)):
             self.scheduler.resize(cpu, self.budget())
 
     def _warn(self, options: EngineOptions, plan: Plan) -> None:
         """Warn of budgets that conflict, and of simulated devices that no open engine uses yet."""
-        others = list(self.engines)
+        others = list(self.threads.engines)
         stated = self._stated_by_others()
         if stated and options.run_mode.cpu_threads not in (0, *stated):
             numbers = listing(sorted({options.run_mode.cpu_threads, *stated}), "and")
@@ -226,7 +239,7 @@ def successor_runtime(
     core = copy.copy(runtime_core(settings))
     core.share_threads(runtime_core(earlier), replaced)
     runtime = Runtime.__new__(Runtime)
-    runtime._core = core  # noqa: SLF001
+    runtime._core = core  # noqa: SLF001 (its constructor takes only what users pass)
     return runtime
 
 

@@ -1,4 +1,4 @@
-"""The backend in docs/extending.md works when it is added to a copy of Evo as the page says."""
+"""A backend is one file and one registry line: the manual's example is tried in a copy of Evo."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import evo
 from tests import nets
 from tests.programs import evo_command, python
 
-PAGE = Path(__file__).parents[2] / "docs/extending.md"
+PAGE = Path(__file__).parents[2] / "docs/adding-a-backend.md"
 
 
 @pytest.fixture(scope="module")

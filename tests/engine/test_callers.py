@@ -87,7 +87,7 @@ def test_engines_come_and_go_from_many_threads_under_load(double, four_cores):
     runtime = evo.Runtime()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(churn, range(8)))
-    until(lambda: gc.collect() >= 0 and not runtime._core.engines)
+    until(lambda: gc.collect() >= 0 and not runtime._core.threads.engines)
     assert runtime.cpu_threads == 4
 
 

@@ -132,7 +132,7 @@ def test_a_bad_camera_fails_the_whole_reload(tmp_path, caplog, old, new, reason)
         assert "nothing has changed" in caplog.text
         assert reason in caplog.text
         assert (service.engines, service.cameras) == (engines, cameras)
-        assert len(engine_core(engines["dogs"]).runtime.engines) == 2
+        assert len(engine_core(engines["dogs"]).runtime.threads.engines) == 2
         assert metric(service, "reloads_total", result="failure") == 1
         assert metric(service, "last_reload_successful") == 0
 
