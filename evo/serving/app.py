@@ -8,10 +8,10 @@ from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
 from evo.serving import api_docs, predict
-from evo.serving.errors import add_error_handlers
+from evo.serving.http.errors import add_error_handlers
+from evo.serving.http.limits import DEFAULT_LIMITS, Limits
+from evo.serving.http.security import Guard
 from evo.serving.inference import Inference
-from evo.serving.limits import DEFAULT_LIMITS, Limits
-from evo.serving.security import Guard
 from evo.serving.v2 import routes as v2
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from evo.engine.engine import Engine, engine_core
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.scheduling.reply import FutureReply
-from evo.serving.bodies import Buffers
-from evo.serving.errors import RETRY_SOON
-from evo.serving.limits import Limits
+from evo.serving.http.bodies import Buffers
+from evo.serving.http.errors import RETRY_SOON
+from evo.serving.http.limits import Limits
 
 if TYPE_CHECKING:
     from evo.serving.service import EngineProvider

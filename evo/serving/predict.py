@@ -16,7 +16,7 @@ from evo.engine.result import Result
 from evo.errors import FrameError
 from evo.output.records import Record
 from evo.serving.api_docs import path_parameters
-from evo.serving.bodies import HeldResponse
+from evo.serving.http.bodies import HeldResponse
 from evo.serving.inference import DirectRoute, Inference, run_frame
 from evo.tasks.task import as_task
 

@@ -12,7 +12,7 @@ from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import SourceStats
-from evo.serving.history import History
+from evo.serving.monitoring.history import History
 
 _LOG_INTERVAL_S = 10.0
 

@@ -27,11 +27,11 @@ except ImportError as error:
 
 from starlette.types import ASGIApp
 
-from evo.serving import monitoring
 from evo.serving.app import create_app
-from evo.serving.connections import server_config
+from evo.serving.http.connections import server_config
+from evo.serving.http.security import is_loopback
+from evo.serving.monitoring import routes as monitoring
 from evo.serving.page import routes as page
-from evo.serving.security import is_loopback
 from evo.serving.service import Service
 
 _DRAIN_TIMEOUT_S = 60  # for clients that are still sending or receiving

@@ -20,9 +20,9 @@ from evo.engine.engine_set import EngineArguments, EngineSet
 from evo.errors import ConfigError, EvoError
 from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
-from evo.serving.event_log import EventLog
-from evo.serving.history import History, Sample
-from evo.serving.metrics import EngineMeter, Metrics
+from evo.serving.monitoring.event_log import EventLog
+from evo.serving.monitoring.history import History, Sample
+from evo.serving.monitoring.metrics import EngineMeter, Metrics
 from evo.serving.running_camera import RunningCamera
 
 Part = TypeVar("Part")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import uvicorn
 
 from evo.serving.app import create_app
-from evo.serving.connections import server_config
-from evo.serving.limits import DEFAULT_LIMITS
+from evo.serving.http.connections import server_config
+from evo.serving.http.limits import DEFAULT_LIMITS
 from tests.fakes import HANG, until
 
 

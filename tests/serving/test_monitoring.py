@@ -8,9 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from evo.engine.engine import engine_core
 from evo.pipeline.tracking.events import Event
-from evo.serving.event_log import KEPT_EVENTS, EventLog
-from evo.serving.limits import DEFAULT_LIMITS
-from evo.serving.monitoring import stream_events
+from evo.serving.http.limits import DEFAULT_LIMITS
+from evo.serving.monitoring.event_log import KEPT_EVENTS, EventLog
+from evo.serving.monitoring.routes import stream_events
 from evo.serving.server import service_app
 from tests.fakes import HANG, until
 from tests.serving.servers import Server

@@ -9,7 +9,7 @@ import evo
 from evo.cli.serve_setup import open_service
 from evo.engine.engine import engine_core
 from evo.pipeline.camera import Camera
-from evo.serving.history import INTERVALS, History
+from evo.serving.monitoring.history import INTERVALS, History
 from tests import clips
 from tests.fakes import until
 from tests.serving.sites import camera, open_site, write_site

@@ -16,7 +16,7 @@ from evo._util.text import redact_urls
 from evo.frames.frame import Frame
 from evo.output.draw import draw
 from evo.pipeline.camera import Camera, CameraUpdate
-from evo.serving.bodies import Buffers, HeldResponse
+from evo.serving.http.bodies import Buffers, HeldResponse
 from evo.serving.running_camera import RunningCamera
 
 _MAX_SIDE = 1280

@@ -4,7 +4,7 @@ from typing import Any
 
 from evo.engine.engine import Engine, engine_core
 from evo.pipeline.tracking.zone import Zone
-from evo.serving.history import INTERVAL_S, Sample
+from evo.serving.monitoring.history import INTERVAL_S, Sample
 from evo.serving.running_camera import RunningCamera
 from evo.serving.service import Service
 

@@ -11,7 +11,7 @@ from evo.engine.engine import Engine
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.serving.api_docs import path_parameters
-from evo.serving.bodies import HeldResponse, compress
+from evo.serving.http.bodies import HeldResponse, compress
 from evo.serving.inference import Inference, run_frame
 from evo.serving.v2.messages import (
     JSON_LENGTH_HEADER,

@@ -15,7 +15,7 @@ import pytest
 
 import evo
 from evo.backends.remote import session
-from evo.serving.limits import Limits
+from evo.serving.http.limits import Limits
 from tests import nets
 from tests.backends.remote.scripted import ScriptedServer, reply
 from tests.fakes import HANG, until

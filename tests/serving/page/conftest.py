@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evo.cli.serve_setup import open_service
-from evo.serving.limits import DEFAULT_LIMITS
+from evo.serving.http.limits import DEFAULT_LIMITS
 from evo.serving.server import service_app
 from tests import clips
 from tests.fakes import HANG

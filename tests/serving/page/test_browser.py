@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from evo.config import read_cameras
 from evo.serving import server
-from evo.serving.limits import Limits
+from evo.serving.http.limits import Limits
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LIVE = 'source = "long.mp4"\nengine = "main"\nlive = true\n'

@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from evo.serving.errors import RETRY_SOON
-from evo.serving.limits import Limits
+from evo.serving.http.errors import RETRY_SOON
+from evo.serving.http.limits import Limits
 
 _PIECE_BYTES = 2**20  # how much is decompressed, or handed to a socket, at a time
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}

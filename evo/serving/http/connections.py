@@ -7,7 +7,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from evo.serving.limits import DEFAULT_LIMITS, Limits
+from evo.serving.http.limits import DEFAULT_LIMITS, Limits
 
 _CHECKS_PER_STALL = 4
 

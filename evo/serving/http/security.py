@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evo.serving.errors import error_response
+from evo.serving.http.errors import error_response
 
 # These need no token. The page's files hold no data, and have to load before it can ask for one.
 _PUBLIC_PATHS = re.compile(r"/v2/health/(live|ready)|/|/page/static/[\w-]+(\.\w+)+")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.serving.limits import Limits
+from evo.serving.http.limits import Limits
 from tests import nets
 from tests.fakes import until
 from tests.serving.servers import read_reply, serving

@@ -14,8 +14,8 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evo.output.events import round_times
-from evo.serving.event_log import EventLog
-from evo.serving.metrics import Metrics
+from evo.serving.monitoring.event_log import EventLog
+from evo.serving.monitoring.metrics import Metrics
 from evo.serving.service import Service
 
 _KEEP_ALIVE_S = 15.0  # proxies drop a stream that is silent for long

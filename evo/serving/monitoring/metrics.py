@@ -14,7 +14,7 @@ from evo.pipeline.camera import CameraUpdate
 from evo.scheduling.bindings import Attempt, DeviceBinding
 from evo.scheduling.observer import Observer
 from evo.scheduling.request import Request
-from evo.serving.history import History
+from evo.serving.monitoring.history import History
 from evo.serving.running_camera import RunningCamera, engine_seconds
 
 REFUSALS = {

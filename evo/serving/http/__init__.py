@@ -1,0 +1,1 @@
+"""What holds for every route: who gets in, the limits on clients, and the form of errors."""

@@ -1,0 +1,1 @@
+"""The ways to watch a server: its events, its metrics and its last minutes."""
