@@ -1,18 +1,14 @@
 """A real service and server for the page, and a real Chromium to open it in."""
 
 import contextlib
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from evo.cli.serve_setup import open_service
-from evo.serving.http.limits import DEFAULT_LIMITS
-from evo.serving.server import service_app
 from tests import clips
 from tests.fakes import HANG
-from tests.serving.servers import Server
+from tests.serving.sites import Site
 from tests.tasks.test_detect import ROWS, fixed
 
 CHROMIUM = Path("/usr/bin/chromium")
@@ -23,34 +19,6 @@ FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-
-
-class Site:
-    """A config in a folder, its service and its server. Every frame has a dog in its middle."""
-
-    def __init__(self, folder):
-        self.folder, self.config = folder, folder / "evo.toml"
-        self.service = self.server = None
-
-    def configure(self, text="", **engine):
-        """Write a config with the engine `main`, and then `text`. Reload if it is running."""
-        keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in engine.items())
-        task = 'postprocess = { task = "detect", decoder = "yolov8", classes = ["dog"] }'
-        self.config.write_text(f'[engines.main]\nmodel = "m.onnx"\n{task}\n{keys}{text}', "utf-8")
-        if self.service:
-            assert self.service.reload()
-
-    def start(self, token=None):
-        """Start the server, on the same port as last time."""
-        self.service = open_service(None, {"config": self.config})
-        port = self.server.port if self.server else 0
-        self.server = Server(service_app(self.service, token), DEFAULT_LIMITS, port)
-
-    def stop(self):
-        if self.service:
-            self.server.stop()
-            self.service.close()
-            self.service = None
 
 
 @pytest.fixture(scope="session")
