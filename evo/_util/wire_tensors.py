@@ -20,6 +20,8 @@ DATATYPES: dict[np.dtype[Any], str] = {
     np.dtype(ml_dtypes.bfloat16): "BF16",
     np.dtype(object): "BYTES",
 }
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+BINARY_EXTENSION = "binary_tensor_data"
 _LENGTH = struct.Struct("<I")  # comes before each element of a BYTES tensor
 _VALUES_PER_STEP = 2**15  # one call holds the GIL, and so the event loop, until it returns
 _NOT_TEXT = "Input {!r} must hold UTF-8 text, as ONNX strings do."

@@ -23,6 +23,8 @@ def log_to_console() -> None:
     for name, level in ("evo", logging.INFO), ("uvicorn", logging.ERROR):
         logging.getLogger(name).setLevel(level)
         logging.getLogger(name).addHandler(_ConsoleHandler())
+    # It logs what is wrong with a client's form, which the reply to that client already says.
+    logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
 
 def _read_config(flags: Mapping[str, Any]) -> Setup:

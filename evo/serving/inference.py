@@ -78,6 +78,18 @@ class Inference:
                 finally:
                     self.pending[name] -= 1
 
+    @contextlib.asynccontextmanager
+    async def admit_image(self, request: Request, name: str) -> AsyncIterator[tuple[Engine, bytes]]:
+        """Do as `admit` does, but refuse an engine that takes no images."""
+        async with self.admit(request, name) as (engine, body):
+            if not takes_images(engine):
+                raise HTTPException(
+                    400,
+                    f"{name!r} has no preprocessing recipe, so it takes no images. Give it one on "
+                    "the server, or send tensors to /v2/models/NAME/infer.",
+                )
+            yield engine, body
+
     async def parse(self, work: Callable[[], T]) -> T:
         """Parse a body on another thread."""
         return await asyncio.get_running_loop().run_in_executor(self._parser, work)
@@ -95,6 +107,11 @@ class Inference:
     def _not_found(self, name: str) -> HTTPException:
         names = list(self.provider.engines)
         return HTTPException(404, f"The URL has an {unknown('engine', name[:100], names)}")
+
+
+def takes_images(engine: Engine) -> bool:
+    """Return whether an engine has a preprocessing recipe."""
+    return engine_core(engine).processors.preprocessor is not None
 
 
 async def run_frame(

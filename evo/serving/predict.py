@@ -45,36 +45,37 @@ def router(inference: Inference) -> APIRouter:
 
         The reply is the row that 'evo run --json' gives.
         """
-        name = request.path_params["name"]
-        async with inference.admit(request, name) as (engine, body):
-            processors = engine_core(engine).processors
-            if processors.preprocessor is None:
-                raise HTTPException(
-                    400,
-                    f"{name!r} has no preprocessing recipe, so it takes no images. Give it one on "
-                    "the server, or send tensors to /v2/models/NAME/infer.",
-                )
+        if request.scope["query_string"]:
+            raise HTTPException(
+                400,
+                "This route takes no query, such as ?top=3. An engine's settings come from the "
+                "server's flags or config.",
+            )
+        async with inference.admit_image(request, request.path_params["name"]) as (engine, body):
+            task = as_task(engine_core(engine).processors.postprocess)
             source, image = _UNNAMED, body
             media_type, options = parse_options_header(request.headers.get("content-type"))
             if media_type.lower() == b"multipart/form-data":
                 read = partial(_read_form_file, body, options.get(b"boundary"))
                 source, image = await inference.parse(read)
-            elif len(body) < 4096 and body.isascii():
+            elif body.isascii():
                 raise HTTPException(
                     400,
                     f"The body is {'text' if body else 'empty'}. Send the image's bytes, as with "
-                    "curl --data-binary @photo.jpg; the server opens no path or URL.",
+                    "curl --data-binary @photo.jpg; the server opens no path or URL, and "
+                    "reads no base64.",
                 )
 
             def encode(result: Result) -> Response:
-                row = Record(source, result).fields(as_task(processors.postprocess))
+                row = Record(source, result).fields(task)
                 line = f"{json.dumps(plain(row))}\n".encode()
                 return HeldResponse(inference.buffers, line, "application/json", {})
 
             try:
                 return await run_frame(request, engine, image, encode)
             except FrameError as error:
-                if media_type != b"application/x-www-form-urlencoded":  # which is curl's default
+                # curl -d gives this media type, and takes the line breaks out of a file.
+                if media_type != b"application/x-www-form-urlencoded" or b"\n" in body:
                     raise
                 hint = "With curl, use --data-binary, since -d drops some of a file's bytes."
                 raise FrameError(f"{error} {hint}") from None

@@ -14,12 +14,13 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from evo._util.documents import error_context
-from evo._util.text import listing, redacted, unknown
+from evo._util.text import counted, listing, redacted, unknown
 from evo.engine.engine import Engine, engine_core
 from evo.engine.engine_set import EngineArguments, EngineSet
 from evo.errors import ConfigError, EvoError
 from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
+from evo.serving.inference import takes_images
 from evo.serving.monitoring.event_log import EventLog
 from evo.serving.monitoring.history import History, Sample
 from evo.serving.monitoring.metrics import EngineMeter, Metrics
@@ -144,6 +145,7 @@ class Service:
 
     def _load(self) -> list[str]:
         """Put the setup in place, and describe what has changed."""
+        old_budget = self._thread_budget()
         self._setup = self._read_setup()
         self._engine_set.update(check=self._prepare_cameras)
         old_engines, old_cameras = self.engines, self.cameras
@@ -151,10 +153,18 @@ class Service:
         self._switch_cameras(self._prepare_cameras(self.engines))  # again, under the new budget
         self._close_when_unused(_only_in(old_engines, self.engines))
         self.metrics.remove_unused()
-        return [
+        changes = [
             *_describe_changes("engine", old_engines, self.engines),
             *_describe_changes("camera", old_cameras, self.cameras),
         ]
+        budget = self._thread_budget()
+        if budget != old_budget:
+            changes.append(f"the budget is now {counted(budget, 'CPU thread')}")
+        return changes
+
+    def _thread_budget(self) -> int:
+        """Return the budget that all the engines share, or 0 before the first is open."""
+        return max((engine.plan.cpu_threads for engine in self.engines.values()), default=0)
 
     def _prepare_cameras(self, engines: Mapping[str, Engine]) -> dict[str, RunningCamera]:
         """Return the running cameras that can stay, and new ones that are not yet started."""
@@ -165,7 +175,7 @@ class Service:
                 cameras[name] = old
                 continue
             with error_context(f"{self.origin}: camera {name!r}"):
-                if engine_core(engine).processors.preprocessor is None:
+                if not takes_images(engine):
                     raise ConfigError(
                         f"the engine {settings.engine!r} has no recipe for images; give it a "
                         "preprocess table, or a postprocess that brings one"
@@ -179,6 +189,7 @@ class Service:
             if engine is not self.engines.get(name):
                 meter = EngineMeter(name, engine, self.metrics, self._histories[name])
                 engine_core(engine).add_observer(meter)
+                _warn_of_outages(name, engine)
         with self._users_changed:
             self.engines = engines
 
@@ -210,6 +221,13 @@ class Service:
             closer = threading.Thread(target=close, args=[engine], name="evo-closer", daemon=True)
             closer.start()
             self._closers.append(closer)
+
+
+def _warn_of_outages(name: str, engine: Engine) -> None:
+    """Log the devices that were down at opening. One that is set aside has been logged already."""
+    for binding in engine_core(engine).bindings:
+        if binding.runner.outage and not binding.set_aside:
+            log.warning("Engine %r cannot reach %s: %s", name, binding.name, binding.runner.outage)
 
 
 def _stop_cameras(cameras: Collection[RunningCamera]) -> None:

@@ -118,3 +118,10 @@ def test_a_missing_extra_is_explained(module):
     code = f"import sys; sys.modules[{module!r}] = None; from evo.cli import main; main()"
     done = run("-c", code, "serve", "gone.onnx", "--port", 0)
     assert (done.returncode, "`serve` extra" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_clients_bad_form_stays_out_of_the_log(colours):
+    with serve(colours, "--scale", 1, "--backend", "onnxruntime") as (process, port):
+        status, _ = predict(port, colours.stem, b"x", {"Content-Type": "multipart/form-data"})
+        process.terminate()
+        assert (status, "boundary" in process.stderr.read()) == (400, False)

@@ -122,6 +122,7 @@ def test_metrics_parse_and_count_frames_devices_and_refusals(service, server):
         for sample in family.samples
     }
     assert "unknown" not in text
+    assert "_created" not in text
     expected = {
         ("engine_frames_total", "dogs", "completed"): 38,
         ("engine_queued_frames", "dogs"): 0,

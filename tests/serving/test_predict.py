@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import subprocess
@@ -71,6 +72,8 @@ def test_bad_uploads_name_their_cause(server, tmp_path):
     for reply, cause in [
         (server.post(PATH, b""), "empty"),
         (server.post(PATH, str(tmp_path / "a.png")), "opens no path or URL"),
+        (server.post(PATH, base64.b64encode(picture("BMP"))), "no base64"),
+        (server.post(f"{PATH}?top=3", picture()), "no query"),
         (server.post(PATH, b"\xff" * 99), "not a JPEG, PNG"),
         (server.post(PATH, picture().replace(b"\n", b""), curl), "use --data-binary"),
         (server.post(PATH, picture()[:-40]), "truncated or damaged"),
@@ -83,6 +86,7 @@ def test_bad_uploads_name_their_cause(server, tmp_path):
         (server.post(PATH, picture(), {"Content-Type": "multipart/form-data"}), "boundary"),
     ]:
         assert (reply.status, cause in reply.error) == (400, True), reply.error
+    assert "curl" not in server.post(PATH, picture()[:-40], curl).error  # -d did not damage it
     assert server.post("/v1/engines/color/predict", picture()).status == 404
     assert server.get(PATH).status == 405
 

@@ -1,3 +1,4 @@
+import json
 import logging
 import shutil
 import socket
@@ -148,3 +149,27 @@ def test_history_has_rates_and_idle_intervals_and_forgets():
     assert idle == (0.5, 0, None)
     now = 1e9
     assert [sample.rate for sample in history.samples()] == [0] * INTERVALS
+
+
+def test_a_reload_that_changes_only_the_budget_says_so(tmp_path, double, caplog):
+    caplog.set_level(logging.INFO, "evo")
+    config = tmp_path / "evo.toml"
+    config.write_text(f"[runtime]\ncpu_threads = 2\n[engines.m]\nmodel = {json.dumps(str(double))}")
+    with open_service(None, {"config": config}) as service:
+        if service.engines["m"].plan.cpu_threads < 2:
+            pytest.skip("this machine has one core")
+        edit(config, "cpu_threads = 2", "cpu_threads = 1")
+        assert service.reload()
+    assert "Reloaded: the budget is now 1 CPU thread." in caplog.messages
+
+
+def test_an_engine_whose_only_device_is_down_is_logged(tmp_path, double, caplog):
+    config = tmp_path / "evo.toml"
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"http://ann:hunter2@127.0.0.1:{refusing.getsockname()[1]}/v2/models/m"
+        engine = f'[engines.m]\nmodel = {json.dumps(str(double))}\ndevices = "FP32:EDGE"'
+        config.write_text(f'[runtime.remotes]\nEDGE = "{url}"\n{engine}')
+        open_service(None, {"config": config}).close()
+    assert "Engine 'm' cannot reach EDGE" in caplog.text
+    assert "hunter2" not in caplog.text

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,7 +183,7 @@ def test_bad_requests_name_their_cause(serve):
         ("[" * 100_000, "not valid JSON"),
         ("[]," * 500_001, "more than 500,000 opening brackets"),
         ("[]", "must be an object"),
-        ({}, "inputs is invalid: field required"),
+        ({}, "lacks the field 'inputs'"),
         ({"inputs": [a]}, "lacks the model's input index"),
         ({"inputs": [a, a]}, "input 'a' twice"),
         ({"inputs": [a, index | {"data": [0.5]}]}, "must hold whole numbers, not 0.5"),
@@ -247,3 +249,20 @@ def test_an_output_that_is_no_tensor_can_be_left_out(serve):
     with pytest.raises(InferenceServerException, match="no datatype for output 's'"):
         client.infer("m", inputs)
     assert client.infer("m", inputs, outputs=[triton.InferRequestedOutput("y")]).as_numpy("y") == -1
+
+
+def test_the_example_in_the_docs(built_in):
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    built_in("resnet18")
+    with evo.Engine("resnet18") as engine, serving({"resnet18": engine}) as server:
+        names = {}
+        exec(code.replace("localhost:8000", server.address), names)
+        names["client"].close()
+    assert names["scores"].shape == (1, 1000)
+
+
+def test_a_missing_field_is_named(serve):
+    server, _ = serve()
+    reply = server.post("/v2/models/m/infer", {"inputs": [{"name": "a", "shape": [1, 2]}]})
+    assert (reply.status, reply.error) == (400, "The request lacks the field 'inputs.0.datatype'.")

@@ -5,11 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evo._util.tensors import Tensors, TensorSpec
-from evo._util.wire_tensors import DATATYPES, to_binary
+from evo._util.wire_tensors import DATATYPES, JSON_LENGTH_HEADER, to_binary
 from evo.models.model import Model
-
-JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
-BINARY_EXTENSION = "binary_tensor_data"
 
 
 def inference_request(

@@ -10,8 +10,7 @@ import numpy as np
 
 from evo._util import limits
 from evo._util.tensors import Array, Tensors, TensorSpec, oversized
-from evo._util.wire_tensors import DATATYPES, from_binary, from_json
-from evo.backends.remote.messages import JSON_LENGTH_HEADER
+from evo._util.wire_tensors import DATATYPES, JSON_LENGTH_HEADER, from_binary, from_json
 from evo.errors import DeviceError, FrameError
 
 Quote = Callable[[object], str]

@@ -8,6 +8,7 @@ from http.client import HTTPResponse
 from typing import Any, TypeVar
 
 from evo._util.tensors import Tensors
+from evo._util.wire_tensors import BINARY_EXTENSION
 from evo.backends.remote import messages, replies
 from evo.backends.remote.client import Requests, Server, ServerDown
 from evo.errors import DeviceError
@@ -53,7 +54,7 @@ class Session:
             if error.is_temporary:
                 raise
             return False  # a gateway may pass on only the model's own routes
-        return isinstance(extensions, list) and messages.BINARY_EXTENSION in extensions
+        return isinstance(extensions, list) and BINARY_EXTENSION in extensions
 
     def infer(self, model: Model, feed: Tensors, binary: bool) -> Tensors:
         """Run a frame, and return outputs that fit the local model."""

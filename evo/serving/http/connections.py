@@ -1,4 +1,4 @@
-"""Configures uvicorn, and drops the connections of clients that have stalled."""
+"""Configures uvicorn, refuses connections past the limit, and drops those that have stalled."""
 
 import asyncio
 from typing import Any
@@ -7,6 +7,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from evo.serving.http.errors import RETRY_SOON, error_response
 from evo.serving.http.limits import DEFAULT_LIMITS, Limits
 
 _CHECKS_PER_STALL = 4
@@ -17,11 +18,11 @@ def server_config(app: ASGIApp, limits: Limits = DEFAULT_LIMITS, **settings: Any
 
     class Connection(_WatchedConnection):
         stall_seconds = limits.stall_seconds
+        max_connections = limits.connections
 
     defaults: dict[str, Any] = {
         "http": Connection,
         "ws": "none",
-        "limit_concurrency": limits.connections + 1,  # uvicorn refuses at this number
         "timeout_keep_alive": limits.stall_seconds,
         "access_log": False,  # a client may put anything in a URL, even its token
         "log_config": None,
@@ -34,13 +35,18 @@ def server_config(app: ASGIApp, limits: Limits = DEFAULT_LIMITS, **settings: Any
 class _WatchedConnection(H11Protocol):
     """Ends when a client takes too long over its headers, or stops reading a reply.
 
-    uvicorn limits neither. Request bodies are timed where they are read.
+    uvicorn limits neither. Request bodies are timed where they are read. uvicorn's own limit on
+    connections is not used, since past it even the clients that came first are refused.
     """
 
     stall_seconds: float
+    max_connections: int
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        if len(self.connections) > self.max_connections:
+            message = f"The server has its limit of {self.max_connections} connections. Try again."
+            self.app = error_response(503, message, {**RETRY_SOON, "Connection": "close"})
         self._unsent_bytes = 0
         self._stalled_checks = 0
         self._schedule_check()

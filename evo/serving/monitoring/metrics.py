@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -39,6 +46,8 @@ class Metrics:
         engines: Callable[[], Mapping[str, Engine]],
         cameras: Callable[[], Mapping[str, RunningCamera]],
     ) -> None:
+        # Otherwise each series has a twin, `_created`, that holds only its start time.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.registry.register(_StateCollector(engines, cameras))
         ProcessCollector(registry=self.registry)

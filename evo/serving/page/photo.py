@@ -1,6 +1,6 @@
 """Runs an engine on a photo from the page, and draws the result on it."""
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 
 from evo._util.text import plain
 from evo.engine.engine import engine_core
@@ -16,14 +16,8 @@ _MAX_SUMMARY_LENGTH = 2000
 
 async def try_photo(inference: Inference, request: Request, name: str) -> Response:
     """Reply with the request's photo, drawn on, within the limits of any other request."""
-    async with inference.admit(request, name) as (engine, photo):
+    async with inference.admit_image(request, name) as (engine, photo):
         processors = engine_core(engine).processors
-        if processors.preprocessor is None:
-            raise HTTPException(
-                400,
-                f"{name!r} has no preprocessing recipe, so it takes no photos. Give it a "
-                "preprocess table in the config.",
-            )
         task = as_task(processors.postprocess)
 
         def encode(result: Result) -> Response:

@@ -26,6 +26,7 @@ def router(service: Service) -> APIRouter:
     files = _read_static_files()
     live_pictures = LivePictures()
 
+    @routes.head("/")  # as uptime monitors ask
     @routes.get("/")
     async def index() -> Response:
         return await static_file("index.html")

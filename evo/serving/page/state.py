@@ -4,6 +4,7 @@ from typing import Any
 
 from evo.engine.engine import Engine, engine_core
 from evo.pipeline.tracking.zone import Zone
+from evo.serving.inference import takes_images
 from evo.serving.monitoring.history import INTERVAL_S, Sample
 from evo.serving.running_camera import RunningCamera
 from evo.serving.service import Service
@@ -64,6 +65,7 @@ def _describe_engine(name: str, engine: Engine, samples: list[Sample]) -> dict[s
         "name": name,
         "device_string": str(options.devices),
         "run_mode": str(options.run_mode),
+        "takes_images": takes_images(engine),
         "rates": [sample.rate for sample in samples],
         "latencies": [sample.latency and round(sample.latency.p50, 6) for sample in samples],
         "devices": [

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from evo._util import wire_tensors
 from evo._util.tensors import Tensors, TensorSpec, check_feed
 from evo._util.text import unknown
+from evo._util.wire_tensors import JSON_LENGTH_HEADER
 from evo.errors import FrameError
 from evo.serving.v2.schema import InferenceRequest, OutputParameters, RequestInput
 
-JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"  # an engine has only one
 _LARGE_JSON_BYTES = 2**18
 _MAX_JSON_CONTAINERS = 500_000  # each takes some 20 times the memory of its two brackets
@@ -129,6 +129,8 @@ def _parse_json(text: bytes) -> InferenceRequest:
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         place = ".".join(map(str, fault["loc"])) or "JSON"
+        if fault["type"] == "missing":
+            raise FrameError(f"The request lacks the field {place!r}.") from None
         cause = "it must be an object" if fault["type"] == "model_type" else fault["msg"].lower()
         raise FrameError(f"The request's {place} is invalid: {cause}.") from None
 

@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
+from evo._util.wire_tensors import BINARY_EXTENSION, JSON_LENGTH_HEADER
 from evo.engine.engine import Engine
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
@@ -14,7 +15,6 @@ from evo.serving.api_docs import path_parameters
 from evo.serving.http.bodies import HeldResponse, compress
 from evo.serving.inference import Inference, run_frame
 from evo.serving.v2.messages import (
-    JSON_LENGTH_HEADER,
     VERSION,
     decode_request,
     describe_tensor,
@@ -86,7 +86,7 @@ def router(inference: Inference) -> APIRouter:
     @routes.get("")
     async def server_metadata() -> dict[str, Any]:
         """The server's name, version and extensions."""
-        return {"name": "evo", "version": server_version, "extensions": ["binary_tensor_data"]}
+        return {"name": "evo", "version": server_version, "extensions": [BINARY_EXTENSION]}
 
     @routes.get("/models/{name:path}/ready", openapi_extra=_NAME)
     @routes.get("/models/{name:path}/versions/{version}/ready", openapi_extra=_VERSIONED)

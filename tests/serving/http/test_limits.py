@@ -156,3 +156,18 @@ def test_a_client_that_reads_no_reply_is_dropped(tmp_path, send):
         until(lambda: server.inference.buffers.held_bytes > 2**24)
         until(lambda: not server.uvicorn.server_state.connections)
         until(lambda: server.inference.buffers.held_bytes == 0)
+
+
+def test_only_the_connections_past_the_limit_are_refused(engines, send):
+    with serving(engines, Limits(connections=1)) as server:
+        first = send(server, body(1)[:-1], length=len(body(1)))
+        until(lambda: server.inference.buffers.held_bytes)
+        reply = server.get("/v2")
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+        assert "limit of 1 connections" in reply.error
+        first.sendall(body(1)[-1:])
+        assert read_reply(first).status == 200
+        with server.connect():
+            until(lambda: len(server.uvicorn.server_state.connections) == 2)
+            first.sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert read_reply(first).status == 200

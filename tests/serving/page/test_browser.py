@@ -186,3 +186,11 @@ def test_the_token_is_asked_for_once_and_is_never_in_a_url(page, site):
     expect_a_new_picture(page.locator(".camera canvas"))
     expect(field).to_be_hidden()
     assert [url for url in urls if "sesame" in url] == []
+
+
+def test_an_engine_with_no_recipe_offers_no_photo(page, site, double):
+    show(page, site, f"[engines.raw]\nmodel = {json.dumps(str(double))}\n")
+    main, raw = page.locator(".engine").first, page.locator(".engine").last
+    expect(raw.get_by_text("only tensors")).to_be_visible()
+    expect(raw.get_by_text("Drop a photo")).to_be_hidden()
+    expect(main.get_by_text("only tensors")).to_be_hidden()

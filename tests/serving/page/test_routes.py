@@ -71,6 +71,7 @@ def test_only_the_pages_own_files_need_no_token(site):
     site.start(token="sesame")
     get, post = site.server.get, site.server.post
     assert b"<title>Evo</title>" in get("/").body
+    assert site.server.request("HEAD", "/").status == 200
     assert get("/page/static/main.js").headers.get_content_type() == "text/javascript"
     assert get("/page/static/routes.py").status == 404
     refused = get("/page/state"), get("/page/pictures?camera=door"), post("/page/photo", b"")

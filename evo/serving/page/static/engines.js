@@ -23,6 +23,8 @@ function createCard(engine) {
 function updateCard(card, engine, sampleSeconds) {
   setText(card, ".device-string", engine.device_string);
   setText(card, ".run-mode", engine.run_mode);
+  card.querySelector(".drop").hidden = !engine.takes_images;
+  card.querySelector(".tensors-only").hidden = engine.takes_images;
   showChart(card.querySelector(".rate"), engine.rates, sampleSeconds, formatRate);
   showChart(card.querySelector(".latency"), engine.latencies, sampleSeconds, formatDuration);
   syncChildren(card.querySelector(".devices"), engine.devices, {
