@@ -47,7 +47,7 @@ def check_config(flags: Mapping[str, Any], as_json: bool) -> None:
 def _has_source(camera: CameraSettings) -> bool:
     """Return false if the source is a path that names no file."""
     try:
-        return camera.file is None or os.path.exists(expand(str(camera.file))[0])  # noqa: PTH110
+        return camera.file is None or any(map(os.path.exists, expand(str(camera.file))))
     except FrameError:
         return False
 

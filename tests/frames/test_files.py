@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import evo
 from evo.frames.files import expand
@@ -112,3 +113,12 @@ def test_a_glob_reports_an_unreadable_folder(tmp_path, monkeypatch):
     names, message = expand_with_one_warning(tmp_path / "*/*.jpg")
     assert names == ["a.jpg"]
     assert "locked: Permission denied" in message
+
+
+def test_a_folder_whose_first_file_is_a_broken_link_is_read(tmp_path):
+    (tmp_path / "a.png").symlink_to("gone.png")
+    Image.new("RGB", (9, 9)).save(tmp_path / "b.png")
+    source = evo.open_source(tmp_path)
+    with pytest.raises(evo.FrameError, match=r"a\.png"):
+        next(source)
+    assert [frame.index for frame in source] == [1]

@@ -87,12 +87,15 @@ def test_heic_without_its_library_says_what_to_install(tmp_path, heic, monkeypat
         list(evo.open_source(tmp_path / "a.heic"))
 
 
-def test_the_video_decoder_refuses_tiles_and_previews(tmp_path, heic):
+def test_tiles_and_previews_at_a_url_give_the_whole_picture(tmp_path, heic):
     (tmp_path / "a.heic").write_bytes(heic)
+    write_tiff(tmp_path / "a.tif", THUMBNAIL, PICTURE)
     write_tiff(tmp_path / "a.dng", THUMBNAIL, PICTURE)
-    for name in "a.heic", "a.dng":
-        with pytest.raises(evo.FrameError, match="tiles or behind a preview"):
-            list(evo.open_source((tmp_path / name).as_uri(), live=False))
+    for name in "a.heic", "a.tif":
+        [frame] = evo.open_source((tmp_path / name).as_uri())
+        assert_whole(frame)
+    with pytest.raises(evo.FrameError, match="raw photo"):
+        list(evo.open_source((tmp_path / "a.dng").as_uri()))
 
 
 def test_an_avif_is_read_upright(tmp_path):

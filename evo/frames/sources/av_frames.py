@@ -47,19 +47,26 @@ class Orientation(NamedTuple):
 
 
 def refusal_reason(container: av.container.InputContainer) -> str | None:
-    """Return why a container's pictures are not the real thing, such as tiles or cover art."""
+    """Return why a container's pictures are not the real thing, such as cover art."""
     streams = container.streams.video
     if not streams:
         return "it holds no video"
     if all(stream.disposition & av.stream.Disposition.attached_pic for stream in streams):
         return "it holds no video, only a cover picture"
-    brand = container.metadata.get("major_brand", "").strip()
-    if brand == "crx":
+    if _major_brand(container) == "crx":
         return "it is a camera's raw photo; export it as JPEG, PNG or TIFF"
-    is_tiled = brand in photo_formats.STILL_BRANDS and len(streams) > 1
-    if is_tiled or container.format.name == "tiff_pipe" or _is_tiff_file(container):
-        return "it is a photo that may be stored as tiles or behind a preview; give it as a file"
     return None
+
+
+def is_photo(container: av.container.InputContainer) -> bool:
+    """Return whether this is a photo of which FFmpeg may give only a tile or a preview."""
+    has_tiles = len(container.streams.video) > 1
+    is_tiled = has_tiles and _major_brand(container) in photo_formats.STILL_BRANDS
+    return is_tiled or container.format.name == "tiff_pipe" or _is_tiff_file(container)
+
+
+def _major_brand(container: av.container.InputContainer) -> str:
+    return container.metadata.get("major_brand", "").strip()
 
 
 def _is_tiff_file(container: av.container.InputContainer) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
+from evo._util import limits
 from evo._util.text import redacted
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.sources import av_frames, certificates, credentials
@@ -27,6 +28,7 @@ _WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
 _IGNORE_BAD_METADATA: dict[str, Any] = (
     {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 )
+_MAX_DOWNLOAD_BYTES = 8 * limits.PIXELS  # the largest picture, as uncompressed 16-bit RGBA
 _MAX_SEGMENT_S = 30.0  # live HLS is silent between its segments
 _HLS_OPTIONS = {
     "seg_max_retry": "2",
@@ -34,6 +36,10 @@ _HLS_OPTIONS = {
 }
 
 log = logging.getLogger("evo")
+
+
+class PhotoError(FrameError):
+    """The address holds a photo, which only the image decoder can read whole."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,43 @@ class Connector:
             self._has_connected = True
             if refusal := av_frames.refusal_reason(container):
                 raise FrameError(f"Cannot open {self.name}: {refusal}.")
+            if av_frames.is_photo(container):
+                raise PhotoError(
+                    f"Cannot open {self.name}: it is a photo that may be stored as tiles or "
+                    "behind a preview; give it as an image."
+                )
             return Connection(container, resources.pop_all(), self._read_timeout())
 
-    def _open_or_explain(self, resources: contextlib.ExitStack) -> InputContainer:
+    def download(self) -> bytes:
+        """Return the bytes at the address, with the same password, certificates and timeout."""
+        data = bytearray()
+        with contextlib.ExitStack() as resources:
+            container = self._open_or_explain(resources, as_bytes=True)
+            try:
+                for packet in container.demux():
+                    data += bytes(packet)
+                    if max(len(data), container.size or 0) > _MAX_DOWNLOAD_BYTES:
+                        problem = f"it is over the limit of {_MAX_DOWNLOAD_BYTES:,} bytes"
+                        break
+                else:
+                    return bytes(data)
+            except (av.FFmpegError, OSError) as error:
+                if self.is_end_of_response(container, error):
+                    return bytes(data)
+                problem = describe_error(error, self.settings.timeout)
+        raise FrameError(f"Cannot read {self.name}: {problem}.")
+
+    def is_end_of_response(self, container: InputContainer, error: Exception) -> bool:
+        """Return whether an error is how FFmpeg reports the end of a response without a length."""
+        is_http = self._scheme in ("http", "https") and not self._is_hls
+        return is_http and (container.size or 0) <= 0 and _is_io_error(error)
+
+    def _open_or_explain(
+        self, resources: contextlib.ExitStack, as_bytes: bool = False
+    ) -> InputContainer:
         timeout, started = self.settings.timeout, perf_counter()
         try:
-            return resources.enter_context(self._open_trusted_or_not(resources))
+            return resources.enter_context(self._open_trusted_or_not(resources, as_bytes))
         except EvoError:
             raise
         except (av.FFmpegError, OSError, ValueError) as error:
@@ -101,14 +138,16 @@ class Connector:
                 )
         raise FrameError(f"Cannot open {self.name}: {problem}.{self._advice}")
 
-    def _open_trusted_or_not(self, resources: contextlib.ExitStack) -> InputContainer:
+    def _open_trusted_or_not(
+        self, resources: contextlib.ExitStack, as_bytes: bool
+    ) -> InputContainer:
         """Open the address. By default, a failed TLS check is dropped, with one warning."""
         try:
-            return self._open(resources, self._verify)
+            return self._open(resources, self._verify, as_bytes)
         except av.FFmpegError as error:
             if self._verify is not None or not self._uses_tls or not _is_io_error(error):
                 raise
-        container = self._open(resources, verify=False)
+        container = self._open(resources, verify=False, as_bytes=as_bytes)
         self._verify = False
         log.warning(
             "The certificate of %s is not trusted, and is used unchecked. Set verify to a "
@@ -117,7 +156,9 @@ class Connector:
         )
         return container
 
-    def _open(self, resources: contextlib.ExitStack, verify: bool | str | None) -> InputContainer:
+    def _open(
+        self, resources: contextlib.ExitStack, verify: bool | str | None, as_bytes: bool
+    ) -> InputContainer:
         if self.is_webcam:
             driver = _WEBCAM_DRIVERS.get(sys.platform)
             return self._open_url(self._address, _webcam_options(self.settings), driver)
@@ -132,6 +173,8 @@ class Connector:
             options["rtsp_transport"] = "tcp"
         if self._is_hls:
             options |= _HLS_OPTIONS | {"rw_timeout": _microseconds(self.settings.timeout)}
+        if as_bytes:
+            return self._open_url(self._address, options | {"raw_packet_size": "65536"}, "data")
         try:
             return self._open_url(self._address, options)
         except av.ProtocolNotFoundError:

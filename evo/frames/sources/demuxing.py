@@ -1,8 +1,10 @@
 """The packets of an open video, and what they show of its end, its gaps and its stalls."""
 
+import contextlib
 import itertools
 import threading
 import weakref
+import zlib
 from collections.abc import Iterator
 from time import perf_counter, sleep
 from typing import Any
@@ -25,6 +27,7 @@ class Demuxer:
 
     def __init__(self, connector: Connector) -> None:
         self._name, self._is_webcam = connector.name, connector.is_webcam
+        self._connector, self._opened_at = connector, perf_counter()
         self._connection = connector.connect()
         # A source that is closed before its first read never reaches `close`.
         weakref.finalize(self, self._connection.resources.close).atexit = False
@@ -46,6 +49,7 @@ class Demuxer:
         self._read_ahead: list[VideoPacket] = []
         self._reached = 0.0
         self._segments = SegmentCheck()
+        self._packet_count = self._checksum = 0
 
     def close(self) -> None:
         self._connection.resources.close()
@@ -56,11 +60,31 @@ class Demuxer:
             return False
         try:
             self._read_ahead.extend(itertools.islice(self._read_packets(), 2))
-        except av.ExitError:  # a timeout
+        except (av.FFmpegError, OSError):
             return False
-        except (av.FFmpegError, OSError):  # how a response that states no length ends
-            self._read_ahead.append(av.Packet())  # type: ignore[arg-type]
         return [bool(packet.size) for packet in self._read_ahead] == [True, False]
+
+    def has_proved_a_file(self, fps: float) -> bool:
+        """Return whether a stream that states no end, and has just ended, was a file after all.
+
+        Its end proves nothing, because a camera's connection ends too. But no camera outruns the
+        clock and then, asked again, sends the very same video up to the very same end.
+        """
+        seconds = perf_counter() - self._opened_at
+        was_quick = seconds < self._packet_count / fps / 2
+        if self.closed.is_set() or not was_quick or self.is_hls or self.format == "mpjpeg":
+            return False
+        checksum = 0
+        try:
+            with contextlib.closing(Demuxer(self._connector)) as again:
+                again.closed = self.closed
+                for packet in itertools.islice(again.packets(), self._packet_count + 1):
+                    if not packet.size:
+                        return checksum == self._checksum
+                    checksum = zlib.crc32(bytes(packet), checksum)
+        except (FrameError, av.FFmpegError, OSError):
+            return False
+        return False
 
     def packets(self) -> Iterator[VideoPacket]:
         """Yield the video's packets, and at their end an empty one."""
@@ -118,12 +142,22 @@ class Demuxer:
                     raise
                 sleep(_WEBCAM_POLL_S)
                 yield None
+            except (av.FFmpegError, OSError) as error:
+                if not self._connector.is_end_of_response(self._container, error):
+                    raise
+                end: VideoPacket = av.Packet()  # which makes the decoder give its last frames
+                end.stream = self.stream
+                yield end
+                return
             else:
                 return
 
     def _note_progress(self, packet: Any) -> None:
         """Record how far the packets reach, and report a gap in live HLS."""
         is_video = packet.stream is self.stream
+        if is_video and packet.size and not self.is_finite:
+            self._packet_count += 1
+            self._checksum = zlib.crc32(packet, self._checksum)
         if packet.pts is not None and packet.time_base:
             end = (packet.pts + (packet.duration or 0)) * packet.time_base
             self._reached = max(self._reached, float(end))

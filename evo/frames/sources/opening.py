@@ -1,10 +1,11 @@
 """`open_source`, which chooses the reader for a path, a URL or a webcam."""
 
+import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from evo.frames.sources.live import LiveSource, SourceEndedError, pace_frames, r
 from evo.frames.sources.rate_limit import limit_rate
 from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
 from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
+
+log = logging.getLogger("evo")
 
 
 class _Default(float):
@@ -85,7 +88,7 @@ def open_source(
     if isinstance(path_or_url, int) or is_camera(address):
         return _open_camera(address, settings)
     paths = files.expand(address)
-    if not os.path.exists(paths[0]):  # noqa: PTH110  (Path.exists raises on some names)
+    if paths == [path] and not os.path.exists(path):  # noqa: PTH110  (Path's raises on some names)
         raise FrameError(f"The source {name} does not exist.")
     suffix = path.suffix.lower()
     raw = pixel_format and suffix not in files.VIDEO_SUFFIXES | images.SUFFIXES
@@ -143,6 +146,17 @@ def _read_images(paths: list[Path]) -> FrameGenerator:
             yield frame
 
 
+def _read_photo(name: str, download: Callable[[], bytes]) -> FrameGenerator:
+    """Yield the frame of the photo at a URL, or the error that reading it gave."""
+    try:
+        frame = images.decode_image(download(), name)
+    except FrameError as error:
+        yield error
+    else:
+        frame.index, frame.time = 0, 0.0
+        yield frame
+
+
 def _webcam_address(number: int) -> str:
     if sys.platform == "win32":
         raise ConfigError("On Windows, give a webcam by its name: 'video=Integrated Camera'.")
@@ -151,7 +165,7 @@ def _webcam_address(number: int) -> str:
 
 def _open_camera(address: str, settings: VideoSettings) -> Source:
     """Open a URL or webcam: as a file if it has an end, or else as a live stream."""
-    from evo.frames.sources.video import Connector, VideoReader
+    from evo.frames.sources.video import Connector, PhotoError, VideoReader
 
     is_webcam = "://" not in address
     if is_webcam and (settings.width is not None or settings.height is not None):
@@ -166,6 +180,8 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
     if live is False or may_be_a_file:
         try:
             reader = VideoReader(connector)
+        except PhotoError:
+            return _as_source(name, _read_photo(name, connector.download), live, fps)
         except FrameError:
             suffix = Path(address.partition("?")[0]).suffix.lower()
             names_an_image = suffix in images.SUFFIXES and not live
@@ -176,7 +192,11 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
 
     def read_connection(closed: threading.Event) -> FrameGenerator:
         nonlocal reader
-        connection, reader = reader or VideoReader(connector), None  # the one above is used first
+        try:
+            connection, reader = reader or VideoReader(connector), None  # the one above comes first
+        except PhotoError:
+            yield from _read_photo(name, connector.download)
+            raise SourceEndedError from None
         demuxer = connection.demuxer
         if may_be_a_file and demuxer.is_finite:  # whose server was down at first
             yield from pace_frames(_yield_final_error(connection.read()), fps, closed)
@@ -185,6 +205,13 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
             yield from pace_frames(connection.read(closed), fps, closed, demuxer.timeout)
         else:
             yield from connection.read(closed)
+        if may_be_a_file and live is None and demuxer.has_proved_a_file(connection.fps):
+            log.warning(
+                "%s is a file, but states no length, so it was read as a camera and frames may "
+                "have been dropped. Set live to false to read them all.",
+                name,
+            )
+            raise SourceEndedError
 
     return LiveSource(name, partial(read_with_reconnects, name, read_connection))
 

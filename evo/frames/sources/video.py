@@ -22,11 +22,11 @@ except ImportError:
     ) from None
 
 from evo.frames.sources import av_frames, decoding
-from evo.frames.sources.connection import Connector, describe_error
+from evo.frames.sources.connection import Connector, PhotoError, describe_error
 from evo.frames.sources.decoding import DamagedReference, LeftOut, VideoPacket
 from evo.frames.sources.demuxing import Demuxer
 
-__all__ = ["Connector", "VideoReader"]
+__all__ = ["Connector", "PhotoError", "VideoReader"]
 
 log = logging.getLogger("evo")
 
@@ -42,7 +42,8 @@ class VideoReader:
         self._time_base = self._stream.time_base or 0
         self._orientation: av_frames.Orientation | None = None
         self._index = 0
-        interval = 1 / self._frame_rate()
+        self.fps = self._frame_rate()
+        interval = 1 / self.fps
         self._timeline = Timeline(interval)
         max_fps = self._settings.max_fps
         self._limit = RateLimit(max_fps, interval) if max_fps else None

@@ -10,7 +10,7 @@ import cv2
 import pytest
 
 import evo
-from evo.frames.sources import live, video
+from evo.frames.sources import demuxing, live, video
 from evo.frames.sources.opening import UnopenedSource
 from evo.frames.sources.source import read_next, utc_of
 from tests import clips
@@ -73,7 +73,7 @@ def test_a_live_frame_has_a_unix_time(tmp_path):
     assert utc_of(evo.open_source(path), 0) is None
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
 @pytest.mark.parametrize("states_its_size", [True, False])
 def test_a_url_of_one_image_ends(tmp_path, serve, suffix, states_its_size):
     data = cv2.imencode(suffix, clips.flat(128))[1].tobytes()
@@ -95,9 +95,56 @@ def test_a_url_of_a_file_without_a_duration_ends(tmp_path, serve):
     assert len(list(source)) == 6
 
 
-def test_an_image_whose_server_was_down_at_first_ends_too(tmp_path, serve):
+def send_without_a_length(*bodies):
+    """Answer with each body in turn."""
+    turns = itertools.cycle(bodies)
+
+    def respond(request):
+        request.begin()
+        return request.wfile.write(next(turns))
+
+    return respond
+
+
+def clip_bytes(tmp_path, level):
+    return clips.write(tmp_path / "a.h264", [clips.flat(level)] * 20).read_bytes()
+
+
+def test_a_response_without_a_length_loses_no_frame_at_its_end(tmp_path, ffmpeg, serve):
+    ffmpeg(f"{PATTERN} -c:v libx264 a.ts")
+    url = serve(send_without_a_length((tmp_path / "a.ts").read_bytes()))
+    frames, errors = read_all(evo.open_source(url, live=False))
+    assert (len(frames), errors) == (40, [])
+
+
+def test_a_file_with_neither_length_nor_duration_ends(tmp_path, serve, caplog, monkeypatch):
+    monkeypatch.setattr(demuxing, "perf_counter", lambda: 0)
+    with evo.open_source(serve(send_without_a_length(clip_bytes(tmp_path, 9)))) as source:
+        frames, errors = read_all(source)
+    assert (frames[-1].index, errors) == (19, [])
+    assert "is a file, but states no length" in caplog.text
+
+
+def test_a_camera_that_sends_a_burst_and_hangs_up_is_reconnected(tmp_path, serve):
+    bursts = [clip_bytes(tmp_path, level) for level in (9, 200)]
+    with evo.open_source(serve(send_without_a_length(*bursts))) as source:
+        contents = (read_next(source).content for _ in itertools.count())
+        error = next(content for content in contents if isinstance(content, Exception))
+    assert "has ended. Reconnecting" in str(error)
+
+
+def test_a_photo_over_the_download_limit_is_refused(tmp_path, serve, monkeypatch):
+    cv2.imwrite(tmp_path / "a.tif", clips.flat(128))
+    monkeypatch.setattr("evo.frames.sources.connection._MAX_DOWNLOAD_BYTES", 99)
+    url = serve().replace("//", "//me:hunter2@")
+    with pytest.raises(evo.FrameError, match=r"me:\*\*\*@.* over the limit of 99 bytes"):
+        next(evo.open_source(f"{url}/a.tif"))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".tif"])
+def test_an_image_whose_server_was_down_at_first_ends_too(tmp_path, serve, suffix):
     with evo.open_source(f"{serve()}/17") as source:
-        (tmp_path / "new").write_bytes(JPEG)
+        (tmp_path / "new").write_bytes(cv2.imencode(suffix, clips.flat(128))[1].tobytes())
         (tmp_path / "new").rename(tmp_path / "17")
         frames, _ = read_all(source)
     assert len(frames) == 1
