@@ -14,6 +14,7 @@ from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
 from evo.frames.sources.credentials import password_advice
 from evo.frames.sources.opening import UnopenedSource
+from evo.frames.sources.settings import DEFAULT_FPS
 from evo.frames.sources.source import Source, utc_of
 from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.items import Item
@@ -71,7 +72,7 @@ class Camera:
         self.has_failed = False
         self._options = dict(settings.source_options)
         self._tracker = settings.create_tracker() if settings.is_tracked else None
-        self._gate = MotionGate() if settings.motion else None
+        self._gate = MotionGate(self._options.get("fps", DEFAULT_FPS)) if settings.motion else None
         self._last_result: Result | None = None
         self._size: tuple[int, int] | None = None
         self._last_time: float | None = None
@@ -105,7 +106,7 @@ class Camera:
         error, tracks, events = item.error, None, []
         if item.frame is None:
             error = self._hide_source(error)
-            events = self._note_outage(error)
+            events = self._note_outage(error, source)
         else:
             self.outage, self._last_frame_at = None, perf_counter()
         if result and self._tracker:
@@ -161,10 +162,12 @@ class Camera:
             for region in self.regions:
                 check_in_picture(region, self.name, *size)
 
-    def _note_outage(self, error: BaseException | None) -> list[Event]:
+    def _note_outage(self, error: BaseException | None, source: Source | None) -> list[Event]:
         """Record the source's own error, and end the visits if it has been silent for long."""
         self.outages += self.outage is None
         self.outage = str(error)
+        if source is not None and not source.live:  # a file's events must not depend on the clock
+            return []
         patience = max([_LONG_OUTAGE_S, *(region.patience for region in self.regions)])
         return self._lose_objects() if perf_counter() - self._last_frame_at > patience else []
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from evo._util.tensors import Array
 from evo.frames.frame import Frame
+from evo.frames.sources.settings import DEFAULT_FPS
 
 _CELLS = 80  # along the longer side; each is the mean of many pixels, which removes sensor noise
 _SAMPLES_PER_CELL = 4  # along each side
@@ -25,14 +26,17 @@ class MotionGate:
     `can_skip` and `remember` may each have a thread of their own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, fps: float = DEFAULT_FPS) -> None:
+        """`fps` is the pace of frames that have no time, such as a folder's images."""
+        self._fps = fps
         self._reference: Array | None = None
         self._inferred_at = 0.0
         self._frames_since_change = 0
         self._recent_values: list[Any] = []
 
     def can_skip(self, frame: Frame) -> bool:
-        cells, now = _cells(frame), frame.time or 0.0
+        cells = _cells(frame)
+        now = (frame.index or 0) / self._fps if frame.time is None else frame.time
         if self._has_changed(cells, cells.shape[1] / frame.width):
             self._reference, self._frames_since_change = cells, 0
         else:

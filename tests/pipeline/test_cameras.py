@@ -81,6 +81,16 @@ def test_only_a_long_outage_ends_a_visit(engine, settings, monkeypatch):
     assert camera.outage is None
 
 
+def test_a_files_damaged_frame_ends_no_visit_however_slow_the_run(engine, settings, monkeypatch):
+    camera = Camera("door", settings, engine)
+    with evo.open_source(settings.source) as source:
+        frame = next(source)
+        assert camera.update(Item("door", 0, frame, engine.infer(frame), None, 0), source).events
+        monkeypatch.setattr(camera_module, "perf_counter", lambda: float("inf"))
+        damaged = Item("door", None, None, None, evo.FrameError("Damaged."), 0)
+        assert camera.update(damaged, source).events == []
+
+
 def test_a_dead_cameras_error_shows_no_variables_value(engine, tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter@2")
     with socket.socket() as closed:

@@ -46,3 +46,12 @@ def test_a_slow_change_adds_up():
 def test_a_person_missed_in_the_last_inferred_frame_is_kept():
     _, gate = inferred([scene()] * 9, lambda number: [] if number == 2 else [PERSON])
     assert gate.still_value() == [PERSON]
+
+
+def test_images_without_times_are_refreshed_by_their_rate():
+    gate, numbers = MotionGate(fps=2), []
+    for number in range(14):
+        if not gate.can_skip(evo.Frame(scene(), "gray", index=number)):
+            gate.remember([])
+            numbers.append(number)
+    assert numbers == [0, 1, 2, 12]
