@@ -5,6 +5,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -17,6 +18,7 @@ from evo.errors import FrameError
 from evo.frames.files import expand
 from evo.frames.frame import Frame
 from evo.frames.images import read_image
+from evo.frames.sources import Source
 from evo.frames.sources.opening import UnopenedSource, is_camera, is_video, open_source
 from evo.output.records import Record
 from evo.pipeline import Pipeline
@@ -24,6 +26,7 @@ from evo.pipeline.items import Item, PipelineStats
 from evo.pipeline.source_worker import Step
 
 MAX_OPEN_VIDEOS = 8
+_MAX_OPENING_THREADS = 32
 _IMAGES_SOURCE = ""  # the name of the one source that all still images make up
 
 
@@ -85,10 +88,7 @@ class Inputs:
         with contextlib.ExitStack() as stack:
             origins = (*self.videos.values(), *self.cameras.values())
             sources: list[Iterator[Frame]] = [map(read_image, self.images)]
-            sources += [
-                stack.enter_context(open_source(origin, **self._settings))
-                for origin in origins[:limit]
-            ]
+            sources += self._open_together(origins[:limit], stack)
             interleaved = (
                 frame
                 for row in itertools.zip_longest(*sources)
@@ -99,6 +99,17 @@ class Inputs:
             frames = list(itertools.islice(interleaved, limit))
             # A camera's frames come at its own pace, which says nothing of their cost.
             return frames, 0 if self.cameras else (perf_counter() - began) / max(len(frames), 1)
+
+    def _open_together(
+        self, origins: Sequence[Path | str | int], stack: contextlib.ExitStack
+    ) -> list[Source]:
+        """Open the sources at once, since each URL waits for its server. `stack` closes them."""
+        with ThreadPoolExecutor(_MAX_OPENING_THREADS) as pool:
+            futures = [pool.submit(open_source, origin, **self._settings) for origin in origins]
+        for future in futures:
+            if future.exception() is None:
+                stack.enter_context(future.result())
+        return [future.result() for future in futures]
 
     def _run_group(
         self,

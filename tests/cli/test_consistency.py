@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests import nets
+from tests import clips, nets
 from tests.programs import evo_command
+from tests.tasks.test_detect import ROWS, fixed
 
 PICTURES = "m.onnx in/a.png --color rgb"
 REPORTS = {
@@ -25,6 +26,15 @@ REPORTS = {
     "run": f"{PICTURES} --classify",
     "tune": "m.onnx --seconds 0.01",
 }
+CAMERA = """
+engines.dogs = { model = "m.onnx", postprocess = { task = "detect", decoder = "yolov8" } }
+
+[cameras.door]
+source = "a.mp4"
+motion = true
+zones.yard = [[100, 100], [500, 100], [500, 300], [100, 300]]
+lines.gate = [[0, 50], [640, 50]]
+"""
 
 
 @pytest.fixture
@@ -43,11 +53,27 @@ def fields(value, prefix=""):
     return {prefix}
 
 
+def lost_fields(name, report):
+    pinned = json.loads(Path(__file__).with_name("fields.json").read_text())[name].split()
+    return set(pinned) - fields(report)
+
+
 @pytest.mark.parametrize("command", REPORTS)
 def test_no_json_field_is_lost(evo, command):
-    pinned = json.loads(Path(__file__).with_name("fields.json").read_text())[command].split()
     report = json.loads(evo(f"{command} {REPORTS[command]} --json").stdout)
-    assert set(pinned) - fields(report) == set()
+    assert lost_fields(command, report) == set()
+
+
+def test_no_json_field_of_cameras_is_lost(evo, tmp_path):
+    fixed(tmp_path, ROWS.T)
+    clips.write(tmp_path / "a.mp4", [clips.flat(0, 640, 320)])
+    (tmp_path / "evo.toml").write_text(CAMERA)
+    row = json.loads(evo("run --config evo.toml --events e.jsonl --json").stdout)
+    event = json.loads((tmp_path / "e.jsonl").read_text().splitlines()[0])
+    report = json.loads(evo("check --config evo.toml --json").stdout)
+    assert lost_fields("run --track --motion", row) == set()
+    assert lost_fields("run --events", event) == set()
+    assert lost_fields("check --config", report) == set()
 
 
 @pytest.mark.parametrize(
