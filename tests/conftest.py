@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from tests import nets
 from tests.fakes import Rig
 
 os.environ[hardware.VISIBLE] = ""  # only the tests that ask for a real GPU meet one
+# A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("evo", derandomize=True, deadline=None, max_examples=300)
 hypothesis.settings.load_profile("evo")
 

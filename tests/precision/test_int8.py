@@ -49,7 +49,7 @@ def test_a_converted_file_is_valid_safe_and_close(tmp_path, method):
     assert [set(abs(k).max(axis=(1, 2, 3))) <= {63, 64} for k in kernels] == [True, True]
     assert distance(out, model, IMAGE) < 0.03
     with pytest.raises(evo.ModelError, match="is quantised to 8 bits, which FP32 does not allow"):
-        evo.Engine(out)
+        evo.Engine(out, "FP32:CPU")
 
 
 def test_the_sensitive_layer_alone_stays_in_float(tmp_path):
