@@ -7,8 +7,10 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 import evo
+from evo.cli import app
 from tests import clips
 from tests.programs import evo_command
 from tests.tasks.test_detect import ROWS, fixed
@@ -64,15 +66,16 @@ def run_yolox(data, folder, video, *flags):
     return [json.loads(line) for line in done.stdout.splitlines()], read_lines(folder / "e.jsonl")
 
 
-@pytest.mark.parametrize("motion", ["--no-motion", "--motion"])
-def test_six_people_visit_the_table(data, tmp_path, motion):
-    rows, events = run_yolox(data, tmp_path, "people.mp4", "--classes=person", TABLE, motion)
+@pytest.mark.parametrize(("flag", "frames"), [("--max-fps=2.5", 349), ("--motion", 1394)])
+def test_six_people_visit_the_table(data, tmp_path, flag, frames):
+    rows, events = run_yolox(data, tmp_path, "people.mp4", "--classes=person", TABLE, flag)
     assert [event["kind"] for event in events] == ["enter", "leave"] * 6
     entered = [event["time"] for event in events[::2]]
-    assert entered == pytest.approx([6.4, 22.9, 50.7, 74.6, 92.6, 123.8], abs=1)
+    tolerance = 1 if flag == "--motion" else 2  # an id takes two sightings, here 0.4 s apart
+    assert entered == pytest.approx([6.4, 22.9, 50.7, 74.6, 92.6, 123.8], abs=tolerance)
     inferred = sum(not row.get("skipped") for row in rows)
-    assert len(rows) == 1394
-    assert inferred <= 1394 / 2 if motion == "--motion" else inferred == 1394
+    assert len(rows) == frames
+    assert inferred <= frames / 2 if flag == "--motion" else inferred == frames
 
 
 def test_four_cars_cross_the_line(data, tmp_path):
@@ -149,17 +152,22 @@ def test_check_validates_cameras_without_opening_them(folder, monkeypatch):
     assert "camera 'door': source: the environment variable CLIP is not set" in done.stderr
 
 
+def test_a_zone_outside_the_picture_fails_the_run(folder):
+    done = evo_command(*DOG, "--zone=far=700,0,900,0,900,90", cwd=folder)
+    assert "The zone 'far' of a.mp4 is outside the picture" in done.stderr
+    assert done.returncode == 1
+
+
 @pytest.mark.parametrize(
-    ("flags", "status", "message"),
+    ("flags", "message"),
     [
-        ("--zone=far=700,0,900,0,900,90", 1, "The zone 'far' of a.mp4 is outside the picture"),
-        ("--line=gate=0,216,768", 2, "--line takes a name and pairs of x and y"),
-        ("--track --ray=auto", 2, "does not go with --track"),
-        ("--track --events=e.jsonl", 2, "add a --zone or a --line"),
-        (f"{YARD} --events=a.mp4", 2, "--events a.mp4 would overwrite an input"),
+        ("--line=gate=0,216,768", "--line takes a name and pairs of x and y"),
+        ("--track --ray=auto", "does not go with --track"),
+        ("--track --events=e.jsonl", "add a --zone or a --line"),
+        (f"{YARD} --events=a.mp4", "--events a.mp4 would overwrite an input"),
     ],
 )
-def test_flags_that_cannot_work_say_so(folder, flags, status, message):
-    done = evo_command(*DOG, *flags.split(), cwd=folder)
-    assert message in done.stderr
-    assert done.returncode == status
+def test_flags_that_cannot_work_say_so(folder, monkeypatch, flags, message):
+    monkeypatch.chdir(folder)
+    with pytest.raises(evo.ConfigError, match=message):
+        CliRunner().invoke(app, [*DOG, *flags.split()], catch_exceptions=False)

@@ -145,7 +145,7 @@ class Demuxer:
             except (av.FFmpegError, OSError) as error:
                 if not self._connector.is_end_of_response(self._container, error):
                     raise
-                end: VideoPacket = av.Packet()  # which makes the decoder give its last frames
+                end: Any = av.Packet()  # which makes the decoder give its last frames
                 end.stream = self.stream
                 yield end
                 return
