@@ -18,7 +18,7 @@ def choice(
     return value
 
 
-def whole(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
+def whole_number(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
     """Return `value` as an int, or raise ConfigError if it is not an integer in the range."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = int(value)
@@ -47,7 +47,7 @@ def positive(name: str, value: object, most: float = math.inf) -> float:
     return real
 
 
-def cuts(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
+def split_tensors(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
     """Return the tensor names in `split_at`, which must be one fewer than the devices."""
     if split_at is None:
         return ()

@@ -146,7 +146,7 @@ def inspect(
     core = runtime_core(runtime)
     descriptor = core.parse_devices(devices or model.default_devices)
     model.check_allowed(str(reference), descriptor.format)
-    cuts = checks.cuts(split_at, descriptor.devices)
+    cuts = checks.split_tensors(split_at, descriptor.devices)
     if cuts:
         core.catalogue.check_splittable(descriptor.devices)
     graph = model.load_graph()

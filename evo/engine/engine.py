@@ -103,9 +103,11 @@ class Engine:
             checks.choice("dispatch", dispatch, POLICIES),
             checks.choice("simulate", simulate, SIMULATE),
             checks.positive("device_timeout", device_timeout, _MAX_TIMEOUT_S),
-            None if max_pending is None else checks.whole("max_pending", max_pending, least=1),
+            None
+            if max_pending is None
+            else checks.whole_number("max_pending", max_pending, least=1),
             None if backend is None else checks.choice("backend", backend, BACKEND_CHOICES),
-            checks.cuts(split_at, descriptor.devices),
+            checks.split_tensors(split_at, descriptor.devices),
         )
         plan = shared.plan(options)
         found, recipe = opened or find_model(model)

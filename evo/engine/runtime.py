@@ -46,7 +46,7 @@ class Runtime:
         profiles: Iterable[str | os.PathLike[str]] = (),
         remotes: Mapping[str, Any] | None = None,
     ) -> None:
-        threads = checks.whole("cpu_threads", cpu_threads)
+        threads = checks.whole_number("cpu_threads", cpu_threads)
         if isinstance(profiles, str | os.PathLike):
             raise ConfigError(f"profiles must be a list of paths: [{os.fspath(profiles)!r}]")
         paths = [Path(path).absolute() for path in profiles or ()]

@@ -93,8 +93,8 @@ def _check_per_channel(
 
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {
-    "width": partial(checks.whole, least=1, most=limits.SIDE),
-    "height": partial(checks.whole, least=1, most=limits.SIDE),
+    "width": partial(checks.whole_number, least=1, most=limits.SIDE),
+    "height": partial(checks.whole_number, least=1, most=limits.SIDE),
     "fit": partial(checks.choice, options=FITS),
     "color": partial(checks.choice, options=COLORS),
     "layout": partial(checks.choice, options=LAYOUTS),
@@ -105,7 +105,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "anchor": partial(checks.choice, options=ANCHORS),
     "pad": partial(_check_per_channel, partial(checks.number, least=0, most=255)),
     "crop_fraction": partial(checks.number, least=0.1, most=1),
-    "short_side": partial(checks.whole, least=1, most=limits.SIDE),
-    "long_side": partial(checks.whole, least=1, most=limits.SIDE),
-    "multiple_of": partial(checks.whole, least=1, most=limits.SIDE),
+    "short_side": partial(checks.whole_number, least=1, most=limits.SIDE),
+    "long_side": partial(checks.whole_number, least=1, most=limits.SIDE),
+    "multiple_of": partial(checks.whole_number, least=1, most=limits.SIDE),
 }

@@ -48,7 +48,7 @@ class Pipeline(Iterator[Item]):
             raise ConfigError("Two names have the same iterator; open a source for each.")
         if not callable(step):
             raise ConfigError(f"step must be a function of one frame, not {type(step).__name__}")
-        checks.whole("in_flight", in_flight, 1, 1024)
+        checks.whole_number("in_flight", in_flight, 1, 1024)
         self._raise_errors = checks.choice("errors", errors, ("raise", "yield")) == "raise"
         self._finished = queue.SimpleQueue[tuple[SourceWorker, PendingItem | None] | None]()
         self._workers = [

@@ -60,7 +60,7 @@ def _source_option_readers(folder: Path) -> dict[str, Callable[[str, Any], objec
         return checks.positive(name, parse_numbers(value))
 
     def size(name: str, value: object) -> int:
-        return checks.whole(name, parse_numbers(value), 1)
+        return checks.whole_number(name, parse_numbers(value), 1)
 
     def one_of(options: Collection[str]) -> Callable[[str, object], str]:
         return lambda name, value: checks.choice(name, parse_numbers(value), options)

@@ -21,6 +21,6 @@ class Settings:
         checks.choice("format", self.format, ("FP16", "BF16", "I8"))
         checks.choice("method", self.method, METHODS)
         checks.number("tolerance", self.tolerance, 0, 1)
-        checks.whole("max_frames", self.max_frames, least=2)
+        checks.whole_number("max_frames", self.max_frames, least=2)
         if not all(isinstance(name, str) for name in self.keep_float):
             raise ConfigError("keep_float must be a list of layers' names")

@@ -125,14 +125,14 @@ class RayEngine:
         arguments = _engine_arguments(model, config, engine, arguments)
         for module in local_modules:  # the actors cannot import them, so their code is sent
             cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
-        size = None if actors is None else checks.whole("actors", actors, least=1)
+        size = None if actors is None else checks.whole_number("actors", actors, least=1)
         return dataset.map_batches(
             cls,
             fn_constructor_kwargs=arguments,
             compute=ActorPoolStrategy(size=size),
-            num_cpus=checks.whole("num_cpus", num_cpus, least=1),
+            num_cpus=checks.whole_number("num_cpus", num_cpus, least=1),
             num_gpus=checks.number("num_gpus", num_gpus, least=0),
-            max_restarts=checks.whole("retries", retries),
+            max_restarts=checks.whole_number("retries", retries),
             max_task_retries=retries,
         )
 

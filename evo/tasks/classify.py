@@ -68,7 +68,7 @@ class Classify(Task):
         activation: str = "auto",
         output: str | None = None,
     ) -> None:
-        self.top = checks.whole("top", top, least=1)
+        self.top = checks.whole_number("top", top, least=1)
         self.labels = read_labels(labels)
         self.activation = checks.choice("activation", activation, ACTIVATIONS)
         self.output = check_output_name(output)

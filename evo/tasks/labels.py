@@ -89,4 +89,4 @@ def find_class_ids(
         else:
             raise ConfigError(unknown("class", wanted, labels))
     count = len(labels) if labels else class_count
-    return [checks.whole("a class number", wanted, 0, count - 1 if count else _MAX_CLASS_ID)]
+    return [checks.whole_number("a class number", wanted, 0, count - 1 if count else _MAX_CLASS_ID)]

@@ -81,7 +81,7 @@ def plan(
 ) -> Capacity:
     """Simulate `cameras` cameras, each at `fps`, on a deployment for `seconds` of virtual time."""
     checks.choice("dispatch", dispatch, POLICIES)
-    offered = checks.whole("cameras", cameras, 1, 10**6) * checks.number("fps", fps, 0.001)
+    offered = checks.whole_number("cameras", cameras, 1, 10**6) * checks.number("fps", fps, 0.001)
     if offered * checks.positive("seconds", seconds) > limits.PLANNED_FRAMES:
         raise ConfigError(
             f"That is more than the limit of {limits.PLANNED_FRAMES:,} frames; use fewer seconds."
@@ -89,7 +89,9 @@ def plan(
     streams = _stream_seconds(deployment, run_mode)
     groups = [[device] for device in streams] if deployment.chained else [streams]
     pools = [DevicePool(group, dispatch) for group in groups]
-    simulation = QueueSimulation(pools, cameras, checks.whole("in_flight", in_flight, 1, 1024))
+    simulation = QueueSimulation(
+        pools, cameras, checks.whole_number("in_flight", in_flight, 1, 1024)
+    )
     simulation.run(fps, seconds)
     if not simulation.delivered:
         raise ConfigError(f"No frame would be done within {duration(seconds)}; plan more seconds.")

@@ -53,7 +53,7 @@ class Deployment:
     ) -> None:
         core = runtime_core(chosen_runtime(runtime))
         self.descriptor = descriptor = core.parse_devices(devices)
-        cuts = checks.cuts(split_at, descriptor.devices)
+        cuts = checks.split_tensors(split_at, descriptor.devices)
         if cuts:
             core.catalogue.check_splittable(descriptor.devices)
         self.chained = bool(cuts)
@@ -144,7 +144,7 @@ def _resolve_shape(spec: TensorSpec, given: object) -> Shape:
         given = sizes
     if not isinstance(given, list | tuple):
         raise ConfigError(f"A shape is a tuple of whole numbers, not {given!r:.60}")
-    shape = tuple(checks.whole("a dimension", size, 1, 2**31) for size in given)
+    shape = tuple(checks.whole_number("a dimension", size, 1, 2**31) for size in given)
     if not spec.fits(shape):
         raise ConfigError(f"The shape {shape} does not fit the model's input {spec}.")
     return shape

@@ -85,7 +85,7 @@ def _parse_remote(value: object) -> Remote:
         raise ConfigError("give token_env or a password in the URL, and not both")
     return Remote(
         url,
-        checks.whole("streams", streams, least=1, most=limits.STREAMS),
+        checks.whole_number("streams", streams, least=1, most=limits.STREAMS),
         _parse_formats(keys.get("formats", FORMATS)),
         token_env,
         credentials,

@@ -95,7 +95,9 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
         speeds |= _parse_rates(check_table(keys.get("format_speed", {}), formats))
     with error_context("faults"):
         faults = check_table(keys.get("faults", {}), ("fail_after", "hang_after", "recover_after"))
-        faults = {key: checks.whole(key, parse_numbers(value)) for key, value in faults.items()}
+        faults = {
+            key: checks.whole_number(key, parse_numbers(value)) for key, value in faults.items()
+        }
 
     def number(key: str, default: float, most: float = _LARGEST) -> float:
         return checks.number(key, parse_numbers(keys.get(key, default)), 0, most)
@@ -106,7 +108,7 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
     return Profile(
         name,
         formats,
-        checks.whole("streams", parse_numbers(keys.get("streams", 1)), 1, limits.STREAMS),
+        checks.whole_number("streams", parse_numbers(keys.get("streams", 1)), 1, limits.STREAMS),
         _parse_rate("clock_mhz", keys["clock_mhz"]),
         rates,
         speeds,

@@ -171,8 +171,8 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
     if is_webcam and (settings.width is not None or settings.height is not None):
         if settings.width is None or settings.height is None:
             raise ConfigError("Give a webcam both its width and its height, or neither.")
-        checks.whole("width", settings.width, 1, limits.SIDE)
-        checks.whole("height", settings.height, 1, limits.SIDE)
+        checks.whole_number("width", settings.width, 1, limits.SIDE)
+        checks.whole_number("height", settings.height, 1, limits.SIDE)
     connector = Connector(address, settings, is_webcam)
     name, live, fps = connector.name, settings.live, settings.fps or DEFAULT_FPS
     reader = None

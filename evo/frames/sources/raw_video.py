@@ -33,8 +33,8 @@ def raw_layout(
             "or name it like clip_1920x1080.nv12."
         )
     size = (
-        checks.whole("width", width, 1, limits.SIDE),
-        checks.whole("height", height, 1, limits.SIDE),
+        checks.whole_number("width", width, 1, limits.SIDE),
+        checks.whole_number("height", height, 1, limits.SIDE),
     )
     check_size(*size, str(path))
     return checks.choice("raw pixel format", pixel_format, planes.SUBSAMPLED), *size
