@@ -32,9 +32,8 @@ _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name !=
 class Engines(Mapping[str, Engine]):
     """A mapping from the names in a config to its open engines. Closing it closes them all."""
 
-    def __init__(self, engines: Mapping[str, Engine], exit_stack: contextlib.ExitStack) -> None:
+    def __init__(self, engines: EngineSet) -> None:
         self._engines = engines
-        self._exit_stack = exit_stack
 
     def __getitem__(self, name: str) -> Engine:
         if name not in self._engines:
@@ -54,7 +53,7 @@ class Engines(Mapping[str, Engine]):
         return self
 
     def __exit__(self, *details: Any) -> None:
-        self._exit_stack.__exit__(*details)
+        self._engines.__exit__(*details)
 
     def reload(self) -> None:
         """Read the config again, and replace the engines whose keys or files have changed.
@@ -62,12 +61,11 @@ class Engines(Mapping[str, Engine]):
         The new engines open first, in the same thread budget. A replaced engine works until nobody
         holds it, and then closes. A bad config raises ConfigError, and changes nothing.
         """
-        if not isinstance(self._engines, EngineSet):
-            raise ConfigError("These engines have no config to read; open them with load_config.")
         self._engines.update()
 
     def close(self) -> None:
-        self._exit_stack.close()
+        """Close every engine, once it has finished the frames that it accepted."""
+        self._engines.close()
 
 
 def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) -> Engines:
@@ -82,10 +80,9 @@ def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) ->
         # The working folder may have changed before a reload.
         return read_config(path if path.absolute() == absolute else absolute, runtime)
 
-    with contextlib.ExitStack() as exit_stack:
-        engines = EngineSet(read_arguments, path)
-        exit_stack.enter_context(engines).update()
-        return Engines(engines, exit_stack.pop_all())
+    engines = EngineSet(read_arguments, path)
+    engines.update()
+    return Engines(engines)
 
 
 def read_config(path: Path, runtime: Runtime | None = None) -> dict[str, dict[str, Any]]:
