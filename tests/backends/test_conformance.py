@@ -6,7 +6,7 @@ import pytest
 
 import evo
 from evo.backends.registry import CPU_BACKENDS, is_installed
-from evo.backends.remote import messages
+from evo.backends.remote import session
 from evo.models.lookup import find_model
 from tests import nets
 from tests.serving.servers import serving
@@ -91,7 +91,7 @@ def test_outputs_match_the_reference(case, devices, needs, backend):
 def test_a_remote_matches_the_reference(case, encoding, monkeypatch):
     path, x, reference = case
     if encoding == "JSON":
-        monkeypatch.setattr(messages, "BINARY_EXTENSION", "one that the server does not list")
+        monkeypatch.setattr(session, "BINARY_EXTENSION", "one that the server does not list")
     with evo.Engine(path, backend="onnxruntime") as served, serving({"m": served}) as server:
         runtime = evo.Runtime(remotes={"EDGE": f"{server.url}/v2/models/m"})
         for run_mode in "latency", "throughput":
