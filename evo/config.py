@@ -12,6 +12,7 @@ from typing import Any, Self
 import tomli_w
 
 from evo._util.documents import check_table, error_context, parse_numbers, read_document
+from evo._util.signals import is_interrupt
 from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine
@@ -32,8 +33,12 @@ _ENGINE_KEYS = [name for name in inspect.signature(Engine).parameters if name !=
 class Engines(Mapping[str, Engine]):
     """A mapping from the names in a config to its open engines. Closing it closes them all."""
 
-    def __init__(self, engines: EngineSet) -> None:
-        self._engines = engines
+    def __init__(self, engine_set: EngineSet) -> None:
+        self._engine_set = engine_set
+
+    @property
+    def _engines(self) -> Mapping[str, Engine]:
+        return self._engine_set.engines
 
     def __getitem__(self, name: str) -> Engine:
         if name not in self._engines:
@@ -52,8 +57,8 @@ class Engines(Mapping[str, Engine]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *details: Any) -> None:
-        self._engines.__exit__(*details)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._engine_set.close(timeout=0 if is_interrupt(kind) else None)
 
     def reload(self) -> None:
         """Read the config again, and replace the engines whose keys or files have changed.
@@ -61,11 +66,11 @@ class Engines(Mapping[str, Engine]):
         The new engines open first, in the same thread budget. A replaced engine works until nobody
         holds it, and then closes. A bad config raises ConfigError, and changes nothing.
         """
-        self._engines.update()
+        self._engine_set.update()
 
     def close(self) -> None:
         """Close every engine, once it has finished the frames that it accepted."""
-        self._engines.close()
+        self._engine_set.close()
 
 
 def load_config(path: str | os.PathLike[str], runtime: Runtime | None = None) -> Engines:

@@ -32,6 +32,11 @@ def deferred() -> Iterator[None]:
         _raise_for(_pending.pop())
 
 
+def is_interrupt(kind: type[BaseException] | None) -> bool:
+    """Whether a `with` block is ending by Ctrl-C or an exit, so that closing should not wait."""
+    return kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
+
+
 def _handle(signum: int, _: object) -> None:
     if _deferring and not _pending:
         _pending.append(signum)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from evo._util import checks
+from evo._util.signals import is_interrupt
 from evo._util.tensors import TensorSpec
 from evo.backends.catalogue import SIMULATE
 from evo.backends.registry import BACKEND_CHOICES
@@ -136,8 +137,7 @@ class Engine:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
-        self.close(timeout=0 if interrupted else None)
+        self.close(timeout=0 if is_interrupt(kind) else None)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:

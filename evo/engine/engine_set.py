@@ -19,50 +19,30 @@ from evo.errors import ConfigError, EngineClosedError, ModelError
 EngineArguments = Mapping[str, Mapping[str, Any]]  # by engine; all name the same runtime
 
 
-class EngineSet(Mapping[str, Engine]):
+class EngineSet:
     """The engines that `read_arguments` describes. The first `update` opens them.
 
-    Errors name `origin`, which is the config's file, if there is one.
+    Errors name `origin`, which is the config's file, if there is one. An update replaces the
+    mapping `engines`, and never changes it.
     """
 
     def __init__(self, read_arguments: Callable[[], EngineArguments], origin: object) -> None:
         self._read_arguments = read_arguments
         self._origin = origin
-        self._engines: dict[str, Engine] = {}
+        self.engines: dict[str, Engine] = {}
         self._identities: dict[str, object] = {}
         self._runtime: Runtime | None = None
         self._replaced = weakref.WeakSet[EngineCore]()  # which outlive their dropped engines
         self._lock = threading.RLock()
         self._is_updating = self._is_closed = False
 
-    def __getitem__(self, name: str) -> Engine:
-        return self._engines[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._engines)
-
-    def __len__(self) -> int:
-        return len(self._engines)
-
-    def __repr__(self) -> str:
-        return repr(self._engines)
-
-    def __enter__(self) -> "EngineSet":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
+    def close(self, timeout: float | None = None) -> None:
+        """Close every engine, including replaced ones that somebody still holds."""
         with self._lock:  # not while draining, since a frame's callback may close these too
             self._is_closed = True
         with contextlib.ExitStack() as closing:
-            for core in self._replaced:
-                closing.callback(core.close, cancel=False, timeout=0 if interrupted else None)
-            for engine in self._engines.values():
-                closing.callback(engine.__exit__, kind)
-
-    def close(self) -> None:
-        """Close every engine, including replaced ones that somebody still holds."""
-        self.__exit__(None)
+            for core in (*self._replaced, *map(engine_core, self.engines.values())):
+                closing.callback(core.close, cancel=False, timeout=timeout)
 
     def update(self, check: Callable[[Mapping[str, Engine]], object] | None = None) -> None:
         """Open the engines that are new or changed, and then put them all in place at once.
@@ -90,7 +70,7 @@ class EngineSet(Mapping[str, Engine]):
                 identities[name] = engine_identity(arguments[name])
         kept = {
             name: engine
-            for name, engine in self._engines.items()
+            for name, engine in self.engines.items()
             if identities.get(name) == self._identities[name]
             and not engine_core(engine).admission.closed
         }
@@ -110,10 +90,10 @@ class EngineSet(Mapping[str, Engine]):
                 check(engines)
             on_error.pop_all()
 
-        for name in self._engines.keys() - kept.keys():
-            self._replaced.add(engine_core(self._engines[name]))
+        for name in self.engines.keys() - kept.keys():
+            self._replaced.add(engine_core(self.engines[name]))
         runtime_core(runtime).take_over([engine_core(engine).options for engine in kept.values()])
-        self._engines, self._identities, self._runtime = engines, identities, runtime
+        self.engines, self._identities, self._runtime = engines, identities, runtime
 
     def _continue_runtime(self, wanted: Runtime, kept: dict[str, Engine]) -> Runtime:
         """Return a runtime with new settings and the present threads.
@@ -121,7 +101,7 @@ class EngineSet(Mapping[str, Engine]):
         An engine whose queue would be too short to use a larger budget is taken out of `kept`.
         """
         assert self._runtime
-        options = {name: engine_core(engine).options for name, engine in self._engines.items()}
+        options = {name: engine_core(engine).options for name, engine in self.engines.items()}
         replaced = {options[name] for name in options.keys() - kept.keys()}
         runtime = successor_runtime(wanted, self._runtime, replaced)
         for name, engine in list(kept.items()):

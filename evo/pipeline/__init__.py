@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from evo._util import checks
+from evo._util.signals import is_interrupt
 from evo._util.text import redacted
 from evo.errors import ConfigError
 from evo.pipeline.items import Item, PipelineStats
@@ -69,8 +70,7 @@ class Pipeline(Iterator[Item]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
-        self._close(_READER_JOIN_TIMEOUT_S / 4 if interrupted else None)
+        self._close(_READER_JOIN_TIMEOUT_S / 4 if is_interrupt(kind) else None)
 
     def __next__(self) -> Item:
         while True:

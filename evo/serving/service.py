@@ -149,7 +149,7 @@ class Service:
         self._setup = self._read_setup()
         self._engine_set.update(check=self._prepare_cameras)
         old_engines, old_cameras = self.engines, self.cameras
-        self._switch_engines(dict(self._engine_set))
+        self._switch_engines(self._engine_set.engines)
         self._switch_cameras(self._prepare_cameras(self.engines))  # again, under the new budget
         self._close_when_unused(_only_in(old_engines, self.engines))
         self.metrics.remove_unused()

@@ -15,6 +15,7 @@ _POSITION_PER_SECOND = np.array([0.02, 0.02, 0.02, 0.02])
 _VELOCITY_PER_SECOND = np.array([0.3, 0.3, 0.03, 0.03])
 _FIRST_VELOCITY = np.array([1.5, 1.5, 0.3, 0.3]) ** 2
 
+# The first axis of the state, whose others are the box and its four coordinates.
 _POSITION, _VELOCITY, _POSITION_VARIANCE, _COVARIANCE, _VELOCITY_VARIANCE = range(5)
 
 
