@@ -2,6 +2,7 @@ import json
 import tomllib
 
 import numpy as np
+import onnx
 import pytest
 
 import evo
@@ -10,7 +11,7 @@ from evo.analysis.predict.capacity_planning import plan
 from evo.analysis.predict.deployment import Deployment
 from evo.analysis.predict.fit import Sample, fit
 from evo.backends.simulated.cost import CostModel
-from evo.backends.simulated.profile import built_in_profiles
+from evo.backends.simulated.profile import built_in_profiles, load_profile
 from evo.graph.layers import LayerCounter
 from tests import nets
 from tests.programs import evo_command
@@ -160,3 +161,22 @@ def test_a_size_that_the_model_cannot_run_gets_no_estimate(tmp_path):
     assert evo.estimate(model, "I8:EVE", shapes=(1, 1, 8, 8)).macs
     with pytest.raises(evo.ConfigError, match=r"y gets \(1, 1, 9, 8\) and \(1, 1, 8, 8\)"):
         evo.estimate(model, "I8:EVE", shapes=(1, 1, 9, 8))
+
+
+def test_a_batch_pays_once_for_weights_and_overheads(tmp_path):
+    text = "g (float[1,20] x) => (float[1,10] y) { y = MatMul(x, w) }"
+    graph = onnx.load(nets.save(tmp_path / "m.onnx", text, w=nets.noise(20, 10)))
+    (tmp_path / "slow.toml").write_text(
+        """name = "SLOW"
+        formats = ["FP32"]
+        clock_mhz = 1e-6  # so a MAC, an element read or written, or one sent, takes a second
+        macs_per_cycle.default = 1
+        memory_gb_per_s = 4e-9
+        link_gb_per_s = 4e-9
+        layer_overhead_us = 3e6
+        frame_overhead_ms = 7e3"""
+    )
+    profile = load_profile(tmp_path / "slow.toml")
+    costs = CostModel(graph, profile, profile, "FP32")
+    for batch in 1, 4:
+        assert costs.frame({}, 1, batch).seconds == pytest.approx(batch * (200 + 30 + 30) + 210)

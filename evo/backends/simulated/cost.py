@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from evo.backends.simulated.profile import Profile
 from evo.graph import split
-from evo.graph.layers import VIEWS, Layer, LayerCounter, Shape
+from evo.graph.layers import MOVES, VIEWS, Layer, LayerCounter, Shape
 from evo.graph.split import Piece
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class LayerCost:
 
 @dataclass(frozen=True)
 class FrameCost:
-    """The predicted cost of one frame: its layers, transfers and fixed overhead."""
+    """The predicted cost of one call: its layers, transfers and fixed overhead."""
 
     layers: tuple[LayerCost, ...]
     transfers: float  # seconds on the link
@@ -51,6 +51,7 @@ class CostModel:
         self._counter = LayerCounter(graph)
         # Which operator a layer is does not depend on the input's size.
         self.layers = layers = self._counter.count({}).layers
+        self._weight_inputs = _weight_inputs(graph, layers)
         self._cpu_nodes = {layer.node for layer in layers if profile.lacks(layer.op, layer.variant)}
         if self._cpu_nodes:
             computing = {layer.node for layer in layers if layer.op not in _QUANTISATION_OPS}
@@ -66,23 +67,46 @@ class CostModel:
         on_cpu = (layer for layer in self.layers if layer.node in self._cpu_nodes)
         return tuple(f"{layer.name} ({layer.variant})" for layer in on_cpu)
 
-    def frame(self, shapes: Mapping[str, Shape], units: int) -> FrameCost:
-        """Predict the cost of a frame with these input shapes, on `units` of the streams."""
+    def frame(self, shapes: Mapping[str, Shape], units: int, batch: int = 1) -> FrameCost:
+        """Predict the cost of one call of `batch` frames, on `units` of the streams.
+
+        `shapes` are those of one frame's inputs. A call reads the weights once, and pays each
+        overhead once.
+        """
         count, profile = self._counter.count(shapes), self._profile
         device_pieces = [piece for piece in self.pieces if not piece.apart]
         transferred = [name for piece in device_pieces for name in (*piece.inputs, *piece.outputs)]
         moved = [count.shapes.get(name) for name in transferred]
         return FrameCost(
-            tuple(self._layer_cost(layer, units) for layer in count.layers),
-            link_seconds(profile, moved, self._format) * profile.streams / units,
+            tuple(self._layer_cost(layer, units, batch) for layer in count.layers),
+            batch * link_seconds(profile, moved, self._format) * profile.streams / units,
             len(device_pieces) * profile.frame_overhead_ms / 1e3,
         )
 
-    def _layer_cost(self, layer: Layer, units: int) -> LayerCost:
+    def _layer_cost(self, layer: Layer, units: int, batch: int) -> LayerCost:
         on_cpu = layer.node in self._cpu_nodes
         profile, units = (self._host, 1) if on_cpu else (self._profile, units)
-        seconds = layer_seconds(profile, layer, self._format, units)
+        weights = sum(math.prod(layer.inputs[n] or (0,)) for n in self._weight_inputs[layer.node])
+        elements = batch * (layer.elements - weights) + weights
+        batched = replace(layer, macs=batch * layer.macs, elements=elements)
+        seconds = layer_seconds(profile, batched, self._format, units)
         return LayerCost(layer, on_cpu, seconds * profile.clock_mhz * 1e6, seconds)
+
+
+def _weight_inputs(graph: "ModelProto", layers: Sequence[Layer]) -> dict[int, list[int]]:
+    """Return, for each layer's node, the positions of the inputs that are the same every frame."""
+    nodes = graph.graph.node
+    varying = {value.name for value in graph.graph.input}
+    varying -= {tensor.name for tensor in graph.graph.initializer}
+    varying |= {name for layer in layers for name in nodes[layer.node].output}
+    return {
+        layer.node: [
+            position
+            for position, name in enumerate(nodes[layer.node].input)
+            if name not in varying and layer.op not in MOVES
+        ]
+        for layer in layers
+    }
 
 
 def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> float:
