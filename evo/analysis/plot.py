@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from evo._util import checks
 from evo._util.atomic import check_writable, replacing
+from evo._util.requirements import extra_advice
 from evo.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ try:
     from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
 except ImportError:
-    raise ConfigError("Charts need matplotlib: install Evo's `plot` extra.") from None
+    raise ConfigError(f"Charts need matplotlib: {extra_advice('plot')}.") from None
 
 _FLOOR = 1e-7  # float32's own rounding, and a place on a log axis for an error of 0
 

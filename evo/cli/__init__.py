@@ -71,3 +71,11 @@ def main() -> None:
     except (EvoError, OSError) as error:
         print_problem("error", error)
         sys.exit(2)
+    except (ImportError, AttributeError) as error:  # how a damaged onnxruntime or OpenCV shows
+        from evo.cli.installation import find_problems
+
+        problems = find_problems()
+        if not problems:
+            raise
+        print_problem("error", "\n".join(map(str, [error, *problems])))
+        sys.exit(2)

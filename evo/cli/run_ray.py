@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from evo._util.progress import tracked
+from evo._util.requirements import extra_advice
 from evo._util.text import redacted, with_simulation
 from evo.cli.arguments import NO_RECIPE_MESSAGE, engine_arguments, source_arguments
 from evo.cli.console import print_status
@@ -31,7 +32,7 @@ try:
     import pyarrow as pa
     import ray
 except ImportError:
-    raise ConfigError("--ray needs Ray: install Evo's `ray` extra.") from None
+    raise ConfigError(f"--ray needs Ray: {extra_advice('ray')}.") from None
 
 _IMAGE_SHARDS, _MAX_IMAGES_PER_SHARD = 64, 512  # each video is a shard of its own
 

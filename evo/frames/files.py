@@ -13,11 +13,11 @@ from evo.errors import EvoWarning, FrameError
 from evo.frames.images import SUFFIXES
 from evo.frames.left_out import LeftOut
 from evo.frames.photo_formats import (
-    HEIF_ADVICE,
     HEIF_SUFFIXES,
     RAW_PHOTO_ADVICE,
     RAW_PHOTO_SUFFIXES,
     can_read_heif,
+    heif_advice,
 )
 
 VIDEO_SUFFIXES = {
@@ -70,7 +70,7 @@ def _list_folder(folder: str, left_out: LeftOut) -> list[str]:
         elif suffix in VIDEO_SUFFIXES:
             videos.append(path)
         elif suffix in HEIF_SUFFIXES:
-            left_out.add(path, "HEIC photo", HEIF_ADVICE)
+            left_out.add(path, "HEIC photo", heif_advice())
         elif suffix in RAW_PHOTO_SUFFIXES:
             left_out.add(path, "raw photo", RAW_PHOTO_ADVICE)
         else:

@@ -1,16 +1,17 @@
 """Recognising HEIC, AVIF and camera raw files, in which a decoder may find a preview or a tile."""
 
+import functools
 import importlib.util
 import re
 from typing import IO
 
 from PIL import Image, TiffImagePlugin
 
+from evo._util.requirements import extra_advice
 from evo.errors import FrameError
 
 SIGNATURE_BYTES = 64
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
-HEIF_ADVICE = "HEIC needs pi-heif: install Evo's `heic` extra, or `pip install pi-heif`."
 RAW_PHOTO_SUFFIXES = {
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef"),
     *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf"),
@@ -57,12 +58,18 @@ def can_read_heif() -> bool:
     return importlib.util.find_spec("pi_heif") is not None
 
 
+@functools.cache  # a folder may hold thousands of such photos
+def heif_advice() -> str:
+    """Return the sentence that says how to install the HEIC decoder."""
+    return f"HEIC needs pi-heif: {extra_advice('heic')}."
+
+
 def open_heif(file: IO[bytes], name: str) -> Image.Image:
     """Open a HEIF's primary picture, without adding a plugin to the host program's Pillow."""
     try:
         import pi_heif
     except ImportError:
-        raise FrameError(f"Cannot read {name}. {HEIF_ADVICE}") from None
+        raise FrameError(f"Cannot read {name}. {heif_advice()}") from None
     image: Image.Image = pi_heif.HeifImageFile(file)
     return image
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 import cv2
 
 from evo._util.atomic import replacing
+from evo._util.requirements import extra_advice
 from evo._util.tensors import Array
 from evo.errors import ConfigError
 from evo.frames.images import SUFFIXES
@@ -91,7 +92,7 @@ class _VideoEncoder:
         try:
             import av
         except ImportError:
-            raise ConfigError("Writing video needs PyAV: `pip install av`.") from None
+            raise ConfigError(f"Writing video needs PyAV: {extra_advice('video')}.") from None
         self._to_av_frame = av.VideoFrame.from_ndarray
         self._container = av.open(f"file:{path}", "w")
         self._stream = self._container.add_stream("h264", options={"preset": "veryfast"})

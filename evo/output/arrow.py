@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evo._util.requirements import pip_command
 from evo._util.tensors import Array
 from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Timing
@@ -17,7 +18,9 @@ from evo.tasks.task import Task, as_task
 try:
     import pyarrow as pa
 except ImportError:
-    raise ConfigError("Parquet and Ray need pyarrow: install Evo's `ray` extra.") from None
+    raise ConfigError(
+        f"Parquet and Ray need pyarrow: run `{pip_command('install', 'pyarrow')}`."
+    ) from None
 
 Row = dict[str, Any]
 ColumnTypes = dict[str, Any]  # None leaves a column's type to Arrow

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from evo._util.requirements import pip_command
 from evo._util.tensors import Array
 from evo.engine.result import Result
 from evo.errors import ConfigError
@@ -23,7 +24,8 @@ def to_supervision(value: Any) -> "sv.Detections":
     try:
         import supervision as sv
     except ModuleNotFoundError as error:
-        raise ConfigError(f"to_supervision needs `pip install supervision`: {error}.") from None
+        command = pip_command("install", "supervision>=0.34")  # older ones bring another OpenCV
+        raise ConfigError(f"to_supervision needs supervision ({error}): run `{command}`.") from None
     records = value.value if isinstance(value, Result) else value
     if not isinstance(records, list | tuple):
         raise ConfigError(

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from evo._util.requirements import extra_advice
 from evo._util.text import listing
 from evo.errors import ConfigError
 
@@ -20,10 +21,7 @@ try:
     import uvicorn
     from fastapi import APIRouter
 except ImportError as error:
-    raise ConfigError(
-        f"The server needs {error.name}: install Evo's `serve` extra, as in "
-        "`pip install 'evo-engine[serve]'`."
-    ) from None
+    raise ConfigError(f"The server needs {error.name}: {extra_advice('serve')}.") from None
 
 from starlette.types import ASGIApp
 

@@ -76,7 +76,7 @@ def test_a_broken_link_is_listed_so_that_reading_it_fails(tmp_path):
 def test_a_folder_of_heic_says_what_to_install(tmp_path, monkeypatch):
     create(tmp_path, "a.HEIC")
     monkeypatch.setitem(sys.modules, "pi_heif", None)
-    with pytest.raises(evo.FrameError, match=r"1 HEIC photo \(a.HEIC\).*pip install pi-heif"):
+    with pytest.raises(evo.FrameError, match=r"1 HEIC photo \(a.HEIC\).*pip install .*pi-heif"):
         expand(str(tmp_path))
 
 

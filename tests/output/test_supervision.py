@@ -44,5 +44,5 @@ def test_values_without_boxes_are_refused(value):
 
 def test_the_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "supervision", None)
-    with pytest.raises(evo.ConfigError, match="pip install supervision"):
+    with pytest.raises(evo.ConfigError, match=r"pip install .*supervision>=0\.34"):
         evo.to_supervision(FOUND)

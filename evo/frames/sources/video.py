@@ -6,6 +6,7 @@ from functools import partial
 from time import perf_counter
 
 from evo._util import limits
+from evo._util.requirements import extra_advice
 from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
 from evo.frames.images import check_size
@@ -17,9 +18,7 @@ from evo.frames.sources.timeline import Timeline
 try:
     import av
 except ImportError:
-    raise ConfigError(
-        "Video needs PyAV: install Evo's `video` extra, or `pip install av`."
-    ) from None
+    raise ConfigError(f"Video needs PyAV: {extra_advice('video')}.") from None
 
 from evo.frames.sources import av_frames, decoding
 from evo.frames.sources.connection import Connector, PhotoError, describe_error
