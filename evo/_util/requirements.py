@@ -57,10 +57,9 @@ def extra_advice(extra: str) -> str:
     Evo's own builds of onnxruntime and OpenCV, on top of any that the user has chosen instead.
     """
     packages = declared_requirements(extra)
-    how = (
-        f"with `{pip_command('install', *packages)}`" if packages else "as docs/installing.md says"
-    )
-    return f"install Evo's `{extra}` extra, {how}"
+    if not packages:
+        return f"install Evo's `{extra}` extra, as docs/installing.md says"
+    return f"install Evo's `{extra}` extra, with `{pip_command('install', *packages)}`"
 
 
 def _quote(word: str) -> str:

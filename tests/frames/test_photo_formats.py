@@ -83,7 +83,7 @@ def test_a_truncated_heic_is_an_error(heic):
 def test_heic_without_its_library_says_what_to_install(tmp_path, heic, monkeypatch):
     monkeypatch.setitem(sys.modules, "pi_heif", None)
     (tmp_path / "a.heic").write_bytes(heic)
-    with pytest.raises(evo.FrameError, match="pip install .*pi-heif"):
+    with pytest.raises(evo.FrameError, match=r"pip install .*pi-heif"):
         list(evo.open_source(tmp_path / "a.heic"))
 
 
