@@ -6,6 +6,7 @@ TENSOR_BYTES = 2**31  # size of a weight, an input, or an array in a file
 MODEL_BYTES = 2**31 - 1  # size of an .onnx file; protobuf reads no more
 EXTERNAL_BYTES = 2**36  # size of a model's external data
 STREAMS = 1024  # streams on one device
+BATCH_FRAMES = 1024  # frames in one call
 DEVICES = 256  # devices in one descriptor
 DESCRIPTOR_LENGTH = 4096  # characters in a descriptor
 DOCUMENT_BYTES = 2**20  # size of a config, profile or label file

@@ -15,7 +15,7 @@ from evo.descriptors.formats import FORMATS
 from evo.errors import DescriptorError
 
 MODES = ("latency", "throughput")
-PARAMETERS = ("cpu_threads", "streams")
+PARAMETERS = ("cpu_threads", "streams", "batch")
 
 T = TypeVar("T")
 

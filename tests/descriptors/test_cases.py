@@ -29,7 +29,7 @@ def test_good_devices(case):
 
 @pytest.mark.parametrize("case", CASES["run_mode"]["good"], ids=lambda case: case["text"])
 def test_good_run_modes(case):
-    expected = evo.RunMode(case["mode"], case.get("cpu_threads", 0), case.get("streams", 0))
+    expected = evo.RunMode(**{name: value for name, value in case.items() if name != "text"})
     assert evo.parse_run_mode(case["text"]) == expected
 
 

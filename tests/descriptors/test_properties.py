@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 import evo
 from evo.descriptors import DEVICE_FORMATS, FORMATS
 
-PIECES = [*FORMATS, *DEVICE_FORMATS, "latency", "throughput", "cpu_threads", "streams"]
+PIECES = [*FORMATS, *DEVICE_FORMATS, "latency", "throughput", "cpu_threads", "streams", "batch"]
 PIECES += [*":,.()-01 \n", "12", "\u0665", "\u00b2"]
 NEAR_MISSES = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 NUMBERS = st.integers(0, 10**30)
@@ -34,7 +36,15 @@ def test_devices_parse_exactly_when_all_take_the_format(format, kinds, unit):
             evo.parse_devices(str(value))
 
 
-@given(NUMBERS, NUMBERS)
-def test_run_modes_round_trip(threads, streams):
-    for value in evo.RunMode("latency", threads), evo.RunMode("throughput", threads, streams):
+@given(NUMBERS, NUMBERS, st.integers(0, 1024))
+def test_run_modes_round_trip(threads, streams, batch):
+    throughput = evo.RunMode("throughput", threads, streams, batch)
+    for value in evo.RunMode("latency", threads), throughput:
         assert evo.parse_run_mode(str(value)) == value
+
+
+def test_a_run_mode_that_was_pickled_without_a_batch_still_loads():
+    earlier = evo.RunMode("throughput", 4, 2)
+    del vars(earlier)["batch"]
+    loaded = pickle.loads(pickle.dumps(earlier))
+    assert (loaded, str(loaded)) == (evo.RunMode("throughput", 4, 2, 0), str(earlier))
