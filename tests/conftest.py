@@ -1,6 +1,8 @@
+import contextlib
 import gc
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -19,16 +21,21 @@ from tests.fakes import Rig
 os.environ[hardware.VISIBLE] = ""  # only the tests that ask for a real GPU meet one
 # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Containers often set this, and then each of a few hundred programs would compile Evo's source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 hypothesis.settings.register_profile("evo", derandomize=True, deadline=None, max_examples=300)
 hypothesis.settings.load_profile("evo")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory, pytestconfig):
-    """An empty cache, except that the built-in models are downloaded only once."""
-    root = tmp_path_factory.mktemp("cache")
-    (root / f"v{FORMAT_VERSION}").mkdir()
-    (root / f"v{FORMAT_VERSION}" / "zoo").symlink_to(pytestconfig.cache.mkdir("zoo"))
+    """An empty cache for this run's workers to share. Only the built-in models outlast the run."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "cache"
+    (root / f"v{FORMAT_VERSION}").mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):  # another worker came first
+        (root / f"v{FORMAT_VERSION}" / "zoo").symlink_to(pytestconfig.cache.mkdir("zoo"))
     os.environ["EVO_CACHE_DIR"] = str(root)
     return root
 

@@ -1,7 +1,6 @@
 """A write that fails or is killed half-way leaves nothing that passes for whole."""
 
 import json
-import subprocess
 import sys
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import evo
 from tests import clips, nets
+from tests.programs import run_forked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on files' size")
 
@@ -17,8 +17,8 @@ def cut_short(size, code, *arguments, killed=False):
     """No file may pass `size` bytes. Trying gives an error as on a full disk, or kills."""
     limit = f"import resource, signal; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
     limit += "; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)" * killed
-    command = [sys.executable, "-B", "-c", f"{limit}\n{code}", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+    limit += "; import sys; sys.dont_write_bytecode = True"
+    return run_forked("-c", f"{limit}\n{code}", *arguments)
 
 
 def command(size, *arguments, killed=False):

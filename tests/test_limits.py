@@ -3,7 +3,6 @@
 import json
 import os
 import struct
-import subprocess
 import sys
 import zipfile
 import zlib
@@ -15,7 +14,7 @@ from PIL import Image
 
 import evo
 from tests import nets
-from tests.programs import evo_command
+from tests.programs import evo_command, run_forked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs rlimits and sparse files")
 
@@ -95,10 +94,9 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", CASES, ids=lambda command: command[:40])
-def test_a_refusal_under_a_cap_on_memory_and_time(folder, command):
-    arguments = [sys.executable, "-c", CAPPED, *command.split()]
-    few_threads = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each has a buffer of its own
-    done = subprocess.run(arguments, cwd=folder, env=few_threads, capture_output=True, text=True)
+def test_a_refusal_under_a_cap_on_memory_and_time(folder, command, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # each has a buffer of its own
+    done = run_forked("-c", CAPPED, *command.split(), cwd=folder)
     assert CASES[command] in done.stderr
     assert (done.returncode in (1, 2), "Traceback" in done.stderr) == (True, False)
 

@@ -65,7 +65,7 @@ def test_evo_run_gives_the_same_records_in_every_form(kind, task, model, photo, 
 
     def run(*flags):
         arguments = "-m", "evo", "run", "--config", "evo.json", "a.png", *flags
-        return programs.output_of(*arguments, cwd=tmp_path)
+        return programs.output_of(*arguments, cwd=tmp_path, run=programs.run_forked)
 
     expected = task.to_json(infer(model, task))
     assert json.loads(run("--json"))["value"] == expected

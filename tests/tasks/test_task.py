@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import textwrap
 from typing import NamedTuple
 
 import numpy as np
@@ -138,7 +137,7 @@ def test_a_registered_task_with_only_a_call_works_in_evo_run(colours, tmp_path):
             sys.argv[1:] = "run --config evo.json a.png {flags}".split()
             runpy.run_module("evo", run_name="__main__")
         """
-        return programs.python(textwrap.dedent(code), cwd=tmp_path)
+        return programs.python(code, cwd=tmp_path, run=programs.run_forked)
 
     expected = {"channel": 2, "level": pytest.approx(10)}
     assert json.loads(run("--json"))["value"] == expected

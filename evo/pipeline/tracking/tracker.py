@@ -14,7 +14,6 @@ import numpy as np
 from evo._util import checks
 from evo._util.tensors import Array
 from evo.errors import FrameError
-from evo.pipeline.tracking.assignment import pair_boxes
 from evo.pipeline.tracking.clock import Clock
 from evo.pipeline.tracking.kalman import BoxFilters
 from evo.tasks import drawing
@@ -78,6 +77,10 @@ class Tracker:
     """
 
     def __init__(self, score: float = 0.6, patience: float = 1.0) -> None:
+        # SciPy is slow to import, which should delay neither a command without tracks nor a frame.
+        from evo.pipeline.tracking.assignment import pair_boxes
+
+        self._pair_boxes = pair_boxes
         self._score = checks.number("score", score, 0, 1)
         self._patience = checks.number("patience", patience, 0, 3600)
         self._clock = Clock("Tracker")
@@ -149,7 +152,7 @@ class Tracker:
             if grow:
                 growth = np.minimum(self._filters.uncertainty()[rows], _MAX_GROWTH)
                 ours, theirs = _grown(ours, growth[:, None]), _grown(theirs, growth.max())
-            for row, column in pair_boxes(ours, theirs, min_iou):
+            for row, column in self._pair_boxes(ours, theirs, min_iou):
                 pairs[columns[column]] = rows[row]
                 taken.add(rows[row])
 
