@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo._util.documents import error_context
+from evo._util.requirements import extra_advice
 from evo._util.text import counted
 from evo.backends import hardware, registry
 from evo.backends.arithmetic import Arithmetic, arithmetic_of
@@ -19,9 +20,8 @@ from evo.errors import ConfigError, DeviceError
 SIMULATE = ("missing", "never", "always")
 
 INSTALL_HINTS = {
-    "GPU": "A real one needs its driver, and onnxruntime-gpu (NVIDIA), onnxruntime-directml "
-    "(Windows), or Evo's extra `openvino` (Intel) or `webgpu` (any card; on Linux, with Vulkan)",
-    "NPU": "It runs only on real hardware, with Intel's NPU driver and Evo's extra `openvino`",
+    "GPU": "A real one needs its driver, and a backend that `evo devices` says how to install",
+    "NPU": "It runs only on real hardware, with Intel's NPU driver and `pip install openvino`",
 }
 _NO_DRIVER = {
     "MYRIAD": "its last driver is OpenVINO 2022.3, which Evo cannot use",
@@ -115,7 +115,7 @@ class Catalogue:
         if kind == "CPU":
             backend = backend or registry.AUTO
             if backend != registry.AUTO and not registry.is_installed(backend):
-                raise DeviceError(f"backend={backend!r} needs Evo's extra `{backend}`; install it.")
+                raise DeviceError(f"backend={backend!r} is missing: {extra_advice(backend)}.")
             return Choice(device, backend, None)
         if remote := self._remotes.get(kind):
             if number:

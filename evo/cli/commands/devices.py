@@ -9,7 +9,11 @@ from evo._util.text import plain
 from evo.cli import options
 from evo.cli.console import print_problem, print_report, print_text
 
-_GPU_EXTRAS = {"tensorrt": "NVIDIA RTX", "openvino": "Intel", "webgpu": "Any card"}
+_GPU_EXTRAS = {
+    "tensorrt": "NVIDIA RTX 30 or later",
+    "openvino": "Intel",
+    "webgpu": "Any card (on Linux, with Vulkan)",
+}
 
 
 def devices(
