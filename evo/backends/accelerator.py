@@ -7,6 +7,7 @@ overflow, and telling a bad frame from a failed device.
 import contextlib
 import functools
 
+from evo._util.stdout import diverting_stdout
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import Arithmetic
 from evo.backends.failures import device_error
@@ -28,6 +29,10 @@ class Accelerator:
         self._smoke_test = functools.cache(functools.partial(run_smoke_test, backend))
 
     def load(self, model: Model, format: str) -> Runner:
+        with diverting_stdout():
+            return self._load(model, format)
+
+    def _load(self, model: Model, format: str) -> Runner:
         failure = self._smoke_test(self._widest_format)
         if failure:
             raise DeviceError(
@@ -38,7 +43,10 @@ class Accelerator:
         if format == "FP16" and self._smoke_test(format):
             warn(f"{self._name} cannot compute in FP16, so it uses FP32.")
             format = "FP32"
-        return _AcceleratorRunner(self._name, self._backend.load(model, format), model, format)
+        runner = _AcceleratorRunner(self._name, self._backend.load(model, format), model, format)
+        if format == "FP32" and runner.precision != format:
+            warn(f"{self._name} computes FP32 in {runner.precision}.")
+        return runner
 
 
 class _AcceleratorRunner(Runner):
@@ -47,10 +55,11 @@ class _AcceleratorRunner(Runner):
         self.device, self.model = device, model
         self.precision = runner.precision or format
         self.fallbacks, self.notes = runner.fallbacks, runner.notes
-        self.overflow = OverflowMonitor(device, self.precision)
+        self.overflow = OverflowMonitor(device, format)
 
     def prepare(self, units: int, streams: int) -> None:
-        self._runner.prepare(units, streams)
+        with diverting_stdout():
+            self._runner.prepare(units, streams)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         return _AcceleratorCall(self, self._runner.call(feed, units, timeout), feed)

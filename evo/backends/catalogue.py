@@ -15,7 +15,7 @@ from evo.backends.protocols import Backend
 from evo.backends.remote.settings import Remote
 from evo.backends.simulated.profile import Profile, built_in_profiles, check_operators, load_profile
 from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
-from evo.errors import ConfigError, DeviceError
+from evo.errors import ConfigError, DeviceError, warn
 
 SIMULATE = ("missing", "never", "always")
 
@@ -129,6 +129,8 @@ class Catalogue:
             found = hardware.list_hardware(kind)
             if number < len(found):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
+            if failures := hardware.broken_backends(kind):  # so the device may well be there
+                raise DeviceError(" ".join([f"{device} was not found.", *failures.values()]))
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
             raise DeviceError(f"{device} is missing: {why}. Take it out of the list.")
@@ -153,9 +155,11 @@ class Catalogue:
         if choice.hardware:
             from evo.backends.accelerator import Accelerator
 
-            formats = DEVICE_FORMATS[split_unit(choice.name)[0]]
+            kind, _ = split_unit(choice.name)
+            for failure in hardware.broken_backends(kind).values():
+                warn(f"{failure} Without it, {choice.name} is {choice.hardware}.")
             name = f"{choice.name} ({choice.hardware})"
-            return Accelerator(name, choice.hardware.open(), formats)
+            return Accelerator(name, choice.hardware.start(), DEVICE_FORMATS[kind])
         if choice.remote:
             module = registry.module_of(registry.REMOTE)
             remote_backend: Backend = module.RemoteBackend(choice.name, choice.remote)

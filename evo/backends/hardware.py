@@ -5,13 +5,17 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
+from evo._util.stdout import diverting_stdout
 from evo.backends import registry
 from evo.backends.protocols import Backend
 from evo.errors import ConfigError, DeviceError
 
 VISIBLE = "EVO_VISIBLE_GPUS"
 NVIDIA, INTEL, APPLE = 0x10DE, 0x8086, 0x106B  # PCI vendor numbers
+UNKNOWN_VENDOR = 0
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,37 +31,90 @@ class Hardware:
     def __str__(self) -> str:
         return f"{self.name}, through {self.backend}"
 
+    def start(self) -> Backend:
+        """Open the backend. Raises DeviceError if its library fails."""
+        try:
+            with diverting_stdout():
+                return self.open()
+        except Exception as error:  # a native library that does not load raises anything
+            raise DeviceError(f"{self}, cannot start: {_describe(error)}.") from error
+
+
+class _Listing(NamedTuple):
+    devices: list[Hardware]
+    failures: dict[str, str]
+
 
 def list_hardware(kind: str) -> list[Hardware]:
-    """List the visible devices of a kind, such as "GPU". Entry N is the device `GPU.N`.
-
-    Raises DeviceError if an installed backend is broken.
-    """
-    visible = os.environ.get(VISIBLE) if kind == "GPU" else None
-    if visible is None:
-        return _discover(kind)
-    if not re.fullmatch(r"([0-9]{1,4}(,[0-9]{1,4})*)?", visible):
-        raise ConfigError(f"{VISIBLE} must be empty or numbers, as in 0,2, not {visible!r:.60}.")
-    numbers = dict.fromkeys(int(number) for number in visible.split(",") if number)
-    found = _discover(kind) if numbers else []
+    """List the visible devices of a kind, such as "GPU". Entry N is the device `GPU.N`."""
+    numbers = _visible_numbers(kind)
+    if numbers is None:
+        return _discover(kind).devices
+    found = _discover(kind).devices if numbers else []
     return [found[number] for number in numbers if number < len(found)]
 
 
+def broken_backends(kind: str) -> dict[str, str]:
+    """Return the installed backends that could not list a kind of device, each with the reason."""
+    return {} if _visible_numbers(kind) == [] else _discover(kind).failures
+
+
+def ask_in_child(question: Callable[[], T]) -> T:
+    """Call a module's function in a child process, and return its result.
+
+    Asking a driver for its cards initialises it, and CUDA then fails in every process that is
+    forked from this one. A driver that crashes takes only the child with it.
+    """
+    from evo.backends.isolation import ChildNotStartedError, run_isolated
+
+    try:
+        answer = run_isolated("Listing devices", _answer, question)
+    except ChildNotStartedError:
+        return question()
+    if isinstance(answer, DeviceError):
+        raise answer
+    return answer
+
+
+def _answer(question: Callable[[], T], progress: object) -> T | DeviceError:
+    try:
+        return question()
+    except Exception as error:  # a library's own exception may not survive pickling
+        return DeviceError(_describe(error))
+
+
+def _visible_numbers(kind: str) -> list[int] | None:
+    """Return the numbers of the devices that the environment shows, or None for all."""
+    visible = os.environ.get(VISIBLE) if kind == "GPU" else None
+    if visible is None:
+        return None
+    if not re.fullmatch(r"([0-9]{1,4}(,[0-9]{1,4})*)?", visible):
+        raise ConfigError(f"{VISIBLE} must be empty or numbers, as in 0,2, not {visible!r:.60}.")
+    return list(dict.fromkeys(int(number) for number in visible.split(",") if number))
+
+
 @functools.cache
-def _discover(kind: str) -> list[Hardware]:
+def _discover(kind: str) -> _Listing:
     """Ask each installed backend for its devices of a kind.
 
     Several backends may reach one card, so a vendor's cards go to the first that lists any.
     """
     found: list[Hardware] = []
+    failures = {}
     for backend in registry.installed_for(kind):
         claimed_vendors = {device.vendor for device in found}
         try:
-            listed = registry.module_of(backend).find(kind)
+            with diverting_stdout():
+                listed = registry.module_of(backend).find(kind)
         except Exception as error:  # a native library that does not load raises anything
-            raise DeviceError(
-                f"The {backend} backend is installed, but cannot look for a {kind}: {error}. "
-                "Repair or uninstall it."
-            ) from error
-        found += [device for device in listed if device.vendor not in claimed_vendors]
-    return found
+            failures[backend] = (
+                f"The {backend} backend is installed, but cannot look for a {kind}: "
+                f"{_describe(error)}. Repair or uninstall it."
+            )
+        else:
+            found += [device for device in listed if device.vendor not in claimed_vendors]
+    return _Listing(found, failures)
+
+
+def _describe(error: Exception) -> str:
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__

@@ -28,6 +28,10 @@ _GREETING = b"evo is ready\n"
 _START_TIMEOUT_S = 30
 
 
+class ChildNotStartedError(DeviceError):
+    """No child process could be started, as in a program that embeds Python."""
+
+
 def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
     """Run `function(*arguments, progress)` in a child process, and return its result.
 
@@ -41,7 +45,8 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
             return function(*arguments, progress)
         with tempfile.TemporaryFile() as errors, _start_child(title, errors) as child:
             try:
-                if _await_greeting(child):
+                has_started = _await_greeting(child)
+                if has_started:
                     with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
                         result: T = _request(child, (function, arguments), progress)
                         return result
@@ -50,11 +55,13 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
                 child.kill()
             errors.seek(0)
             last_lines = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    raise _failure(title, " ".join([f"ended with status {status}.", *last_lines]))
+    what_happened = " ".join([f"ended with status {status}.", *last_lines])
+    raise _failure(title, what_happened, has_started)
 
 
-def _failure(title: str, what_happened: str) -> DeviceError:
-    return DeviceError(f"{title} failed: its process {what_happened}")
+def _failure(title: str, what_happened: str, has_started: bool) -> DeviceError:
+    kind = DeviceError if has_started else ChildNotStartedError
+    return kind(f"{title} failed: its process {what_happened}")
 
 
 def _start_child(title: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
@@ -70,7 +77,7 @@ def _start_child(title: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
             start_new_session=True,  # Ctrl-C is for the parent, which then kills the child
         )
     except (OSError, TypeError) as error:  # an embedded Python may have no executable
-        raise _failure(title, f"could not start: {error}") from None
+        raise _failure(title, f"could not start: {error}", has_started=False) from None
 
 
 def _await_greeting(child: "subprocess.Popen[bytes]") -> bool:

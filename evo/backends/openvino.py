@@ -1,35 +1,38 @@
 """The backend for Intel's GPUs and NPUs, and any CPU, through OpenVINO.
 
 A compiled model runs only as many requests at once as it has streams. So there is a pool of idle
-requests for each number of units, and more streams are compiled when it is empty.
+requests for each number of units (and on an NPU, for each shape), and more streams are compiled
+when it is empty.
 """
 
 import functools
-import os
 import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import openvino as ov
 
 from evo._util.tensors import Tensors
+from evo._util.text import listing
 from evo.backends.arithmetic import accelerator_arithmetic, arithmetic_of, precision_on_cpu
 from evo.backends.failures import classify_cpu_error, device_error, is_resource_failure
-from evo.backends.hardware import INTEL, Hardware
+from evo.backends.forking import check_not_forked
+from evo.backends.hardware import INTEL, Hardware, ask_in_child
 from evo.backends.host_cpu import saturates_8_bit
 from evo.backends.onnxruntime.graph_cache import export_portable
+from evo.backends.openvino_compiler import Shapes, compile_cached, input_name
 from evo.backends.preparation import preparing
 from evo.backends.protocols import Call, Runner
-from evo.errors import DeviceError, ModelError, warn
+from evo.errors import DeviceError, FrameError, ModelError, warn
 from evo.graph.metadata import FORMAT_KEY
 from evo.models.model import Model
 
 _STREAMS = 2
 # The CPU plugin keeps the kernels that it builds for each input size: by default, 5,000 of a kind.
 _CACHED_KERNELS = 64
-_used_in_processes: set[int] = set()  # holds two ids in a child that was forked after a use
+_MOST_NPU_SHAPES = 64  # each is a compiled model of its own
 
 
 @functools.cache
@@ -39,15 +42,23 @@ def _core() -> ov.Core:
 
 def find(kind: str) -> list[Hardware]:
     """List Intel's devices of a kind, "GPU" or "NPU"."""
-    found = []
-    for device in _core().available_devices:
-        if device.partition(".")[0] != kind:
-            continue
-        name = str(_core().get_property(device, "FULL_DEVICE_NAME"))
-        if kind == "NPU" or "Intel" in name:  # it lists other OpenCL cards, but cannot use them
-            open_backend = functools.partial(OpenVinoBackend, device)
-            found.append(Hardware(name, "OpenVINO", INTEL, _STREAMS, open_backend))
-    return found
+    return [
+        Hardware(name, "OpenVINO", INTEL, _STREAMS, functools.partial(OpenVinoBackend, device))
+        for device, name in _accelerators().items()
+        if device.startswith(kind)
+        if kind == "NPU" or "Intel" in name  # it lists other OpenCL cards, but cannot use them
+    ]
+
+
+@functools.cache
+def _accelerators() -> dict[str, str]:
+    # Listing starts every OpenCL driver, NVIDIA's among them.
+    return ask_in_child(_full_device_names)
+
+
+def _full_device_names() -> dict[str, str]:
+    devices = (device for device in _core().available_devices if device != "CPU")
+    return {device: str(_core().get_property(device, "FULL_DEVICE_NAME")) for device in devices}
 
 
 @dataclass(frozen=True)
@@ -55,17 +66,31 @@ class OpenVinoBackend:
     device: str  # as OpenVINO names it
 
     def load(self, model: Model, format: str) -> "OpenVinoRunner":
-        _used_in_processes.add(os.getpid())
-        if len(_used_in_processes) > 1:
-            raise DeviceError(
-                "OpenVINO has run in the parent process, and its threads do not survive a fork. "
-                "Start children with multiprocessing's 'spawn' method."
-            )
+        check_not_forked("OpenVINO")
         return OpenVinoRunner(self.device, model, format)
 
 
 def cpu_backend() -> OpenVinoBackend:
     return OpenVinoBackend("CPU")
+
+
+class _Layout(NamedTuple):
+    """What a pool's requests are compiled for."""
+
+    units: int
+    shapes: Shapes
+
+
+def _fixed_shapes(model: Model) -> Shapes:
+    """Return the shapes to compile for on an NPU. Raises DeviceError if they are not known."""
+    shapes = model.expected_shapes()
+    if shapes is None:
+        free = listing((str(spec) for spec in model.inputs if not spec.static), "and")
+        raise DeviceError(
+            f"An NPU needs fixed sizes, but {model.path.name} takes {free}. Give `width` and "
+            "`height` in preprocess=, or export the model with fixed sizes."
+        )
+    return tuple(shapes.items())
 
 
 class OpenVinoRunner(Runner):
@@ -77,8 +102,12 @@ class OpenVinoRunner(Runner):
         self.precision = precision_on_cpu(format) if self._on_cpu else format
         self._arithmetic = arithmetic_of(format) if self._on_cpu else accelerator_arithmetic(format)
         self._compile_lock = threading.Lock()
-        self._streams = Counter[int]()
-        self._idle = defaultdict[int, list[ov.InferRequest]](list)
+        self._streams = Counter[_Layout]()
+        self._idle = defaultdict[_Layout, list[ov.InferRequest]](list)
+        self._on_npu = device.startswith("NPU")
+        self._usual_shapes = _fixed_shapes(model) if self._on_npu else ()
+        if self._on_npu and FORMAT_KEY in model.metadata:
+            self.notes = ("An NPU may compute in FP16 the layers that this file leaves in FP32.",)
         self._inputs: list[str] = []
         self._is_dynamic = False  # whether tensors are allocated as a frame runs
         if (
@@ -96,26 +125,30 @@ class OpenVinoRunner(Runner):
             warn(f"OpenVINO computes in 32 bits, so large values of {wide[0]} would be cut short.")
 
     def prepare(self, units: int, streams: int) -> None:
+        layout = _Layout(units, self._usual_shapes)
         with preparing(), self._compile_lock:
-            if streams > self._streams[units]:
-                self._compile(units, streams - self._streams[units])
+            if streams > self._streams[layout]:
+                self._compile(layout, streams - self._streams[layout])
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "OpenVinoCall":
-        return OpenVinoCall(self, feed, units)
+        shapes = tuple((name, np.shape(feed[name])) for name, _ in self._usual_shapes)
+        return OpenVinoCall(self, feed, _Layout(units, shapes))
 
-    def acquire_request(self, units: int) -> ov.InferRequest:
+    def acquire_request(self, layout: _Layout) -> ov.InferRequest:
         """Take an idle request from the pool, doubling the streams if there is none."""
         while True:
             try:
-                return self._idle[units].pop()
+                return self._idle.get(layout, []).pop()
             except IndexError:
                 with preparing(), self._compile_lock:
-                    if not self._idle[units]:
-                        self._compile(units, max(1, self._streams[units]))
+                    if layout.shapes != self._usual_shapes and layout not in self._streams:
+                        self._compile_new_shapes(layout)
+                    elif not self._idle[layout]:
+                        self._compile(layout, max(1, self._streams[layout]))
 
-    def release_request(self, units: int, request: ov.InferRequest) -> None:
+    def release_request(self, layout: _Layout, request: ov.InferRequest) -> None:
         """Return a request to the pool."""
-        self._idle[units].append(request)
+        self._idle[layout].append(request)
 
     def infer(self, request: ov.InferRequest, feed: Tensors) -> Tensors:
         """Run a frame on a request. An accelerator's errors are left to accelerator.py."""
@@ -136,27 +169,44 @@ class OpenVinoRunner(Runner):
             raise
         return {spec.name: values[index] for index, spec in enumerate(self._model.outputs)}
 
-    def _compile(self, units: int, streams: int) -> None:
+    def _compile_new_shapes(self, layout: _Layout) -> None:
+        """Compile for the NPU a frame's unusual shapes, such as those of a larger batch."""
+        shapes = ", ".join(f"{name} {shape}" for name, shape in layout.shapes)
+        if len(self._streams) >= _MOST_NPU_SHAPES:
+            raise FrameError(
+                f"The NPU cannot run on {shapes}: it has already been compiled for "
+                f"{_MOST_NPU_SHAPES} other shapes. Resize the frames to one size."
+            )
+        try:
+            self._compile(layout, 1)
+        except DeviceError as error:
+            if is_resource_failure(error):
+                raise
+            raise FrameError(f"The NPU cannot run on {shapes}: {error}") from None
+
+    def _compile(self, layout: _Layout, streams: int) -> None:
         """Compile the model for `streams` more calls at once, and pool their requests."""
         path = export_portable(self._model, self._arithmetic)
+        settings = self._settings(layout.units, streams)
         try:
-            compiled = _core().compile_model(path, self._device, self._settings(units, streams))
+            if self._on_cpu:
+                compiled = _core().compile_model(path, self._device, settings)
+            else:
+                compiled = compile_cached(
+                    _core(), self._model, path, self._device, settings, layout.shapes
+                )
         except (RuntimeError, MemoryError) as error:
             if is_resource_failure(error):
                 raise device_error("OpenVINO", error) from None
             kind = ModelError if self._on_cpu else DeviceError
             reason = str(error).replace(str(path), self._model.path.name).strip()
             raise kind(f"OpenVINO cannot load {self._model.path}: {reason}") from None
-        # It drops the inputs that nothing reads, and may give one the name of an output too.
-        positions = {spec.name: index for index, spec in enumerate(self._model.inputs)}
-        self._inputs = [
-            min(positions.keys() & port.names, key=positions.__getitem__)
-            for port in compiled.inputs
-        ]
+        # It drops the inputs that nothing reads.
+        self._inputs = [input_name(self._model, port.names) for port in compiled.inputs]
         ports = *compiled.inputs, *compiled.outputs
         self._is_dynamic = any(port.get_partial_shape().is_dynamic for port in ports)
-        self._idle[units] += [compiled.create_infer_request() for _ in range(streams)]
-        self._streams[units] += streams
+        self._idle[layout] += [compiled.create_infer_request() for _ in range(streams)]
+        self._streams[layout] += streams
 
     def _settings(self, units: int, streams: int) -> dict[str, Any]:
         """Return OpenVINO's configuration for `streams` calls at once, each on `units` units."""
@@ -169,20 +219,24 @@ class OpenVinoRunner(Runner):
                 "INFERENCE_PRECISION_HINT": "f32",  # some CPUs would choose bf16
                 "CPU_RUNTIME_CACHE_CAPACITY": str(_CACHED_KERNELS),
             }
-        settings = {"PERFORMANCE_HINT": "LATENCY" if units == _STREAMS else "THROUGHPUT"}
+        settings: dict[str, Any] = {
+            "PERFORMANCE_HINT": "LATENCY" if units == _STREAMS else "THROUGHPUT",
+            "EXECUTION_MODE_HINT": "ACCURACY",  # or every FP32 layer would be computed in FP16
+            "ALLOW_AUTO_BATCHING": False,  # a frame would wait up to a second for a batch to fill
+        }
         if self._format == "FP32":
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         return settings
 
 
 class OpenVinoCall(Call):
-    def __init__(self, runner: OpenVinoRunner, feed: Tensors, units: int) -> None:
-        self._runner, self._feed, self._units = runner, feed, units
+    def __init__(self, runner: OpenVinoRunner, feed: Tensors, layout: _Layout) -> None:
+        self._runner, self._feed, self._layout = runner, feed, layout
         self._request: ov.InferRequest | None = None
         self._stopped = False
 
     def run(self) -> Tensors:
-        self._request = request = self._runner.acquire_request(self._units)
+        self._request = request = self._runner.acquire_request(self._layout)
         succeeded = False
         try:
             if self._stopped:
@@ -195,7 +249,7 @@ class OpenVinoCall(Call):
             # No other frame may have a request that failed, or that `stop` may be about to cancel.
             if self._stopped or not succeeded:
                 request = request.get_compiled_model().create_infer_request()
-            self._runner.release_request(self._units, request)
+            self._runner.release_request(self._layout, request)
 
     def stop(self) -> None:
         self._stopped = True

@@ -26,6 +26,7 @@ class _Entry(NamedTuple):
 _BACKENDS = {
     "native": _Entry("native", ("CPU",)),
     "onnxruntime": _Entry("onnxruntime.cpu", ("CPU",)),
+    "tensorrt": _Entry("onnxruntime.tensorrt", ("GPU",), "onnxruntime_ep_nv_tensorrt_rtx"),
     "cuda": _Entry("onnxruntime.cuda", ("GPU",)),
     "directml": _Entry("onnxruntime.directml", ("GPU",)),
     "coreml": _Entry("onnxruntime.coreml", ("GPU",)),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from evo._util.stdout import diverting_stdout
 from evo._util.text import table
 from evo.backends import hardware, registry
 from evo.backends.catalogue import INSTALL_HINTS, Catalogue, Choice
@@ -51,19 +52,21 @@ def survey(catalogue: Catalogue) -> Survey:
 def _test_accelerators(catalogue: Catalogue, kind: str) -> Iterator[DeviceStatus]:
     """Test each device of one kind, such as "GPU". With none, yield one row that says why."""
     formats = catalogue.formats[kind]
-    try:
-        count = len(hardware.list_hardware(kind))
-    except DeviceError as error:
-        yield DeviceStatus(kind, formats, "broken", None, str(error))
-        return
+    count, failures = len(hardware.list_hardware(kind)), hardware.broken_backends(kind)
     names = [f"{kind}.{number}" for number in range(count)] if count > 1 else [kind]
+    if failures and not count:
+        names = []
     for name in names:
         try:
             choice = catalogue.choose(name)
         except DeviceError:
             yield DeviceStatus(name, formats, "unavailable", None, catalogue.why_missing(kind, 0))
         else:
-            yield _test_device(catalogue, choice, formats)
+            with diverting_stdout():
+                row = _test_device(catalogue, choice, formats)
+            yield row
+    for backend, reason in failures.items():
+        yield DeviceStatus(kind, formats, "broken", backend, reason)
 
 
 def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...]) -> DeviceStatus:
@@ -83,7 +86,7 @@ def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...])
             return row("unavailable", str(error).rstrip("."))
         return row("real", f"{choice.remote.url} described its model")
     try:
-        backend = choice.hardware.open() if choice.hardware else catalogue.backend(choice)
+        backend = choice.hardware.start() if choice.hardware else catalogue.backend(choice)
     except DeviceError as error:
         return row("broken", str(error))
     success = f"{choice.hardware.name if choice.hardware else 'It'} ran a tiny model"

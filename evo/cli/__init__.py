@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from evo._util import signals
+from evo._util.stdout import reserve_stdout
 from evo.cli.commands import (
     bench,
     cache,
@@ -64,6 +65,8 @@ def main() -> None:
     """Run the command. Exit with 0 on success, 1 if some inputs failed, or 2 on any other error."""
     warnings.showwarning = lambda message, *_, **__: print_problem("warning", message)
     signals.install_handlers()
+    if not any(word.endswith(("/dev/stdout", "/fd/1")) for word in sys.argv):  # as an output file
+        reserve_stdout()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

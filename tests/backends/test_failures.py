@@ -55,7 +55,7 @@ def test_a_fixed_size_that_does_not_fit_counts_against_the_device(tmp_path):
     [(HUGE, evo.DeviceError, "GPU ran out of memory"), ("n", evo.FrameError, "smaller input")],
 )
 def test_a_provider_that_runs_out_of_memory(tmp_path, size, error, message):
-    provider = Provider("CPUExecutionProvider", lambda options: ["CPUExecutionProvider"])
+    provider = Provider("CPUExecutionProvider", lambda options, format: ["CPUExecutionProvider"])
     model = open_model(attention(tmp_path, size))
     runner = Accelerator("GPU", provider, ("FP32",)).load(model, "FP32")
     with pytest.raises(error, match=message):

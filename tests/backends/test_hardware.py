@@ -1,6 +1,8 @@
 """Real backends. In CI the GPU is WebGPU on SwiftShader, and OpenVINO runs on the CPU."""
 
+import functools
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -12,9 +14,12 @@ import evo
 from evo.backends import hardware, registry
 from evo.backends.accelerator import Accelerator
 from evo.backends.arithmetic import accelerator_arithmetic
+from evo.backends.catalogue import Catalogue
 from evo.backends.hardware import INTEL, NVIDIA, Hardware
 from evo.backends.onnxruntime import cuda
 from evo.backends.onnxruntime.graph_cache import export_portable
+from evo.backends.onnxruntime.provider import Provider
+from evo.backends.survey import survey
 from evo.models.lookup import find_model
 from tests import nets
 from tests.nets import floats
@@ -25,13 +30,14 @@ ONE_INPUT = "g (float[n] x) => (float[n] y) {{ {} }}"
 
 @pytest.fixture
 def machine_with(monkeypatch):
-    """Steers what each backend lists."""
+    """Steers what each backend lists: its cards, or its `find`."""
 
     def install(**listed):
         def module_of(backend):
             if backend in registry.CPU_BACKENDS and backend != "openvino":
                 return real_module_of(backend)
-            return SimpleNamespace(find=lambda kind: listed.get(backend, []))
+            cards = listed.get(backend, [])
+            return SimpleNamespace(find=cards if callable(cards) else lambda kind: cards)
 
         real_module_of = registry.module_of
         monkeypatch.setattr(registry, "module_of", module_of)
@@ -62,6 +68,65 @@ def test_numbering_counts_each_card_once(machine_with, monkeypatch):
     monkeypatch.setenv(hardware.VISIBLE, "first")
     with pytest.raises(evo.ConfigError, match="EVO_VISIBLE_GPUS must be"):
         hardware.list_hardware("GPU")
+
+
+def working_card():
+    provider = Provider("CPUExecutionProvider", lambda options, format: ["CPUExecutionProvider"])
+    return Hardware("A card", "WebGPU", INTEL, 1, lambda: provider)
+
+
+def cuda_and_webgpu(kind):
+    return ["cuda", "webgpu"] if kind == "GPU" else []
+
+
+def gpu_rows():
+    rows = survey(Catalogue()).devices
+    return [(row.status, row.backend, row.reason) for row in rows if row.name.startswith("GPU")]
+
+
+@pytest.mark.parametrize("error", [ImportError, OSError, ZeroDivisionError])
+def test_a_broken_backend_hides_no_other_gpu(machine_with, monkeypatch, double, capsys, error):
+    def broken(kind):
+        print("a library's chatter")
+        raise error("no libfoo.so")
+
+    machine_with(cuda=broken, webgpu=[working_card()])
+    monkeypatch.setattr(
+        registry, "installed_for", lambda kind: ["cuda", "webgpu"] * (kind == "GPU")
+    )
+    reason = (
+        "The cuda backend is installed, but cannot look for a GPU: no libfoo.so. "
+        "Repair or uninstall it."
+    )
+    assert gpu_rows() == [("real", "WebGPU", "A card ran a tiny model"), ("broken", "cuda", reason)]
+    with (
+        pytest.warns(evo.EvoWarning, match="no libfoo.so.* Without it, GPU is A card"),
+        evo.Engine(double, "FP32:GPU", runtime=evo.Runtime()) as engine,
+    ):
+        assert not engine.infer(floats(1)).simulated
+    with pytest.raises(evo.DeviceError, match=r"GPU\.1 was not found\. The cuda backend is"):
+        evo.Engine(double, "FP32:GPU.1")
+    assert capsys.readouterr().out == ""
+    machine_with(cuda=broken)
+    assert gpu_rows() == [("broken", "cuda", reason)]
+
+
+def test_a_card_that_cannot_start_hides_no_other_gpu(machine_with, monkeypatch):
+    machine_with(cuda=[Hardware("B", "CUDA", NVIDIA, 1, lambda: 1 / 0)], webgpu=[working_card()])
+    monkeypatch.setattr(
+        registry, "installed_for", lambda kind: ["cuda", "webgpu"] * (kind == "GPU")
+    )
+    assert gpu_rows() == [
+        ("broken", "CUDA", "B, through CUDA, cannot start: division by zero."),
+        ("real", "WebGPU", "A card ran a tiny model"),
+    ]
+
+
+def test_a_driver_that_crashes_takes_only_a_child_with_it(monkeypatch):
+    with pytest.raises(evo.DeviceError, match="Listing devices failed: its process ended"):
+        hardware.ask_in_child(functools.partial(os._exit, 9))
+    monkeypatch.setattr("sys.executable", None)  # as in a program that embeds Python
+    assert hardware.ask_in_child(os.getpid) == os.getpid()
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")

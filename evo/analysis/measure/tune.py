@@ -17,7 +17,7 @@ from evo.descriptors import DEVICE_FORMATS, FORMATS, DeviceDescriptor, RunMode, 
 from evo.engine.engine import Engine
 from evo.engine.processors import Input
 from evo.engine.runtime import Runtime
-from evo.errors import DeviceError, EvoError, EvoWarning
+from evo.errors import EvoError, EvoWarning
 from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine, read_machine
 
@@ -165,9 +165,8 @@ def _accelerators() -> list[str]:
     """Return the names of this machine's real GPUs and NPUs."""
     names: list[str] = []
     for kind in "GPU", "NPU":
-        with contextlib.suppress(DeviceError):  # `evo devices` explains a broken backend
-            count = len(hardware.list_hardware(kind))
-            names += (f"{kind}.{n}" if n else kind for n in range(count))
+        count = len(hardware.list_hardware(kind))
+        names += (f"{kind}.{n}" if n else kind for n in range(count))
     return names
 
 

@@ -14,5 +14,10 @@ def find(kind: str) -> list[Hardware]:
     """List the Mac's GPU, if onnxruntime has the CoreML provider."""
     if _PROVIDER not in ort.get_available_providers():
         return []
-    provider = Provider(_PROVIDER, lambda options: [(_PROVIDER, _SETTINGS)])
+    provider = Provider(
+        _PROVIDER,
+        lambda options, format: [(_PROVIDER, _SETTINGS)],
+        has_8_bit=False,
+        reads_external_weights=False,  # some versions fail on them, or crash
+    )
     return [Hardware("This Mac's GPU", "CoreML", APPLE, 1, lambda: provider)]

@@ -7,11 +7,13 @@ from typing import Any
 
 import onnxruntime as ort
 
-from evo.backends.hardware import NVIDIA, Hardware
+from evo.backends.hardware import NVIDIA, Hardware, ask_in_child
 from evo.backends.onnxruntime.provider import Provider
+from evo.errors import DeviceError
 
 _PROVIDER = "CUDAExecutionProvider"
 _STREAMS = 2  # one frame is copied while another computes
+_STUB_LIBRARY, _NO_DEVICE = 34, 100  # the driver's error codes that mean that there is no card
 
 
 def find(kind: str) -> list[Hardware]:
@@ -20,34 +22,44 @@ def find(kind: str) -> list[Hardware]:
         return []
     return [
         Hardware(name, "CUDA", NVIDIA, _STREAMS, functools.partial(open_provider, number))
-        for number, name in enumerate(_card_names())
+        for number, name in enumerate(ask_in_child(card_names))
     ]
 
 
 def open_provider(number: int) -> Provider:
     """Return the backend for the card with this CUDA device number."""
 
-    def configure(options: ort.SessionOptions) -> list[Any]:
-        # By default, FP32 products would keep only 10 bits of each factor.
-        return [(_PROVIDER, {"device_id": number, "use_tf32": 0})]
+    def configure(options: ort.SessionOptions, format: str) -> list[Any]:
+        settings = {
+            "device_id": number,
+            # TF32 keeps only 10 bits of each factor. But forbidding it also keeps FP16
+            # convolutions off the tensor cores, so FP16, which is no more precise, allows it.
+            "use_tf32": int(format == "FP16"),
+            # The choice is made again whenever a convolution's input changes shape.
+            "cudnn_conv_algo_search": "HEURISTIC",
+        }
+        return [(_PROVIDER, settings)]
 
     if _PROVIDER in ort.get_available_providers():
         ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed
-    return Provider(_PROVIDER, configure)
+    return Provider(_PROVIDER, configure, has_8_bit=False)
 
 
-def _card_names() -> list[str]:
+def card_names() -> list[str]:
     """Ask the driver for its cards, which it numbers as the provider does.
 
-    Both obey CUDA_VISIBLE_DEVICES.
+    Both obey CUDA_VISIBLE_DEVICES. This initialises CUDA, so call it through `ask_in_child`.
     """
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return []
     count, card, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status in (_STUB_LIBRARY, _NO_DEVICE):
         return []
+    if status:
+        raise DeviceError(f"NVIDIA's driver gave CUDA error {status}; see what `nvidia-smi` says")
     names = []
     for number in range(count.value):
         driver.cuDeviceGet(ctypes.byref(card), number)

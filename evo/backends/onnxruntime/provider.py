@@ -1,55 +1,84 @@
 """Runs a model on a GPU through one of onnxruntime's execution providers."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import onnxruntime as ort
 
+from evo._util import limits
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import accelerator_arithmetic
+from evo.backends.forking import check_not_forked
 from evo.backends.hardware import Hardware
 from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.backends.onnxruntime.options import Level, run_options, session_options
+from evo.backends.onnxruntime.run_lock import RunLock
 from evo.backends.protocols import Call, Runner
 from evo.errors import DeviceError
+from evo.models import cache
 from evo.models.model import Model
 
-Lock = contextlib.AbstractContextManager[Any]
+_EMULATED_8_BIT = "8-bit values, computed in FP32"
 
 
 @dataclass(frozen=True)
 class Provider:
     """The backend for one device of an execution provider.
 
-    `configure` asks for the provider: it changes the session's options, or returns a list of
-    providers. `lock` is held while a session is created or run.
+    `configure` asks for the provider, given the format: it changes the session's options, or
+    returns a list of providers. `lock` is held while a session is created or run. `precisions`
+    says in words what really runs, for each format that the provider does not take literally.
     """
 
     name: str
-    configure: Callable[[ort.SessionOptions], list[Any] | None]
-    lock: Lock = contextlib.nullcontext()  # noqa: RUF009  (it has no state)
+    configure: Callable[[ort.SessionOptions, str], list[Any] | None]
+    lock: RunLock | None = None
+    precisions: Mapping[str, str] = field(default_factory=dict)
+    has_8_bit: bool = True  # whether it has an 8-bit convolution
+    reads_external_weights: bool = True
 
     def load(self, model: Model, format: str) -> "ProviderRunner":
+        check_not_forked(self.name)
         return ProviderRunner(self, model, format)
+
+
+def is_discrete(adapter: ort.OrtEpDevice) -> bool:
+    """Return whether a device is known to be a discrete card. On Linux, only NVIDIA's are."""
+    return bool(adapter.device.metadata.get("Discrete") == "1")
 
 
 def list_adapters(provider: str) -> list[ort.OrtEpDevice]:
     """List a provider's devices: discrete cards first, then by address."""
 
     def sort_key(adapter: ort.OrtEpDevice) -> tuple[bool, list[tuple[str, str]]]:
-        metadata = adapter.device.metadata
-        return metadata.get("Discrete") != "1", sorted(metadata.items())
+        return not is_discrete(adapter), sorted(adapter.device.metadata.items())
 
     adapters = [adapter for adapter in ort.get_ep_devices() if adapter.ep_name == provider]
     return sorted(adapters, key=sort_key)
 
 
-def describe_adapter(adapter: ort.OrtEpDevice, backend: str, lock: Lock) -> Hardware:
+def list_plugin_adapters(plugin: ModuleType) -> list[ort.OrtEpDevice]:
+    """Register the provider in a plugin's package, and list its devices."""
+    provider = plugin.get_ep_name()
+    if not list_adapters(provider):  # the host program may have registered it
+        try:
+            ort.register_execution_provider_library(f"evo-{provider}", plugin.get_library_path())
+        except Exception as error:
+            if "already registered" not in str(error):  # by another thread, or with no devices
+                raise
+    return list_adapters(provider)
+
+
+def describe_adapter(
+    adapter: ort.OrtEpDevice, backend: str, lock: RunLock, has_8_bit: bool = True
+) -> Hardware:
     """Describe one of a provider's devices as `Hardware` with one stream."""
 
-    def configure(options: ort.SessionOptions) -> None:
+    def configure(options: ort.SessionOptions, format: str) -> None:
         options.add_provider_for_devices([adapter], {})
 
     device = adapter.device
@@ -57,7 +86,7 @@ def describe_adapter(adapter: ort.OrtEpDevice, backend: str, lock: Lock) -> Hard
         name = "A software driver on the CPU"
     else:
         name = device.metadata.get("Description") or f"{device.vendor} GPU".strip()
-    provider = Provider(adapter.ep_name, configure, lock)
+    provider = Provider(adapter.ep_name, configure, lock, has_8_bit=has_8_bit)
     return Hardware(name, backend, device.vendor_id, 1, lambda: provider)
 
 
@@ -70,12 +99,21 @@ class ProviderRunner(Runner):
         options = session_options(1, Level.ORT_ENABLE_ALL)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         options.enable_mem_pattern = False  # DirectML forbids it, and it grows with each shape
-        try:
-            with provider.lock:
-                providers = provider.configure(options)
-                self.session = ort.InferenceSession(path, options, providers, enable_fallback=0)
-        except Exception as error:  # onnxruntime's errors derive from Exception alone
-            raise DeviceError(f"{provider.name} cannot load {model.path.name}: {error}") from None
+        self.precision = provider.precisions.get(format, format)
+        if format == "I8" and not provider.has_8_bit:
+            self.precision = _EMULATED_8_BIT
+            # The weights are then turned into floats once, and not for every frame.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+        with contextlib.ExitStack() as stack:
+            if not provider.reads_external_weights:
+                path = stack.enter_context(_in_one_file(path))
+            try:
+                with provider.lock.for_loading if provider.lock else contextlib.nullcontext():
+                    providers = provider.configure(options, format)
+                    self.session = ort.InferenceSession(path, options, providers, enable_fallback=0)
+            except Exception as error:  # onnxruntime's errors derive from Exception alone
+                reason = f"{provider.name} cannot load {model.path.name}: {error}"
+                raise DeviceError(reason) from None
         if provider.name not in self.session.get_providers():
             raise DeviceError(f"{provider.name} did not load, so the CPU would run the model")
         parts = self.session.get_provider_graph_assignment_info()
@@ -87,22 +125,34 @@ class ProviderRunner(Runner):
         cpu_parts = [part for part in parts if part.ep_name != provider.name]
         cpu_nodes = [node for part in cpu_parts for node in part.get_nodes()]
         self.fallbacks = tuple(f"{node.name} ({node.op_type})" for node in cpu_nodes)
-        self.precision = format
         self.lock = provider.lock
         self.output_names = [spec.name for spec in model.outputs]
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "ProviderCall":
-        return ProviderCall(self, feed)
+        return ProviderCall(self, feed, timeout)
+
+
+@contextlib.contextmanager
+def _in_one_file(path: Path) -> Iterator[Path]:
+    """Lend a copy of a portable graph that holds its own weights, if one file can hold them."""
+    from evo.graph import onnx_files
+
+    if sum(file.stat().st_size for file in path.parent.iterdir()) > limits.MODEL_BYTES:
+        yield path
+        return
+    with cache.scratch_folder() as folder:
+        (folder / path.name).write_bytes(onnx_files.load(path).SerializeToString())
+        yield folder / path.name
 
 
 class ProviderCall(Call):
-    def __init__(self, runner: ProviderRunner, feed: Tensors) -> None:
-        self._runner, self._feed = runner, feed
+    def __init__(self, runner: ProviderRunner, feed: Tensors, timeout: float) -> None:
+        self._runner, self._feed, self._timeout = runner, feed, timeout
         self._options = run_options()
 
     def run(self) -> Tensors:
-        names = self._runner.output_names
-        with self._runner.lock:
+        names, lock = self._runner.output_names, self._runner.lock
+        with lock.for_run(self._timeout) if lock else contextlib.nullcontext():
             values = self._runner.session.run(names, self._feed, self._options)
         return dict(zip(names, values, strict=True))
 
