@@ -20,6 +20,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.targets
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.batching
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.cameras

@@ -25,6 +25,7 @@ class Call:
         self.device, self.units = device, units
         [(self.input, self.x)] = feed.items()
         self.number = int(self.x.flat[0])  # 0 for a probe
+        self.numbers = [int(row.flat[0]) for row in self.x]  # of a batch's frames
         self.ended = False
         self._outcome = queue.SimpleQueue()
 

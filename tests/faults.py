@@ -15,6 +15,12 @@ FAULT_SITES = [
     "evo.scheduling.stats_collector.StatsCollector.call_ended",
     "evo.engine.executor.Executor._make_result",
 ]
+BATCH_FAULT_SITES = [
+    "evo.scheduling.batching._gains_by_riding",
+    "evo.scheduling.batching.create_batch",
+    "evo.scheduling.recovery._retry_alone",
+    "evo.backends.stacking.unstack",
+]
 
 
 class InjectedError(Exception):

@@ -5,9 +5,12 @@ Subclass `Runner` and `Call` to inherit their defaults: only `call` and `run` ar
 
 A device has some number of execution units: threads on the CPU, streams elsewhere. The scheduler
 decides how many of them each frame gets, and never hands out more than there are.
+
+A backend needs no code for batches: stacking.py makes a `BatchRunner` from any `Runner`.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Protocol
 
 from evo._util.tensors import Tensors
@@ -67,6 +70,33 @@ class Runner(Protocol):
     @abstractmethod
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         """Create a call without running it. The scheduler's lock is held, so be quick."""
+
+
+class BatchCall(Protocol):
+    """The inference of several frames at once on one device."""
+
+    modelled: float | None = None
+    """After `run`, the seconds that a simulated device's profile predicts for them all."""
+
+    @abstractmethod
+    def run(self) -> list[Tensors]:
+        """Return each frame's outputs, in arrays of its own. If it raises, each is tried alone."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Make `run` end soon, if possible. Another thread calls this, before or during `run`."""
+
+
+class BatchRunner(Protocol):
+    """A model loaded on a device, for batches. Both methods run under the scheduler's lock."""
+
+    @abstractmethod
+    def key(self, feed: Tensors) -> object:
+        """Return a value that is equal for frames that may share a call, or None to run alone."""
+
+    @abstractmethod
+    def call(self, feeds: Sequence[Tensors], units: int, timeout: float) -> BatchCall:
+        """Create a call without running it. Leave all that may fail to its `run`."""
 
 
 class Backend(Protocol):

@@ -12,6 +12,7 @@ from typing import Any
 
 from evo._util.text import redacted
 from evo.analysis.measure.trace import Trace
+from evo.engine.batches import frames_to_read_ahead
 from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Result
 from evo.errors import FrameError
@@ -139,7 +140,8 @@ class Inputs:
         live = self._settings.get("live")
         if live is None:
             live = any(name in self.cameras for name in group)
-        in_flight = sum(device.streams for device in engine.plan.devices) * (1 if live else 2)
+        streams = sum(device.streams for device in engine.plan.devices)
+        in_flight = streams if live else frames_to_read_ahead(engine.plan.devices)
         with _NotifyingPipeline(sources, step, min(in_flight, 1024), on_source_end) as items:
             try:
                 yield from map(_to_record, items)

@@ -12,6 +12,7 @@ import numpy as np
 
 from evo._util.tensors import Tensors
 from evo.engine import shutdown
+from evo.engine.batches import frames_to_fill
 from evo.engine.executor import Executor
 from evo.engine.map_iterator import MapIterator
 from evo.engine.options import EngineOptions
@@ -67,7 +68,8 @@ class EngineCore:
         self._watchdog, self._workers = scheduler.watchdog, scheduler.workers
         self._ending_threads: list[threading.Thread] = []
         self.admission = Admission(self._watchdog, self._unregister)
-        if len(self.bindings) == 1 and self.bindings[0].runner.takes_pixels:
+        first = self.bindings[0]
+        if len(self.bindings) == 1 and first.runner.takes_pixels and not first.batch_runner:
             processors = copy.copy(processors)  # the original still gives float tensors
             processors.feeds_pixels = True
         self.executor = Executor(processors, self.admission, scheduler, self.queue)
@@ -116,9 +118,8 @@ class EngineCore:
             self.queue.observer = ObserverGroup(list(self._observers))
 
     def new_window(self) -> Window:
-        """Return a bound that always has room for a frame on each stream, and one more."""
-        streams = sum(device.streams for device in self._plan.devices)
-        return Window(self._plan.max_pending, min_frames=streams + 1)
+        """Return a bound that always has room to fill every stream's call, and one frame more."""
+        return Window(self._plan.max_pending, min_frames=frames_to_fill(self._plan.devices) + 1)
 
     def window_of_running_loop(self) -> Window:
         loop = asyncio.get_running_loop()

@@ -42,7 +42,8 @@ class Executor:
         )
         cpus = [binding for binding in queue.bindings if binding.name == "CPU"]
         self._cpu = cpus[0] if cpus and not queue.is_split else None
-        self._only_cpu = len(cpus) == len(queue.bindings)
+        # A worker that kept its frame up to the call would leave none waiting to form a batch.
+        self._may_keep_frames = len(cpus) == len(queue.bindings) and not cpus[0].batch_runner
 
     @holds_request
     def run(self, x: Input, raw_on: DeviceBinding | None = None) -> Result:
@@ -113,7 +114,7 @@ class Executor:
                 request.feed = request.input.feed
                 self._scheduler.submit(request, inline=False)
             else:
-                inline = saturated and self._only_cpu
+                inline = saturated and self._may_keep_frames
                 pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
                 pool.add(self._queue, partial(self._preprocess, request, inline))
         except BaseException as error:  # the engine is closed, or Ctrl-C
@@ -122,7 +123,7 @@ class Executor:
 
     def borrow(self, x: Input) -> Input | Prepared:
         """Stage an input that nobody will overwrite. Tensors need no preprocessing thread."""
-        if self._only_cpu and self._every_core_has_a_stream():
+        if self._may_keep_frames and self._every_core_has_a_stream():
             return x
         return self.processors.prepare(x) if self.processors.is_tensors(x) else x
 

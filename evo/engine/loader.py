@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evo.backends import auto, registry
+from evo.backends.batch_check import CannotBatchError, batchable_form, check_device
 from evo.backends.catalogue import Catalogue, Choice
 from evo.backends.partition_runner import relays
-from evo.backends.protocols import Backend, Runner
+from evo.backends.protocols import Backend, BatchRunner, Runner
+from evo.backends.stacking import StackingRunner
+from evo.engine import batches
 from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
-from evo.errors import DeviceError
+from evo.errors import DeviceError, ModelError
 from evo.models.model import Model
 from evo.scheduling.reentrancy import holds_lock
 
@@ -21,6 +24,7 @@ class ModelLoader:
         self._catalogue = catalogue
         self.backends: dict[tuple[DeviceKey, str], Backend] = {}
         self._runners = weakref.WeakValueDictionary[tuple[object, ...], Runner]()
+        self._batch_runners = weakref.WeakValueDictionary[tuple[object, ...], StackingRunner]()
 
     @holds_lock  # the cache's and the backends'
     def load_all(
@@ -54,8 +58,7 @@ class ModelLoader:
             if place not in self.backends:
                 self.backends.setdefault(place, self._catalogue.backend(choice))
             runner = self._runners.setdefault(key, self.backends[place].load(model, format))
-        for width in set(device.units):
-            runner.prepare(width, device.units.count(width))
+        _prepare(runner, device)
         return runner, replace(
             device,
             backend=choice.backend,
@@ -65,14 +68,57 @@ class ModelLoader:
             compiled_share=runner.compiled_share,
         )
 
+    @holds_lock
+    def load_for_batches(
+        self, model: Model, format: str, runner: Runner, device: DevicePlan
+    ) -> tuple[BatchRunner | None, DevicePlan]:
+        """Make a loaded model take the plan's batches, or correct the plan if it cannot.
+
+        Single frames stay with `runner`, and so with the model as the user gave it.
+        """
+        device = batches.check_backend(device)
+        if device.batch == 1:
+            return None, device
+        key = device_key(device), device.backend, model.fingerprint, format
+        try:
+            form = batchable_form(model)
+            stacking = self._batch_runners.get(key) or self._batch_runners.setdefault(
+                key, self._load_stacking(model, form, format, runner, device)
+            )
+            _prepare(stacking.runner, device)
+        except (CannotBatchError, DeviceError, ModelError) as error:
+            return None, batches.without_batches(device, str(error))
+        return stacking, device
+
+    def _load_stacking(
+        self, model: Model, form: Model, format: str, runner: Runner, device: DevicePlan
+    ) -> StackingRunner:
+        """Load the form of a model that takes batches, and try it if the device is a real one."""
+        from evo.backends.simulated.backend import SimulatedRunner
+
+        if isinstance(runner, SimulatedRunner):
+            return StackingRunner(runner.for_batches(form))
+        backend = self.backends[device_key(device), device.backend]
+        stacking = StackingRunner(runner if form is model else backend.load(form, format))
+        if not device.simulated and device.backend != auto.DEFAULT:  # which has run it already
+            _prepare(stacking.runner, device)
+            check_device(model, format, runner, stacking, device.units[0])
+        return stacking
+
     def _load_fastest(
         self, model: Model, format: str, choice: Choice, device: DevicePlan
     ) -> tuple[Runner, DevicePlan]:
         def load(selection: auto.Selection) -> tuple[Runner, DevicePlan]:
             chosen = replace(choice, backend=selection.backend)
-            return self.load(model, format, chosen, replace(device, notes=selection.notes))
+            notes = *selection.notes, *device.notes
+            return self.load(model, format, chosen, replace(device, notes=notes))
 
         try:
             return load(auto.select_backend(model, format))
         except DeviceError as error:  # such as OpenVINO's, in a forked child
             return load(auto.Selection(auto.DEFAULT, (str(error),)))
+
+
+def _prepare(runner: Runner, device: DevicePlan) -> None:
+    for width in set(device.units):
+        runner.prepare(width, device.units.count(width))

@@ -15,7 +15,8 @@ class DevicePlan:
 
     `units` has one entry for each stream: its threads on the CPU, or its share of units elsewhere.
     `fallbacks` are the nodes that the device leaves to the CPU. `notes` are sentences, one for
-    each way in which the device does not run the model as usual.
+    each way in which the device does not run the model as usual. `batch` is the most frames that
+    one of its calls takes.
     """
 
     name: str
@@ -26,6 +27,7 @@ class DevicePlan:
     fallbacks: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     compiled_share: float = 0.0
+    batch: int = 1
 
     @property
     def streams(self) -> int:
@@ -81,4 +83,5 @@ def left_to_cpu(device: str, nodes: tuple[str, ...]) -> str:
 def _streams(device: DevicePlan) -> str:
     widest, narrowest = device.units[0], device.units[-1]
     width = counted(widest, "thread" if device.name == "CPU" else "unit")
-    return f"{device.streams} of {width if widest == narrowest else f'{narrowest} or {width}'}"
+    streams = f"{device.streams} of {width if widest == narrowest else f'{narrowest} or {width}'}"
+    return f"{streams}, batches of up to {device.batch}" if device.batch > 1 else streams

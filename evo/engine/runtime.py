@@ -8,7 +8,7 @@ import copy
 import os
 import threading
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from evo.backends.catalogue import Catalogue, Choice
 from evo.backends.remote.settings import PRECISION, Remote, parse_remotes
 from evo.compiler.runtime import helpers
 from evo.descriptors import DeviceDescriptor, parse_devices_of, split_unit
+from evo.engine import batches
 from evo.engine.loader import ModelLoader
 from evo.engine.options import EngineOptions
 from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
@@ -140,9 +141,11 @@ class RuntimeCore:
             precision = precision_on_cpu(format) if name == "CPU" else format
             if choice.remote:
                 precision = PRECISION
-            devices.append(DevicePlan(name, choice.simulated, widths, precision, choice.backend))
+            device = DevicePlan(name, choice.simulated, widths, precision, choice.backend)
+            devices.append(batches.plan_batches(device, options))
         streams = [device.streams for device in devices]
-        pending = options.max_pending or stream_layout.default_max_pending(streams)
+        batch = max(device.batch for device in devices)
+        pending = options.max_pending or stream_layout.default_max_pending(streams, batch)
         return Plan(
             format, mode, options.dispatch, budget, pending, tuple(devices), options.split_at
         )
@@ -154,14 +157,18 @@ class RuntimeCore:
         self._warn(options, plan)  # first, since the host may have turned warnings into errors
         choices = self._choices(options)
         runners, plan = self.loader.load_all(model, plan, choices)
-        bindings = []
-        for planned, runner, choice in zip(plan.devices, runners, choices, strict=True):
+        bindings, devices = [], []
+        for loaded, runner, choice in zip(plan.devices, runners, choices, strict=True):
+            batch_runner, planned = self.loader.load_for_batches(model, plan.format, runner, loaded)
             name, streams = planned.name, options.streams_on(planned.name)
             key = device_key(planned), choice.units
             device = self.threads.devices.setdefault(key, Device(sum(planned.units)))
-            bindings.append(
-                DeviceBinding(name, device, runner, plan.mode, streams, planned.simulated)
-            )
+            binding = DeviceBinding(name, device, runner, plan.mode, streams, planned.simulated)
+            binding.batch_runner, binding.max_batch = batch_runner, planned.batch
+            bindings.append(binding)
+            devices.append(planned)
+        plan = replace(plan, devices=tuple(devices))
+        batches.warn_if_unused(options, plan)
         return bindings, plan
 
     @holds_lock

@@ -8,6 +8,7 @@ from functools import partial
 from time import perf_counter
 
 from evo._util.text import redacted
+from evo.engine.batches import frames_to_read_ahead
 from evo.engine.engine import Engine, engine_core
 from evo.engine.result import Result, Timing
 from evo.errors import ConfigError, EvoError, FrameError
@@ -94,7 +95,7 @@ class Camera:
         if self.settings.is_live:
             return streams  # more would only add lag
         # What is skipped depends on the results so far, and a file must give the same every time.
-        return 1 if self._gate else 2 * streams
+        return 1 if self._gate else frames_to_read_ahead(self.engine.plan.devices)
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Return each zone's and line's number of each kind of event, by its name."""

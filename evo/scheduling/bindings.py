@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from evo._util.tensors import Tensors
 from evo._util.text import labelled
-from evo.backends.protocols import Call, Runner
+from evo.backends.protocols import BatchRunner, Call, Runner
 from evo.scheduling.dispatch import Outlook
 from evo.scheduling.observer import Observer
 from evo.scheduling.request import Request
@@ -43,6 +43,11 @@ class DeviceBinding:
         self._streams = streams
         self.update_widths()
 
+        # Bindings that have the same batch runner may share a call.
+        self.batch_runner: BatchRunner | None = None
+        self.max_batch = 1
+        self.has_failed_a_batch = False
+
         self.set_aside = False
         self.probe_at = math.inf
         self.probe_delay = 0.0
@@ -64,7 +69,7 @@ class DeviceBinding:
         spare_units, idle_widths = self.device.units, list(self.widths)
         for attempt in self.device.running:
             spare_units -= attempt.units
-            if attempt.binding is self and idle_widths:
+            if attempt.binding is self and attempt.units and idle_widths:
                 # The stream may date from before a change of budget, and have another width.
                 idle_widths.remove(
                     attempt.units if attempt.units in idle_widths else idle_widths[0]
@@ -79,8 +84,9 @@ class DeviceBinding:
             return Outlook(self.service_time, [0.0])
         # A call that is overdue is expected to take as long again as it is late.
         waits = sorted(
-            abs(attempt.started + (attempt.binding.service_time or self.service_time) - now) + 1e-9
+            abs(attempt.expected_end(self.service_time) - now) + 1e-9
             for attempt in self.device.running
+            if attempt.units
         )
         turns = max(1, len(self.device.waiting))
         return Outlook(self.service_time * turns, waits[: len(self.widths)])
@@ -140,7 +146,10 @@ class EngineQueue:
 
 @dataclass(eq=False, slots=True)
 class Attempt:
-    """One request on one device. It holds a stream from `started` until its call returns."""
+    """One request on one device. It holds a stream from `started` until its call returns.
+
+    The attempts of a batch share one stream, as batching.py describes.
+    """
 
     request: Request
     binding: DeviceBinding
@@ -154,3 +163,8 @@ class Attempt:
     paused_at: float | None = None  # while it is preparing, which is not timed
     abandoned_at: float | None = None
     succeeded: bool = False
+    batch_size: int = 1  # how many frames its call takes
+
+    def expected_end(self, default_service_time: float) -> float:
+        """Predict when its call returns, from its engine's seconds for a frame if it has any."""
+        return self.started + (self.binding.service_time or default_service_time) * self.batch_size

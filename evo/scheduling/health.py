@@ -84,7 +84,7 @@ def give_up_at(binding: DeviceBinding, timeout: float) -> float:
     stuck = [
         (attempt.abandoned_at, attempt.units)
         for attempt in binding.device.running
-        if attempt.abandoned_at and attempt.paused_at is None
+        if attempt.abandoned_at and attempt.units and attempt.paused_at is None
     ]
     if binding.device.units - sum(units for _, units in stuck) >= binding.widths[-1]:
         return math.inf

@@ -36,6 +36,9 @@ def check_deadlines(state: SchedulerState) -> float:
 
 def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> None:
     """Blame the device for an attempt, and send the request elsewhere."""
+    if attempt.batch_size > 1:
+        _retry_alone(state, attempt, reason, now)
+        return
     request, binding = attempt.request, attempt.binding
     engine, feed = request.engine, request.feed
     request.failures[binding] = reason
@@ -118,6 +121,22 @@ def repair(state: SchedulerState) -> None:
         engine.retry_queue += [request for request in engine.live if request not in placed]
         state.end_stranded(engine)
     state.advance()
+
+
+def _retry_alone(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> None:
+    """Queue a request of a failed batch again, and blame nothing.
+
+    One frame may be at fault, or the device, or the batch's size. Single calls will tell which.
+    """
+    request, binding = attempt.request, attempt.binding
+    request.runs_alone = True
+    state.retry(request)
+    if not binding.has_failed_a_batch:
+        binding.has_failed_a_batch = True
+        message = "A batch of %d frames failed on %s, so each is tried alone: %s"
+        log.warning(message, attempt.batch_size, binding, reason)
+    state.wake_by(now)
+    state.end_stranded(request.engine)
 
 
 def _extend_deadlines(state: SchedulerState, lateness: float, now: float) -> None:

@@ -42,6 +42,7 @@ class Request:
     feed: Tensors = field(default_factory=dict)
     pinned: "DeviceBinding | None" = None  # the only device that may run it next
     is_probe: bool = False
+    runs_alone: bool = False  # since a batch that held it has failed
     failures: dict["DeviceBinding", str] = field(default_factory=dict)
     queued_at: float = 0.0
     outputs: Tensors | None = None

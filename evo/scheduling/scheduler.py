@@ -6,6 +6,7 @@ One lock guards the SchedulerState and everything in bindings.py. Whenever it is
   abandoned.
 - A request ends once, in `SchedulerState.end`.
 - The attempts on a device hold no more units than it has, unless it has just shrunk.
+- A call that several attempts share goes on while any of them is not abandoned.
 - No queued request could start: every change is followed by `SchedulerState.advance`.
 
 Neither a model nor a user's callback ever runs under the lock.
@@ -14,15 +15,16 @@ Neither a model nor a user's callback ever runs under the lock.
 import logging
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from evo._util.tensors import Tensors
 from evo.backends.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
+from evo.scheduling.batching import Batch
 from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
 from evo.scheduling.fair_pool import FairPool
 from evo.scheduling.machine import Machine
@@ -85,6 +87,7 @@ class Scheduler:
                 self._state.cursors.pop(engine.devices, None)
             for binding in engine.bindings:
                 del binding.runner
+                binding.batch_runner = None
 
     def set_aside(
         self, engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors
@@ -174,10 +177,12 @@ class Scheduler:
         """Make a call. Return a worker's next task, so that its stream never stands idle."""
         if attempt.called_at is not None:  # it was spawned twice, around an interrupt
             return None
+        if attempt.batch_size > 1:
+            return self._execute_batch(cast(Batch, attempt.call))
         request, outputs, error = attempt.request, None, None
         attempt.called_at = perf_counter()
         try:
-            this_thread.clock = _AttemptClock(self._lock, self._state, attempt)
+            this_thread.clock = _AttemptClock(self._lock, self._state, (attempt,))
             outputs = attempt.call.run()
         except BaseException as raised:
             if request.reply is None and attempt.inline and not isinstance(raised, Exception):
@@ -194,14 +199,54 @@ class Scheduler:
                     on_end = self._state.tasks.pop()
                 next_task = self._state.advance(keep_one=not attempt.inline)
             except Exception as fault:  # in Evo's own bookkeeping, which must not lose the frame
-                log.exception("Evo failed as it ended a call")
-                attempt.binding.device.running.discard(attempt)
-                self._state.abandoned.discard(attempt)
-                recovery.withdraw(self._state, request, fault)
+                self._drop_call([attempt], request, fault)
                 next_task = None
         if on_end:
             on_end()
         return next_task
+
+    def _execute_batch(self, batch: Batch) -> Task | None:
+        """Do what `_execute` does, for a call that several requests share. It is never inline."""
+        called_at, error = perf_counter(), None
+        for attempt in batch.attempts:
+            attempt.called_at = called_at
+        try:
+            this_thread.clock = _AttemptClock(self._lock, self._state, batch.attempts)
+            batch.run()
+        except BaseException as raised:
+            error = raised
+        finally:
+            this_thread.clock = None
+
+        on_ends = []
+        with self._lock:
+            attempts, outputs = batch.take_results()
+            try:
+                for index, attempt in enumerate(attempts):
+                    ended = self._record_answer(attempt, None if error else outputs[index], error)
+                    if (
+                        ended
+                        and attempt.request.completes_in_place
+                        and attempt.binding.runner.inline
+                    ):
+                        on_ends.append(self._state.tasks.pop())
+                next_task = self._state.advance(keep_one=True)
+            except Exception as fault:
+                self._drop_call(attempts, attempt.request, fault)
+                next_task = None
+        for on_end in on_ends:
+            try:
+                on_end()
+            except Exception:  # which must not cost the other frames their results
+                log.exception("Evo failed as it finished a frame")
+        return next_task
+
+    def _drop_call(self, attempts: Sequence[Attempt], request: Request, fault: Exception) -> None:
+        """Free a returned call's stream, fail one request, and queue any others of it again."""
+        log.error("Evo failed as it ended a call", exc_info=fault)
+        attempts[0].binding.device.running.difference_update(attempts)
+        self._state.abandoned.difference_update(attempts)
+        recovery.withdraw(self._state, request, fault)
 
     def _record_answer(
         self, attempt: Attempt, outputs: Tensors | None, error: BaseException | None
@@ -212,7 +257,7 @@ class Scheduler:
         self._state.release(attempt, now)
         if attempt.abandoned_at:
             return False
-        if error and not isinstance(error, FrameError):
+        if error and (attempt.batch_size > 1 or not isinstance(error, FrameError)):
             recovery.fail(self._state, attempt, str(error) or repr(error), now)
             return False
         attempt.request.outputs = outputs
@@ -226,12 +271,14 @@ class _AttemptClock:
 
     _lock: threading.Lock
     _state: SchedulerState
-    _attempt: Attempt
+    _attempts: Sequence[Attempt]
 
     def pause(self) -> None:
         with self._lock:
-            self._attempt.paused_at = perf_counter()
+            for attempt in self._attempts:
+                attempt.paused_at = perf_counter()
 
     def resume(self) -> None:
         with self._lock:
-            recovery.resume(self._state, self._attempt, perf_counter())
+            for attempt in self._attempts:
+                recovery.resume(self._state, attempt, perf_counter())

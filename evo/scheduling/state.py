@@ -11,7 +11,7 @@ from functools import partial
 from time import perf_counter
 
 from evo.errors import EngineClosedError
-from evo.scheduling import health, placement
+from evo.scheduling import batching, health, placement
 from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
 from evo.scheduling.request import Request
 from evo.scheduling.thread_pool import Task
@@ -116,7 +116,7 @@ class SchedulerState:
             if attempt.call.modelled is not None:
                 request.modelled_seconds = (request.modelled_seconds or 0) + attempt.call.modelled
             if seconds < engine.timeout:  # or else the process was suspended meanwhile
-                binding.measure(seconds, now)
+                binding.measure(seconds / attempt.batch_size, now)
         if engine.is_split and request.outputs is not None and binding is not engine.bindings[-1]:
             request.feed, request.outputs, request.queued_at = request.outputs, None, now
             request.pinned = engine.bindings[engine.bindings.index(binding) + 1]
@@ -187,6 +187,8 @@ class SchedulerState:
         inline_attempt = None
         while chosen := self._next_placement(reserved):
             request, binding, width = chosen
+            if binding.batch_runner and self._start_batch(request, binding, width):
+                continue
             attempt = self._start(request, binding, width, inline=request is inline_request)
             inline_attempt = inline_attempt or attempt
         return inline_attempt
@@ -240,6 +242,30 @@ class SchedulerState:
             return attempt
         self.tasks.append(partial(self._execute, attempt))
         return None
+
+    def _start_batch(self, leader: Request, binding: DeviceBinding, units: int) -> bool:
+        """Give one stream to a request and those that can share its call, if there are any."""
+        riders = batching.take_riders(leader, binding, self.ready_engines)
+        if not riders:
+            return False
+        members = []
+        for request, own_binding in (leader, binding), *riders:
+            if request.reply and not request.reply.start():
+                self.end(request, cancellation())
+            else:
+                members.append((request, own_binding))
+        for engine in {request.engine for request, _ in riders}:
+            self.update_ready(engine)
+        if len(members) == 1:
+            self._start(*members[0], units, inline=False)
+        elif members:
+            now = perf_counter()
+            attempts = batching.create_batch(members, units, now).attempts
+            binding.device.running.update(attempts)
+            shortest_timeout = min(attempt.deadline for attempt in attempts) - now
+            self.wake_by(now + shortest_timeout / CHECKS_PER_TIMEOUT)
+            self.tasks.append(partial(self._execute, attempts[0]))
+        return True
 
     def _spawn_tasks(self) -> None:
         while self.tasks:

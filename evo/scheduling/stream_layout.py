@@ -21,10 +21,10 @@ def stream_widths(mode: str, units: int, streams: int = 0) -> tuple[int, ...]:
     return (width + 1,) * wider + (width,) * (count - wider)
 
 
-def default_max_pending(streams: Iterable[int]) -> int:
-    """From each device's number of streams.
+def default_max_pending(streams: Iterable[int], batch: int = 1) -> int:
+    """From each device's number of streams, and the most frames that one call takes.
 
     With several devices, ordered results need room for the fast ones to run ahead of the slow.
     """
     counts = list(streams)
-    return max(4 * sum(counts), 16 if len(counts) == 1 else 64)
+    return max(max(4, 2 * batch) * sum(counts), 16 if len(counts) == 1 else 64)

@@ -20,19 +20,26 @@ from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.observer import Observer
 from tests import nets
 from tests.fakes import HANG, Rig, until
-from tests.faults import FAULT_SITES, InjectedError, raise_once
+from tests.faults import BATCH_FAULT_SITES, FAULT_SITES, InjectedError, raise_once
 from tests.nets import floats
 
 ANY = st.integers(0, 99)
+MODES = ["latency:", "throughput:", "throughput:streams(2),"]
+MODES += ["throughput:batch(2),", "throughput:batch(4),", "throughput:streams(1),batch(3),"]
 ENGINE = {
     "devices": st.sampled_from(["CPU", "GPU", "GPU,CPU", "CPU,GPU"]),
-    "mode": st.sampled_from(["latency:", "throughput:", "throughput:streams(2),"]),
+    "mode": st.sampled_from(MODES),
     "threads": st.integers(0, 4),
     "dispatch": st.sampled_from(POLICIES),
     "split": st.booleans(),
 }
 ERRORS = [None, None, None, RuntimeError, evo.FrameError, MemoryError]
 EXPECTED = evo.DeviceError, evo.FrameError, evo.EngineClosedError, CancelledError, InjectedError
+
+
+def fake_call(attempt):
+    """A batch makes its call only once a worker has stacked the frames."""
+    return attempt.call.call._call if attempt.batch_size > 1 else attempt.call
 
 
 class Tally(Observer):
@@ -47,8 +54,9 @@ class Tally(Observer):
 
 
 class Engines(RuleBasedStateMachine):
-    def __init__(self, whole, two_layers):
+    def __init__(self, whole, two_layers, batched):
         super().__init__()
+        self.batched = batched  # the frames of all the runs that have been in a batch
         self.models = whole, two_layers
         self.rig, self.threads, self.patches = (
             Rig(whole),
@@ -85,6 +93,7 @@ class Engines(RuleBasedStateMachine):
     def open(self, devices, mode, threads, dispatch, split):
         split = split and "," in devices
         self.rig.model = self.models[split]
+        until(lambda: all(map(fake_call, self.attempts())))  # or it would meet a smaller budget
         engine = self.rig.engine(
             f"FP32:{devices}",
             f"{mode}cpu_threads({threads})",
@@ -138,7 +147,7 @@ class Engines(RuleBasedStateMachine):
         calls = (c for c in (*self.rig.cpu.calls, *self.rig.gpu.calls) if not c.ended)
         if call := self.pick(calls, n):
             call.finish(error and error("on purpose"))
-            until(lambda: all(attempt.call is not call for attempt in self.attempts()))
+            until(lambda: all(fake_call(attempt) is not call for attempt in self.attempts()))
 
     @rule(n=ANY)
     def hang(self, n):
@@ -149,7 +158,7 @@ class Engines(RuleBasedStateMachine):
             until(lambda: attempt.abandoned_at or attempt not in self.attempts())
 
     @precondition(lambda self: not self.injected and self.futures)
-    @rule(site=st.sampled_from(FAULT_SITES))
+    @rule(site=st.sampled_from(FAULT_SITES + BATCH_FAULT_SITES))
     def inject(self, site):
         self.injected = True
         raise_once(self.patches, site)
@@ -183,9 +192,13 @@ class Engines(RuleBasedStateMachine):
             self.check_map(*arguments)
         if not self.injected:  # which may abandon a call that the fake still counts
             assert self.overruns == []
-            for device in self.rig.cpu, self.rig.gpu:  # a frame meets a device at most once
-                met = Counter((c.number, c.input) for c in device.calls if c.number)
-                assert max(met.values(), default=1) == 1
+            for device in self.rig.cpu, self.rig.gpu:  # a frame meets a device at most once alone
+                met = Counter((c.number, c.input) for c in device.calls if len(c.numbers) == 1)
+                assert all(count == 1 for (number, _), count in met.items() if number)
+            calls = *self.rig.cpu.calls, *self.rig.gpu.calls
+            batched = [n for call in calls if len(call.numbers) > 1 for n in call.numbers]
+            assert len(batched) == len(set(batched)) and 0 not in batched
+            self.batched += batched
 
     def check_engine(self, engine, tally):
         stats, futures = engine.stats(), self.futures[engine]
@@ -227,4 +240,6 @@ def test_any_order_of_events(double, four_cores, monkeypatch, tmp_path):
     text = "g (float[n] s) => (float[n] y) { a = Add(s, s)  y = Add(a, a) }"
     two_layers = nets.save(tmp_path / "two.onnx", text)
     chosen = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])
-    run_state_machine_as_test(lambda: Engines(double, two_layers), settings=chosen)
+    batched = []
+    run_state_machine_as_test(lambda: Engines(double, two_layers, batched), settings=chosen)
+    assert len(batched) > 50

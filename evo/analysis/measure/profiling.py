@@ -86,8 +86,8 @@ def profile(
             if other := _try_open({**arguments, **settings}):
                 engines[flag], findings[flag] = stack.enter_context(other), finding
         sample_seconds = seconds / _ROUNDS / (len(engines) + 2)  # two also have latency timed
-        streams = sum(device.streams for device in engine.plan.devices)
-        count = streams * max(2, round(sample_seconds / sum(stages.values())))
+        at_once = sum(device.streams * device.batch for device in engine.plan.devices)
+        count = at_once * max(2, round(sample_seconds / sum(stages.values())))
         fps_timers = {
             flag: partial(measure_map_fps, tried, frames, count) for flag, tried in engines.items()
         }

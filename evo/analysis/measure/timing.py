@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+from evo.engine.batches import frames_to_fill
 from evo.engine.engine import Engine
 from evo.engine.processors import Input
 from evo.engine.result import Timing
@@ -41,7 +42,7 @@ def run_load(engines: Sequence[Engine], inputs: Sequence[Input], seconds: float)
 
     callers: list[Engine] = []
     for engine in engines:
-        callers += [engine] * sum(device.streams for device in engine.plan.devices)
+        callers += [engine] * frames_to_fill(engine.plan.devices)
     stop = threading.Event()
     began = time.perf_counter()
     with ThreadPoolExecutor(len(callers)) as pool:

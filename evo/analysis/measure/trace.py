@@ -31,7 +31,8 @@ class Trace(Observer):
         self._separator = "\n"
 
     def call_ended(self, attempt: Attempt, now: float) -> None:
-        self._calls.append((str(attempt.binding), attempt.started, now))
+        if attempt.units:  # the frames of a batch make one call, and one of them holds its stream
+            self._calls.append((str(attempt.binding), attempt.started, now))
 
     def frame(self, name: str, began: float, decoded: float, timing: Timing) -> None:
         """Note the host's work on a frame whose `infer`, called at `decoded`, has just returned."""

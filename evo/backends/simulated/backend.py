@@ -4,6 +4,7 @@ The real model runs on the host with the device's rounding, and each frame is th
 time that the device's profile predicts.
 """
 
+import copy
 import functools
 import itertools
 import math
@@ -14,7 +15,7 @@ from evo._util.tensors import Tensors
 from evo._util.text import listing
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.onnxruntime.options import run_options
-from evo.backends.onnxruntime.sessions import sessions_for
+from evo.backends.onnxruntime.sessions import Sessions, sessions_for
 from evo.backends.overflow import OverflowMonitor
 from evo.backends.protocols import Call, Runner
 from evo.backends.simulated.cost import CostModel
@@ -31,7 +32,7 @@ class SimulatedBackend:
     def __init__(self, profile: Profile, host: Profile) -> None:
         self.profile = profile
         self.host = host
-        self.call_counter = itertools.count()
+        self.frame_counter = itertools.count()
 
     def load(self, model: Model, format: str) -> "SimulatedRunner":
         return SimulatedRunner(self, model, format)
@@ -44,14 +45,12 @@ class SimulatedRunner(Runner):
 
     def __init__(self, backend: SimulatedBackend, model: Model, format: str) -> None:
         self.profile = profile = backend.profile
-        self._call_counter = backend.call_counter
+        self._backend, self._format = backend, format
+        self.is_batched = False  # whether each row of a feed is a frame
         costs = CostModel(model.load_graph(), profile, backend.host, format)
         self.precision, self.fallbacks = format, costs.fallbacks
         self.outputs = [spec.name for spec in model.outputs]
-        self.pieces = [
-            (part, sessions_for(part, arithmetic_of(format, None if piece.apart else profile)))
-            for piece, part in zip(costs.pieces, store_pieces(model, costs.pieces), strict=True)
-        ]
+        self.pieces = self._load_pieces(model, costs)
         notes = (note for _, sessions in self.pieces for note in sessions.notes)
         self.notes = tuple(dict.fromkeys(notes))
         self.overflow = OverflowMonitor(f"the simulated {profile.name}", format)
@@ -60,45 +59,61 @@ class SimulatedRunner(Runner):
             self.overflow.report(f"the weights {listing(map(repr, names[:3]), 'and')}")
 
         @functools.lru_cache(maxsize=256)
-        def predict_seconds(shapes: tuple[tuple[str, Shape], ...], units: int) -> float:
-            return costs.frame(dict(shapes), units).seconds
+        def predict_seconds(shapes: tuple[tuple[str, Shape], ...], units: int, batch: int) -> float:
+            return costs.frame(dict(shapes), units, batch).seconds
 
         self.predict_seconds = predict_seconds
+
+    def for_batches(self, form: Model) -> "SimulatedRunner":
+        """Return a runner for stacked frames, given the form of the model that takes them.
+
+        Its times are still predicted from this runner's graph, as `evo plan` predicts them.
+        """
+        runner = copy.copy(self)
+        costs = CostModel(form.load_graph(), self.profile, self._backend.host, self._format)
+        runner.pieces, runner.is_batched = self._load_pieces(form, costs), True
+        return runner
 
     def prepare(self, units: int, streams: int) -> None:
         for _, sessions in self.pieces:
             sessions.prepare(1)
 
     def call(self, feed: Tensors, units: int, timeout: float) -> "SimulatedCall":
-        return SimulatedCall(self, feed, units, timeout, next(self._call_counter))
+        frames = len(next(iter(feed.values()))) if self.is_batched else 1
+        numbers = list(itertools.islice(self._backend.frame_counter, frames))
+        return SimulatedCall(self, feed, units, timeout, numbers)
+
+    def _load_pieces(self, model: Model, costs: CostModel) -> list[tuple[Model, Sessions]]:
+        on_device, on_cpu = arithmetic_of(self._format, self.profile), arithmetic_of(self._format)
+        return [
+            (part, sessions_for(part, on_cpu if piece.apart else on_device))
+            for piece, part in zip(costs.pieces, store_pieces(model, costs.pieces), strict=True)
+        ]
 
 
 class SimulatedCall(Call):
-    """One frame on a simulated device. `number` counts its calls, to schedule injected faults."""
+    """One call on a simulated device. The `numbers` of its frames schedule injected faults."""
 
     def __init__(
-        self, runner: SimulatedRunner, feed: Tensors, units: int, timeout: float, number: int
+        self, runner: SimulatedRunner, feed: Tensors, units: int, timeout: float, numbers: list[int]
     ) -> None:
         self._runner = runner
         self._feed = feed
         self._units = units
         self._timeout = timeout
-        self._number = number
+        self._numbers = numbers
         self._options = run_options()
         self._stopped = threading.Event()
 
     def run(self) -> Tensors:
         started = time.perf_counter()
         profile = self._runner.profile
-        fault = profile.fault(self._number)
+        fault = next(filter(None, map(profile.fault, self._numbers)), None)
         if fault == "fail":
             raise DeviceError(f"simulated fault after {profile.fail_after} frames (fail_after)")
         outputs = self._compute()
-        shapes = tuple(
-            (name, value.shape) for name, value in self._feed.items() if hasattr(value, "shape")
-        )
         hung = fault == "hang"
-        self.modelled = math.inf if hung else self._runner.predict_seconds(shapes, self._units)
+        self.modelled = math.inf if hung else self._predict_seconds()
         self._runner.overflow.check(self._feed, outputs)
         self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())
         if self.modelled > self._timeout:
@@ -109,6 +124,14 @@ class SimulatedCall(Call):
     def stop(self) -> None:
         self._stopped.set()
         self._options.terminate = True
+
+    def _predict_seconds(self) -> float:
+        shapes = tuple(
+            (name, (1, *value.shape[1:]) if self._runner.is_batched else value.shape)
+            for name, value in self._feed.items()
+            if hasattr(value, "shape")
+        )
+        return self._runner.predict_seconds(shapes, self._units, len(self._numbers))
 
     def _compute(self) -> Tensors:
         """Run the model's pieces in order on the host."""

@@ -47,5 +47,10 @@ def check(
         details, explanation = {"plan": dataclasses.asdict(plan), "error": None}, str(plan)
         if requested.run_mode.cpu_threads > plan.cpu_threads:
             explanation += "\ncpu_threads is capped at this machine's usable logical cores."
+        if any(device.batch > 1 for device in plan.devices):
+            explanation += (
+                "\nBatches also depend on the model and on the CPU's backend; an open engine's "
+                "plan says what each device does."
+            )
     valid = f"{requested.devices} and {requested.run_mode} are valid.\n\n{explanation}"
     print(json.dumps(report | details) if as_json else valid)

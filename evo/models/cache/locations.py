@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 """Part of every entry's path. Raise it when the same key would be built differently."""
 
 Kind = Literal[
+    "batched",  # whether a model takes batches, and its graph with a free batch axis
     "facts",  # a model's inputs, outputs and metadata
     "faults",  # what is wrong with a quantised model
     "hub",  # hf:// downloads

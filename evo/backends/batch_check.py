@@ -1,0 +1,198 @@
+"""Finds a form of a model in which a batch gives each frame what it would get alone.
+
+Three random frames are run alone and together, by onnxruntime on the CPU. Every layer is compared
+as well as the outputs, since a threshold near the end can hide that frames were mixed before it.
+The verdict is cached.
+"""
+
+import contextlib
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnxruntime as ort
+
+from evo._util.tensors import Array, Tensors, TensorSpec
+from evo.backends.failures import device_error, is_resource_failure
+from evo.backends.onnxruntime.options import Level, cpu_session, run_options, session_options
+from evo.backends.protocols import BatchRunner, Runner
+from evo.backends.stacking import stack, unstack
+from evo.models import cache
+from evo.models.model import Model, open_model
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_CACHE_VERSION = 1  # increase it when the same model would be rewritten or judged differently
+_RANGES = ((0.0, 1.0), (0.0, 0.25), (-1.0, 1.0))  # of each trial frame's values
+_FREE_SIZE = 224  # for an axis whose size is not known at opening
+# As a share of an output's largest value. A device may choose other kernels for a batch.
+_CPU_TOLERANCE = 1e-5
+_DEVICE_TOLERANCES = {"FP32": 1e-3}
+_NARROW_TOLERANCE = 0.05
+
+
+class CannotBatchError(Exception):
+    """Its message says why, as a clause that can follow "because"."""
+
+
+def batchable_form(model: Model) -> Model:
+    """Return the model, or a copy with a free batch axis. Raises CannotBatchError if neither works.
+
+    Raises DeviceError, and caches nothing, if memory or threads run out.
+    """
+    _check_signature(model)
+
+    def build(folder: Path) -> None:
+        try:
+            _verify_or_rewrite(model, folder / "model.onnx")
+            reason = None
+        except CannotBatchError as error:
+            reason = str(error)
+        (folder / "verdict.json").write_text(json.dumps(reason))
+
+    key = cache.key_of(model.fingerprint, _trial_shapes(model), _CACHE_VERSION, ort.__version__)
+    folder = cache.entry("batched", key, build, model.lease)
+    if reason := json.loads((folder / "verdict.json").read_bytes()):
+        raise CannotBatchError(reason)
+    rewritten = folder / "model.onnx"
+    return open_model(rewritten) if rewritten.exists() else model
+
+
+def check_device(
+    model: Model, format: str, runner: Runner, batches: BatchRunner, units: int
+) -> None:
+    """Raise CannotBatchError unless a device's batch is close to its own single runs."""
+    feeds = _trial_feeds(model)
+    try:
+        alone = [runner.call(feed, units, np.inf).run() for feed in feeds]
+        together = batches.call(feeds, units, np.inf).run()
+    except Exception as error:  # a driver raises anything
+        raise CannotBatchError(f"a trial batch failed on it: {_shorten(error)}") from None
+    _compare_outputs(together, alone, _DEVICE_TOLERANCES.get(format, _NARROW_TOLERANCE))
+
+
+def _check_signature(model: Model) -> None:
+    """Raise unless every input and output is a tensor of numbers, and every input has one row."""
+    for spec in *model.inputs, *model.outputs:
+        if spec.dtype.kind == "O":
+            raise CannotBatchError(f"the model's {spec.name!r} is not a tensor of numbers")
+    if not model.inputs:
+        raise CannotBatchError("the model has no input")
+    for spec in model.inputs:
+        if not spec.shape or not spec.fits((1, *_fill(spec.shape[1:]))):
+            raise CannotBatchError(f"the first axis of the input {spec} is neither 1 nor free")
+
+
+def _verify_or_rewrite(model: Model, path: Path) -> None:
+    """Return if the model takes batches as it is. If a rewritten one does, save that at `path`."""
+    from evo.graph import graphs, onnx_files
+    from evo.graph.frame_tensors import find_batch_hazard
+    from evo.graph.passes.free_batch import free_batch
+
+    graph = model.load_graph()
+    if hazard := find_batch_hazard(graph.graph):
+        raise CannotBatchError(hazard)
+    feeds = _trial_feeds(model)
+    expected = _run(graph, feeds, "the model rejects a random frame, so no batch can be checked")
+    for outputs in expected:
+        for name, array in outputs.items():
+            if array.shape[:1] != (1,):
+                raise CannotBatchError(
+                    f"the output {name!r} has the shape {array.shape}, and not one row for a frame"
+                )
+    if not any(spec.shape and spec.shape[0] == 1 for spec in model.inputs):
+        with contextlib.suppress(CannotBatchError):  # its layers may still assume one frame
+            _verify(model.load_graph(), feeds, expected)
+            return
+    graph = model.load_graph()
+    free_batch(graph)
+    _verify(graphs.copy(graph), feeds, expected)
+    onnx_files.save(graph, path)
+
+
+def _verify(graph: "ModelProto", feeds: Sequence[Tensors], expected: Sequence[Tensors]) -> None:
+    """Raise unless a batch keeps the frames apart in every layer, and gives these outputs."""
+    from evo.graph.frame_tensors import add_totals
+
+    totals = add_totals(graph.graph)
+    *alone, together = _run(graph, [*feeds, stack(feeds)], "the model cannot run several frames")
+    for name, node in totals.items():
+        summed = sum(outputs[name] for outputs in alone)
+        if not np.isclose(together.pop(name), summed, rtol=1e-3, atol=1e-6, equal_nan=True):
+            raise CannotBatchError(f"its node {node.name} ({node.op_type}) would mix the frames")
+    for name, array in together.items():
+        if array.shape[:1] != (len(feeds),):
+            raise CannotBatchError(f"the output {name!r} would not have a row for each frame")
+    _compare_outputs(unstack(together, len(feeds)), expected, _CPU_TOLERANCE)
+
+
+def _compare_outputs(
+    together: Sequence[Tensors], alone: Sequence[Tensors], tolerance: float
+) -> None:
+    for found, expected in zip(together, alone, strict=True):
+        for name, array in expected.items():
+            if not _is_close(found[name], array, tolerance):
+                raise CannotBatchError(f"a trial batch changed the output {name!r}")
+
+
+def _is_close(found: Array, expected: Array, tolerance: float) -> bool:
+    if found.shape != expected.shape:
+        return False
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(found, expected, rtol=1e-3, atol=tolerance * largest, equal_nan=True)
+
+
+def _run(graph: "ModelProto", feeds: Sequence[Tensors], on_failure: str) -> list[Tensors]:
+    """Run each feed through a graph as it is written. This empties `graph`."""
+    from evo.graph import onnx_files
+
+    names = [value.name for value in graph.graph.output]
+    options = session_options(1, Level.ORT_DISABLE_ALL, exact_8_bit=False)
+    # The default order would compute the totals last, and keep every layer's output until then.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    with cache.scratch_folder() as scratch:
+        onnx_files.save(graph, scratch / "model.onnx")
+        try:
+            session = cpu_session(scratch / "model.onnx", options)
+            runs = [session.run(names, feed, run_options()) for feed in feeds]
+        except Exception as error:  # onnxruntime's errors derive from Exception alone
+            if is_resource_failure(error):
+                raise device_error("onnxruntime", error) from None
+            raise CannotBatchError(f"{on_failure}: {_shorten(error)}") from None
+    return [dict(zip(names, values, strict=True)) for values in runs]
+
+
+def _trial_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    filled = {spec.name: (1, *_fill((spec.shape or ())[1:])) for spec in model.inputs}
+    return model.expected_shapes() or filled
+
+
+def _fill(sizes: Sequence[int | str | None]) -> list[int]:
+    return [size if isinstance(size, int) else _FREE_SIZE for size in sizes]
+
+
+def _trial_feeds(model: Model) -> list[Tensors]:
+    """Return frames that differ in range as well as in content."""
+    shapes, random = _trial_shapes(model), np.random.default_rng(0)
+
+    def tensor(spec: TensorSpec, low: float, high: float) -> Array:
+        if spec.dtype == np.uint8:  # pixels
+            low, high = 0, 256 * high
+        elif spec.dtype.kind in "iub":  # perhaps indices, of which 0 and 1 are the safest
+            low, high = 0, 2
+        return random.uniform(low, high, shapes[spec.name]).astype(spec.dtype)
+
+    return [{spec.name: tensor(spec, *limits) for spec in model.inputs} for limits in _RANGES]
+
+
+def _shorten(error: Exception) -> str:
+    """Return the gist of an error: the node that onnxruntime names, or else its first words."""
+    if node := re.search(r"running (\w+) node\. Name:'([^']*)'", str(error)):
+        return f"its node {node[2]} ({node[1]}) fails"
+    return textwrap.shorten(str(error), 200, placeholder=" ...").rstrip(". ") or repr(error)
