@@ -136,7 +136,7 @@ def main(total=100_000):
         name: metric(samples, "evo_engine_frames_total", engine=name, status="completed")
         for name in ("steady", "flaky")
     }
-    reloads = metric(samples, "evo_reloads_total", result="success")
+    reloads = metric(samples, "evo_reloads_total", status="success")
     quarter = len(memory) // 4
     early = statistics.median(memory[quarter : 2 * quarter])
     late = statistics.median(memory[-quarter:])
@@ -150,7 +150,7 @@ def main(total=100_000):
     assert ran["steady"] == counts["steady", "answered"]
     assert 0 <= ran["flaky"] - counts["flaky", "answered"] <= counts["flaky", "abandoned"]
     assert counts["steady", "refused"] and reloads, "the run had no overload, or no reload"
-    assert metric(samples, "evo_reloads_total", result="failure") == 0, log
+    assert metric(samples, "evo_reloads_total", status="failure") == 0, log
     assert metric(samples, "evo_engine_pending_frames") == 0
     assert len(connections) <= 2, connections  # the listener, and the reader of the metrics
     assert "Traceback" not in log, log

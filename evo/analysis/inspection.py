@@ -60,25 +60,25 @@ class Usage:
     """What postprocess="auto" would take from the model's own files."""
 
     source: str | None = None
-    task: dict[str, Any] | None = None  # as a config's table, without the labels
+    postprocess: dict[str, Any] | None = None  # as a config's table, without the labels
     labels: tuple[str, ...] | None = None
-    recipe: dict[str, Any] | None = None
-    problem: str | None = None  # why there is no task
+    preprocess: dict[str, Any] | None = None  # as a config's table
+    reason: str | None = None  # why there is no task
 
     def lines(self) -> list[str]:
         """Return a line for each of the task, its source, the labels and the recipe."""
-        if self.task:
-            settings = {key: value for key, value in self.task.items() if key != "task"}
-            lines = [f"task    {self.task['task']}  {_pairs(settings)}".rstrip()]
+        if self.postprocess:
+            settings = {key: value for key, value in self.postprocess.items() if key != "task"}
+            lines = [f"task    {self.postprocess['task']}  {_pairs(settings)}".rstrip()]
             lines.append(f"from    {self.source}")
         else:
-            lines = [f"task    none. {self.problem}"]
+            lines = [f"task    none. {self.reason}"]
         if self.labels:
             shown = ", ".join(map(repr, self.labels[:_LABELS_SHOWN]))
             more = ", ..." if len(self.labels) > _LABELS_SHOWN else ""
             lines.append(f"labels  {len(self.labels):,}: {shown}{more}")
-        if self.recipe is not None:
-            lines.append(f"recipe  {_pairs(self.recipe) or 'the defaults'}")
+        if self.preprocess is not None:
+            lines.append(f"recipe  {_pairs(self.preprocess) or 'the defaults'}")
         return lines
 
 
@@ -189,13 +189,13 @@ def _find_usage(
     try:
         found = describe_model(reference, model)
         if found is None:
-            problem = "The model's files do not state one; give --task or --detect."
-            return Usage(recipe=fields, problem=problem), recipe
+            reason = "The model's files do not state one; give --task or --detect."
+            return Usage(preprocess=fields, reason=reason), recipe
         source = found.source
         own_recipe, task = resolve_auto(reference, model, recipe, None, AutoTask())
         processors = Processors(model, own_recipe, None, task, None)
     except EvoError as error:
-        return Usage(source, recipe=fields, problem=str(error)), recipe
+        return Usage(source, preprocess=fields, reason=str(error)), recipe
     assert isinstance(processors.postprocess, Task)
     table = {"task": task_name(processors.postprocess), **processors.postprocess.settings()}
     labels = table.pop("labels", None)

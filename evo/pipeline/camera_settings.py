@@ -78,10 +78,10 @@ class CameraSettings:
         """Return new zones and lines, which wait for an object longer than the tracker does."""
         patience = min(max(dict(self.tracker_options).get("patience", 0) + 1.0, 2.0), 3600)
         regions: list[Zone | Line] = [
-            Zone(name, points, self.anchor, patience) for name, points in self.zones
+            Zone(name, points, anchor=self.anchor, patience=patience) for name, points in self.zones
         ]
         for name, points in self.lines:
             if len(points) != 2:
                 raise ConfigError(f"The line {name!r} needs two points, not {len(points)}.")
-            regions.append(Line(name, points[0], points[1], self.anchor, patience))
+            regions.append(Line(name, points[0], points[1], anchor=self.anchor, patience=patience))
         return tuple(regions)

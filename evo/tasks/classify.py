@@ -66,6 +66,7 @@ class Classify(Task):
         top: int = 5,
         labels: Labels | None = None,
         activation: str = "auto",
+        *,
         output: str | None = None,
     ) -> None:
         self.top = checks.whole_number("top", top, least=1)

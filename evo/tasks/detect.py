@@ -67,7 +67,7 @@ class Detect(Task):
 
     reads_pixels = False
     agreement_measure = "matched boxes"
-    labels_are_assumed = False  # they are COCO's, because of the shapes that a custom decoder reads
+    _labels_assumed = False  # they are COCO's, because of the shapes that a custom decoder reads
 
     def __init__(
         self,
@@ -92,14 +92,14 @@ class Detect(Task):
         self.classes = None if classes is None else tuple(classes)
         self.labels = read_labels(labels)
         # `bind` sets these two.
-        self.is_bound = False
-        self.class_ids: list[int] | None = None  # `classes`, as numbers
+        self._is_bound = False
+        self._class_ids: list[int] | None = None  # `classes`, as numbers
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.decoder!r}, score={self.score}, iou={self.iou})"
 
     def __call__(self, outputs: Tensors, context: Context) -> list[Detection]:
-        if not self.is_bound:  # called from a user's own postprocess
+        if not self._is_bound:  # called from a user's own postprocess
             # Named by class, because a subclass's `__call__` is already running.
             return Detect.__call__(self.bind(ModelInfo(specs_of(outputs))), outputs, context)
         found = self._decode(outputs, context)
@@ -115,13 +115,13 @@ class Detect(Task):
             raise FrameError("The model's boxes hold NaN or infinity.")
         labels = self.labels
         if labels and not 0 <= min(ids) <= max(ids) < len(labels):
-            if not self.labels_are_assumed:
+            if not self._labels_assumed:
                 raise FrameError(f"The model gave a class beyond its {len(labels)} labels.")
             labels = None
         # The sort is stable, so boxes of equal score keep their order.
         kept = sorted(range(len(ids)), key=scores.__getitem__, reverse=True)
-        if self.class_ids is not None:
-            kept = [row for row in kept if ids[row] in self.class_ids]
+        if self._class_ids is not None:
+            kept = [row for row in kept if ids[row] in self._class_ids]
         if not found.after_nms:
             per_class = self._built_in is None or self._built_in.per_class_nms
             groups = [ids[row] for row in kept] if per_class else None
@@ -136,8 +136,8 @@ class Detect(Task):
 
     def bind(self, model: ModelInfo) -> Self:
         """Check that the decoder fits the model, and return a copy with its labels and recipe."""
-        bound = copy.copy(self)
-        bound.is_bound = True
+        bound: Self = copy.copy(self)
+        bound._is_bound = True
         if bound.labels is None:
             bound.labels = embedded_labels(model.metadata)
         class_count = None
@@ -148,13 +148,13 @@ class Detect(Task):
             bound.recipe = recipe | self.recipe if recipe else self.recipe
         elif bound.labels is None:
             bound.labels = _labels_for_custom_decoder(model, self.classes)
-            bound.labels_are_assumed = bound.labels is not None
+            bound._labels_assumed = bound.labels is not None
         else:
             bound.labels = fit_labels(bound.labels, None)
         if self.classes is not None:
-            bound.class_ids = []
+            bound._class_ids = []
             for wanted in self.classes:
-                bound.class_ids += find_class_ids(wanted, bound.labels, class_count)
+                bound._class_ids += find_class_ids(wanted, bound.labels, class_count)
         return bound
 
     def arrow_type(self) -> "pa.DataType | None":
@@ -184,7 +184,7 @@ class Detect(Task):
         if type(self) is not Detect:
             return super().cache_key()
         name = getattr(self.decoder, "__qualname__", None) or str(self.decoder)
-        return [name, self.score, self.iou, self.class_ids]
+        return [name, self.score, self.iou, self._class_ids]
 
     def _decode(self, outputs: Tensors, context: Context) -> Candidates:
         """Return the boxes that pass the score threshold, in the input's pixels."""

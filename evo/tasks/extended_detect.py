@@ -67,7 +67,7 @@ class ExtendedDetect(Detect):
 
     def __call__(self, outputs: Tensors, context: Context) -> list[Any]:
         specs = specs_of(outputs)
-        if not self.is_bound:  # called from a user's own postprocess
+        if not self._is_bound:  # called from a user's own postprocess
             return ExtendedDetect.__call__(self.bind(ModelInfo(specs)), outputs, context)
         tensors = [outputs[spec.name] for spec in self._choose_outputs(specs)]
         shapes = [tensor.shape for tensor in tensors]

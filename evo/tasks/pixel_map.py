@@ -48,7 +48,7 @@ class PixelMap(Task):
     reads_pixels = False
     agreement_measure = "pixel agreement"
 
-    def __init__(self, output: str | None = None, labels: Labels | None = None) -> None:
+    def __init__(self, output: str | None = None, *, labels: Labels | None = None) -> None:
         self.output = check_output_name(output)
         self.labels = read_labels(labels)
         self._reading: _Reading | None = None

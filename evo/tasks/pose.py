@@ -83,17 +83,17 @@ class Pose(ExtendedDetect):
         "one output of shape (1, 4 + classes + n, boxes) or (1, boxes, 6 + n), where n is the "
         "number of keypoint values"
     )
-    keypoint_shape = _COCO_KEYPOINT_SHAPE  # keypoints, and values for each; `bind` sets it
-    is_shape_assumed = False  # from the output's size, as the metadata does not state it
+    _keypoint_shape = _COCO_KEYPOINT_SHAPE  # keypoints, and values for each; `bind` sets it
+    _is_shape_assumed = False  # from the output's size, as the metadata does not state it
 
     def bind(self, model: ModelInfo) -> Self:
         """Check that the model fits, and return a copy with its keypoints, labels and recipe."""
         self._check_stated_task(model.metadata)
-        task = copy.copy(self)
+        task: Self = copy.copy(self)
         if "kpt_shape" in model.metadata:
-            task.keypoint_shape = _parse_keypoint_shape(model.metadata["kpt_shape"])
+            task._keypoint_shape = _parse_keypoint_shape(model.metadata["kpt_shape"])
         elif _has_coco_layout(model):
-            task.is_shape_assumed = True
+            task._is_shape_assumed = True
         else:
             raise ConfigError(
                 f"This model gives {listing(model.outputs, 'and')}, which is not COCO's person "
@@ -103,14 +103,14 @@ class Pose(ExtendedDetect):
         return super(Pose, task).bind(model)
 
     def _count_extras(self, shapes: Sequence[Shape]) -> int:
-        keypoints, values = self.keypoint_shape
+        keypoints, values = self._keypoint_shape
         return keypoints * values if [len(shape) for shape in shapes] == [3] else 0
 
     def _make_records(
         self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context
     ) -> list[PosedDetection]:
-        values = extras.reshape(len(detections), *self.keypoint_shape)
-        if self.is_shape_assumed and values.max() <= 1:
+        values = extras.reshape(len(detections), *self._keypoint_shape)
+        if self._is_shape_assumed and values.max() <= 1:
             raise FrameError(
                 "The values after each box look like class scores or fractions, and not like "
                 "keypoints in pixels. If this model is a detector, use Detect."
@@ -122,7 +122,7 @@ class Pose(ExtendedDetect):
             if not -0.05 <= keypoints[..., 2].min() <= keypoints[..., 2].max() <= 1.05:
                 raise FrameError(
                     "The keypoints' confidences are not probabilities, so this model's kpt_shape "
-                    f"is not {list(self.keypoint_shape)}. Export it again with Ultralytics."
+                    f"is not {list(self._keypoint_shape)}. Export it again with Ultralytics."
                 )
         frame = context.frame
         size = (frame.width, frame.height) if frame else context.input_size

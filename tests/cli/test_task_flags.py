@@ -137,7 +137,7 @@ def test_inspect_shows_what_was_found_and_takes_a_shape(folder):
     )
     report = json.loads(inspect("free/m.onnx", "--shape", "2x3x5x7", "--json"))
     assert report["outputs"][0]["shape"] == report["layers"][0]["shape"] == [2, 3]
-    assert report["auto"]["task"] is None
+    assert report["auto"]["postprocess"] is None
 
 
 @pytest.mark.filterwarnings("ignore:Without sample frames")

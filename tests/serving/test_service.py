@@ -134,7 +134,7 @@ def test_a_bad_camera_fails_the_whole_reload(tmp_path, caplog, old, new, reason)
         assert reason in caplog.text
         assert (service.engines, service.cameras) == (engines, cameras)
         assert len(engine_core(engines["dogs"]).runtime.threads.engines) == 2
-        assert metric(service, "reloads_total", result="failure") == 1
+        assert metric(service, "reloads_total", status="failure") == 1
         assert metric(service, "last_reload_successful") == 0
 
 

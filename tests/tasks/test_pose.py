@@ -42,7 +42,7 @@ def test_records_pickle_and_compare_by_their_keypoints(tmp_path):
 
 
 def test_only_cocos_layout_is_read_without_kpt_shape():
-    assert bind((1, 56, 8400)).keypoint_shape == bind((1, 300, 57)).keypoint_shape == (17, 3)
+    assert bind((1, 56, 8400))._keypoint_shape == bind((1, 300, 57))._keypoint_shape == (17, 3)
     with pytest.raises(evo.ConfigError, match="metadata has no kpt_shape"):
         bind((1, 84, 8400))
 

@@ -45,6 +45,7 @@ class Line(EventSource[_Passage]):
         name: str,
         start: Sequence[float],
         end: Sequence[float],
+        *,
         anchor: str = "bottom",
         patience: float = 2.0,
     ) -> None:

@@ -76,7 +76,7 @@ class Tracker:
     patience: the seconds for which an object that is not seen keeps its id.
     """
 
-    def __init__(self, score: float = 0.6, patience: float = 1.0) -> None:
+    def __init__(self, *, score: float = 0.6, patience: float = 1.0) -> None:
         # SciPy is slow to import, which should delay neither a command without tracks nor a frame.
         from evo.pipeline.tracking.assignment import pair_boxes
 

@@ -38,6 +38,7 @@ class Zone(EventSource[_Visit]):
         self,
         name: str,
         points: Iterable[Sequence[float]],
+        *,
         anchor: str = "bottom",
         patience: float = 2.0,
     ) -> None:

@@ -92,7 +92,7 @@ class Metrics:
             "evo_http_refused_requests", "Requests refused.", ["reason"], registry=self.registry
         )
         self._reloads = Counter(
-            "evo_reloads", "Reloads of the config.", ["result"], registry=self.registry
+            "evo_reloads", "Reloads of the config.", ["status"], registry=self.registry
         )
         self._last_reload = Gauge(
             "evo_last_reload_successful", "0 if the last reload failed.", registry=self.registry
@@ -100,8 +100,8 @@ class Metrics:
         self._last_reload.set(1)
         for reason in REFUSALS.values():
             self._refused.labels(reason)
-        for result in "success", "failure":
-            self._reloads.labels(result)
+        for status in "success", "failure":
+            self._reloads.labels(status)
 
     def count_reply(self, status: int) -> None:
         """Count an HTTP reply if it is a refusal."""
