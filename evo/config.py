@@ -17,8 +17,8 @@ from evo._util.text import listing, unknown
 from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine
 from evo.engine.engine_set import EngineSet
-from evo.engine.runtime import Runtime, default_runtime, runtime_core
-from evo.errors import ConfigError
+from evo.engine.runtime import Runtime, chosen_runtime, default_runtime, runtime_core
+from evo.errors import ConfigError, warn
 from evo.frames.recipe import Preprocess, given_fields
 from evo.models.auto_task import AutoTask
 from evo.models.lookup import is_file_reference
@@ -141,9 +141,8 @@ def engine_in(path: Path, name: str | None, runtime: Runtime | None = None) -> d
     return engines[name or next(iter(engines))]
 
 
-def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
+def config_text(arguments: Mapping[str, Any], folder: Path | None, name: str = "main") -> str:
     """Return a TOML config for one engine, with paths relative to `folder` or else absolute."""
-
     parameters = inspect.signature(Engine).parameters
     keys = {
         key: arguments[key]
@@ -159,7 +158,24 @@ def config_text(arguments: Mapping[str, Any], folder: Path | None) -> str:
         keys["preprocess"] = given_fields(keys["preprocess"])
     if task := keys.get("postprocess"):
         keys["postprocess"] = _task_table(task, folder)
-    return tomli_w.dumps({"engines": {"main": keys}})
+    tables: dict[str, Any] = {"engines": {name: keys}}
+    if remotes := _remote_tables(keys["devices"], chosen_runtime(arguments.get("runtime"))):
+        tables["runtime"] = {"remotes": remotes}
+    return tomli_w.dumps(tables)
+
+
+def _remote_tables(devices: str, runtime: Runtime) -> dict[str, dict[str, Any]]:
+    """Return the table of each remote among the devices. A password is never written."""
+    core, tables = runtime_core(runtime), {}
+    for name, remote in core.remotes.items():
+        if name not in core.parse_devices(devices).devices:
+            continue
+        tables[name] = {"url": remote.url, "streams": remote.streams, "formats": remote.formats}
+        if remote.token_env:
+            tables[name]["token_env"] = remote.token_env
+        if remote.credentials:
+            warn(f"The user and password are left out of the URL of {name}; add them again.")
+    return tables
 
 
 def _read_tables(path: Path) -> dict[str, Any]:

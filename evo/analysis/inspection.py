@@ -9,7 +9,8 @@ from evo._util import checks
 from evo._util.tensors import TensorSpec
 from evo._util.text import counted, dimensions, labelled, listing, table
 from evo.analysis.predict.deployment import Shapes, input_shapes
-from evo.backends.catalogue import Choice
+from evo.backends.catalogue import SIMULATE, Choice
+from evo.backends.registry import BACKEND_CHOICES
 from evo.backends.simulated.cost import CostModel
 from evo.descriptors import DeviceDescriptor
 from evo.engine.plan import DevicePlan, left_to_cpu
@@ -122,16 +123,21 @@ class Inspection:
 
 def inspect(
     reference: ModelReference,
-    devices: str | DeviceDescriptor | None,
+    devices: str | DeviceDescriptor,
     runtime: Runtime,
     split_at: Sequence[str] | None,
     shapes: Shapes | None = None,
+    simulate: str = "missing",
+    backend: str | None = None,
 ) -> Inspection:
     """Describe a model, and place its layers on the devices.
 
     The model is loaded on each real device to find out. Simulated devices need only the graph.
     `shapes` sizes free inputs, from which the layers' shapes follow.
     """
+    checks.choice("simulate", simulate, SIMULATE)
+    if backend is not None:
+        checks.choice("backend", backend, BACKEND_CHOICES)
     model, recipe = find_model(reference)
     usage, recipe = _find_usage(reference, model, recipe)
     sizes = input_shapes(model.inputs, shapes) if shapes else {}
@@ -144,7 +150,7 @@ def inspect(
             model, inputs=inputs, image_input=model.image_input if is_same_size else None
         )
     core = runtime_core(runtime)
-    descriptor = core.parse_devices(devices or model.default_devices)
+    descriptor = core.parse_devices(devices)
     model.check_allowed(str(reference), descriptor.format)
     cuts = checks.split_tensors(split_at, descriptor.devices)
     if cuts:
@@ -164,7 +170,7 @@ def inspect(
     placements = []
     for number, name in enumerate(descriptor.devices):
         part = groups[number] if cuts else model
-        choice = core.catalogue.choose(name)
+        choice = core.catalogue.choose(name, simulate, backend)
         own_layers, placement = _place(part, choice, descriptor.format, runtime)
         placements.append(placement)
         on_cpu = {fallback.rpartition(" (")[0] for fallback in placement.fallbacks}  # "name (Op)"

@@ -34,6 +34,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, list[Any]] = {
     "Run": [run.run, serve.serve, devices.devices, check.check],
@@ -58,7 +59,10 @@ def evo(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Run vision models on frames, over every device in the machine."""
+    """Run vision models on images, videos and cameras, over every device in the machine.
+
+    Try `evo run resnet18 photo.jpg`. `evo COMMAND --help` lists a command's options.
+    """
 
 
 def main() -> None:

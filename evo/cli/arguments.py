@@ -9,14 +9,19 @@ from typing import Any
 
 from evo._util import checks
 from evo._util.documents import error_context
+from evo.backends.simulated.profile import load_profile
 from evo.cli.options import ENGINE, drop_unset
 from evo.cli.task_flags import choose_stages
-from evo.config import engine_in, read_runtime
+from evo.config import engine_in, engine_names, read_cameras, read_runtime
+from evo.descriptors import parse_run_mode
 from evo.engine.engine import Engine, engine_core
-from evo.engine.runtime import Runtime, runtime_core
+from evo.engine.processors import Processors
+from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
 from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
+from evo.models.auto_task import resolve_auto
 from evo.models.lookup import find_model
+from evo.pipeline.camera_settings import CameraSettings
 
 NO_RECIPE_MESSAGE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
@@ -96,17 +101,43 @@ def require_recipe(engine: Engine) -> None:
 
 
 def build_runtime(config: Path | None, profiles: list[Path] | None) -> Runtime:
-    """Return the runtime for --config and --profile. Profiles replace all of it but its remotes."""
+    """Return the config's runtime with --profile added, in place of any profile of that name."""
     configured = read_runtime(config) if config else Runtime()
     if not profiles:
         return configured
-    return Runtime(profiles=profiles, remotes=runtime_core(configured).remotes)
+    core, names = runtime_core(configured), {load_profile(path).name for path in profiles}
+    kept = [path for path in core.profiles if load_profile(path).name not in names]
+    return Runtime(core.stated_threads, [*kept, *profiles], core.remotes)
 
 
-def engine_arguments(
+def selected_engines(flags: Mapping[str, Any]) -> list[str]:
+    """Return the name of each of the config's engines, or the one that --engine gives."""
+    return [flags["engine"]] if "engine" in flags else engine_names(flags["config"])
+
+
+def selected_cameras(flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
+    """Return all the config's cameras, or those of the engine that --engine names."""
+    return {
+        name: settings
+        for name, settings in read_cameras(flags["config"]).items()
+        if flags.get("engine") in (None, settings.engine)
+    }
+
+
+def require_model_or_config(model: str | None, flags: Mapping[str, Any]) -> None:
+    """Raise ConfigError unless exactly one of MODEL and --config is given."""
+    if (model is None) == ("config" not in flags):
+        raise ConfigError(
+            "Give a model or --config FILE, and not both. A model is an .onnx file, a name such "
+            "as resnet18, or hf://..."
+        )
+
+
+def stated_arguments(
     model: str | None, flags: Mapping[str, Any], runtime: Runtime | None = None
 ) -> dict[str, Any]:
-    """Return Engine's arguments from a model or a config, overridden by the given flags."""
+    """Return Engine's arguments from a model or a config, overridden by the engine's flags."""
+    require_model_or_config(model, flags)
     if runtime is None and "profiles" in flags:
         runtime = build_runtime(flags.get("config"), flags["profiles"])
     if "config" in flags:
@@ -119,6 +150,44 @@ def engine_arguments(
             arguments["devices"] = find_model(model)[0].default_devices
     for name in flags.keys() & ENGINE.flags.keys() - {"config", "engine"}:
         arguments[name] = flags[name]
+    return arguments
+
+
+def stated_threads(arguments: Mapping[str, Any]) -> int:
+    """Return the smallest cpu_threads that an engine's runtime and run mode state, or else 0."""
+    runtime = runtime_core(chosen_runtime(arguments["runtime"]))
+    run_mode = parse_run_mode(str(arguments.get("run_mode", "latency")))
+    return min(filter(None, (runtime.stated_threads, run_mode.cpu_threads)), default=0)
+
+
+def deployment_arguments(arguments: Mapping[str, Any], shapes: list[str] | None) -> dict[str, Any]:
+    """Return the model, devices, runtime, cuts and shapes, for a command that runs no frame.
+
+    Without --shape, a free input has the size that a config's preprocessing gives it.
+    """
+    reference, sizes = arguments["model"], parse_shapes(shapes)
+    model, recipe = find_model(reference)
+    is_free = not all(spec.static for spec in model.inputs)
+    if is_free and not sizes and (preprocess := arguments.get("preprocess")):
+        postprocess = arguments.get("postprocess")
+        recipe, task = resolve_auto(reference, model, recipe, preprocess, postprocess)
+        preprocessor = Processors(model, recipe, preprocess, task, None).preprocessor
+        if preprocessor and (image := preprocessor.image_input):
+            sizes = {image.name: image.shape, **dict(image.other_shapes)}
+    return {
+        "model": reference,
+        "devices": arguments.get("devices", model.default_devices),
+        "runtime": chosen_runtime(arguments["runtime"]),
+        "split_at": arguments.get("split_at"),
+        "shapes": sizes,
+    }
+
+
+def engine_arguments(
+    model: str | None, flags: Mapping[str, Any], runtime: Runtime | None = None
+) -> dict[str, Any]:
+    """Return all of Engine's arguments, with the preprocessing and the task that the flags give."""
+    arguments = stated_arguments(model, flags, runtime)
     arguments["preprocess"] = _build_preprocess(arguments.get("preprocess"), flags)
     with _config_context(flags):
         arguments["preprocess"], arguments["postprocess"] = choose_stages(arguments, flags)

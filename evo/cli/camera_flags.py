@@ -7,19 +7,21 @@ from typing import Any
 
 from evo._util import checks
 from evo._util.text import redacted
-from evo.cli.arguments import source_arguments
+from evo.cli.arguments import selected_cameras, source_arguments
 from evo.cli.inputs import Inputs
 from evo.cli.options import CAMERAS
-from evo.config import engine_names, read_cameras
+from evo.cli.unused_flags import spelled
+from evo.config import engine_names
 from evo.errors import ConfigError
 from evo.pipeline.camera_settings import CameraSettings, Outlines
+from evo.pipeline.tracking.events import ANCHORS
 
 _EXAMPLES = {"zone": "table=200,150,600,150,600,432,200,432", "line": "gate=0,216,768,216"}
 
 
 def first_camera_flag(flags: Mapping[str, Any]) -> str | None:
     """Return one of the given flags that need a source's frames in order, or None."""
-    return next((f"--{name}" for name in CAMERAS.flags if flags.get(name)), None)
+    return next((spelled(name) for name in CAMERAS.flags if flags.get(name)), None)
 
 
 def cameras_of_inputs(inputs: Inputs, flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
@@ -43,9 +45,7 @@ def cameras_of_config(flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
     if engine is not None:
         checks.choice("engine", engine, engine_names(path))
     cameras = {
-        name: _apply_flags(settings, flags)
-        for name, settings in read_cameras(path).items()
-        if engine in (None, settings.engine)
+        name: _apply_flags(settings, flags) for name, settings in selected_cameras(flags).items()
     }
     if not cameras:
         which = "" if engine is None else f" with the engine {engine!r}"
@@ -65,6 +65,7 @@ def _apply_flags(settings: CameraSettings, flags: Mapping[str, Any]) -> CameraSe
         track=flags.get("track", settings.track),
         zones=_merge_outlines(settings.zones, "zone", flags),
         lines=_merge_outlines(settings.lines, "line", flags),
+        anchor=checks.choice("--track-anchor", flags.get("track_anchor", settings.anchor), ANCHORS),
     )
     if flags.get("track") is False and changed.is_tracked:
         raise ConfigError("--no-track does not go with zones or lines, which need tracks.")

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from evo._util.text import counted, escape_unprintable, table
-from evo.cli.arguments import open_engines
+from evo.cli.arguments import open_engines, selected_cameras, selected_engines
 from evo.cli.console import print_text
 from evo.cli.run_cameras import create_cameras
-from evo.config import engine_names, read_cameras
 from evo.errors import FrameError, warn
 from evo.frames.files import expand
 from evo.pipeline.camera_settings import CameraSettings
@@ -20,9 +19,9 @@ from evo.pipeline.camera_settings import CameraSettings
 def check_config(flags: Mapping[str, Any], as_json: bool) -> None:
     """Raise ConfigError at the config's first mistake, or else print its plans and cameras."""
     path = flags["config"]
-    cameras = read_cameras(path)
+    cameras = selected_cameras(flags)
     with contextlib.ExitStack() as stack:
-        engines = open_engines(None, flags, engine_names(path), stack)
+        engines = open_engines(None, flags, selected_engines(flags), stack)
         create_cameras(cameras, engines, path)
         plans = {name: engine.plan for name, engine in engines.items()}
     for name, camera in cameras.items():

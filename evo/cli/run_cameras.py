@@ -16,8 +16,9 @@ from evo.cli.console import print_status
 from evo.cli.inputs import MAX_OPEN_VIDEOS, Inputs
 from evo.cli.outputs import Outputs
 from evo.cli.run_local import RowCounts, print_totals
+from evo.cli.unused_flags import warn_unused
 from evo.engine.engine import Engine, engine_core
-from evo.errors import ConfigError
+from evo.errors import ConfigError, warn
 from evo.output.events import open_events_file
 from evo.output.records import Record
 from evo.output.writer import Writer
@@ -25,7 +26,7 @@ from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import PipelineStats
-from evo.pipeline.tracking.events import Event
+from evo.pipeline.tracking.events import ANCHORS, Event
 
 
 def run_cameras(
@@ -41,8 +42,12 @@ def run_cameras(
         raise ConfigError("--trace does not go with cameras; trace a plain run of their source.")
     if inputs and not settings:
         raise ConfigError(str(inputs.unmatched[0].error))
-    if outputs.events and not any(camera.zones or camera.lines for camera in settings.values()):
-        raise ConfigError("--events has nothing to write; add a --zone or a --line.")
+    if not any(camera.zones or camera.lines for camera in settings.values()):
+        if outputs.events:
+            raise ConfigError("--events has nothing to write; add a --zone or a --line.")
+        warn_unused(flags, ["track_anchor"], "there is no --zone or --line")
+    elif flags.get("anchor") in ANCHORS and "track_anchor" not in flags:
+        warn("--anchor places a letterboxed picture. For zones and lines, give --track-anchor.")
     with contextlib.ExitStack() as stack:
         engines = open_engines(model, flags, [camera.engine for camera in settings.values()], stack)
         cameras = create_cameras(settings, engines, None if inputs else flags["config"])

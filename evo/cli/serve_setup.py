@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evo.cli.arguments import engine_arguments
+from evo.cli.arguments import engine_arguments, selected_cameras, selected_engines
 from evo.cli.console import print_problem, print_status
-from evo.config import engine_names, read_cameras
 from evo.serving.service import Service, Setup
 
 
@@ -29,17 +28,11 @@ def log_to_console() -> None:
 
 def _read_config(flags: Mapping[str, Any]) -> Setup:
     """Return all of a config's engines, or the one that --engine names, with their cameras."""
-    path = flags["config"]
     engines, runtime = {}, None
-    for name in [flags["engine"]] if "engine" in flags else engine_names(path):
+    for name in selected_engines(flags):
         engines[name] = engine_arguments(None, {**flags, "engine": name}, runtime)
         runtime = engines[name]["runtime"]
-    cameras = {
-        name: settings
-        for name, settings in read_cameras(path).items()
-        if flags.get("engine") in (None, settings.engine)
-    }
-    return Setup(engines, cameras)
+    return Setup(engines, selected_cameras(flags))
 
 
 class _ConsoleHandler(logging.Handler):

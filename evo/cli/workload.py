@@ -18,6 +18,8 @@ from evo.cli.arguments import (
     split_model_and_inputs,
 )
 from evo.cli.inputs import Inputs
+from evo.cli.options import SOURCES
+from evo.cli.unused_flags import warn_unused
 from evo.engine.engine import Engine, engine_core
 from evo.engine.plan import Plan
 from evo.engine.processors import Input
@@ -51,7 +53,10 @@ class Workload:
             raise ConfigError(
                 "--shape sizes random tensors; for pictures, use --width and --height."
             )
-        frames, decode_seconds = Inputs(patterns, source_arguments(flags)).sample(limit)
+        sources = Inputs(patterns, source_arguments(flags))
+        frames, decode_seconds = sources.sample(limit)
+        if not (sources.videos or sources.cameras):
+            warn_unused(flags, SOURCES.flags, "no input is a video or a camera")
         if patterns and not frames:
             raise FrameError("The inputs hold no frame.")
         with open_engine(model, flags) as engine:  # which also fills the cache

@@ -13,10 +13,17 @@ from evo._util.text import duration, table
 from evo.analysis.compare.engines import compare
 from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
 from evo.backends import hardware, registry
-from evo.descriptors import DEVICE_FORMATS, FORMATS, DeviceDescriptor, RunMode, split_unit
+from evo.descriptors import (
+    DEVICE_FORMATS,
+    FORMATS,
+    DeviceDescriptor,
+    FormatTable,
+    RunMode,
+    split_unit,
+)
 from evo.engine.engine import Engine
 from evo.engine.processors import Input
-from evo.engine.runtime import Runtime
+from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
 from evo.errors import EvoError, EvoWarning
 from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine, read_machine
@@ -80,8 +87,8 @@ def tune(
 ) -> Tuning:
     """Check and time each candidate, and choose the fastest that agrees with the first.
 
-    `arguments` are Engine's, without those to be chosen. `threads` caps the CPU budget unless it is
-    0.
+    `arguments` are Engine's, without those to be chosen, and their runtime's remote devices are
+    tried too. `threads` caps the CPU budget unless it is 0.
     """
     if find_model(arguments["model"])[0].quantised:
         formats = ["I8"]
@@ -90,7 +97,10 @@ def tune(
     engines: dict[Settings, Engine] = {}
     agreements: dict[Settings, float] = {}
     errors: dict[Settings, str] = {}
-    all_settings = list(candidates(read_machine(), _accelerators(), formats, goal, threads))
+    remotes = runtime_core(chosen_runtime(arguments.get("runtime"))).remotes
+    device_formats = {**DEVICE_FORMATS, **{name: remotes[name].formats for name in remotes}}
+    devices = [*_accelerators(), *remotes]
+    all_settings = list(candidates(read_machine(), devices, formats, goal, threads, device_formats))
     with (
         contextlib.ExitStack() as stack,
         warnings.catch_warnings(action="ignore", category=EvoWarning),
@@ -98,7 +108,7 @@ def tune(
 
         def open_engine(settings: Settings) -> Engine:
             # Each has a runtime of its own, or they would all get the smallest budget.
-            chosen = {**vars(settings), "runtime": Runtime(), "simulate": "never"}
+            chosen = {**vars(settings), "runtime": Runtime(remotes=remotes), "simulate": "never"}
             return stack.enter_context(Engine(**{**arguments, **chosen}))
 
         reference = open_engine(all_settings[0])
@@ -130,7 +140,12 @@ def tune(
 
 
 def candidates(
-    machine: Machine, accelerators: Sequence[str], formats: Sequence[str], goal: str, threads: int
+    machine: Machine,
+    accelerators: Sequence[str],
+    formats: Sequence[str],
+    goal: str,
+    threads: int,
+    device_formats: FormatTable = DEVICE_FORMATS,
 ) -> Iterator[Settings]:
     """Yield the settings to try, the most usual and most precise first."""
     backends = registry.installed_for("CPU")
@@ -140,7 +155,7 @@ def candidates(
                 if format != "BF16" or backend == "native":  # only native has BF16
                     yield Settings(f"{format}:CPU", str(mode), backend)
         supporting = [
-            name for name in accelerators if format in DEVICE_FORMATS[split_unit(name)[0]]
+            name for name in accelerators if format in device_formats[split_unit(name)[0]]
         ]
         usual = str(RunMode(goal, threads))
         yield from (Settings(f"{format}:{name}", usual) for name in supporting)

@@ -8,6 +8,7 @@ from typer import Option
 
 from evo.cli import options
 from evo.cli.console import print_report
+from evo.cli.unused_flags import warn_of_unused_calibration
 from evo.descriptors import RunMode, parse_run_mode
 from evo.errors import ConfigError
 
@@ -16,21 +17,36 @@ from evo.errors import ConfigError
 def bench(
     flags: dict[str, Any],
     arguments: options.ModelAndAnyInputs = None,
-    instances: Annotated[str, Option(metavar="N,N,...", help="How many engines at once.")] = "1",
-    seconds: Annotated[float, Option(help="How long to measure each row for.")] = 3,
+    instances: Annotated[
+        str,
+        Option(
+            metavar="N,N,...",
+            help="How many engines to run at once. Each number gets rows of its own.",
+        ),
+    ] = "1",
+    seconds: Annotated[
+        float, Option(metavar="SECONDS", help="How long to measure each row of the table for.")
+    ] = 3,
     limit: options.SampleLimit = 32,
     shapes: options.Shapes = None,
-    plot: Annotated[Path | None, Option(help="Draw both modes in this image file.")] = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw a chart of both run modes in this image file."),
+    ] = None,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure first result, frames a second, latency and memory: in both modes, or --run-mode's."""
+    """Measure frames a second, latency, memory and the time to the first result.
+
+    Both run modes are measured, unless --run-mode names one and there is no --plot.
+    """
     from evo.analysis.measure.bench import Bench, bench
     from evo.cli.workload import Workload
     from evo.output.overwrite_guard import check_plot_path, input_files
 
     if not re.fullmatch(r"[1-9][0-9]{0,2}(,[1-9][0-9]{0,2})*", instances):
         raise ConfigError(f"--instances is like 1,2,4,8, each below 1,000, not {instances!r}.")
+    warn_of_unused_calibration(flags)
     flags |= options.drop_unset(profiles=profiles)
     if plot:
         check_plot_path(plot, input_files(arguments or (), flags))

@@ -13,10 +13,25 @@ from evo.errors import ConfigError, DeviceError
 
 
 def check(
-    devices: Annotated[str | None, Argument(metavar="DDD", help="Such as FP16:GPU,CPU.")] = None,
-    run_mode: Annotated[str, Argument(metavar="[DRM]", help="Such as throughput.")] = "latency",
+    devices: Annotated[
+        str | None,
+        Argument(
+            metavar=options.DEVICES_METAVAR,
+            help="The number format and the devices, such as FP16:GPU,CPU.",
+        ),
+    ] = None,
+    run_mode: Annotated[
+        str, Argument(metavar="MODE", help="The run mode, such as 'throughput:cpu_threads(4)'.")
+    ] = "latency",
     config: Annotated[
-        Path | None, Option(help="Validate this file's engines and cameras; give no DDD.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Validate this file's engines and cameras, in place of descriptors.",
+        ),
+    ] = None,
+    engine: Annotated[
+        str | None, Option(metavar="NAME", help=options.ENGINE.flags["engine"].help)
     ] = None,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
@@ -29,8 +44,10 @@ def check(
     if devices is None:
         from evo.cli.check_config import check_config
 
-        check_config(options.drop_unset(config=config, profiles=profiles), as_json)
+        check_config(options.drop_unset(config=config, engine=engine, profiles=profiles), as_json)
         return
+    if engine is not None:
+        raise ConfigError("--engine names an engine in a config; add --config FILE.")
 
     from evo.engine.options import EngineOptions
     from evo.engine.runtime import Runtime, runtime_core

@@ -10,29 +10,56 @@ from typer import Argument, Option
 from evo._util import limits
 from evo.cli import options
 from evo.cli.console import print_report
+from evo.cli.unused_flags import warn_unused
 from evo.errors import ConfigError, FrameError
 
 
-@options.with_flag_groups(options.TASK, options.PREPROCESSING)
+@options.with_flag_groups(
+    options.ENGINE.only("devices", "calibration"), options.TASK, options.PREPROCESSING
+)
 def compare(
     flags: dict[str, Any],
-    tested: Annotated[str, Argument(metavar="TESTED", help="A model, or an .npy file.")],
-    reference: Annotated[str, Argument(metavar="REFERENCE", help="The same kind.")],
+    tested: Annotated[str, Argument(metavar="TESTED", help="The model to check, or an .npy file.")],
+    reference: Annotated[
+        str, Argument(metavar="REFERENCE", help="The model or .npy file that is taken to be right.")
+    ],
     inputs: Annotated[
-        list[str] | None, Argument(metavar="[INPUT...]", help="For models: images or videos.")
+        list[str] | None,
+        Argument(
+            metavar="INPUT",
+            help="The images, folders, globs or videos on which to run two models.",
+        ),
     ] = None,
-    devices: Annotated[
+    reference_devices: Annotated[
         str | None,
-        Option(metavar="DDD", help="For TESTED. Default: FP32:CPU, or I8:CPU if quantised."),
+        Option(
+            metavar=options.DEVICES_METAVAR,
+            help="As --devices, which applies to TESTED alone, but for REFERENCE.",
+            rich_help_panel=options.ENGINE.title,
+        ),
     ] = None,
-    reference_devices: Annotated[str | None, Option(metavar="DDD", help="For REFERENCE.")] = None,
-    calibration: options.Calibration = None,
-    layers: Annotated[bool, Option("--layers", help="Compare every inner tensor too.")] = False,
-    layer: Annotated[list[str] | None, Option(help="Compare this inner tensor too.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw error by layer in this image file.")] = None,
-    threshold: Annotated[float, Option(help="The difference that an element may have.")] = 0.01,
-    relative: Annotated[bool, Option("--relative", help="As a share of the reference.")] = False,
-    required: Annotated[float, Option(help="The agreement needed to pass.")] = 0.95,
+    layers: Annotated[bool, Option("--layers", help="Also compare every layer's tensor.")] = False,
+    layer: Annotated[
+        list[str] | None,
+        Option(metavar="TENSOR", help="Also compare this layer's tensor. May be repeated."),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw a chart of each layer's error in this image file."),
+    ] = None,
+    threshold: Annotated[
+        float,
+        Option(
+            metavar="N", help="How far an element may be from the reference's, and still agree."
+        ),
+    ] = 0.01,
+    relative: Annotated[
+        bool, Option("--relative", help="Read --threshold as a share of the reference's value.")
+    ] = False,
+    required: Annotated[
+        float,
+        Option(metavar="0..1", help="The share of answers or elements that must agree to pass."),
+    ] = 0.95,
     profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
@@ -46,16 +73,18 @@ def compare(
 
     criteria: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
     compared_layers = layer or layers or plot is not None
-    flags |= options.drop_unset(profiles=profiles, calibration=calibration, run_mode="latency")
+    flags |= options.drop_unset(profiles=profiles, reference_devices=reference_devices)
     if plot:
         check_plot_path(plot, input_files([tested, reference, *(inputs or ())], flags))
     if not inputs:
-        report = compare(
-            _load_array(tested), _load_array(reference), None, compared_layers, **criteria
-        )
+        arrays = _load_array(tested), _load_array(reference)
+        warn_unused(flags, flags, "two arrays are compared, and no model runs")
+        report = compare(*arrays, None, compared_layers, **criteria)
     else:
         frames = itertools.chain.from_iterable([iterate_inputs(pattern) for pattern in inputs])
-        first = engine_arguments(tested, flags | options.drop_unset(devices=devices))
+        flags["run_mode"] = "latency"
+        first = engine_arguments(tested, flags)
+        flags.pop("devices", None)
         second = engine_arguments(reference, flags | options.drop_unset(devices=reference_devices))
         share_thresholds(first, second)
         lend_stored_stages(first, second)

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from evo.cli import options
+from evo.cli.unused_flags import warn_of_unused_calibration, warn_unused
 from evo.errors import ConfigError
 
 
@@ -18,7 +19,7 @@ def run(
     arguments: Annotated[
         list[str] | None,
         Argument(
-            metavar="MODEL INPUT...",
+            metavar="MODEL INPUT",
             help=f"{options.MODEL_AND_INPUTS_HELP} With --config and no inputs, its cameras run.",
         ),
     ] = None,
@@ -28,19 +29,28 @@ def run(
         Option(
             "--output",
             "-o",
-            help="Write to this file: CSV if .csv, Parquet if .parquet, or else JSON Lines.",
+            metavar="FILE",
+            help="Write the results to this file instead of printing them: CSV if .csv, Parquet "
+            "if .parquet, or else JSON Lines.",
         ),
     ] = None,
     tensors: Annotated[
-        Path | None, Option(help="Save each frame's raw outputs in this folder, as .npz.")
+        Path | None,
+        Option(metavar="FOLDER", help="Save each frame's raw outputs in this folder, as .npz."),
     ] = None,
     annotate: Annotated[
         Path | None,
-        Option(help="Draw the results on copies of the inputs, in this folder or this one file."),
+        Option(
+            metavar="PATH",
+            help="Draw the results on copies of the inputs, in this folder or this one file.",
+        ),
     ] = None,
-    limit: Annotated[int | None, Option(min=1, help="Stop after this many frames in all.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="Stop after this many frames in total.")
+    ] = None,
     trace: Annotated[
-        Path | None, Option(help="Write a Chrome trace to this file, for ui.perfetto.dev.")
+        Path | None,
+        Option(metavar="FILE", help="Write a Chrome trace to this file, for ui.perfetto.dev."),
     ] = None,
     profiles: options.Profiles = None,
     ray: Annotated[
@@ -57,7 +67,10 @@ def run(
         float | None, Option(min=0, help="For each actor. Default: 0.", rich_help_panel="Ray")
     ] = None,
 ) -> None:
-    """Run a model on some inputs. A bad one is reported, and the rest go on."""
+    """Run a model on images, videos or cameras.
+
+    An input that fails is reported, the rest go on, and the exit status is then 1.
+    """
     from evo.cli.arguments import open_engine, source_arguments, split_model_and_inputs
     from evo.cli.camera_flags import first_camera_flag
     from evo.cli.inputs import Inputs
@@ -69,6 +82,9 @@ def run(
     if not inputs and "config" not in flags:
         raise ConfigError("Give at least one input after the model: evo run resnet18 photo.jpg")
     sources = Inputs(inputs, source_arguments(flags))
+    if sources.images and not (sources.videos or sources.cameras) and ray is None:
+        warn_unused(flags, options.SOURCES.flags, "the inputs are still images")
+    warn_of_unused_calibration(flags)
     flags |= options.drop_unset(profiles=profiles)
     camera_flag = first_camera_flag(flags)
     events = flags.pop("events", None)  # the one path among the flags that is not read

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from evo.cli import options
-from evo.errors import ConfigError
+from evo.cli.unused_flags import warn_of_unused_calibration
 
 
 @options.with_flag_groups(options.ENGINE, options.TASK, options.PREPROCESSING)
@@ -16,26 +16,36 @@ def serve(
         str | None,
         Argument(
             metavar="MODEL",
-            help="An .onnx file, a built-in name or hf://... With --config, leave it out: all the "
-            "config's engines and cameras run.",
+            help=f"{options.MODEL_HELP} Leave it out with --config, and all the config's engines "
+            "and cameras run.",
         ),
     ] = None,
     host: Annotated[
-        str, Option(help="The address to listen on. Beyond loopback, set EVO_API_TOKEN.")
+        str,
+        Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Any but loopback needs EVO_API_TOKEN or --no-auth.",
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    port: Annotated[
+        int,
+        Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."),
+    ] = 8000,
     no_auth: Annotated[
         bool, Option("--no-auth", help="Let other machines in without a token.")
     ] = False,
     profiles: options.Profiles = None,
 ) -> None:
-    """Serve engines and cameras over HTTP, with a live page. SIGHUP reloads; SIGTERM drains."""
-    if (model is None) == ("config" not in flags):
-        raise ConfigError("Give a model or --config FILE, and not both: evo serve resnet18")
+    """Serve engines and cameras over HTTP, with a live page.
 
+    SIGHUP reloads the config. SIGTERM and Ctrl-C finish the accepted requests, and then stop.
+    """
     from evo.serving import server  # isort: skip  (first, for its message if the extra is missing)
+    from evo.cli.arguments import require_model_or_config
     from evo.cli.serve_setup import log_to_console, open_service
 
+    require_model_or_config(model, flags)
+    warn_of_unused_calibration(flags)
     flags |= options.drop_unset(profiles=profiles)
     token = os.environ.get("EVO_API_TOKEN", "").strip() or None
     log_to_console()

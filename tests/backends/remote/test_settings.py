@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 import evo
+from evo.config import config_text, engine_in
 from evo.engine.runtime import runtime_core
 from tests.backends.remote.scripted import ScriptedServer
 from tests.nets import floats
@@ -117,9 +118,29 @@ def test_the_commands_show_a_configs_remotes(server, double, tmp_path):
     assert (statuses["EDGE"], statuses["LOCKED"]) == ("real", "unavailable")
     checked = evo_command("check", "--config", config).stdout
     assert f"EDGE: Frames go to {server.url} as JSON tensors." in checked
-    inspected = evo_command("inspect", double, "--devices", "FP32:EDGE", "--config", config).stdout
+    inspected = evo_command("inspect", "--devices", "FP32:EDGE", "--config", config).stdout
     assert "EDGE gets 1 layer, on remote." in inspected
     assert "s3cret" not in listed + checked + inspected
+
+
+def test_tune_tries_a_configs_remote_and_writes_no_password(server, double, tmp_path):
+    config, url = tmp_path / "evo.toml", server.url.replace("//", "//me:s3cret@")
+    config.write_text(f"""
+        runtime = {{ cpu_threads = 1, remotes.EDGE = "{url}" }}
+        engines.twice.model = "{double}"
+    """)
+    done = evo_command("tune", "--config", config, "--shape", "4", "--seconds", "0.01", "--json")
+    report = json.loads(done.stdout)
+    rates = {each["settings"]["devices"]: each["fps"] for each in report["candidates"]}
+    assert rates["FP32:EDGE"] and "cpu_threads(1)" in report["best"]["run_mode"]
+    assert "[engines.twice]" in report["config"]
+
+    arguments = engine_in(config, None) | {"devices": "FP32:EDGE", "run_mode": "latency"}
+    with pytest.warns(evo.EvoWarning, match="password are left out"):
+        config.write_text(config_text(arguments, tmp_path))
+    assert "s3cret" not in config.read_text() + done.stdout
+    with evo.load_config(config) as engines:
+        assert engines["main"].infer(floats(1)).device == "EDGE"
 
 
 def test_a_reload_follows_a_changed_url(server, double, tmp_path):
