@@ -27,6 +27,21 @@ sys.dont_write_bytecode = False
 hypothesis.settings.register_profile("evo", derandomize=True, deadline=None, max_examples=300)
 hypothesis.settings.load_profile("evo")
 
+# The files that take longest start first, so that no worker is left with one at the end.
+LONGEST = "test_ray.py", "test_examples.py", "test_int8.py", "test_conformance.py"
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would visit all that the tests have imported
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory, pytestconfig):
@@ -84,6 +99,12 @@ def double(tmp_path_factory):
 def colours(tmp_path_factory):
     """A model that scores an image's red, green and blue."""
     return nets.colours(tmp_path_factory.mktemp("colours") / "colours.onnx")
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    """Makes backend="auto" take onnxruntime, sparing a real model's compilation and trial."""
+    monkeypatch.setenv("EVO_CPU_REWRITES", "0")
 
 
 @pytest.fixture

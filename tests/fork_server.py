@@ -1,8 +1,7 @@
-"""Starts Python programs by forking a process that has already imported the large libraries.
+"""Starts Python programs by forking a process that has already imported Evo and its libraries.
 
-Importing those is most of a short program's time. Evo is not among them, so each program still
-imports it, in its own order. Unlike the child of multiprocessing's fork server, a program also ends
-as Python does: it waits for its threads, runs its exit handlers and flushes its files.
+Importing is most of a short program's time. Unlike a child of multiprocessing's fork server, a
+program ends as Python does: it waits for its threads, runs its exit handlers and flushes its files.
 """
 
 import contextlib
@@ -18,8 +17,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-LIBRARIES = """asyncio av cv2 filelock numpy onnx onnxruntime PIL.Image psutil pyparsing
-    rich.console rich.progress rich.table threadpoolctl typer yaml""".split()  # noqa: SIM905
+MODULES = [
+    "evo.cli.arguments",
+    "evo.cli.run_local",
+    "evo.backends.onnxruntime.cpu",
+    "evo.graph.layers",
+    "av",
+    "rich.table",
+]
 
 
 class ForkServer:
@@ -99,8 +104,10 @@ def _become(pipes, arguments, cwd, env):
 
 
 if __name__ == "__main__":
-    for library in LIBRARIES:
-        importlib.import_module(library)
+    for name in MODULES:
+        importlib.import_module(name)
+    with contextlib.redirect_stdout(None):  # Typer imports more as it parses its first command
+        importlib.import_module("evo.cli").app(["--version"], standalone_mode=False)
     gc.freeze()  # or each child's collections would visit, and so copy, all that was imported
     pipes, request = _serve()
     _become(pipes, **request)

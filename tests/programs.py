@@ -6,12 +6,23 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from tests.fork_server import ForkServer
 
 TIMEOUT = 200
 # The variables that Python or a library reads as it starts, which is before the fork.
-READ_AT_START = "LANG", "LC_", "LD_PRELOAD", "OMP_", "OPENBLAS_", "OPENCV_", "ORT_", "PYTHON"
+READ_AT_START = (
+    "COLUMNS",
+    "LANG",
+    "LC_",
+    "LD_PRELOAD",
+    "OMP_",
+    "OPENBLAS_",
+    "OPENCV_",
+    "ORT_",
+    "PYTHON",
+)
 
 
 def run(*arguments, cwd=None):
@@ -21,8 +32,9 @@ def run(*arguments, cwd=None):
 
 
 def run_forked(*arguments, cwd=None):
-    """Like `run`, but several times as quick, since numpy and the like are already imported."""
-    if sys.platform != "linux":  # elsewhere, system libraries do not survive a fork
+    """Like `run`, but several times as quick, since Evo and its libraries are already imported."""
+    # Elsewhere, system libraries do not survive a fork. And a folder may have its own copy of Evo.
+    if sys.platform != "linux" or (cwd and Path(cwd, "evo").is_dir()):
         return run(*arguments, cwd=cwd)
     variables = frozenset(item for item in os.environ.items() if item[0].startswith(READ_AT_START))
     return _server_for(variables).run(list(map(str, arguments)), cwd, TIMEOUT)
@@ -45,7 +57,7 @@ def python(code, cwd=None, run=run):
     return output_of("-c", textwrap.dedent(code), cwd=cwd, run=run)
 
 
-def evo_command(*arguments, cwd=None):
-    done = run_forked("-m", "evo", *arguments, cwd=cwd)
+def evo_command(*arguments, cwd=None, run=run_forked):
+    done = run("-m", "evo", *arguments, cwd=cwd)
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -10,7 +10,7 @@ from skimage import data as photos
 import evo
 from samples.photos import CAT, COFFEE
 from tests import clips
-from tests.programs import output_of, python
+from tests.programs import output_of, python, run_forked
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = {
@@ -28,6 +28,10 @@ PAGES = [
 ]
 
 
+def run_sample(name, *arguments, cwd):
+    return output_of(ROOT / "samples" / name, *arguments, cwd=cwd, run=run_forked)
+
+
 def test_every_sample_is_listed():
     assert {path.name for path in ROOT.glob("samples/*.py")} == {
         *SAMPLES,
@@ -39,33 +43,34 @@ def test_every_sample_is_listed():
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
+@pytest.mark.usefixtures("no_compiling")
 def test_sample(sample, built_in, tmp_path):
     built_in("resnet18"), built_in("resnet50"), built_in("detr-resnet50")
-    assert re.search(SAMPLES[sample], output_of(ROOT / "samples" / sample, cwd=tmp_path))
+    assert re.search(SAMPLES[sample], run_sample(sample, cwd=tmp_path))
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_two_cameras(data, built_in, tmp_path):
     built_in("resnet18")
     shutil.copy(ROOT / "samples/cameras.toml", tmp_path)
     shutil.copy(data / "models/yolox_nano.onnx", tmp_path)
     with evo.open_source(data / "video/cars.mp4") as frames:
         clips.write(tmp_path / "a.mp4", [f.to_array("rgb") for f in frames if 219 <= f.index < 223])
-    printed = output_of(
-        ROOT / "samples/two_cameras.py", "cameras.toml", "a.mp4", "a.mp4", cwd=tmp_path
-    )
+    printed = run_sample("two_cameras.py", "cameras.toml", "a.mp4", "a.mp4", cwd=tmp_path)
     assert len(re.findall(r"(?:north|south) \d: bus at \(\d+, \d+\) looks like \w", printed)) == 8
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_count_visitors(data, tmp_path):
     with evo.open_source(data / "video/people.mp4") as frames:
         clips.write(tmp_path / "a.mp4", [f.to_array("rgb") for f in frames if 90 <= f.index < 101])
     model = data / "models/yolox_nano.onnx"
-    printed = output_of(ROOT / "samples/count_visitors.py", "a.mp4", model, cwd=tmp_path)
+    printed = run_sample("count_visitors.py", "a.mp4", model, cwd=tmp_path)
     assert printed == "#1 left at 0.4 s, after 0.4 s\nVisits: 1\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, built_in, tmp_path):
+def test_page(page, built_in, tmp_path, request):
     """A page's blocks make one program. A TOML block that starts with its name is its file."""
     built_in("resnet18")
     shutil.copy(CAT, tmp_path / "cat.png"), shutil.copy(COFFEE, tmp_path / "coffee.png")
@@ -76,7 +81,11 @@ def test_page(page, built_in, tmp_path):
     for content, name in re.findall(r"```toml\n(# (\w+\.toml)\n.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content, encoding="utf-8")
     code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    printed = python(code, cwd=tmp_path)
+    if page.name == "README.md":  # exactly as a new user runs it
+        printed = python(code, cwd=tmp_path)
+    else:
+        request.getfixturevalue("no_compiling")
+        printed = python(code, cwd=tmp_path, run=run_forked)
     assert printed
     for promised in re.findall(r"print\(.*\)  # (.+)", code):
         assert promised in printed

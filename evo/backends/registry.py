@@ -4,6 +4,7 @@ A module for the CPU defines `cpu_backend()`, and one for accelerators defines `
 docs/adding-a-backend.md says how to add one.
 """
 
+import functools
 import importlib
 import importlib.util
 from types import ModuleType
@@ -55,6 +56,7 @@ def installed_for(kind: str) -> list[str]:
     ]
 
 
+@functools.cache  # each engine asks, and parsing a package's metadata takes milliseconds
 def package_version(backend: str) -> str | None:
     """Return the version of the package that an installed backend needs, if it needs one."""
     from importlib import metadata  # which is slow to import

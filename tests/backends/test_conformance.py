@@ -9,6 +9,7 @@ from evo.backends.registry import CPU_BACKENDS, is_installed
 from evo.backends.remote import session
 from evo.models.lookup import find_model
 from tests import nets
+from tests.marks import slow
 from tests.serving.servers import serving
 
 # The most that an output may differ: the norm of its error over the norm of the reference.
@@ -35,7 +36,9 @@ MODELS = {
 }
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(
+    scope="module", params=[name if name in ("convnet", "yunet") else slow(name) for name in MODELS]
+)
 def case(request, tmp_path_factory, built_in):
     if request.param == "convnet":
         path = nets.convnet(tmp_path_factory.mktemp("net") / "net.onnx")

@@ -261,6 +261,7 @@ def test_work_that_cannot_be_counted_is_not_claimed(tmp_path, in_process):
     assert "of the nodes; the others' work cannot be counted" in plan.notes[0]
 
 
+@pytest.mark.slow
 def test_a_real_matte_and_a_dynamically_quantised_detector(data):
     photo = sorted((data / "scenes").iterdir())[0]
     recipe, outputs = evo.Preprocess(), []

@@ -67,6 +67,7 @@ def run_yolox(data, folder, video, *flags):
 
 
 @pytest.mark.parametrize(("flag", "frames"), [("--max-fps=2.5", 349), ("--motion", 1394)])
+@pytest.mark.slow
 def test_six_people_visit_the_table(data, tmp_path, flag, frames):
     rows, events = run_yolox(data, tmp_path, "people.mp4", "--classes=person", TABLE, flag)
     assert [event["kind"] for event in events] == ["enter", "leave"] * 6
@@ -78,6 +79,7 @@ def test_six_people_visit_the_table(data, tmp_path, flag, frames):
     assert inferred <= frames / 2 if flag == "--motion" else inferred == frames
 
 
+@pytest.mark.slow
 def test_four_cars_cross_the_line(data, tmp_path):
     _, events = run_yolox(data, tmp_path, "cars.mp4", "--line=gate=0,216,768,216")
     assert [event["kind"] for event in events] == ["out", "in", "out", "in"]

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests import clips, nets
-from tests.programs import evo_command
+from tests.programs import evo_command, run
 from tests.tasks.test_detect import ROWS, fixed
 
 PICTURES = "m.onnx in/a.png --color rgb"
@@ -62,6 +62,20 @@ def lost_fields(name, report):
 def test_no_json_field_is_lost(evo, command):
     report = json.loads(evo(f"{command} {REPORTS[command]} --json").stdout)
     assert lost_fields(command, report) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("evo")
+@pytest.mark.parametrize("command", REPORTS)
+def test_a_command_imports_what_it_needs(tmp_path, command):
+    """The other tests' commands start with most of Evo imported."""
+    done = evo_command(command, *REPORTS[command].split(), cwd=tmp_path, run=run)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_run_without_tracks_does_not_import_scipy(evo, tmp_path):
+    done = run("-X", "importtime", "-m", "evo", "run", *PICTURES.split(), cwd=tmp_path)
+    assert (done.returncode, "numpy" in done.stderr, "scipy" in done.stderr) == (0, True, False)
 
 
 def test_no_json_field_of_cameras_is_lost(evo, tmp_path):

@@ -16,6 +16,7 @@ from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference, run_guarded, target_with
 from tests.compiler.quantised import random_layer
+from tests.marks import seeds
 
 KINDS = {
     f"{kind.name}-{lanes}": (kind, lanes)
@@ -54,7 +55,7 @@ def arithmetic_of(executable):
 @pytest.mark.usefixtures("always_narrow")
 @pytest.mark.parametrize("is_real", [True, False], ids=["instruction", "twin"])
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6, quick=1))
 def test_a_random_layer_is_exact(tmp_path, seed, name, is_real):
     kind, lanes = KINDS[name]
     is_integer = kind is not dot_products.BFLOAT16_PAIRS

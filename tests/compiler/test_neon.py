@@ -18,6 +18,7 @@ from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference
 from tests.compiler.quantised import random_layer
 from tests.compiler.random_graphs import RandomGraph
+from tests.marks import seeds
 
 pytestmark = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
 
@@ -78,7 +79,7 @@ def run_on_arm(model, feed, folder, target=NEON):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12, quick=1))
 def test_random_graphs_match_onnxruntime(tmp_path, seed):
     graph = RandomGraph([seed, 64], length=8)
     assert_close(run_on_arm(graph.model, graph.feed, tmp_path), reference(graph.model, graph.feed))
@@ -94,7 +95,7 @@ def test_winograd_matches_onnxruntime(tmp_path):
 
 
 @pytest.mark.usefixtures("always_narrow")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6, quick=1))
 def test_the_dot_product_is_exact(tmp_path, seed):
     model, feed = random_layer([seed, 64])
     assert_close(run_on_arm(model, feed, tmp_path, NEON_DOT), reference(model, feed), 1e-6)

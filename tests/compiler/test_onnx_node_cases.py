@@ -46,6 +46,7 @@ def as_model_and_feed(case, inputs):
 
 
 @pytest.mark.parametrize("operator", sorted(RULES.keys() - WITHOUT_A_CASE))
+@pytest.mark.slow
 def test_each_case_is_right_or_declined(tmp_path, cases, operator):
     passed = []
     for case in cases[operator]:

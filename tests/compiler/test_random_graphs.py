@@ -7,6 +7,7 @@ import pytest
 
 from tests.compiler.harness import LANE_COUNTS, assert_close, compiled, reference, run_guarded
 from tests.compiler.random_graphs import WELL_DEFINED_ON_NAN, RandomGraph
+from tests.marks import seeds
 
 SEEDS = int(os.environ.get("EVO_TEST_SEEDS", 30))
 
@@ -17,7 +18,7 @@ def share_every_step(monkeypatch):
 
 
 @pytest.mark.parametrize("lanes", LANE_COUNTS)
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=6))
 def test_outputs_match_on_any_number_of_threads(tmp_path, lanes, seed):
     graph = RandomGraph([seed, lanes])
     executable = compiled(graph.model, tmp_path, lanes)
@@ -28,7 +29,7 @@ def test_outputs_match_on_any_number_of_threads(tmp_path, lanes, seed):
 
 
 @pytest.mark.parametrize("lanes", LANE_COUNTS)
-@pytest.mark.parametrize("seed", range(SEEDS // 3))
+@pytest.mark.parametrize("seed", seeds(SEEDS // 3, quick=2))
 def test_nan_and_infinity_reach_the_same_outputs(tmp_path, lanes, seed):
     graph = RandomGraph([seed, lanes, 1], WELL_DEFINED_ON_NAN, length=3)
     executable, x = compiled(graph.model, tmp_path, lanes), graph.feed["x"].copy()

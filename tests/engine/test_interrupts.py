@@ -12,6 +12,7 @@ import pytest
 import evo
 from evo.scheduling.reply import FutureReply
 from tests.fakes import HANG, until
+from tests.marks import POINTS
 
 PACKAGE = str(Path(evo.__file__).parent)
 PICTURE = np.zeros((8, 8, 3), np.uint8)
@@ -50,10 +51,14 @@ def interrupted(point, work):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("devices", ["FP32:CPU", "FP32:GPU,CPU"])
 @pytest.mark.parametrize("call", CALLS)
-def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call):
+@pytest.mark.parametrize("is_tried", POINTS)
+def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, request, devices, call, is_tried):
     runtime = evo.Runtime()
     settings = {"preprocess": evo.Preprocess(), "pixel_format": "rgb", "max_pending": 2}
-    for point in itertools.count():
+    settings |= {"backend": "onnxruntime"}
+    if call != "close":  # while another is open, an engine opens in half the time
+        request.addfinalizer(evo.Engine(colours, runtime=evo.Runtime(), **settings).close)
+    for point in filter(is_tried, itertools.count()):
         engine = evo.Engine(colours, devices, "latency:cpu_threads(1)", runtime=runtime, **settings)
         with contextlib.closing(engine):
             others = engine.submit(PICTURE)
@@ -68,7 +73,7 @@ def test_an_interrupt_anywhere_leaks_nothing(colours, four_cores, devices, call)
         assert runtime.cpu_threads == 4, point
         if not struck:
             break
-    assert point > 5
+    assert point > 11
 
 
 def test_a_futures_lock_is_taken_where_no_interrupt_can_strike():

@@ -11,13 +11,14 @@ import pytest
 
 from tests import clips, nets
 from tests.fakes import until
+from tests.marks import slow
 from tests.programs import python
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-@pytest.mark.parametrize("mode", ["latency", "throughput"])
+@pytest.mark.parametrize("backend", ["onnxruntime", slow("openvino")])
+@pytest.mark.parametrize("mode", ["latency", slow("throughput")])
 def test_exit_does_not_wait_for_a_layer_that_cannot_be_stopped(tmp_path, request, backend, mode):
     """The one convolution would take hours."""
     if backend == "openvino":
@@ -37,6 +38,7 @@ def test_exit_does_not_wait_for_a_layer_that_cannot_be_stopped(tmp_path, request
     assert printed == "True\nthe host's own clean-up\n"
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_a_layer_that_ends_while_python_shuts_down_does_not_abort_it(tmp_path):
     text = "g (float[1,1,600,600] x) => (float[1,1,501,501] y) { y = Conv(x, f) }"
     model = nets.save(tmp_path / "m.onnx", text, f=nets.noise(1, 1, 100, 100))
@@ -57,8 +59,15 @@ def test_a_layer_that_ends_while_python_shuts_down_does_not_abort_it(tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("target", ["file", "stalled pipe"])
+@pytest.mark.parametrize(
+    ("number", "target"),
+    [
+        (signal.SIGINT, "file"),
+        (signal.SIGTERM, "stalled pipe"),
+        slow(signal.SIGTERM, "file"),
+        slow(signal.SIGINT, "stalled pipe"),
+    ],
+)
 def test_a_signal_ends_a_busy_run_and_leaves_whole_lines(colours, tmp_path, number, target):
     clip, output = clips.write(tmp_path / "a.mp4", [clips.flat(9)] * 2000), tmp_path / "out.jsonl"
     (tmp_path / "hung.toml").write_text(
@@ -86,6 +95,7 @@ def test_a_signal_ends_a_busy_run_and_leaves_whole_lines(colours, tmp_path, numb
 
 
 @posix
+@pytest.mark.slow
 def test_children_forked_under_load_open_their_own_engines_and_exit(double):
     printed = python(f"""
         import os, sys, threading, warnings, numpy as np, evo

@@ -11,6 +11,7 @@ import pytest
 import evo
 from samples.photos import CAT
 from tests.fakes import HANG, submit, until
+from tests.marks import POINTS
 from tests.nets import floats
 
 X = floats(1)
@@ -53,13 +54,17 @@ def with_handler_at(point, handler, work):
 
 @pytest.mark.parametrize("handler", [use, evo.Engine.close], ids=["use", "close"])
 @pytest.mark.parametrize("call", INTERRUPTED)
-def test_a_handler_works_or_raises_and_loses_no_frame(double, handler, call):
+@pytest.mark.parametrize("is_tried", POINTS)
+def test_a_handler_works_or_raises_and_loses_no_frame(double, request, handler, call, is_tried):
     def work():
         with contextlib.suppress(evo.EngineClosedError):
             assert INTERRUPTED[call](engine).outputs["y"] == 2
 
     settings = {"run_mode": "latency:cpu_threads(1)", "max_pending": 1, "runtime": evo.Runtime()}
-    for point in itertools.count():
+    settings |= {"backend": "onnxruntime"}
+    if handler is use:  # while another is open, an engine opens in half the time
+        request.addfinalizer(evo.Engine(double, runtime=evo.Runtime()).close)
+    for point in filter(is_tried, itertools.count()):
         with evo.Engine(double, **settings) as engine:
             reached = with_handler_at(point, lambda: handler(engine), work)
         assert (engine.stats().failed, engine.stats().cancelled, engine.stats().pending) == (0,) * 3

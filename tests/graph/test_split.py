@@ -7,6 +7,7 @@ from evo.graph import split
 from tests import nets
 from tests.backends.test_conformance import MODELS
 from tests.fakes import submit, until
+from tests.marks import slow
 from tests.nets import floats
 
 PROFILE = 'name = "{}"\nformats = ["FP32", "I8"]\nclock_mhz = 1e6\nmacs_per_cycle.default = 100\n'
@@ -31,8 +32,16 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=2e-5 * abs(value).max())
 
 
-@pytest.mark.parametrize("name", ["mnist", "rfb320", "yolox_nano", "yunet"])
-def test_a_split_model_equals_the_whole(data, runtime, name):
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        *((name, "onnxruntime") for name in ("mnist", "rfb320", "yolox_nano", "yunet")),
+        slow("rfb320", "auto"),
+    ],
+)
+def test_a_split_model_equals_the_whole(data, runtime, request, name, backend):
+    if backend != "auto":
+        request.getfixturevalue("no_compiling")
     path, (shape, scale) = data / f"models/{name}.onnx", MODELS[name]
     x = abs(nets.noise(*shape, scale=scale))
     expected, _ = outputs(path, "FP32:CPU", x)

@@ -41,6 +41,7 @@ def cameras():
         camera.stop()
 
 
+@pytest.mark.slow
 def test_one_camera_is_restarted_and_the_other_never_pauses(cameras, colours):
     red, blue = cameras
     engine = evo.Engine(colours, preprocess=evo.Preprocess(), postprocess=evo.Classify(1))

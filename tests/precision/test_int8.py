@@ -207,6 +207,7 @@ def test_mistakes(tmp_path, monkeypatch, settings, message):
         evo.convert(nets.fragile(tmp_path / "m.onnx"), **defaults | settings)
 
 
+@pytest.mark.slow
 def test_yolox_keeps_its_detections_on_unseen_scenes(data):
     model, task = data / "models/yolox_nano.onnx", evo.Detect("yolox")
     scenes = sorted((data / "scenes").iterdir())
@@ -220,6 +221,7 @@ def test_yolox_keeps_its_detections_on_unseen_scenes(data):
         assert evo.compare(ours, theirs, scenes[25:]).agreement >= 0.9
 
 
+@pytest.mark.slow
 def test_resnet18_keeps_its_answers_on_unseen_photos(data, built_in):
     """On onnxruntime's 8-bit kernels, as YOLOX above covers Evo's own."""
     model, photos = built_in("resnet18"), sorted((data / "photos").iterdir())

@@ -72,11 +72,11 @@ def infer(model, task, frame=WIDE):
         return engine.infer(frame).value
 
 
-def pair_with_references(data, model, task):
+def pair_with_references(data, model, task, backend):
     """Return Ultralytics' objects on 20 scenes, each with our record within 1.5 pixels, or None."""
     references = json.loads((data / "models" / f"{model}.json").read_text())
     pairs, found_count = [], 0
-    with evo.Engine(data / "models" / f"{model}.onnx", postprocess=task) as engine:
+    with evo.Engine(data / "models" / f"{model}.onnx", postprocess=task, backend=backend) as engine:
         # All frames run before any mask is read, so a mask must outlast the engine's buffers.
         values = [engine.infer(data / "scenes" / name).value for name in references]
     for value, expected in zip(values, references.values(), strict=True):

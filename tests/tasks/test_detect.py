@@ -48,6 +48,7 @@ def assert_match(found, expected, pixels, score):
         assert (match.class_id, match.label) == (wanted["class_id"], wanted.get("label", "face"))
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_yolox_finds_the_recorded_boxes(data):
     expected, video = (
         json.loads((data / "video/cars.yolox.json").read_text()),
@@ -66,6 +67,7 @@ def test_yolox_finds_the_recorded_boxes(data):
     assert expected["frames"] == {}
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_ultraface_finds_the_recorded_boxes(data):
     for name, image in json.loads((data / "faces/rfb320.json").read_text())["images"].items():
         found = detections(
@@ -75,6 +77,7 @@ def test_ultraface_finds_the_recorded_boxes(data):
 
 
 @pytest.mark.parametrize("decoder", ["yolov5", "yolov8", "ultraface"])
+@pytest.mark.usefixtures("no_compiling")
 def test_the_wrong_decoder_is_an_error(data, decoder):
     with pytest.raises(evo.EvoError, match="decoder"):
         detections(data / "models/yolox_nano.onnx", evo.Detect(decoder))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import evo
+from tests.marks import slow
 
 
 def count_matches(found, expected, pixels):
@@ -26,12 +27,12 @@ def count_matches(found, expected, pixels):
     ("name", "decoder", "backend", "share"),
     [
         ("yolov8n_320", "yolov8", "onnxruntime", 0.95),
-        ("yolov8n_320", "yolov8", "native", 0.95),
+        slow("yolov8n_320", "yolov8", "native", 0.95),
         ("yolo11n_320", "yolo11", "onnxruntime", 0.95),
-        ("yolo11n_320", "yolo11", "native", 0.95),
+        slow("yolo11n_320", "yolo11", "native", 0.95),
         # 8-bit arithmetic differs between CPUs and backends, and the boxes move with it.
         ("yolo26n_int8", "yolo26", "onnxruntime", 0.6),
-        ("yolo26n_int8", "yolo26", "native", 0.6),
+        slow("yolo26n_int8", "yolo26", "native", 0.6),
     ],
 )
 def test_ultralytics_objects_are_found(data, name, decoder, backend, share):
@@ -49,6 +50,7 @@ def test_ultralytics_objects_are_found(data, name, decoder, backend, share):
 
 
 @pytest.mark.parametrize("photo", ["1.jpg", "27.jpg"])
+@pytest.mark.usefixtures("no_compiling")
 def test_yunet_finds_opencvs_faces(data, photo):
     model, pixels = data / "models/yunet.onnx", cv2.imread(str(data / "faces" / photo))
     pixels = np.ascontiguousarray(pixels[: len(pixels) // 32 * 32, :704])
@@ -65,6 +67,7 @@ def test_yunet_finds_opencvs_faces(data, photo):
     assert [face.score for face in found] == pytest.approx(faces[:, -1], abs=1e-4)
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_yunet_needs_no_settings(data):
     with evo.Engine(data / "models/yunet.onnx", postprocess=evo.Detect("yunet")) as engine:
         found = engine.infer(data / "faces/1.jpg").value

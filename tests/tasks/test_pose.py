@@ -10,6 +10,7 @@ from evo.tasks.drawing import Canvas
 from evo.tasks.outputs import specs_of
 from evo.tasks.pose import PosedDetection
 from evo.tasks.task import ModelInfo
+from tests.marks import slow
 from tests.tasks import exports
 from tests.tasks.exports import BOXES, infer, poser
 
@@ -81,8 +82,9 @@ def test_only_confident_keypoints_are_drawn_and_joined():
     assert picture[50, 100].any() and not picture[70:190, 10:190].any()
 
 
-def test_keypoints_match_ultralytics(data):
-    pairs = exports.pair_with_references(data, "yolo11n-pose", evo.Pose())
+@pytest.mark.parametrize("backend", ["onnxruntime", slow("native")])
+def test_keypoints_match_ultralytics(data, backend):
+    pairs = exports.pair_with_references(data, "yolo11n-pose", evo.Pose(), backend)
     matched = 0
     for found, wanted in pairs:
         if found:

@@ -11,6 +11,7 @@ from evo._util.tensors import TensorSpec
 from evo.tasks.context import Context
 from evo.tasks.drawing import Canvas
 from evo.tasks.task import ModelInfo
+from tests.marks import slow
 from tests.tasks import exports
 from tests.tasks.exports import BOXES, infer, segmenter
 
@@ -117,8 +118,9 @@ def test_nan_is_an_error_and_not_an_empty_mask(broken):
         evo.Segment()(outputs, Context(input_size=(64, 64)))
 
 
-def test_masks_match_ultralytics(data):
-    pairs = exports.pair_with_references(data, "yolov8n-seg_320", evo.Segment())
+@pytest.mark.parametrize("backend", ["onnxruntime", slow("native")])
+def test_masks_match_ultralytics(data, backend):
+    pairs = exports.pair_with_references(data, "yolov8n-seg_320", evo.Segment(), backend)
     matched = 0
     for found, wanted in pairs:
         if found:

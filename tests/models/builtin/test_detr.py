@@ -35,6 +35,7 @@ def assert_match(found, expected, size, pixels, score):
     assert [extra for extra in unmatched if extra.score > 0.7 + score] == []
 
 
+@pytest.mark.slow
 def test_it_finds_what_transformers_finds(data, engine, reference):
     """Evo's resizing is within a level of Pillow's, which moves a few uncertain boxes."""
     for name, expected in reference.items():
@@ -44,6 +45,7 @@ def test_it_finds_what_transformers_finds(data, engine, reference):
         assert_match(found, expected, size, pixels=3, score=0.01)
 
 
+@pytest.mark.slow
 def test_the_same_pixels_give_the_same_boxes(data, engine, reference):
     name = "000000000632.jpg"
     with Image.open(data / "scenes" / name) as photo:

@@ -9,6 +9,7 @@ from tests.programs import python
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.slow
 def test_logits_and_accuracy_match_pytorch(data, built_in, name):
     with (data / "photos.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -22,6 +23,7 @@ def test_logits_and_accuracy_match_pytorch(data, built_in, name):
     assert np.sum(np.not_equal(found, [int(row[name]) for row in rows])) <= 2
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_a_photo_gets_its_label_on_every_device(built_in):
     settings = {"postprocess": evo.Classify(1), "pixel_format": "rgb"}
     with evo.Engine(built_in("resnet18"), "FP16:GPU,CPU,MYRIAD", **settings) as engine:

@@ -64,6 +64,7 @@ def test_cameras_events_and_engines_are_shown_with_their_names_as_text(page, sit
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
+@pytest.mark.slow
 def test_a_dozen_cameras_all_move_and_a_hidden_tab_asks_for_nothing(page, site):
     keys = f"{LIVE}max_fps = 2\n"
     page.set_viewport_size({"width": 1680, "height": 1600})
@@ -90,6 +91,7 @@ def test_a_dozen_cameras_all_move_and_a_hidden_tab_asks_for_nothing(page, site):
     expect_a_new_picture(page.locator(".camera canvas").first)
 
 
+@pytest.mark.slow
 def test_outlines_are_copied_as_a_config_in_the_sources_pixels(page, site):
     name, zone = 'a"b\n[c].\x7f', 'caf\u00e9 "x"\\ = \U0001f6aa.'
     old = "lines = { old = [[10.5, 20], [30, 40]] }\n"
@@ -122,6 +124,7 @@ def test_outlines_are_copied_as_a_config_in_the_sources_pixels(page, site):
     expect(page.locator(".counts .name")).to_have_text([zone, "old", "line1"])
 
 
+@pytest.mark.slow
 def test_a_chosen_or_dropped_photo_is_drawn_and_a_bad_one_is_explained(page, site, monkeypatch):
     small_app = partial(server.create_app, limits=Limits(body_bytes=2**20))
     monkeypatch.setattr(server, "create_app", small_app)
@@ -149,6 +152,7 @@ def test_a_chosen_or_dropped_photo_is_drawn_and_a_bad_one_is_explained(page, sit
         expect(dialog.locator("canvas")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_the_page_follows_reloads_and_outlives_its_server(page, site):
     show(page, site)
     example = page.locator("#no-cameras pre")
@@ -168,6 +172,7 @@ def test_the_page_follows_reloads_and_outlives_its_server(page, site):
     expect_a_new_picture(page.locator(".camera canvas").first)
 
 
+@pytest.mark.slow
 def test_the_token_is_asked_for_once_and_is_never_in_a_url(page, site):
     urls = []
     page.on("request", lambda request: urls.append(request.url))
@@ -188,6 +193,7 @@ def test_the_token_is_asked_for_once_and_is_never_in_a_url(page, site):
     assert [url for url in urls if "sesame" in url] == []
 
 
+@pytest.mark.slow
 def test_an_engine_with_no_recipe_offers_no_photo(page, site, double):
     show(page, site, f"[engines.raw]\nmodel = {json.dumps(str(double))}\n")
     main, raw = page.locator(".engine").first, page.locator(".engine").last
