@@ -9,57 +9,78 @@ from functools import partial
 import numpy as np
 
 import evo
-from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
-from benchmarks.work import models, noise, written
+from benchmarks.networks import NETWORKS
+from benchmarks.pairs import main, report, seconds, speed_ratio
+from benchmarks.work import written
 from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
 from evo.analysis.predict.calibrate import calibrate
 from evo.analysis.predict.capacity_planning import plan
 from evo.analysis.predict.deployment import Deployment
-from evo.analysis.predict.synthetic import networks
-from tests import clips
+from evo.graph.passes.input_shapes import fix_input_shapes
+from evo.models.lookup import find_model
+from tests import clips, nets
 
 SLOW = 'name = "{}"\nformats = ["FP32"]\nclock_mhz = {}\nmacs_per_cycle = {{ default = 1 }}'
 
 
 def slow_devices(**clocks):
     """Return a tiny network, a runtime with devices that dwarf the host's time, and an input."""
-    model = written("tiny.onnx", dict(networks())["pointwise16x4"].SerializeToString())
+    body = " ".join(f"c{n} = Conv(t{n}, w)  t{n + 1} = Relu(c{n})" for n in range(6))
+    text = f"g (float[1,16,4,4] t0) => (float[1,16,4,4] t6) {{ {body} }}"
+    model = nets.save(written("tiny.onnx", b""), text, w=nets.noise(16, 16, 1, 1))
     profiles = [written(f"{n}.toml", SLOW.format(n, mhz).encode()) for n, mhz in clocks.items()]
     return model, evo.Runtime(profiles=profiles), np.ones((1, 16, 4, 4), np.float32)
 
 
-def calibrated_cpu():
-    """Compare predictions with measurements, interleaved so that drift does not pass for error."""
+def calibrated_cpu(rounds=3):
+    """Compare predictions with measurements, in turns so that drift does not pass for error."""
     with contextlib.ExitStack() as stack:
         measures = {}
-        for name, path in models().items():
-            one = stack.enter_context(evo.Engine(path))
-            many = stack.enter_context(evo.Engine(path, run_mode="throughput"))
-            measures[name, "latency"] = partial(measure_latency, one, [noise(one)], 0.2)
-            measures[name, "throughput"] = partial(_seconds_a_frame, many, [noise(many)], 0.2)
-        rounds = list(
-            pairs(
-                _calibrate_and_predict,
-                lambda: measure_interleaved(measures, 5),
-                9,
-                lambda side: side(),
-            )
-        )
-    errors = {key: [100 * (ours[key] / real[key] - 1) for ours, real in rounds] for key in measures}
+        for network in NETWORKS:
+            [shape] = network.shapes.values()
+            inputs = [np.random.default_rng(0).random(shape, np.float32)]
+            for mode, measure in ("latency", measure_latency), ("throughput", _seconds_a_frame):
+                engine = stack.enter_context(_open_for_tensors(network, mode))
+                engine.infer(inputs[0])
+                measures[network.name, mode] = partial(measure, engine, inputs, 0.2)
+        results = [
+            (_calibrate_and_predict(), measure_interleaved(measures, 3)) for _ in range(rounds)
+        ]
+    errors = {key: [] for key in measures}
+    for estimates, real in results:
+        for name, estimate in estimates.items():
+            for mode, time_taken in ("latency", estimate.seconds), ("throughput", 1 / estimate.fps):
+                errors[name, mode].append(100 * (time_taken / real[name, mode] - 1))
     for (name, mode), percents in errors.items():
-        report(f"{name} {mode}, error of the prediction", percents, "%", 0)
+        report(f"{name} {mode}, error of the predicted time", percents, "%", 0)
     for mode in "latency", "throughput":
-        sizes = np.abs([errors[name, mode] for name in models()])
+        sizes = np.abs([errors[network.name, mode] for network in NETWORKS])
         report(f"median error over the models, {mode}", np.median(sizes, axis=0), "%", 1)
+    within = [
+        estimate.fps_range[0] <= 1 / real[name, "throughput"] <= estimate.fps_range[1]
+        for estimates, real in results
+        for name, estimate in estimates.items()
+    ]
+    print(f"throughputs within the estimate's range: {sum(within)} of {len(within)}")
+
+
+def _open_for_tensors(network, mode):
+    """Open a network on Evo's own kernels, at a fixed size and with no preprocessing to time."""
+    model = network.reference
+    if network.recipe and network.recipe.width:  # the file leaves the size free
+        graph = find_model(model)[0].load_graph()
+        fix_input_shapes(graph, network.shapes)
+        model = written(f"{network.name}_{mode}.onnx", graph.SerializeToString())
+    return evo.Engine(model, "FP32:CPU", mode, backend="native", runtime=evo.Runtime())
 
 
 def _calibrate_and_predict():
     profile = calibrate("CPU", None, 0, 15)
-    runtime, times = evo.Runtime(profiles=[written("cpu.toml", profile.encode())]), {}
-    for name, path in models().items():
-        estimate = evo.estimate(path, "FP32:CPU", runtime)
-        times |= {(name, "latency"): estimate.seconds, (name, "throughput"): 1 / estimate.fps}
-    return times
+    runtime = evo.Runtime(profiles=[written("cpu.toml", profile.encode())])
+    return {
+        network.name: evo.estimate(network.reference, "FP32:CPU", runtime, shapes=network.shapes)
+        for network in NETWORKS
+    }
 
 
 def _seconds_a_frame(engine, inputs, duration):
@@ -78,7 +99,7 @@ def overlap():
         )
 
 
-def plan_against_a_run(cameras=6, duration=15):
+def plan_against_a_run(cameras=6, duration=10):
     model, runtime, x = slow_devices(QUICK=0.5, SLOW=0.2)
     deployment, mode = (
         Deployment(model, "FP32:QUICK,SLOW", runtime),

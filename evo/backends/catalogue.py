@@ -97,6 +97,10 @@ class Catalogue:
         """Return whether the user gave a profile for this device."""
         return split_unit(device)[0] in self._profile_files
 
+    def is_remote(self, device: str) -> bool:
+        """Return whether a device is a model on a server."""
+        return split_unit(device)[0] in self._remotes
+
     def definition(self, device: str) -> object:
         """Return a value that is equal in two catalogues if a device would behave the same."""
         kind, _ = split_unit(device)

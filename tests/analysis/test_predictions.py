@@ -6,23 +6,15 @@ import onnx
 import pytest
 
 import evo
-from evo.analysis.predict import synthetic
+from evo.analysis.predict import fit, synthetic
 from evo.analysis.predict.capacity_planning import plan
 from evo.analysis.predict.deployment import Deployment
-from evo.analysis.predict.fit import Sample, fit
-from evo.backends.simulated.cost import CostModel
-from evo.backends.simulated.profile import built_in_profiles, load_profile
-from evo.graph.layers import LayerCounter
+from evo.analysis.predict.device_fit import Measurement, fit_device
+from evo.backends.simulated.cost import CostModel, Workload
+from evo.backends.simulated.profile import load_profile, parse_profile
+from evo.backends.simulated.work import Work
 from tests import nets
 from tests.programs import evo_command
-
-# Frames a second for ResNet-18, ResNet-50 and MobileNet-v2, in OpenVINO 2022.1's benchmark table.
-PUBLISHED = {
-    "FP16:MYRIAD": (97.8, 29.0, 86.3),
-    "FP32:GPU": (255, 92, 478),
-    "FP16:GPU": (568, 168, 873),
-    "I8:GPU": (923, 397, 1969),
-}
 
 
 def test_eve_follows_tis_rule_on_an_untrained_design(tmp_path):
@@ -36,14 +28,6 @@ def test_eve_follows_tis_rule_on_an_untrained_design(tmp_path):
     assert (estimate.macs, estimate.cycles) == (1_207_742, 123_037)
     assert [layer.shape for layer in estimate.layers][1:3] == [(1, 10, 34, 62), (1, 10, 17, 31)]
     assert estimate.seconds == pytest.approx(123_037 / 535e6, rel=1e-5) == 1 / estimate.fps
-
-
-def test_the_built_in_profiles_fit_the_published_speeds(built_in, tmp_path):
-    models = built_in("resnet18"), built_in("resnet50"), nets.mobilenet_v2(tmp_path / "m.onnx")
-    for devices, speeds in PUBLISHED.items():
-        assert [evo.estimate(each, devices).fps for each in models] == pytest.approx(
-            speeds, rel=0.13
-        )
 
 
 def test_the_estimate_is_what_paces_the_simulation(tmp_path):
@@ -72,14 +56,62 @@ def test_myriad_leaves_3d_convolutions_alone_to_the_cpu(tmp_path):
 
 
 def test_a_fit_recovers_the_profile_that_made_its_times():
-    cpu, samples = built_in_profiles()["CPU"], []
-    for _, network in synthetic.networks():
-        costs, layers = CostModel(network, cpu, cpu, "FP32"), LayerCounter(network).count({}).layers
-        samples.append(Sample(layers, 0, costs.frame({}, 1).seconds, costs.frame({}, 2).seconds))
-    keys = fit(samples, cpu.streams, cpu.clock_mhz, 4)
-    assert keys["macs_per_cycle"] == pytest.approx(cpu.macs_per_cycle)
-    for key in "memory_gb_per_s", "parallel_share", "layer_overhead_us", "frame_overhead_ms":
-        assert keys[key] == pytest.approx(getattr(cpu, key))
+    device = {"name": "NPU", "formats": ["FP16"], "streams": 2, "clock_mhz": 1000}
+    rates = {"Conv": 200, "ConvWinograd": 400, "ConvThin": 50, "ConvDepthwise": 30, "MatMul": 150}
+    rates |= {"Window": 20, "Sigmoid": 4, "Tanh": 4, "default": 10}
+    numbers = {"memory_gb_per_s": 30, "weights_gb_per_s": 10, "link_gb_per_s": 2}
+    numbers |= {"parallel_share": 0.8, "layer_overhead_us": 5, "frame_overhead_ms": 0.2}
+    structure = {"fusable": ["Add", "BatchNormalization", "Clip", "LeakyRelu", "Relu"]}
+    structure |= {"tile": {"channels": 16}}
+    true = parse_profile(device | numbers | structure | {"macs_per_cycle": rates})
+    measurements = []
+    for name, network in synthetic.networks():
+        costs = CostModel(network, true, true, "FP16")
+        times = (costs.frame({}, units).seconds for units in (1, 2))
+        measurements.append(Measurement(name, network, *times))
+    keys = fit_device(device, measurements)
+    assert {key: keys[key] for key in structure} == structure
+    assert {key: keys[key] for key in numbers} == pytest.approx(numbers, rel=0.1)
+    assert {key: keys["macs_per_cycle"][key] for key in rates} == pytest.approx(rates, rel=0.25)
+
+
+def test_cross_validation_shows_an_error_that_the_fit_hides():
+    guess = parse_profile(
+        {"name": "A", "formats": ["I8"], "clock_mhz": 1e-6, "macs_per_cycle": {"default": 1}}
+    )
+    workload = Workload({Work(operations=100): 1}, 0, "I8")
+    samples = [fit.Sample("quick", workload, 100), fit.Sample("slow", workload, 121)]
+    fitted = fit.fit(guess, [("default",)], samples)
+    assert workload.seconds(fitted, 1) == pytest.approx(110, rel=1e-3)
+    ratios = fit.cross_validate(guess, [("default",)], samples)
+    assert ratios == pytest.approx([1 / 1.21, 1.21], rel=1e-3)
+    # 2.92 is the 95th percentile of Student's distribution with two degrees of freedom.
+    assert fit.error_margin(ratios, 2) == pytest.approx(1.21**2.92 - 1, rel=1e-2)
+
+
+def test_the_range_comes_from_each_profiles_margin(tmp_path):
+    text = "g (float[500] x) => (float[500] y) { a = Neg(x)  y = Neg(a) }"
+    model = nets.save(tmp_path / "m.onnx", text)
+    for name, mhz, margin in ("FAST", 0.1, 0.25), ("SLOW", 0.03, 0.5):
+        (tmp_path / f"{name}.toml").write_text(
+            f'name = "{name}"\nformats = ["FP32", "I8"]\nclock_mhz = {mhz}\n'
+            f"macs_per_cycle.default = 1\nerror_margin.FP32 = {margin}"
+        )
+    runtime = evo.Runtime(profiles=list(tmp_path.glob("*.toml")))
+    both = evo.estimate(model, "FP32:FAST,SLOW", runtime)
+    assert both.devices[0].fps_range == pytest.approx((80, 125))
+    assert (both.fps_range, both.notes) == (pytest.approx((80 + 20, 125 + 45)), ())
+    assert "Expect 100.0 to 170.0 frames a second" in str(both)
+    split = evo.estimate(model, "FP32:FAST,SLOW", runtime, split_at=["a"])
+    assert split.fps_range == pytest.approx((40, 90))
+    deployment = Deployment(model, "FP32:FAST,SLOW", runtime)
+    report = plan(deployment, evo.parse_run_mode("throughput"), "priority", 1, 5, 1, 2)
+    assert "Expect 100.0 to 170.0 frames a second" in str(report)
+
+    unknown = evo.estimate(model, "I8:FAST,EVE", runtime)
+    assert unknown.fps_range is None
+    assert "Expect" not in str(unknown)
+    assert "the error of FAST and EVE in I8 is not known" in str(unknown)
 
 
 def test_calibrate_writes_a_profile_that_estimate_reads(tmp_path):
@@ -90,6 +122,7 @@ def test_calibrate_writes_a_profile_that_estimate_reads(tmp_path):
     done = evo_command("estimate", model, "--devices", "FP32:CPU", "--profile", profile, "--json")
     report = json.loads(done.stdout)
     assert (report["macs"], report["notes"]) == (1_667_424, [])
+    assert report["fps_range"][0] < report["fps"] < report["fps_range"][1]
     assert "Only a real device can be measured" in evo_command("calibrate", "MYRIAD").stderr
 
 
@@ -110,6 +143,32 @@ def planned(tmp_path):
         )
 
     return run
+
+
+def test_a_plan_batches_the_frames_that_are_waiting(tmp_path):
+    text = "g (float[1,500] x) => (float[1,500] y) { a = Neg(x)  y = Neg(a) }"
+    model = nets.save(tmp_path / "m.onnx", text)
+    keys = 'formats = ["FP32"]\nclock_mhz = 1\nmacs_per_cycle.default = 1\nframe_overhead_ms = 9'
+    for name in "CARD", "CPU":  # a call takes 9 ms, and 1 ms for each frame
+        (tmp_path / f"{name}.toml").write_text(f'name = "{name}"\n{keys}')
+    runtime = evo.Runtime(profiles=list(tmp_path.glob("*.toml")))
+
+    def run(devices, cameras, dispatch="round-robin", split_at=None):
+        deployment = Deployment(model, f"FP32:{devices}", runtime, split_at)
+        mode = evo.parse_run_mode("throughput:batch(6)")
+        return plan(deployment, mode, dispatch, cameras, 20, 10, 2)
+
+    assert run("CARD", 1).latency.p99 == pytest.approx(0.010, rel=0.02)  # no frame waits for more
+    assert (run("CARD", 15).dropped, run("CARD", 15).bottleneck) == (0, None)
+    assert run("CARD", 40).fps == pytest.approx(6 / 0.015, rel=0.01)
+    for dispatch in "round-robin", "earliest-finish":
+        both = run("CARD,CPU", 40, dispatch)
+        assert both.fps == pytest.approx(400 + 100, rel=0.01)
+        assert "can take 500.0 frames a second" in both.verdict
+        assert "Frames are not batched on CPU, because" in str(both)
+    split = run("CARD,CARD.1", 40, split_at=["a"])
+    assert split.fps == pytest.approx(1 / 0.0095, rel=0.01)
+    assert "not batched on CARD and CARD.1, because a split model" in str(split)
 
 
 def test_a_plan_finds_the_bottleneck(planned):

@@ -4,11 +4,11 @@ import contextlib
 import functools
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 import tomli_w
 
@@ -18,21 +18,22 @@ from evo._util.tensors import Array, random_tensor
 from evo._util.text import unknown
 from evo.analysis.measure.timing import measure_interleaved, run_load
 from evo.analysis.predict import synthetic
-from evo.analysis.predict.fit import Sample, fit
+from evo.analysis.predict.device_fit import Measurement, fit_device
+from evo.backends.protocols import Backend
 from evo.backends.registry import AUTO
-from evo.backends.simulated.cost import BYTES
 from evo.descriptors import DEVICE_FORMATS, parse_devices
 from evo.engine.engine import Engine, engine_core
 from evo.engine.runtime import Runtime, runtime_core
 from evo.errors import DeviceError
-from evo.graph.layers import LayerCounter
 from evo.graph.passes.int8_conversion import Quantiser
 from evo.graph.passes.node_names import name_nodes
+from evo.models.model import open_model
 from evo.precision.exact_session import ExactSession
 from evo.precision.ranges import observe
+from evo.scheduling.machine import read_machine
 
 _ROUNDS = 7
-_FORMAT_NETWORK = "large128"  # the network on which formats are compared
+_FORMAT_NETWORK = "large96"  # the network on which formats are compared
 _NOMINAL_MHZ = 1000.0
 
 
@@ -47,7 +48,8 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
     parse_devices(f"{formats[0]}:{device}")
     if backend in (None, AUTO):  # a profile describes one backend, and this is the usual choice
         backend = "native"
-    choice = runtime_core(runtime).catalogue.choose(device, backend=backend)
+    catalogue = runtime_core(runtime).catalogue
+    choice = catalogue.choose(device, backend=backend)
     if choice.simulated:
         raise DeviceError(f"Only a real device can be measured, and {device} is not: {choice.why}.")
 
@@ -57,38 +59,49 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
             settings: dict[str, Any] = {"backend": backend, "runtime": runtime}
             return stack.enter_context(Engine(path, f"{format}:{device}", mode, **settings))
 
-        engines: dict[tuple[str, str], Engine] = {}
         networks = dict(synthetic.networks())
-        for name, network in tracked(networks.items(), "Loading"):
-            path = Path(folder, f"{name}.onnx")
-            path.write_bytes(network.SerializeToString())
-            for mode in "throughput", "latency":
-                engines[name, mode] = open_engine(path, formats[0], mode)
+        paths = {name: Path(folder, f"{name}.onnx") for name in networks}
+        for name, network in networks.items():
+            paths[name].write_bytes(network.SerializeToString())
+        if choice.backend == "native":
+            _compile_in_parallel(catalogue.backend(choice), paths.values(), formats[0])
+        engines = {
+            (name, mode): open_engine(path, formats[0], mode)
+            for name, path in tracked(paths.items(), "Loading")
+            for mode in ("throughput", "latency")
+        }
         base = engines[_FORMAT_NETWORK, "throughput"]
         for format in formats[1:]:
-            path = _quantise(base, folder) if format == "I8" else engine_core(base).model.path
+            path = _quantise(base, folder) if format == "I8" else paths[_FORMAT_NETWORK]
             engines[format, "throughput"] = open_engine(path, format, "throughput")
         sample_seconds = seconds / _ROUNDS / len(engines)
         timers = {key: _timer(engine, sample_seconds) for key, engine in engines.items()}
         times = measure_interleaved(timers, _ROUNDS)
         streams = base.plan.devices[0].streams
 
-    samples = []
-    for name, network in networks.items():
-        count = LayerCounter(network).count({})
-        moved = 2 * int(np.prod(count.shapes["t0"] or ()))
-        shared, alone = times[name, "throughput"], times[name, "latency"]
-        samples.append(Sample(count.layers, moved, shared, alone))
     clock = _cpu_mhz() if kind == "CPU" else _NOMINAL_MHZ
-    keys = {"name": kind, "formats": formats, "streams": streams, "clock_mhz": clock}
-    keys |= fit(samples, streams, clock, BYTES[formats[0]])
+    keys = {"name": kind, "formats": list(formats), "streams": streams, "clock_mhz": clock}
+    measurements = [
+        Measurement(name, network, times[name, "throughput"], times[name, "latency"])
+        for name, network in networks.items()
+    ]
+    keys |= fit_device(keys, measurements)
     base_seconds = times[_FORMAT_NETWORK, "throughput"]
     speeds = {format: base_seconds / times[format, "throughput"] for format in formats[1:]}
-    if kind == "CPU":  # it has no link: that cost is of changing the layout at each end
-        keys.pop("link_gb_per_s", None)
     source = choice.hardware or f"this CPU, through {choice.backend}"
     text = tomli_w.dumps(_round_floats(keys | {"format_speed": speeds}))
     return f"# Measured by `evo calibrate` on {source}.\n{text}"
+
+
+def _compile_in_parallel(backend: Backend, paths: Iterable[Path], format: str) -> None:
+    """Fill the cache with the models' code on every core, where engines open one at a time."""
+    pool = ThreadPoolExecutor(read_machine().cores)
+    try:
+        loading = [pool.submit(backend.load, open_model(path), format) for path in paths]
+        for future in tracked(loading, "Compiling"):
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # on Ctrl-C
 
 
 def _noise(engine: Engine) -> Array:

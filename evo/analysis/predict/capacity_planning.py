@@ -1,13 +1,15 @@
 """Capacity planning: predicts whether some devices would keep up with some cameras."""
 
 import functools
+from collections import defaultdict
 from dataclasses import dataclass
 
 from evo._util import checks, limits
-from evo._util.text import counted, duration, table
-from evo.analysis.predict.deployment import Deployment, Stage
-from evo.analysis.predict.queue_simulation import DevicePool, QueueSimulation
-from evo.descriptors import RunMode
+from evo._util.text import counted, duration, listing, table
+from evo.analysis.predict.deployment import Deployment, Stage, describe_range
+from evo.analysis.predict.queue_simulation import Device, DevicePool, QueueSimulation
+from evo.backends.simulated.cost import CostModel
+from evo.descriptors import RunMode, split_unit
 from evo.errors import ConfigError
 from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.stats import Percentiles
@@ -23,7 +25,7 @@ class DeviceLoad:
 
     name: str
     streams: int
-    seconds: float  # for a frame, on one of the streams
+    seconds: float  # for a frame that runs alone, on one of the streams
     frames: int
     utilisation: float
 
@@ -86,8 +88,8 @@ def plan(
         raise ConfigError(
             f"That is more than the limit of {limits.PLANNED_FRAMES:,} frames; use fewer seconds."
         )
-    streams = _stream_seconds(deployment, run_mode)
-    groups = [[device] for device in streams] if deployment.chained else [streams]
+    devices = _model_devices(deployment, run_mode)
+    groups = [[device] for device in devices] if deployment.chained else [devices]
     pools = [DevicePool(group, dispatch) for group in groups]
     simulation = QueueSimulation(
         pools, cameras, checks.whole_number("in_flight", in_flight, 1, 1024)
@@ -98,10 +100,13 @@ def plan(
 
     used = (usage for pool in pools for usage in zip(pool.frames, pool.busy, strict=True))
     loads = tuple(
-        DeviceLoad(stage.name, len(times), times[0], frames, busy / len(times) / seconds)
-        for stage, times, (frames, busy) in zip(deployment.stages, streams, used, strict=True)
+        DeviceLoad(stage.name, len(streams), streams[0](1), frames, busy / len(streams) / seconds)
+        for stage, (streams, _), (frames, busy) in zip(
+            deployment.stages, devices, used, strict=True
+        )
     )
-    rates = [sum(1 / time for times in group for time in times) for group in groups]
+    rates = [sum(device.max_fps for device in group) for group in groups]
+    fps_range = deployment.total_fps_range(device.max_fps for device in devices)
     bottleneck, verdict = _find_bottleneck(loads, rates, offered, fps, bool(simulation.dropped))
     return Capacity(
         offered_fps=offered,
@@ -114,17 +119,22 @@ def plan(
         verdict=verdict,
         devices=loads,
         notes=(
+            *([describe_range(fps_range)] if fps_range else []),
             *deployment.notes(),
+            *_batch_notes(deployment, run_mode),
             *_scaling_notes(deployment, run_mode),
             "Decoding and pre- and postprocessing are not modelled.",
         ),
     )
 
 
-def _stream_seconds(deployment: Deployment, mode: RunMode) -> list[list[float]]:
-    """Return, for each device, the seconds that a frame takes on each of its streams."""
+def _model_devices(deployment: Deployment, mode: RunMode) -> list[Device]:
+    """Return, for each device, the time of a call on each of its streams."""
     stages = {stage.costs: stage for stage in deployment.stages}  # units of one kind share theirs
-    seconds = functools.cache(lambda costs, units: stages[costs].frame(units).seconds)
+
+    @functools.cache
+    def call_seconds(costs: CostModel, units: int, frames: int) -> float:
+        return stages[costs].frame(units, frames).seconds or _MIN_SECONDS
 
     def widths(stage: Stage) -> tuple[int, ...]:
         if stage.name != "CPU":
@@ -133,8 +143,43 @@ def _stream_seconds(deployment: Deployment, mode: RunMode) -> list[list[float]]:
         return stream_widths(mode.mode, threads, mode.streams)
 
     return [
-        [seconds(stage.costs, width) or _MIN_SECONDS for width in widths(stage)]
+        Device(
+            [functools.partial(call_seconds, stage.costs, width) for width in widths(stage)],
+            1 if _why_unbatched(deployment, stage) else max(mode.batch, 1),
+        )
         for stage in deployment.stages
+    ]
+
+
+def _why_unbatched(deployment: Deployment, stage: Stage) -> str | None:
+    """Return why a device takes one frame in each call whatever the run mode, or None."""
+    kind = split_unit(stage.name)[0]
+    if deployment.chained:
+        return "a split model passes on one frame at a time"
+    if any(stage.shapes[spec.name][:1] != (1,) for spec in deployment.inputs):
+        return "the first axis of an input is not 1"
+    if kind == "CPU":
+        return "it is modelled on Evo's own kernels, which are compiled for one frame"
+    if kind == "NPU":
+        return "an NPU needs a fixed shape"
+    if deployment.catalogue.is_remote(kind):
+        return "a remote device gets one frame in each request"
+    return None
+
+
+def _batch_notes(deployment: Deployment, mode: RunMode) -> list[str]:
+    """Return notes on which devices the plan gives batches, if the run mode asks for them."""
+    if mode.batch <= 1:
+        return []
+    names_by_reason = defaultdict[str | None, list[str]](list)
+    for stage in deployment.stages:
+        names_by_reason[_why_unbatched(deployment, stage)].append(stage.name)
+    return [
+        f"Frames are not batched on {listing(names, 'and')}, because {reason}."
+        if reason
+        else "The plan assumes that the model can be batched, which an engine checks as it opens. "
+        "The gain from batches is modelled from overheads and weights, and has not been measured."
+        for reason, names in names_by_reason.items()
     ]
 
 

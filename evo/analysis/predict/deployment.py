@@ -1,13 +1,13 @@
 """Lays a model out on modelled devices, from its shapes alone. Nothing is loaded or run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import GraphProto
 
 from evo._util import checks
 from evo._util.tensors import TensorSpec
-from evo._util.text import counted, unknown
+from evo._util.text import counted, listing, unknown
 from evo.backends.simulated.cost import CostModel, FrameCost
 from evo.backends.simulated.profile import Profile
 from evo.descriptors import DeviceDescriptor, split_unit
@@ -34,10 +34,17 @@ class Stage:
     profile: Profile
     costs: CostModel
     shapes: Mapping[str, Shape]
+    error_margin: float | None  # the profile's, for the format in use
 
-    def frame(self, units: int) -> FrameCost:
-        """Return the modelled cost of one frame on `units` of the device's compute units."""
-        return self.costs.frame(self.shapes, units)
+    def frame(self, units: int, batch: int = 1) -> FrameCost:
+        """Return the modelled cost of one call on `units` of the device's compute units."""
+        return self.costs.frame(self.shapes, units, batch)
+
+    def fps_range(self, fps: float) -> tuple[float, float] | None:
+        """Return the likely range around a modelled speed, or None if the error is not known."""
+        if self.error_margin is None:
+            return None
+        return fps / (1 + self.error_margin), fps * (1 + self.error_margin)
 
 
 class Deployment:
@@ -57,7 +64,7 @@ class Deployment:
         if cuts:
             core.catalogue.check_splittable(descriptor.devices)
         self.chained = bool(cuts)
-        self._catalogue = catalogue = core.catalogue
+        self.catalogue = catalogue = core.catalogue
         self.model, _ = find_model(model)
         self.model.check_allowed(str(model), descriptor.format)
         graph = self.model.load_graph()
@@ -80,7 +87,20 @@ class Deployment:
             if key not in cost_models:
                 part = groups[number] if cuts else graph
                 cost_models[key] = CostModel(part, profile, host, descriptor.format)
-            self.stages.append(Stage(name, profile, cost_models[key], known))
+            margin = profile.error_margin.get(descriptor.format)
+            self.stages.append(Stage(name, profile, cost_models[key], known, margin))
+
+    def total_fps(self, rates: Iterable[float]) -> float:
+        """Return the frames a second of all the devices together, given those of each."""
+        return min(rates) if self.chained else sum(rates)
+
+    def total_fps_range(self, rates: Iterable[float]) -> tuple[float, float] | None:
+        """Return the likely range of `total_fps`, or None if any device's error is not known."""
+        ranges = [stage.fps_range(fps) for stage, fps in zip(self.stages, rates, strict=True)]
+        if None in ranges:
+            return None
+        lows, highs = zip(*filter(None, ranges), strict=True)
+        return self.total_fps(lows), self.total_fps(highs)
 
     def notes(self) -> tuple[str, ...]:
         """Return the caveats that a reader needs before trusting the figures."""
@@ -89,14 +109,29 @@ class Deployment:
         notes = [
             f"{origin}; `evo calibrate` writes a profile of yours."
             for kind, origin in _BUILT_IN_PROFILE_ORIGINS.items()
-            if kind in kinds and not self._catalogue.has_own_profile(kind)
+            if kind in kinds and not self.catalogue.has_own_profile(kind)
         ]
         if unsized := [layer.name for layer in self.count.layers if not layer.counted]:
             notes.append(
                 f"The work of {counted(len(unsized), 'layer')}, from {unsized[0]!r} on, is not "
                 "counted: it depends on the data, lies in a body, or follows a custom operator."
             )
+        if unstated := {x.profile.name: None for x in self.stages if x.error_margin is None}:
+            notes.append(
+                f"No range is given, because the error of {listing(list(unstated), 'and')} in "
+                f"{self.descriptor.format} is not known: there is no error_margin for it in "
+                f"{'the profile' if len(unstated) == 1 else 'their profiles'}."
+            )
         return tuple(notes)
+
+
+def describe_range(fps_range: tuple[float, float]) -> str:
+    """Return a sentence that gives a range of speeds, and says where it comes from."""
+    low, high = fps_range
+    return (
+        f"Expect {low:,.1f} to {high:,.1f} frames a second at full load, going by each profile's "
+        "error on networks that were left out of its fit."
+    )
 
 
 def _adopt_untrained_weights(graph: GraphProto) -> None:

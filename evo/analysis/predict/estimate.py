@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo._util.text import dimensions, duration, table
-from evo.analysis.predict.deployment import Deployment, Shapes, Stage
+from evo.analysis.predict.deployment import Deployment, Shapes, Stage, describe_range
 from evo.descriptors import DeviceDescriptor
 from evo.engine.runtime import Runtime
 from evo.models.lookup import ModelReference
@@ -34,6 +34,7 @@ class DeviceEstimate:
     transfers: float
     fps: float
     pieces: int  # more than 1 where the CPU has to run some operators
+    fps_range: tuple[float, float] | None = None  # None if the profile states no error
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Estimate:
 
     `layers`, `macs`, `cycles` and `seconds` are of one frame in latency mode: on the first device
     or, for a split model, through them all. `fps` is of all the devices in throughput mode.
+    The real figure is likely to be within `fps_range`, which is None unless every device's profile
+    states its error.
     """
 
     macs: int
@@ -52,6 +55,7 @@ class Estimate:
     devices: tuple[DeviceEstimate, ...]
     notes: tuple[str, ...]
     modelled: bool = True
+    fps_range: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         layers = [
@@ -73,6 +77,7 @@ class Estimate:
                 duration(device.seconds),
                 duration(device.transfers),
                 f"{device.fps:,.1f}",
+                "{:,.1f} to {:,.1f}".format(*device.fps_range) if device.fps_range else "unknown",
                 device.pieces,
             )
             for device in self.devices
@@ -81,10 +86,14 @@ class Estimate:
             f"Modelled, not measured: {self.macs:,} MACs, {self.cycles:,} cycles, "
             f"{duration(self.seconds)} a frame, {self.fps:,.1f} frames a second."
         )
+        if self.fps_range:
+            total += f"\n{describe_range(self.fps_range)}"
         header = "layer", "operator", "device", "input", "output", "MACs", "cycles", "time"
         tables = [
             table(header, layers),
-            table(("device", "latency", "transfers", "frames a second", "pieces"), devices),
+            table(
+                ("device", "latency", "transfers", "frames a second", "range", "pieces"), devices
+            ),
         ]
         return "\n\n".join([*tables, "\n".join([total, *self.notes])])
 
@@ -112,10 +121,11 @@ def estimate(
         macs=sum(layer.macs for layer in layers),
         cycles=math.ceil(round(sum(layer.cycles for layer in layers), 6)),
         seconds=sum(device.seconds for device in per_device[: len(route)]),
-        fps=min(rates) if deployment.chained else sum(rates),
+        fps=deployment.total_fps(rates),
         layers=layers,
         devices=per_device,
         notes=deployment.notes(),
+        fps_range=deployment.total_fps_range(rates),
     )
 
 
@@ -124,7 +134,10 @@ def _estimate_device(stage: Stage) -> DeviceEstimate:
     alone = stage.frame(streams)  # one frame on the whole device
     shared = stage.frame(1).seconds  # one frame on each stream
     fps = streams / shared if shared else math.inf
-    return DeviceEstimate(stage.name, alone.seconds, alone.transfers, fps, len(stage.costs.pieces))
+    pieces = len(stage.costs.pieces)
+    return DeviceEstimate(
+        stage.name, alone.seconds, alone.transfers, fps, pieces, stage.fps_range(fps)
+    )
 
 
 def _estimate_layers(stage: Stage) -> list[LayerEstimate]:

@@ -1,83 +1,87 @@
-"""Fits a device profile to the measured times of some networks.
+"""Fits some of a profile's numbers to measured times, and finds its error by cross-validation."""
 
-A frame's modelled time is linear in each rate's reciprocal and in each overhead, so this is least
-squares on relative errors, with no cost allowed below zero.
-"""
-
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import least_squares
+from scipy.special import stdtrit
 
 from evo._util.tensors import Array
-from evo.graph.layers import VIEWS, Layer
+from evo.backends.simulated.cost import Workload
+from evo.backends.simulated.profile import Profile
 
-FUSED = ("BatchNormalization", "Clip", "LeakyRelu", "Relu")
-"""Every real backend folds these into the convolution before them."""
+Parameter = tuple[str, ...]
+"""Keys of a profile, or entries of its `macs_per_cycle`, that share one fitted value."""
 
-_OWN_RATE = ("Conv", "Conv1x1", "ConvDepthwise", "ConvThin", "ConvWide", "MatMul", "MaxPool")
-_SERIAL_COSTS = ("layers", "frames")  # costs that more units do not shorten
-_UNLIMITED_RATE = 1e6  # MACs a cycle, for a kind of layer whose time is all memory traffic
+# Moving a parameter by some factor from its first guess counts as this share of an error of that
+# factor in one sample. It only decides the values that the samples say nothing about.
+_GUESS_WEIGHT = 0.02
+_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One network's layers, and its measured times."""
+    """One network in one format, and its measured time."""
 
-    layers: Sequence[Layer]
-    moved: int  # elements in the inputs and outputs
-    shared: float  # seconds on one stream, with the others busy
-    alone: float  # seconds on the whole device
-
-
-def fit(samples: Sequence[Sample], streams: int, clock_mhz: float, width: int) -> dict[str, Any]:
-    """Return the profile keys that best explain the samples. `width` is an element's bytes."""
-    work = [_count_work(sample, width) for sample in samples]
-    names = sorted({name for counts in work for name in counts})
-    amounts = np.array([[counts[name] for name in names] for counts in work], float)
-    shared, alone = np.array([(sample.shared, sample.alone) for sample in samples]).T
-    costs = _nonnegative_least_squares(amounts / shared[:, None])
-    fixed = amounts @ (costs * np.isin(names, _SERIAL_COSTS))
-    # Amdahl's law, solved for the parallel share: alone = serial + parallel / streams.
-    saved = (shared - alone).sum() / max((shared - fixed).sum(), 1e-12)
-    cost = dict(zip(names, costs.tolist(), strict=True))
-
-    def rate(name: str) -> float:
-        return streams / (cost[name] * clock_mhz * 1e6) if cost[name] else _UNLIMITED_RATE
-
-    rates = {name: rate(name) for name in (*_OWN_RATE, "default")}
-    seconds_per_byte = {"memory_gb_per_s": cost["memory"], "link_gb_per_s": cost["link"]}
-    return {
-        "macs_per_cycle": {"ConvTranspose": rates["Conv"], "Gemm": rates["MatMul"], **rates},
-        **{key: streams / per_byte / 1e9 for key, per_byte in seconds_per_byte.items() if per_byte},
-        "parallel_share": float(np.clip(saved / (1 - 1 / streams), 0, 1)) if streams > 1 else 1,
-        "layer_overhead_us": cost["layers"] * 1e6,
-        "frame_overhead_ms": cost["frames"] * 1e3,
-        "fused": FUSED,
-    }
+    network: str
+    workload: Workload
+    seconds: float  # on one stream, with the others busy
 
 
-def _count_work(sample: Sample, width: int) -> Counter[str]:
-    """Count a network's MACs by kind of layer, its bytes moved, and its layers."""
-    work = Counter(frames=1, link=sample.moved * width)
-    for layer in sample.layers:
-        if layer.op not in VIEWS and layer.op not in FUSED:
-            kind = layer.variant if layer.variant in _OWN_RATE else "default"
-            work.update({kind: layer.macs, "memory": layer.elements * width, "layers": 1})
-    return work
+def fit(guess: Profile, parameters: Sequence[Parameter], samples: Sequence[Sample]) -> Profile:
+    """Return `guess` with the parameters that minimise the squared logarithms of the errors."""
+    start = np.log([value_of(guess, parameter) for parameter in parameters])
+
+    def with_logarithms(logarithms: Array) -> Profile:
+        values = zip(parameters, np.exp(logarithms).tolist(), strict=True)
+        return _with_values(guess, {key: value for keys, value in values for key in keys})
+
+    def residuals(logarithms: Array) -> Array:
+        profile = with_logarithms(logarithms)
+        errors = np.log([speed_ratio(profile, sample) for sample in samples])
+        return np.concatenate([errors, _GUESS_WEIGHT * (logarithms - start)])
+
+    return with_logarithms(least_squares(residuals, start, ftol=1e-4).x)
 
 
-def _nonnegative_least_squares(rows: Array) -> Array:
-    """Solve `rows @ x = 1` by least squares, dropping the terms that would go negative."""
-    scale = np.maximum(np.linalg.norm(rows, axis=0), 1e-30)
-    kept = np.ones(len(scale), bool)
-    x = np.zeros(len(scale))
-    while True:
-        x[kept] = np.linalg.lstsq((rows / scale)[:, kept], np.ones(len(rows)))[0]
-        if x.min() >= 0:
-            return np.asarray(x / scale)
-        most_negative = x.argmin()
-        kept[most_negative] = False
-        x[most_negative] = 0
+def speed_ratio(profile: Profile, sample: Sample) -> float:
+    """Return the modelled frames a second over the measured ones."""
+    return sample.seconds / sample.workload.seconds(profile, 1)
+
+
+def cross_validate(
+    guess: Profile,
+    parameters: Sequence[Parameter],
+    samples: Sequence[Sample],
+    anchors: Sequence[Sample] = (),
+) -> list[float]:
+    """Return each sample's speed ratio under a fit to `anchors` and the other networks' samples."""
+    fits = {}
+    for network in {sample.network for sample in samples}:
+        others = (sample for sample in samples if sample.network != network)
+        fits[network] = fit(guess, parameters, [*others, *anchors])
+    return [speed_ratio(fits[sample.network], sample) for sample in samples]
+
+
+def error_margin(ratios: Sequence[float], networks: int) -> float:
+    """Return m, such that a new network's ratio should be within a factor of 1 + m, 9 times in 10.
+
+    This is Student's prediction interval for the cross-validation's `ratios`, so it is wider the
+    fewer `networks` they come from.
+    """
+    spread = np.sqrt(np.mean(np.log(ratios) ** 2))
+    return float(np.expm1(stdtrit(networks, (1 + _COVERAGE) / 2) * spread))
+
+
+def value_of(profile: Profile, parameter: Parameter) -> float:
+    """Return a parameter's value in a profile."""
+    key = parameter[0]
+    return float(profile.macs_per_cycle.get(key) or getattr(profile, key))
+
+
+def _with_values(profile: Profile, values: Mapping[str, float]) -> Profile:
+    rates = {key: values.get(key, rate) for key, rate in profile.macs_per_cycle.items()}
+    others: dict[str, Any] = {key: value for key, value in values.items() if key not in rates}
+    return replace(profile, macs_per_cycle=rates, **others)

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from evo.scheduling import dispatch
 from evo.scheduling.dispatch import Outlook
@@ -11,15 +12,27 @@ from evo.scheduling.stats import Histogram
 QueuedFrame = tuple[int, float]  # a frame: its camera, and when it was taken
 
 
+class Device(NamedTuple):
+    """How long a device's calls take."""
+
+    streams: Sequence[Callable[[int], float]]  # each gives the seconds for a number of frames
+    batch: int  # the most frames in a call
+
+    @property
+    def max_fps(self) -> float:
+        """The frames a second with every stream busy and every batch full."""
+        return sum(self.batch / seconds(self.batch) for seconds in self.streams)
+
+
 class DevicePool:
     """Devices that share one queue of frames."""
 
-    def __init__(self, streams: Sequence[Sequence[float]], policy: str) -> None:
-        """`streams` has, for each device, the seconds that each of its streams takes a frame."""
+    def __init__(self, devices: Sequence[Device], policy: str) -> None:
+        streams = [[seconds(1) for seconds in device.streams] for device in devices]
         self.queue = deque[QueuedFrame]()
         self.frames = [0] * len(streams)
         self.busy = [0.0] * len(streams)  # seconds, over all of a device's streams
-        self._seconds = streams
+        self._devices = devices
         self._policy = policy
         self._idle = [list(reversed(range(len(times)))) for times in streams]
         self._free = [len(times) for times in streams]
@@ -31,29 +44,47 @@ class DevicePool:
             Outlook(streams[device][0], self._free_at[device]) for device in self._by_speed
         ]
 
-    def start(self, now: float, end: float) -> tuple[float, int, int, QueuedFrame] | None:
-        """Start a queued frame if possible, and return (finish time, device, stream, frame)."""
+    def start(self, now: float, end: float) -> tuple[float, int, int, list[QueuedFrame]] | None:
+        """Start a call if possible, and return (finish time, device, stream, frames).
+
+        Frames that are already waiting join the call, up to the device's batch.
+        """
         if not self.queue or not self._total_free:
             return None
         choice = self._choose(now)
         if choice is None:
             return None
         position, device = choice
-        frame = self.queue[position]
+        frames = [self.queue[position]]
         del self.queue[position]
+        streams, batch = self._devices[device]
+        while self.queue and len(frames) < batch and self._may_join(device, len(frames) + 1, now):
+            frames.append(self.queue.popleft())
         stream = self._idle[device].pop()
         self._free[device] -= 1
         self._total_free -= 1
-        self._free_at[device][stream] = done = now + self._seconds[device][stream]
+        self._free_at[device][stream] = done = now + streams[stream](len(frames))
         self.busy[device] += max(0, min(done, end) - now)
-        return done, device, stream, frame
+        return done, device, stream, frames
 
-    def finish(self, device: int, stream: int) -> None:
-        """Free the stream of a finished frame."""
+    def finish(self, device: int, stream: int, frames: int) -> None:
+        """Free the stream of a finished call."""
         self._idle[device].append(stream)
         self._free[device] += 1
         self._total_free += 1
-        self.frames[device] += 1
+        self.frames[device] += frames
+
+    def _may_join(self, device: int, size: int, now: float) -> bool:
+        """Whether the policy lets a waiting frame make a batch of this size on a device.
+
+        earliest-finish does not, if the other devices would finish all that is waiting sooner.
+        """
+        if self._policy != "earliest-finish" or len(self._devices) == 1:
+            return True
+        rank, outlooks = self._by_speed.index(device), list(self._outlooks)
+        outlooks[rank] = Outlook(self._devices[device].streams[0](size), [now])
+        choice = dispatch.earliest_finish(outlooks, len(self.queue), now)
+        return choice is not None and choice[1] == rank
 
     def _choose(self, now: float) -> tuple[int, int] | None:
         """Return the queue position and the device that the policy picks, or None to wait."""
@@ -83,7 +114,7 @@ class QueueSimulation:
         self._pools = pools
         self._free_slots = [in_flight] * cameras
         self._newest: list[float | None] = [None] * cameras
-        self._running: list[tuple[float, int, int, int, QueuedFrame]] = []
+        self._running: list[tuple[float, int, int, int, list[QueuedFrame]]] = []
         self._end = 0.0
 
     def run(self, fps: float, seconds: float) -> None:
@@ -111,14 +142,15 @@ class QueueSimulation:
     def _finish_until(self, limit: float) -> None:
         """Finish the frames that are due by `limit`, and pass each on to the next pool."""
         while self._running and self._running[0][0] <= limit:
-            now, stage, device, stream, frame = heapq.heappop(self._running)
-            self._pools[stage].finish(device, stream)
+            now, stage, device, stream, frames = heapq.heappop(self._running)
+            self._pools[stage].finish(device, stream, len(frames))
             self._start_frames(stage, now)
             if stage + 1 < len(self._pools):
-                self._pools[stage + 1].queue.append(frame)
+                self._pools[stage + 1].queue.extend(frames)
                 self._start_frames(stage + 1, now)
             else:
-                self._deliver(*frame, now)
+                for camera, taken in frames:
+                    self._deliver(camera, taken, now)
 
     def _deliver(self, camera: int, taken: float, now: float) -> None:
         """Record a finished frame, and give its slot to the camera's newest."""
@@ -134,5 +166,5 @@ class QueueSimulation:
 
     def _start_frames(self, stage: int, now: float) -> None:
         while started := self._pools[stage].start(now, self._end):
-            done, device, stream, frame = started
-            heapq.heappush(self._running, (done, stage, device, stream, frame))
+            done, device, stream, frames = started
+            heapq.heappush(self._running, (done, stage, device, stream, frames))

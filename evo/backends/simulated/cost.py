@@ -1,13 +1,15 @@
 """Predicts a graph's time on a device from the device's profile, for simulation and estimates."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from evo.backends.simulated.profile import Profile
+from evo.backends.simulated.work import Work, WorkCounter
 from evo.graph import split
-from evo.graph.layers import MOVES, VIEWS, Layer, LayerCounter, Shape
+from evo.graph.layers import Count, Layer, LayerCounter, Shape
 from evo.graph.split import Piece
 
 if TYPE_CHECKING:
@@ -40,6 +42,24 @@ class FrameCost:
         return sum(layer.seconds for layer in self.layers) + self.transfers + self.overhead
 
 
+@dataclass(frozen=True)
+class Workload:
+    """What one frame asks of a device that runs all of its layers, whatever the device's rates."""
+
+    layers: Mapping[Work, int]  # how many have each amount of work
+    transferred: int  # elements
+    format: str
+
+    def seconds(self, profile: Profile, units: int) -> float:
+        """Predict the frame's time on `units` of the streams."""
+        layers = sum(
+            count * layer_seconds(profile, work, self.format, units)
+            for work, count in self.layers.items()
+        )
+        transfers = link_seconds(profile, self.transferred, self.format, units)
+        return layers + transfers + profile.frame_overhead_ms / 1e3
+
+
 class CostModel:
     """Predicts the cost of one graph on one device.
 
@@ -51,7 +71,7 @@ class CostModel:
         self._counter = LayerCounter(graph)
         # Which operator a layer is does not depend on the input's size.
         self.layers = layers = self._counter.count({}).layers
-        self._weight_inputs = _weight_inputs(graph, layers)
+        self._work_counter = WorkCounter(graph.graph, layers)
         self._cpu_nodes = {layer.node for layer in layers if profile.lacks(layer.op, layer.variant)}
         if self._cpu_nodes:
             computing = {layer.node for layer in layers if layer.op not in _QUANTISATION_OPS}
@@ -74,58 +94,64 @@ class CostModel:
         overhead once.
         """
         count, profile = self._counter.count(shapes), self._profile
-        device_pieces = [piece for piece in self.pieces if not piece.apart]
-        transferred = [name for piece in device_pieces for name in (*piece.inputs, *piece.outputs)]
-        moved = [count.shapes.get(name) for name in transferred]
+        work = work_on_cpu = self._count_work(count, profile)
+        if self._cpu_nodes:  # a layer that is left to the CPU has none there to fuse with
+            work_on_cpu = self._count_work(count, replace(self._host, fusable=()))
+        layers = []
+        for layer, own, hosts in zip(count.layers, work, work_on_cpu, strict=True):
+            on_cpu = layer.node in self._cpu_nodes
+            if on_cpu:
+                seconds = layer_seconds(self._host, hosts, self._format, 1, batch)
+            else:
+                seconds = layer_seconds(profile, own, self._format, units, batch)
+            clock_mhz = (self._host if on_cpu else profile).clock_mhz
+            layers.append(LayerCost(layer, on_cpu, seconds * clock_mhz * 1e6, seconds))
+        visits = sum(not piece.apart for piece in self.pieces)
         return FrameCost(
-            tuple(self._layer_cost(layer, units, batch) for layer in count.layers),
-            batch * link_seconds(profile, moved, self._format) * profile.streams / units,
-            len(device_pieces) * profile.frame_overhead_ms / 1e3,
+            tuple(layers),
+            link_seconds(profile, batch * self._count_transfers(count), self._format, units),
+            visits * profile.frame_overhead_ms / 1e3,
         )
 
-    def _layer_cost(self, layer: Layer, units: int, batch: int) -> LayerCost:
-        on_cpu = layer.node in self._cpu_nodes
-        profile, units = (self._host, 1) if on_cpu else (self._profile, units)
-        weights = sum(math.prod(layer.inputs[n] or (0,)) for n in self._weight_inputs[layer.node])
-        elements = batch * (layer.elements - weights) + weights
-        batched = replace(layer, macs=batch * layer.macs, elements=elements)
-        seconds = layer_seconds(profile, batched, self._format, units)
-        return LayerCost(layer, on_cpu, seconds * profile.clock_mhz * 1e6, seconds)
+    def workload(self, shapes: Mapping[str, Shape]) -> Workload:
+        """Return all that a frame asks of the device, for fitting the device's rates."""
+        count = self._counter.count(shapes)
+        work = Counter(self._count_work(count, self._profile))
+        return Workload(work, self._count_transfers(count), self._format)
+
+    def _count_work(self, count: Count, profile: Profile) -> list[Work]:
+        format = _computed_format(profile, self._format)
+        return self._work_counter.count(count.layers, profile, format)
+
+    def _count_transfers(self, count: Count) -> int:
+        """Count the elements that go to the device and back."""
+        device_pieces = (piece for piece in self.pieces if not piece.apart)
+        names = (name for piece in device_pieces for name in (*piece.inputs, *piece.outputs))
+        return sum(math.prod(shape) for shape in map(count.shapes.get, names) if shape is not None)
 
 
-def _weight_inputs(graph: "ModelProto", layers: Sequence[Layer]) -> dict[int, list[int]]:
-    """Return, for each layer's node, the positions of the inputs that are the same every frame."""
-    nodes = graph.graph.node
-    varying = {value.name for value in graph.graph.input}
-    varying -= {tensor.name for tensor in graph.graph.initializer}
-    varying |= {name for layer in layers for name in nodes[layer.node].output}
-    return {
-        layer.node: [
-            position
-            for position, name in enumerate(nodes[layer.node].input)
-            if name not in varying and layer.op not in MOVES
-        ]
-        for layer in layers
-    }
-
-
-def layer_seconds(profile: Profile, layer: Layer, format: str, units: int) -> float:
+def layer_seconds(profile: Profile, work: Work, format: str, units: int, batch: int = 1) -> float:
     """Predict a layer's time on `units` streams: compute, memory traffic and a fixed overhead."""
-    if layer.op in VIEWS or layer.op in profile.fused:
-        return 0.0
-    if format not in profile.formats or (profile.name, format) == ("CPU", "FP16"):
-        format = profile.formats[0]  # the CPU computes FP16 in FP32
-    variant = layer.variant
-    if format == "I8" and variant == "ConvWide":  # whose own rate is for floats
-        variant = layer.op
-    rate = profile.rate(layer.op, variant) * profile.format_speed[format]
-    computing = layer.macs / (rate * profile.clock_mhz * 1e6)
-    memory = layer.elements * BYTES[format] / (profile.memory_gb_per_s * 1e9)
+    format = _computed_format(profile, format)
+    rate = profile.macs_per_cycle[work.rate] * profile.format_speed[format]
+    computing = batch * work.operations / (rate * profile.clock_mhz * 1e6)
+    gigabytes = BYTES[format] / 1e9  # of an element
+    activations = batch * work.activations * gigabytes / profile.memory_gb_per_s
+    if profile.weights_gb_per_s is None:
+        busy = computing + activations + work.weights * gigabytes / profile.memory_gb_per_s
+    else:  # the weights are fetched while the layer computes
+        busy = max(computing, work.weights * gigabytes / profile.weights_gb_per_s) + activations
     share = 1 - profile.parallel_share + profile.parallel_share / units  # Amdahl's law
-    return (computing + memory) * profile.streams * share + profile.layer_overhead_us / 1e6
+    overhead = profile.layer_overhead_us / 1e6 if work.is_launched else 0
+    return busy * profile.streams * share + overhead
 
 
-def link_seconds(profile: Profile, shapes: Sequence[Shape | None], format: str) -> float:
-    """Predict the time to move tensors of these shapes to or from the device."""
-    elements = sum(math.prod(shape) for shape in shapes if shape is not None)
-    return elements * BYTES[format] / (profile.link_gb_per_s * 1e9)
+def link_seconds(profile: Profile, elements: int, format: str, units: int) -> float:
+    """Predict the time to move elements to or from the device, with `units` streams' share."""
+    return elements * BYTES[format] / (profile.link_gb_per_s * 1e9) * profile.streams / units
+
+
+def _computed_format(profile: Profile, format: str) -> str:
+    """Return the format that a device computes in when given `format`. A CPU widens FP16."""
+    is_widened = (profile.name, format) == ("CPU", "FP16")
+    return profile.formats[0] if is_widened or format not in profile.formats else format

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ _REQUIRED = ("name", "formats", "clock_mhz", "macs_per_cycle")
 _KEYS = (
     *(*_REQUIRED, "streams", "format_speed", "memory_gb_per_s", "link_gb_per_s", "parallel_share"),
     *("layer_overhead_us", "frame_overhead_ms", "fused", "unsupported", "faults"),
+    *("weights_gb_per_s", "fusable", "tile", "error_margin"),
 )
 
 
@@ -42,11 +43,11 @@ class Profile:
     fail_after: float
     hang_after: float
     recover_after: float
-
-    def rate(self, op: str, variant: str) -> float:
-        """Return the multiply-accumulates per cycle for an operator, or for its variant."""
-        rates = self.macs_per_cycle
-        return rates.get(variant) or rates.get(op) or rates["default"]
+    weights_gb_per_s: float | None = None
+    fusable: tuple[str, ...] = ()
+    tile_channels: int = 1
+    tile_width: int = 1
+    error_margin: Mapping[str, float] = field(default_factory=dict)  # by format
 
     def fault(self, call: int) -> str | None:
         """Return the fault to inject in a call, counted from 0: "fail", "hang" or None.
@@ -68,7 +69,7 @@ def load_profile(path: Path) -> Profile:
     """Read a profile. Raises ConfigError, which names the file and the key, if it is invalid."""
     document = read_document(path)
     with error_context(path):
-        return _parse_profile(check_table(document, _KEYS, _REQUIRED))
+        return parse_profile(document)
 
 
 @functools.cache
@@ -78,7 +79,9 @@ def built_in_profiles() -> Mapping[str, Profile]:
     return {profile.name: profile for profile in map(load_profile, files)}
 
 
-def _parse_profile(keys: dict[str, Any]) -> Profile:
+def parse_profile(document: object) -> Profile:
+    """Check a profile's keys, as its file has them. Raises ConfigError if one is invalid."""
+    keys = check_table(document, _KEYS, _REQUIRED)
     name = keys["name"]
     if not isinstance(name, str) or not re.fullmatch(r"[A-Z][A-Z0-9_]{0,31}", name):
         raise ConfigError(f"name must be capitals, digits and '_', as in 'STICK2', not {name!r}")
@@ -98,6 +101,14 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
         faults = {
             key: checks.whole_number(key, parse_numbers(value)) for key, value in faults.items()
         }
+    with error_context("tile"):
+        tile = check_table(keys.get("tile", {}), ("channels", "width"))
+        tile = {
+            key: checks.whole_number(key, parse_numbers(value), 1, _LARGEST)
+            for key, value in tile.items()
+        }
+    with error_context("error_margin"):
+        margins = _parse_rates(check_table(keys.get("error_margin", {}), formats))
 
     def number(key: str, default: float, most: float = _LARGEST) -> float:
         return checks.number(key, parse_numbers(keys.get(key, default)), 0, most)
@@ -122,6 +133,11 @@ def _parse_profile(keys: dict[str, Any]) -> Profile:
         faults.get("fail_after", math.inf),
         faults.get("hang_after", math.inf),
         faults.get("recover_after", math.inf),
+        bandwidth("weights_gb_per_s") if "weights_gb_per_s" in keys else None,
+        _parse_names(keys, "fusable"),
+        tile.get("channels", 1),
+        tile.get("width", 1),
+        margins,
     )
 
 
@@ -129,12 +145,14 @@ def check_operators(profile: Profile) -> None:
     """Raise ConfigError for a misspelt operator, which would otherwise run at the default rate."""
     import onnx.defs
 
+    from evo.backends.simulated.work import KINDS
     from evo.graph.layers import VARIANTS
 
     known = {schema.name for schema in onnx.defs.get_all_schemas()} | {"default", *VARIANTS}
-    for name in (*profile.macs_per_cycle, *profile.fused, *profile.unsupported):
-        if name not in known:
-            match = closest(name, known)
+    operators = *profile.fused, *profile.fusable, *profile.unsupported
+    for names, allowed in (profile.macs_per_cycle, known.union(KINDS)), (operators, known):
+        for name in (name for name in names if name not in allowed):
+            match = closest(name, allowed)
             hint = f"did you mean {match!r}?" if match else "use ONNX's names, such as 'Conv'"
             raise ConfigError(f"unknown operator {name!r}; {hint}")
 
