@@ -60,14 +60,20 @@ def reserve_stdout() -> None:
     `main` may call this.
     """
     old = sys.__stdout__
-    if old is None or old is not sys.stdout or sys.stderr is None:
+    if not isinstance(old, io.TextIOWrapper) or old is not sys.stdout or sys.stderr is None:
+        return
+    if sys.platform == "win32" and old.isatty():  # a console is not a plain file, nor parsed
         return
     old.flush()
-    binary = open(os.dup(1), "wb", closefd=False)  # noqa: SIM115  (it stays open)
-    with contextlib.suppress(AttributeError):  # a Windows console cannot be renamed
-        binary.raw.name = old.name  # type: ignore[attr-defined]
-    by_line = old.line_buffering or old.write_through
-    sys.stdout = io.TextIOWrapper(binary, old.encoding, old.errors, line_buffering=by_line)
+    raw = io.FileIO(os.dup(1), "w", closefd=False)
+    raw.name = old.name
+    sys.stdout = io.TextIOWrapper(
+        raw if old.write_through else io.BufferedWriter(raw),
+        old.encoding,
+        old.errors,
+        line_buffering=old.line_buffering,
+        write_through=old.write_through,
+    )
     os.dup2(2, 1)
 
 

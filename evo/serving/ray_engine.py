@@ -15,6 +15,7 @@ from evo._util import checks
 from evo._util.tensors import Array
 from evo._util.text import redacted
 from evo.backends.hardware import VISIBLE
+from evo.backends.registry import is_installed
 from evo.config import engine_in
 from evo.engine.engine import Engine
 from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
@@ -203,7 +204,7 @@ def _apply_actor_resources() -> int:
         return 0
     context = ray.get_runtime_context()
     gpus = context.get_accelerator_ids().get("GPU", [])
-    if "CUDAExecutionProvider" in ort.get_available_providers():
+    if "CUDAExecutionProvider" in ort.get_available_providers() or is_installed("tensorrt"):
         gpus = range(len(gpus))  # Ray has hidden the others from CUDA, which counts from 0
     os.environ[VISIBLE] = ",".join(map(str, gpus))
     return max(1, int(context.get_assigned_resources().get("CPU", 0)))

@@ -134,7 +134,7 @@ def test_a_provider_that_falls_back_whole_is_an_error_and_never_simulated(machin
     if "CUDAExecutionProvider" in cuda.ort.get_available_providers():
         pytest.skip("this test needs a build without CUDA")
     machine_with(cuda=[Hardware("A card", "CUDA", NVIDIA, 2, lambda: cuda.open_provider(0))])
-    with pytest.raises(evo.DeviceError, match=r"GPU \(A card, through CUDA\) is listed, but does"):
+    with pytest.raises(evo.DeviceError, match=r"GPU \(A card, through CUDA\) is.*cuda,cudnn"):
         evo.Engine(double, "FP32:GPU,CPU")
     with evo.Engine(double, "FP32:GPU", simulate="always") as engine:
         assert engine.infer(floats(1)).simulated

@@ -64,11 +64,11 @@ def model(tmp_path_factory):
     return open_model(nets.convnet(tmp_path_factory.mktemp("net") / "net.onnx"))
 
 
-def adapter(name, vendor=NVIDIA, number=0, **metadata):
+def adapter(name, vendor=NVIDIA, **metadata):
     device = SimpleNamespace(
         type=ort.OrtHardwareDeviceType.GPU, vendor_id=vendor, vendor="", metadata=metadata
     )
-    return SimpleNamespace(ep_name=name, device=device, ep_metadata={"device_id": str(number)})
+    return SimpleNamespace(ep_name=name, device=device)
 
 
 @pytest.mark.parametrize(
@@ -103,28 +103,30 @@ def test_a_forked_child_is_told_that_a_provider_is_spent(monkeypatch, model):
 
 @pytest.fixture
 def rtx_cards(monkeypatch):
-    """Three cards, and a plugin that offers those whose numbers are put in the returned list."""
+    """Three cards, and a plugin that offers those whose addresses are put in the returned list."""
     name, offered, registered = "NvTensorRTRTXExecutionProvider", [], []
     plugin = SimpleNamespace(get_ep_name=lambda: name, get_library_path=lambda: "plugin.so")
     monkeypatch.setitem(sys.modules, "onnxruntime_ep_nv_tensorrt_rtx", plugin)
     monkeypatch.setattr(ort, "register_execution_provider_library", lambda *x: registered.append(x))
     monkeypatch.setattr(
-        ort, "get_ep_devices", lambda: [adapter(name, number=n) for n in offered if registered]
+        ort, "get_ep_devices", lambda: [adapter(name, pci_bus_id=n) for n in offered if registered]
     )
     monkeypatch.setattr(tensorrt, "card_names", lambda: ["RTX 4090", "A100", "RTX 3060"])
     monkeypatch.setattr(tensorrt, "ask_in_child", lambda question: question())
     return offered
 
 
-def test_tensorrt_numbers_its_cards_as_cuda_does(rtx_cards, sessions, model, monkeypatch):
+def test_tensorrt_runs_on_the_card_that_it_names(rtx_cards, sessions, model, monkeypatch):
     with pytest.raises(evo.DeviceError, match="does not offer the RTX 4090"):
         tensorrt.find("GPU")
-    rtx_cards += [2, 0]
+    rtx_cards += ["03:00", "01:00"]
     cards = tensorrt.find("GPU")
-    assert [card.name for card in cards] == ["RTX 4090", "RTX 3060"]
+    assert [card.name for card in cards] == ["NVIDIA's card at 01:00", "NVIDIA's card at 03:00"]
     assert cards[1].open().load(model, "FP16").precision == "FP16"
-    assert sessions[-1].settings.pop("adapter").ep_metadata == {"device_id": "2"}
+    assert sessions[-1].settings.pop("adapter").device.metadata == {"pci_bus_id": "03:00"}
     assert sessions[-1].settings == {"enable_cuda_graph": "0"}
+    monkeypatch.setattr(tensorrt, "card_names", lambda: ["RTX 4090"] * 2)
+    assert [card.name for card in tensorrt.find("GPU")] == ["RTX 4090"] * 2
     monkeypatch.setattr(tensorrt, "card_names", list)
     assert tensorrt.find("GPU") == []
 
@@ -133,7 +135,7 @@ def test_tensorrt_warns_that_fp32_is_tf32(rtx_cards, sessions, model, monkeypatc
     def load():
         return Accelerator("GPU", tensorrt.open_provider(0), ("FP32",)).load(model, "FP32")
 
-    rtx_cards.append(0)
+    rtx_cards.append("01:00")
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     with pytest.warns(evo.EvoWarning, match=r"computes FP32 in TF32 \(set NVIDIA_TF32_OVERRIDE=0"):
         assert load().precision.startswith("TF32")

@@ -13,6 +13,7 @@ from evo.errors import DeviceError
 
 _PROVIDER = "CUDAExecutionProvider"
 _STREAMS = 2  # one frame is copied while another computes
+_ADVICE = "Install CUDA and cuDNN with `pip install 'onnxruntime-gpu[cuda,cudnn]'`."
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # the driver's error codes that mean that there is no card
 
 
@@ -42,7 +43,7 @@ def open_provider(number: int) -> Provider:
 
     if _PROVIDER in ort.get_available_providers():
         ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed
-    return Provider(_PROVIDER, configure, has_8_bit=False)
+    return Provider(_PROVIDER, configure, has_8_bit=False, if_not_loaded=_ADVICE)
 
 
 def card_names() -> list[str]:

@@ -40,6 +40,7 @@ class Provider:
     precisions: Mapping[str, str] = field(default_factory=dict)
     has_8_bit: bool = True  # whether it has an 8-bit convolution
     reads_external_weights: bool = True
+    if_not_loaded: str = ""  # a sentence of advice
 
     def load(self, model: Model, format: str) -> "ProviderRunner":
         check_not_forked(self.name)
@@ -115,7 +116,8 @@ class ProviderRunner(Runner):
                 reason = f"{provider.name} cannot load {model.path.name}: {error}"
                 raise DeviceError(reason) from None
         if provider.name not in self.session.get_providers():
-            raise DeviceError(f"{provider.name} did not load, so the CPU would run the model")
+            reason = f"{provider.name} did not load, so the CPU would run the model"
+            raise DeviceError(f"{reason}. {provider.if_not_loaded}".rstrip(". "))
         parts = self.session.get_provider_graph_assignment_info()
         if parts and all(part.ep_name != provider.name for part in parts):
             raise DeviceError(

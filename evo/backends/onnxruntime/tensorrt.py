@@ -12,15 +12,15 @@ from evo.errors import DeviceError
 
 
 def find(kind: str) -> list[Hardware]:
-    """List the cards that the plugin supports, in CUDA's order."""
+    """List the cards that the plugin supports."""
     return [
         Hardware(name, "TensorRT", NVIDIA, 1, functools.partial(open_provider, number))
-        for number, name in ask_in_child(_supported_cards)
+        for number, name in enumerate(ask_in_child(_supported_cards))
     ]
 
 
 def open_provider(number: int) -> Provider:
-    """Return the backend for the card with this CUDA device number."""
+    """Return the backend for the card at this position in the plugin's list."""
     adapter = _adapters()[number]
 
     def configure(options: ort.SessionOptions, format: str) -> None:
@@ -34,23 +34,28 @@ def open_provider(number: int) -> Provider:
     return Provider(adapter.ep_name, configure, precisions=precisions)
 
 
-def _supported_cards() -> list[tuple[int, str]]:
-    """Return the CUDA number and the name of each card that the plugin offers."""
+def _supported_cards() -> list[str]:
+    """Return the name of each card that the plugin offers, of those that CUDA shows."""
     names = card_names()
     if not names:  # the plugin cannot even be loaded without NVIDIA's driver
         return []
-    numbers = sorted(_adapters())
-    if not numbers:
+    adapters = _adapters()
+    if not adapters:
         raise DeviceError(
             f"it does not offer the {names[0]}. It needs compute capability 8.6, 8.9, or 12.0 and "
             "later, and a driver for its version of CUDA. onnxruntime-gpu runs other cards"
         )
-    return [(number, names[number]) for number in numbers]
+    if len(set(names)) == 1:
+        return names[:1] * len(adapters)
+    # The plugin does not say which of CUDA's cards each is, and only Windows names them.
+    return [
+        metadata.get("Description") or f"NVIDIA's card at {metadata.get('pci_bus_id')}"
+        for metadata in (adapter.device.metadata for adapter in adapters)
+    ]
 
 
-def _adapters() -> dict[int, ort.OrtEpDevice]:
-    """Register the plugin, which initialises CUDA, and return its devices by CUDA number."""
+def _adapters() -> list[ort.OrtEpDevice]:
+    """Register the plugin, which initialises CUDA, and list its devices."""
     import onnxruntime_ep_nv_tensorrt_rtx as plugin  # which loads 240 MB of libraries
 
-    adapters = list_plugin_adapters(plugin)
-    return {int(adapter.ep_metadata["device_id"]): adapter for adapter in adapters}
+    return list_plugin_adapters(plugin)
