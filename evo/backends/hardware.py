@@ -68,7 +68,7 @@ def ask_in_child(question: Callable[[], T]) -> T:
     from evo.backends.isolation import ChildNotStartedError, run_isolated
 
     try:
-        answer = run_isolated("Listing devices", _answer, question)
+        answer: T | DeviceError = run_isolated("Listing devices", _answer, question)
     except ChildNotStartedError:
         return question()
     if isinstance(answer, DeviceError):
