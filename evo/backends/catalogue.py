@@ -133,8 +133,6 @@ class Catalogue:
             found = hardware.list_hardware(kind)
             if number < len(found):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
-            if failures := hardware.broken_backends(kind):  # so the device may well be there
-                raise DeviceError(" ".join([f"{device} was not found.", *failures.values()]))
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
             raise DeviceError(f"{device} is missing: {why}. Take it out of the list.")
@@ -187,6 +185,8 @@ class Catalogue:
 
     def why_missing(self, kind: str, found: int) -> str:
         """Explain why a device is missing, given how many of its kind were found."""
+        if failures := hardware.broken_backends(kind):  # so the device may well be there
+            return " ".join(["it was not found.", *failures.values()]).removesuffix(".")
         if found:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:

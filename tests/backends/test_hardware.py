@@ -104,8 +104,10 @@ def test_a_broken_backend_hides_no_other_gpu(machine_with, monkeypatch, double, 
         evo.Engine(double, "FP32:GPU", runtime=evo.Runtime()) as engine,
     ):
         assert not engine.infer(floats(1)).simulated
-    with pytest.raises(evo.DeviceError, match=r"GPU\.1 was not found\. The cuda backend is"):
-        evo.Engine(double, "FP32:GPU.1")
+    with pytest.raises(evo.DeviceError, match=r"GPU\.1 is missing: .* The cuda backend is"):
+        evo.Engine(double, "FP32:GPU.1", simulate="never")
+    with pytest.warns(evo.SimulatedDeviceWarning, match="The cuda backend is .*no libfoo.so"):
+        evo.Engine(double, "FP32:GPU.1", runtime=evo.Runtime()).close()
     assert capsys.readouterr().out == ""
     machine_with(cuda=broken)
     assert gpu_rows() == [("broken", "cuda", reason)]
