@@ -1,7 +1,7 @@
 """Reads Evo's own requirements, and words the commands that install packages.
 
-`python -m evo.requirements` runs before any dependency is installed, so this module uses only the
-standard library.
+`python -m evo.requirements` runs before any dependency is installed, so importing this module needs
+only the standard library.
 """
 
 import importlib.util
@@ -56,7 +56,13 @@ def extra_advice(extra: str) -> str:
     The command names the extra's packages. Asking for `evo-engine[extra]` would also bring back
     Evo's own builds of onnxruntime and OpenCV, on top of any that the user has chosen instead.
     """
-    packages = declared_requirements(extra)
+    from packaging.markers import Marker
+
+    packages = []
+    for requirement in declared_requirements(extra):
+        package, _, marker = requirement.partition(";")
+        if not marker or Marker(marker).evaluate():
+            packages.append(package)
     if not packages:
         return f"install Evo's `{extra}` extra, as docs/installing.md says"
     return f"install Evo's `{extra}` extra, with `{pip_command('install', *packages)}`"

@@ -132,9 +132,8 @@ def test_changing_the_build_removes_the_old_one_first(site):
 def test_advice_names_an_extras_own_packages_and_nothing_else(extra):
     words = shlex.split(extra_advice(extra).split("`")[3])
     assert words[:4] == [sys.executable, "-m", "pip", "install"]
-    assert {*map(Requirement, words[4:])} == {
-        *map(Requirement, PROJECT["optional-dependencies"][extra])
-    }
+    declared = [line.partition(";")[0] for line in PROJECT["optional-dependencies"][extra]]
+    assert {*map(Requirement, words[4:])} == {*map(Requirement, declared)}
 
 
 def test_an_environment_without_pip_gets_uvs_commands(monkeypatch):
