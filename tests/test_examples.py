@@ -10,6 +10,7 @@ from skimage import data as photos
 import evo
 from samples.photos import CAT, COFFEE
 from tests import clips
+from tests.marks import slow
 from tests.programs import output_of, python, run_forked
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +22,7 @@ SAMPLES = {
     "split_model.py": r"ACME leaves 1 node to the CPU(.|\n)*espresso on ACME,EVE \(simulated",
     "concurrent_frames.py": r"\{'espresso': 10\}",
 }
+QUANTISING = {"split_model.py"}  # which takes as long as all the other samples
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
@@ -42,7 +44,7 @@ def test_every_sample_is_listed():
     }
 
 
-@pytest.mark.parametrize("sample", SAMPLES)
+@pytest.mark.parametrize("sample", [slow(name) if name in QUANTISING else name for name in SAMPLES])
 @pytest.mark.usefixtures("no_compiling")
 def test_sample(sample, built_in, tmp_path):
     built_in("resnet18"), built_in("resnet50"), built_in("detr-resnet50")
