@@ -162,13 +162,24 @@ def _checksum(file: Path, model: Path) -> str:
         if (size := file.stat().st_size) > limit:
             hint = " Save a larger model with external data." if file == model else ""
             raise ModelError(f"{file} has {size:,} bytes; the limit is {limit:,}.{hint}")
-        # A hub's cache links both the model and its data into one other folder.
-        folders = model.parent.resolve(), model.resolve().parent
-        if not any(file.resolve().is_relative_to(folder) for folder in folders):
+        if not any(file.resolve().is_relative_to(folder) for folder in _allowed_folders(model)):
             raise ModelError(f"{model} keeps weights outside its own folder, by the link {file}.")
         return cache.checksum(file)
     except OSError as error:
         raise _read_error(error, model) from None
+
+
+def _allowed_folders(model: Path) -> list[Path]:
+    """Return the folders into which a link to a model's external data may lead."""
+    own_folder = model.parent.resolve()
+    folders = [own_folder, model.resolve().parent]
+    # Hugging Face's cache links each file of models--OWNER--NAME/snapshots/ into the repository's
+    # blobs/, and from there a large one into the blobs/ that all repositories share.
+    for parent in own_folder.parents:
+        repository = parent.parent
+        if parent.name == "snapshots" and "--" in repository.name:
+            folders += repository / "blobs", repository.parent / "blobs"
+    return folders
 
 
 def _read_error(error: OSError, model: Path) -> ModelError:

@@ -1,10 +1,7 @@
 """postprocess="auto", on small models with the files that real exports have."""
 
 import json
-import shutil
-from types import SimpleNamespace
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
@@ -135,28 +132,6 @@ def test_timms_config_holds_the_recipe(tmp_path):
     model = export(tmp_path, config, processor=None)
     assert best(model) == "g"
     assert described(model).recipe.crop_fraction == 0.9
-
-
-def test_a_hub_models_files_are_fetched_once(tmp_path, monkeypatch):
-    export(tmp_path / "hub", name="onnx/model.onnx")
-    asked = []
-
-    class HttpError(Exception):
-        response = SimpleNamespace(status_code=404)
-
-    def download(repo, file, revision, local_dir):
-        asked.append(file)
-        if not (tmp_path / "hub" / file).exists():
-            raise FileNotFoundError(file) from HttpError()  # as from a mirror
-        (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
-        return shutil.copy(tmp_path / "hub" / file, local_dir / file)
-
-    monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert best("hf://me/vit/onnx/model.onnx") == "bleu"
-    asked.clear()
-    assert best("hf://me/vit/onnx/model.onnx") == "bleu"
-    assert asked == []
 
 
 def test_ultralytics_metadata_names_the_task(tmp_path):

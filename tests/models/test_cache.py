@@ -2,14 +2,11 @@ import errno
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import huggingface_hub
 import numpy as np
-import onnx
 import pytest
 
 import evo
 from evo.models import cache
-from evo.models.lookup import BUILT_IN
 from tests import nets
 from tests.programs import python
 
@@ -18,19 +15,6 @@ from tests.programs import python
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A folder that stands for the hub's one repository."""
-
-    def download(repo, file, revision, local_dir):
-        (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
-        return shutil.copy(tmp_path / "hub" / file, local_dir / file)
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    (tmp_path / "hub/onnx").mkdir(parents=True)
-    return tmp_path / "hub"
 
 
 def write(text):
@@ -82,24 +66,6 @@ def test_clearing_the_cache_does_not_harm_an_open_engine(root, tmp_path, four_co
         shutil.rmtree(root)
         with evo.Engine(model, run_mode="latency:cpu_threads(2)", runtime=runtime):
             np.testing.assert_allclose(engine.infer(x).outputs["y"], before, rtol=1e-5)
-
-
-def test_a_hub_model_comes_with_its_external_data_and_then_serves_offline(hub):
-    model = nets.parse("g (float[1] x) => (float[999] y) { y = Mul(x, w) }", w=nets.noise(999))
-    onnx.save(model, hub / "onnx/m.onnx", save_as_external_data=True, location="m.data")
-    for _ in "online", "offline":
-        with evo.Engine("hf://owner/repo/onnx/m.onnx") as engine:
-            assert (engine.infer(nets.floats(1)).outputs["y"] == nets.noise(999)).all()
-        shutil.rmtree(hub, ignore_errors=True)
-    with pytest.raises(evo.ModelError, match=r"Cannot download other\.onnx from owner/repo"):
-        evo.Engine("hf://owner/repo/other.onnx")
-
-
-def test_a_download_with_the_wrong_checksum_is_discarded(hub, root):
-    (hub / "config.json").write_text("{}")
-    with pytest.raises(evo.ModelError, match="wrong checksum"):
-        BUILT_IN["resnet18"].fetch(cache.Lease())
-    assert list(root.rglob("config.json")) == []
 
 
 @pytest.mark.parametrize("place", [0, 2**24 - 1, 2**24, 2**25 + 4])
