@@ -73,7 +73,7 @@ class ExtendedDetect(Detect):
         shapes = [tensor.shape for tensor in tensors]
         count = self._count_extras(shapes)
         if not count or not _has_room(shapes[0], count) or len(tensors[0]) != 1:
-            raise FrameError(self._wrong_outputs_message(shapes))
+            raise FrameError(self._wrong_outputs_message(shapes) + self._advice(shapes))
         table = tensors[0]
         if table.shape[2] == _END_TO_END_COLUMNS + count:
             boxes, extras = table[:, :, :-count], table[0, :, -count:]
@@ -99,7 +99,7 @@ class ExtendedDetect(Detect):
             shapes = [spec.shape or () for spec in outputs]
             count = self._count_extras(shapes)
             if count == 0 or (count and not _has_room(shapes[0], count)):
-                raise ConfigError(self._wrong_outputs_message(model.outputs))
+                raise ConfigError(self._wrong_outputs_message(model.outputs) + self._advice(shapes))
             shape = _remove_extras(shapes[0], count, model.metadata) if count else None
         # Detect sees the model as it would be without the extra values.
         boxes = dataclasses.replace(outputs[0], shape=shape)
@@ -154,6 +154,10 @@ class ExtendedDetect(Detect):
             f"{type(self).__name__} expects an Ultralytics export with {self._expected_outputs}; "
             f"this model gives {listing(outputs, 'and')}."
         )
+
+    def _advice(self, shapes: Sequence[Shape]) -> str:
+        """Return what to add to that message, if the shapes show why they do not fit."""
+        return ""
 
     @abc.abstractmethod
     def _count_extras(self, shapes: Sequence[Shape]) -> int | None:

@@ -100,8 +100,15 @@ class PixelMap(Task):
                 f"postprocess='auto' (--task {stated}), or name a map with output=."
             )
         self._reading = self._decide_reading(model)
-        class_count = _declared_class_count(model, self._reading)
+        shape = next(spec.shape for spec in model.outputs if spec.name == self._reading.name) or ()
+        input_size = _fixed_input_size(model.inputs)
+        class_count = _declared_class_count(shape, self._reading, input_size)
         self.labels = fit_labels(self.labels, class_count) or embedded_labels(model.metadata)
+        if class_count and self.labels:
+            # Without the input's size, a frame may yet show that the other end holds the classes.
+            may_fit = input_size is None and len(self.labels) in (shape[-3], shape[-1])
+            if not may_fit:
+                check_label_count(self.labels, class_count, ConfigError)
 
     def _decide_reading(self, model: ModelInfo) -> _Reading:
         preferences = [lambda spec, name=name: spec.name == name for name in _PREFERRED]
@@ -167,11 +174,27 @@ def _holds_map(spec: TensorSpec) -> bool:
     )
 
 
-def _declared_class_count(model: ModelInfo, reading: _Reading) -> int | None:
+def _declared_class_count(
+    shape: Sequence[int | str | None], reading: _Reading, input_size: Size | None
+) -> int | None:
     """Return the number of class scores for each pixel, if the output's shape declares it."""
-    shape = next(spec.shape for spec in model.outputs if spec.name == reading.name) or ()
-    channels = shape[3 if reading.channels_last else 1] if len(shape) == 4 else None
-    return channels if isinstance(channels, int) and channels > 1 else None
+    match shape[-3:]:
+        case int(first), int(middle), int(last) if first and middle and last:
+            count = last if _is_channels_last((first, middle, last), reading, input_size) else first
+        case (int(count), str() | None, str() | None) | (str() | None, str() | None, int(count)):
+            pass  # the height and width follow the input's
+        case _:
+            return None
+    return count if count > 1 else None
+
+
+def _fixed_input_size(inputs: Sequence[TensorSpec]) -> Size | None:
+    """Return the width and height of the model's image input, if the graph fixes them."""
+    image = find_image_input(inputs)
+    if not (image and image.shape and len(image.shape) >= 3):
+        return None
+    height, width = image.shape[-3:-1] if _is_nhwc(inputs) else image.shape[-2:]
+    return (width, height) if isinstance(width, int) and isinstance(height, int) else None
 
 
 def _is_nhwc(inputs: Sequence[TensorSpec]) -> bool:
@@ -196,20 +219,25 @@ def _to_planes(output: Array, reading: _Reading, input_size: Size | None) -> Arr
     planes = planes[None] if planes.ndim == 2 else planes
     if planes.ndim != 3 or not planes.size:
         raise FrameError(f"PixelMap takes one picture's map; {reading.name!r} is {output.shape}.")
-    first, middle, last = planes.shape
-    channels_last = reading.channels_last
+    channels_last = _is_channels_last(planes.shape, reading, input_size)
+    return planes.transpose(2, 0, 1) if channels_last else planes
+
+
+def _is_channels_last(shape: Sequence[int], reading: _Reading, input_size: Size | None) -> bool:
+    """Return whether the three dimensions of one picture's map are height, width and channels."""
+    first, middle, last = shape
     if (first == 1) != (last == 1):
-        channels_last = last == 1
-    elif input_size:  # the height and width are the pair that has the input's proportions
+        return last == 1
+    if input_size:  # the height and width are the pair that has the input's proportions
         aspect = input_size[0] / input_size[1]
         if_last, if_first = (
             abs(math.log(ratio / aspect)) for ratio in (middle / first, last / middle)
         )
         if abs(if_last - if_first) > 0.1:
-            channels_last = if_last < if_first
+            return if_last < if_first
     elif (first == middle) != (middle == last):
-        channels_last = first == middle
-    return planes.transpose(2, 0, 1) if channels_last else planes
+        return first == middle
+    return reading.channels_last
 
 
 def _best_classes(scores: Array, resizer: MapResizer) -> Array:

@@ -18,6 +18,8 @@ from evo.tasks.lazy_mask import LazyMask, MaskGrid, mask_iou
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_USUAL_PROTOTYPE_COUNT = 32
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MaskedDetection(ExtendedDetection):
@@ -70,10 +72,18 @@ class Segment(ExtendedDetect):
     )
 
     def _count_extras(self, shapes: Sequence[Shape]) -> int | None:
-        if [len(shape) for shape in shapes] != [3, 4]:
+        if [len(shape) for shape in shapes] != [3, 4] or _is_channels_last(shapes[1]):
             return 0
         prototype_count = shapes[1][1]
         return prototype_count if isinstance(prototype_count, int) else None
+
+    def _advice(self, shapes: Sequence[Shape]) -> str:
+        if not any(map(_is_channels_last, shapes)):
+            return ""
+        return (
+            " Its prototypes have their channels last, as in a model that came through TensorFlow. "
+            "Export the original straight to ONNX: `yolo export model=FILE format=onnx`."
+        )
 
     def _make_records(
         self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context
@@ -95,6 +105,15 @@ class Segment(ExtendedDetect):
 
     def _similarity(self, found: MaskedDetection, wanted: MaskedDetection) -> float:
         return mask_iou(found.lazy_mask, wanted.lazy_mask)
+
+
+def _is_channels_last(shape: Shape) -> bool:
+    """Return whether a shape is that of prototypes laid out as (1, height, width, n)."""
+    return (
+        len(shape) == 4
+        and shape[3] == _USUAL_PROTOTYPE_COUNT
+        and _USUAL_PROTOTYPE_COUNT not in shape[1:3]
+    )
 
 
 def _place_frame(prototypes: Array, context: Context) -> MaskGrid:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import evo
+from evo._util.tensors import TensorSpec
 from evo.tasks.drawing import Canvas
+from evo.tasks.task import ModelInfo
 from tests import nets
 
 # Red above on the left, green above on the right, and blue below.
@@ -134,3 +136,29 @@ def test_a_detectors_table_is_not_read_as_depth(tmp_path):
     path = nets.save(tmp_path / "m.onnx", text, {"task": "detect"})
     with pytest.raises(evo.ConfigError, match="objects and not a map"):
         evo.Engine(path, postprocess=evo.PixelMap())
+
+
+@pytest.mark.parametrize(
+    ("image", "scores"),
+    [
+        ((1, 3, 40, 80), (1, 5, 20, 40)),
+        ((1, 3, 40, 80), (1, 20, 40, 5)),
+        ((1, 40, 80, 3), (1, 5, 20, 40)),
+        ((1, 3, 40, 80), (5, 20, 40)),
+        (("n", 3, "h", "w"), ("n", 5, "h", "w")),
+        ((1, 3, "h", "w"), (1, None, None, 5)),
+        ((1, 3, "h", "w"), (1, 20, 20, 5)),
+    ],
+)
+def test_a_wrong_label_count_is_refused_as_the_engine_opens(image, scores):
+    model = ModelInfo(*([TensorSpec("t", shape, np.dtype("f"))] for shape in (scores, image)))
+    assert evo.PixelMap(labels=list("abcde")).bind(model).labels == tuple("abcde")
+    with pytest.raises(evo.ConfigError, match="2 labels for the model's 5 classes"):
+        evo.PixelMap(labels=["a", "b"]).bind(model)
+
+
+def test_a_class_count_that_only_a_frame_shows_is_checked_then():
+    model = ModelInfo([TensorSpec("y", (1, "c", 20, 20), np.dtype("f"))])
+    task = evo.PixelMap(labels=["a", "b"]).bind(model)
+    with pytest.raises(evo.FrameError, match="2 labels for the model's 5 classes"):
+        task({"y": np.zeros((1, 5, 20, 20), np.float32)})

@@ -108,6 +108,14 @@ def test_other_outputs_are_refused_as_the_engine_opens(shapes):
         evo.Segment().bind(ModelInfo(outputs))
 
 
+@pytest.mark.parametrize("labels", [None, list(map(str, range(80)))])
+@pytest.mark.parametrize("prototypes", [(1, 80, 80, 32), (1, 120, 160, 32), (1, "h", "w", 32)])
+def test_prototypes_with_their_channels_last_are_named_as_the_fault(prototypes, labels):
+    outputs = [TensorSpec("y", shape, np.dtype("f")) for shape in ((1, 116, 2100), prototypes)]
+    with pytest.raises(evo.ConfigError, match=r"channels last.*format=onnx"):
+        evo.Segment(labels=labels).bind(ModelInfo(outputs))
+
+
 @pytest.mark.parametrize("broken", ["weights", "prototypes"])
 def test_nan_is_an_error_and_not_an_empty_mask(broken):
     weights, prototypes = (np.nan, 0), exports.prototypes()
