@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from evo._util.atomic import check_writable, replacing
-from evo.backends.auto import select_backend
+from evo.backends.auto import DEFAULT, select_backend
 from evo.backends.registry import AUTO
 from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError, ModelError, warn
@@ -24,6 +24,9 @@ from evo.precision.samples import Frames, Samples, sample_frames
 from evo.precision.settings import Settings
 from evo.scheduling.machine import read_machine
 from evo.tasks.task import Postprocess, Task, as_task
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 def convert(
@@ -66,9 +69,9 @@ def convert(
     processors = Processors(source, recipe, preprocess, task, pixel_format)
     threads = read_machine().cores
     with _sample_if_given(calibration, source, processors, settings) as samples:
-        report = _convert_and_write(
-            source, processors, samples, settings, threads, path, AUTO, force
-        )
+        graph, report = _convert(source, processors, samples, settings, threads, path, AUTO, force)
+    _check_opens(graph, source, settings.format)
+    _write(graph, path)
     for message in report.warnings:
         warn(message)
     return report
@@ -95,9 +98,8 @@ def quantise_for_engine(
 
         def build(folder: Path) -> None:
             path = folder / "model.onnx"
-            report = _convert_and_write(
-                source, processors, samples, settings, threads, path, backend
-            )
+            graph, report = _convert(source, processors, samples, settings, threads, path, backend)
+            _write(graph, path)
             (folder / "warnings.json").write_text(json.dumps(report.warnings))
 
         assert samples
@@ -140,7 +142,7 @@ def _sample_if_given(
     )
 
 
-def _convert_and_write(
+def _convert(
     source: Model,
     processors: Processors,
     samples: Samples | None,
@@ -149,8 +151,8 @@ def _convert_and_write(
     path: Path,
     backend: str,
     force: bool = False,
-) -> Conversion:
-    """Convert the model and write it to `path`, unless it fails its check and is not forced."""
+) -> tuple["ModelProto", Conversion]:
+    """Return the converted graph and its report, unless it fails its check and is not forced."""
     from evo.precision.converter import Converter
 
     metadata = {
@@ -172,9 +174,25 @@ def _convert_and_write(
                 "recipe, or convert with a larger tolerance or with force."
             )
         warn(f"{failure} It was written only because that was forced.")
+    return graph, report
+
+
+def _check_opens(graph: "ModelProto", source: Model, format: str) -> None:
+    """Raise ModelError unless a file of this graph opens on the backend that all others rely on."""
+    from evo.precision.backend_model import BackendModel
+
+    try:
+        BackendModel.from_graph(graph, source, format, DEFAULT, threads=1)
+    except (ModelError, OSError) as error:
+        raise ModelError(
+            f"Nothing was written, because the {format} model could not be opened: {error}\n"
+            "If the error names a layer, leave that layer in float with keep_float (--keep-float)."
+        ) from None
+
+
+def _write(graph: "ModelProto", path: Path) -> None:
     try:
         with replacing(path) as partial:
             partial.write_bytes(graph.SerializeToString())
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}.") from None
-    return report

@@ -97,3 +97,16 @@ def test_a_layer_whose_input_has_no_inferred_type_is_converted_whole(data, tmp_p
         onnxruntime.InferenceSession(file).run(None, {"prep_input": x}) for file in (source, path)
     )
     assert np.abs(found - expected).max() < 0.02 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("format", ["FP16", "BF16"])
+def test_a_conversion_that_does_not_open_replaces_nothing(tmp_path, monkeypatch, format):
+    def break_a_node(converter, graph):
+        graph.graph.node[-1].op_type = "Frob"
+        return graph
+
+    monkeypatch.setattr("evo.precision.converter.Converter._with_metadata", break_a_node)
+    (tmp_path / "out.onnx").write_text("the last good model")
+    with pytest.raises(evo.ModelError, match=r"(?s)Nothing was written.*not be opened.*Frob"):
+        evo.convert(nets.convnet(tmp_path / "m.onnx"), format, tmp_path / "out.onnx", force=True)
+    assert (tmp_path / "out.onnx").read_text() == "the last good model"
