@@ -145,13 +145,12 @@ class Processors:
         }
 
     def value(self, outputs: Tensors, prepared: Prepared) -> Any:
-        """Return what the postprocess makes of a frame's outputs."""
+        """Return what the postprocess makes of a frame's outputs, as `drop_filler` left them."""
         if self.postprocess is None or prepared.skips_postprocess:
             return None
         size = self.preprocessor.size if self.preprocessor else None
         if self.preprocessor and not isinstance(prepared.feed, PixelFeed):
             size = self.preprocessor.size_of(prepared.feed[self.preprocessor.input.name])
-        outputs = self.drop_filler(outputs, prepared)
         return self.postprocess(outputs, Context(prepared.frame, size, prepared.placement))
 
     def is_tensors(self, x: object) -> TypeGuard[Array | Mapping[str, Array]]:

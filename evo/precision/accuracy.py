@@ -162,9 +162,10 @@ class AccuracyChecker:
 
     def _predict(self, model: Runnable, feed: Tensors) -> Any:
         """Run `model` on one sample, and return the postprocessed answer."""
-        outputs = model(feed)
+        prepared = Prepared(feed)
+        outputs = self._processors.drop_filler(model(feed), prepared)
         try:
-            return self._processors.value(outputs, Prepared(feed))
+            return self._processors.value(outputs, prepared)
         except AttributeError as error:
             raise ConfigError(
                 f"The decoder failed: {error}. A conversion keeps tensors, not pictures, so "
