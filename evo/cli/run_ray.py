@@ -1,8 +1,8 @@
 """`evo run --ray`: sends files to a cluster in shards, and gathers its rows in one output."""
 
 import contextlib
+import itertools
 import logging
-import math
 import re
 import socket
 import sys
@@ -67,8 +67,11 @@ def run_on_ray(
         write = _open_table_writer(outputs, inputs, processors.postprocess, stack)
         stack.enter_context(_connect(address))
         _warn_if_cluster_too_small(**resources)
+        shards = _make_shards(inputs)
+        # GPUs need a batch size, up to which Ray joins shards. Without one, a batch is a shard.
+        batch_size = max(map(len, shards), default=1) if resources.get("num_gpus") else None
         dataset = RayEngine.apply(
-            ray.data.from_arrow(_make_shards(inputs)), **resources, **arguments
+            ray.data.from_arrow(shards), batch_size=batch_size, **resources, **arguments
         )
         tables = (dataset.limit(limit) if limit else dataset).iter_batches(
             batch_size=None, batch_format="pyarrow"
@@ -132,13 +135,17 @@ def _warn_if_cluster_too_small(actors: int = 1, num_cpus: int = 1, num_gpus: flo
 def _make_shards(inputs: Inputs) -> list[pa.Table]:
     """Divide the inputs into tables of `source` and `path`.
 
-    A pattern that matched nothing is included, and comes back as a row with an error.
+    A pattern that matched nothing is included, and comes back as a row with an error. Each video is
+    followed by a full shard of images, or else every shard has one row. So when Ray joins shards up
+    to the size of the largest, no two videos go to the same task.
     """
     images = [(redacted(str(path)), path) for path in inputs.images]
     images += [(record.source, Path(record.source)) for record in inputs.unmatched]
-    size = min(math.ceil(len(images) / _IMAGE_SHARDS) or 1, _MAX_IMAGES_PER_SHARD)
-    shards = [[video] for video in inputs.videos.items()]
-    shards += [images[start : start + size] for start in range(0, len(images), size)]
+    size = min(len(images) // max(_IMAGE_SHARDS, len(inputs.videos)) or 1, _MAX_IMAGES_PER_SHARD)
+    video_shards = [[video] for video in inputs.videos.items()]
+    image_shards = [images[start : start + size] for start in range(0, len(images), size)]
+    pairs = itertools.zip_longest(video_shards, image_shards)
+    shards = [shard for pair in pairs for shard in pair if shard]
     try:
         return [
             pa.Table.from_pylist(

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from evo._util import checks
 from evo._util.tensors import Array
 from evo._util.text import redacted
-from evo.backends.hardware import VISIBLE
-from evo.backends.registry import is_installed
+from evo.backends import hardware
 from evo.config import engine_in
 from evo.engine.engine import Engine
 from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
@@ -32,6 +30,9 @@ Batch = Mapping[str, Array]
 _INPUT_COLUMNS = ("image", "bytes", "path")  # where a row's input may be, in order
 # A user's columns with these names and dtype kinds fill the nulls of Evo's own.
 _MERGED_COLUMNS = {"frame": "iu", "time": "iuf"}
+_GPU_BATCH_SIZE = 64  # rows; enough to keep an engine's streams busy
+# The variables by which Ray hides other actors' GPUs, and the backends whose drivers obey each.
+_GPU_MASKS = {"CUDA_VISIBLE_DEVICES": ("CUDA", "TensorRT"), "ZE_AFFINITY_MASK": ("OpenVINO",)}
 
 
 class RayEngine:
@@ -51,12 +52,14 @@ class RayEngine:
         **arguments: Any,
     ) -> None:
         arguments = _engine_arguments(model, config, engine, arguments)
-        runtime, threads = chosen_runtime(arguments.get("runtime")), _apply_actor_resources()
+        runtime, threads = chosen_runtime(arguments.get("runtime")), _actor_cpus()
         self._open_error: EvoError | None = None
         core = runtime_core(runtime)
         budget = min(filter(None, (core.stated_threads, threads)), default=0)
         arguments["runtime"] = Runtime(budget, core.profiles, core.remotes)
         try:
+            if threads:
+                _show_only_gpus(_actor_gpus())
             self._engine = Engine(**arguments)
         except EvoError as error:
             if not threads:
@@ -111,6 +114,7 @@ class RayEngine:
         actors: int | None = None,
         num_cpus: int = 1,
         num_gpus: float = 0,
+        batch_size: int | None = None,
         retries: int = 3,
         config: str | os.PathLike[str] | None = None,
         engine: str | None = None,
@@ -118,7 +122,8 @@ class RayEngine:
     ) -> Any:
         """Call `dataset.map_batches` with this class, and limit `retries`, as Ray does not.
 
-        There are `actors` of them, or else as many as the cluster has room and work for.
+        There are `actors` of them, or else as many as the cluster has room and work for. Each takes
+        `batch_size` rows at a time: by default a whole block, or 64 rows if it has GPUs.
         """
         from ray import cloudpickle
         from ray.data import ActorPoolStrategy
@@ -127,12 +132,18 @@ class RayEngine:
         for module in local_modules:  # the actors cannot import them, so their code is sent
             cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
         size = None if actors is None else checks.whole_number("actors", actors, least=1)
+        num_gpus = checks.number("num_gpus", num_gpus, least=0)
+        if batch_size is not None:
+            batch_size = checks.whole_number("batch_size", batch_size, least=1)
+        elif num_gpus:  # Ray refuses GPUs without a batch size
+            batch_size = _GPU_BATCH_SIZE
         return dataset.map_batches(
             cls,
+            batch_size=batch_size,
             fn_constructor_kwargs=arguments,
             compute=ActorPoolStrategy(size=size),
             num_cpus=checks.whole_number("num_cpus", num_cpus, least=1),
-            num_gpus=checks.number("num_gpus", num_gpus, least=0),
+            num_gpus=num_gpus,
             max_restarts=checks.whole_number("retries", retries),
             max_task_retries=retries,
         )
@@ -197,14 +208,38 @@ def _engine_arguments(
     return arguments
 
 
-def _apply_actor_resources() -> int:
-    """Hide the GPUs that Ray did not give this actor, and return its CPUs, or 0 outside Ray."""
+def _actor_cpus() -> int:
+    """Return how many CPUs Ray gave this actor, which is at least 1, or 0 outside an actor."""
     ray = sys.modules.get("ray")
     if not (ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()):
         return 0
-    context = ray.get_runtime_context()
-    gpus = context.get_accelerator_ids().get("GPU", [])
-    if "CUDAExecutionProvider" in ort.get_available_providers() or is_installed("tensorrt"):
-        gpus = range(len(gpus))  # Ray has hidden the others from CUDA, which counts from 0
-    os.environ[VISIBLE] = ",".join(map(str, gpus))
-    return max(1, int(context.get_assigned_resources().get("CPU", 0)))
+    return max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)))
+
+
+def _actor_gpus() -> list[str]:
+    """Return Ray's ids for this actor's GPUs. They are numbers, or the UUIDs of NVIDIA's cards."""
+    import ray
+
+    return list(map(str, ray.get_runtime_context().get_accelerator_ids().get("GPU", [])))
+
+
+def _show_only_gpus(ids: list[str]) -> None:
+    """Hide from Evo every GPU but those with these ids of Ray's."""
+    os.environ.pop(hardware.VISIBLE, None)
+    numbers: list[int] = []
+    try:
+        if ids:
+            numbers = _gpu_numbers(ids, hardware.list_hardware("GPU"))
+    finally:
+        os.environ[hardware.VISIBLE] = ",".join(map(str, numbers))
+
+
+def _gpu_numbers(ids: list[str], gpus: list[hardware.Hardware]) -> list[int]:
+    """Translate Ray's ids into positions in the list of GPUs that this process can see."""
+    for variable, backends in _GPU_MASKS.items():
+        masked = [number for number, gpu in enumerate(gpus) if gpu.backend.startswith(backends)]
+        names = os.environ[variable].split(",") if variable in os.environ else []
+        # A driver that obeys lists only the cards that the variable names, and counts them from 0.
+        if 0 < len(masked) <= len(names):
+            return [number for number, name in zip(masked, names, strict=False) if name in ids]
+    return sorted(int(name) for name in ids if name.isdecimal())

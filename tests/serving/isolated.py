@@ -28,8 +28,9 @@ def main():
 
     import ray
 
-    # Ray takes the sizes on trust: they let two actors and a reader share a small machine.
-    settings = {"num_cpus": 4, "num_gpus": 1, "object_store_memory": 2**28, "log_to_driver": False}
+    # Ray takes the sizes on trust: they let two actors and a reader share a small machine,
+    # and declare GPUs that it does not have.
+    settings = {"num_cpus": 4, "num_gpus": 2, "object_store_memory": 2**28, "log_to_driver": False}
     started = ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, **settings)
     try:
         for line in sys.stdin:
