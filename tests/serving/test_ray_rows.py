@@ -166,8 +166,11 @@ def test_shards_joined_to_a_batch_size_never_share_two_videos(images, videos):
     ],
 )
 def test_an_actor_lists_only_the_gpus_that_ray_gave_it(monkeypatch, ids, masks, backends, shown):
-    cards = [SimpleNamespace(backend=name, number=number) for number, name in enumerate(backends)]
-    monkeypatch.setattr(hardware, "_discover", lambda kind: cards)
+    def list_all(kind):
+        assert hardware.VISIBLE not in os.environ
+        return [SimpleNamespace(backend=name) for name in backends]
+
+    monkeypatch.setattr(hardware, "list_hardware", list_all)
     monkeypatch.setattr(os, "environ", {hardware.VISIBLE: "0", **masks})
     ray_engine._show_only_gpus(ids)
-    assert [card.number for card in hardware.list_hardware("GPU")] == shown
+    assert os.environ[hardware.VISIBLE] == ",".join(map(str, shown))
