@@ -68,6 +68,14 @@ def test_a_fused_layer_pays_for_other_operands_and_for_a_rate_of_its_own(work):
     assert [found[name] for name in "smy"] == [Work("Sigmoid", N), Work(), Work(activations=N)]
 
 
+def test_a_convolution_stores_only_what_its_fused_pooling_keeps(work):
+    body = "c = Conv<pads=[1,1,1,1]>(x, square)  r = Relu(c)  y = MaxPool<{}>(r)"
+    halved = work(body.format("kernel_shape=[2,2], strides=[2,2]"), fusable=["MaxPool", "Relu"])
+    assert (halved["c"].activations, halved["y"]) == (N + N / 4, Work())
+    sliding = work(body.format("kernel_shape=[3,3], pads=[1,1,1,1]"), fusable=["MaxPool", "Relu"])
+    assert (sliding["c"].activations, sliding["y"].activations) == (2 * N, 2 * N)
+
+
 def test_a_result_is_written_into_one_join_and_copied_into_the_rest(work):
     body = "c = Conv(x, w)  j = Concat<axis=1>(c, x)  y = Concat<axis=1>(j, c, c)"
     found = work(body, fusable=FUSABLE)

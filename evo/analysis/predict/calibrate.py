@@ -19,6 +19,7 @@ from evo._util.text import unknown
 from evo.analysis.measure.timing import measure_interleaved, run_load
 from evo.analysis.predict import synthetic
 from evo.analysis.predict.device_fit import Measurement, fit_device
+from evo.backends.host_cpu import cpu_identity
 from evo.backends.protocols import Backend
 from evo.backends.registry import AUTO
 from evo.descriptors import DEVICE_FORMATS, parse_devices
@@ -88,7 +89,7 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
     keys |= fit_device(keys, measurements)
     base_seconds = times[_FORMAT_NETWORK, "throughput"]
     speeds = {format: base_seconds / times[format, "throughput"] for format in formats[1:]}
-    source = choice.hardware or f"this CPU, through {choice.backend}"
+    source = choice.hardware or f"{_cpu_name()}, through {choice.backend}"
     text = tomli_w.dumps(_round_floats(keys | {"format_speed": speeds}))
     return f"# Measured by `evo calibrate` on {source}.\n{text}"
 
@@ -131,6 +132,11 @@ def _quantise(engine: Engine, folder: str) -> Path:
     path = Path(folder, "quantised.onnx")
     path.write_bytes(quantiser.build(quantiser.layers).SerializeToString())
     return path
+
+
+def _cpu_name() -> str:
+    names = (line.partition(":")[2] for line in cpu_identity() if line.startswith("model name"))
+    return next(names, "this CPU").strip()
 
 
 def _cpu_mhz() -> float:

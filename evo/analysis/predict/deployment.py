@@ -21,7 +21,7 @@ Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
 _OPS_WITH_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
 _BUILT_IN_PROFILE_ORIGINS = {
-    "CPU": "CPU is modelled on two cores of an AMD EPYC",
+    "CPU": "CPU is modelled on two cores of an x86-64 server",
     "GPU": "GPU is modelled on an Intel Iris Xe",
 }
 

@@ -71,21 +71,25 @@ class WorkCounter:
     def count(self, layers: Sequence[Layer], profile: Profile, format: str) -> list[Work]:
         """Return the work of each of `layers`, which are the graph's at one input size."""
         steps: dict[str, int] = {}  # the node that computes each tensor, with all fused into it
-        work = []
+        work: dict[int, Work] = {}
         for layer in layers:
             node = self._nodes[layer.node]
             host = self._find_host(layer, profile, steps)
             if layer.op in VIEWS or layer.op in profile.fused:
-                work.append(Work())
+                work[layer.node] = Work()
             elif host is not None:
-                work.append(self._fused_work(layer, profile, steps, host))
+                work[layer.node] = self._fused_work(layer, profile, steps, host)
+            elif (host := self._find_pooled_convolution(layer, profile, steps)) is not None:
+                unstored = _size(layer.inputs[0]) - _size(layer.shape)
+                work[host] = work[host]._replace(activations=work[host].activations - unstored)
+                work[layer.node] = Work()
             elif layer.op == "Concat" and layer.op in profile.fusable:
-                work.append(self._concat_work(layer))
+                work[layer.node] = self._concat_work(layer)
             else:
-                work.append(self._own_work(layer, profile, format))
+                work[layer.node] = self._own_work(layer, profile, format)
             if layer.op not in MOVES and not profile.lacks(layer.op, layer.variant):
                 steps |= dict.fromkeys(node.outputs, layer.node if host is None else host)
-        return work
+        return list(work.values())
 
     def _find_host(self, layer: Layer, profile: Profile, steps: dict[str, int]) -> int | None:
         """Return the node that can apply this layer to each result before it stores it, if any."""
@@ -98,8 +102,22 @@ class WorkCounter:
         )
         return max(hosts, default=None)  # the latest, by when the other operands are ready
 
+    def _find_pooled_convolution(
+        self, layer: Layer, profile: Profile, steps: dict[str, int]
+    ) -> int | None:
+        """Return the convolution that can do this 2x2 pooling before it stores its result."""
+        if layer.op != "MaxPool" or layer.op not in profile.fusable:
+            return None
+        (source, *_), _, attributes = self._nodes[layer.node]
+        is_halving = attributes.get("kernel_shape") == attributes.get("strides") == [2, 2]
+        if not is_halving or source not in steps or self._readers[source] != {layer.node}:
+            return None
+        host = self._layers[steps[source]]
+        return host.node if _filters(host)[2:] == (3, 3) and host.op not in profile.fused else None
+
     def _is_fusable(self, layer: Layer, profile: Profile) -> bool:
-        if layer.op in MOVES:
+        """Whether a layer works value by value, and the device can fold it into another."""
+        if layer.op in MOVES or layer.op == "MaxPool":
             return False
         operands = self._varying.intersection(self._nodes[layer.node].inputs)
         is_constant = len(operands) < len(set(self._nodes[layer.node].inputs))
