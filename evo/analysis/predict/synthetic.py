@@ -5,7 +5,7 @@ of its layers, and not of moving or rearranging a large input and output.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper, parser
@@ -64,7 +64,7 @@ def _convolutions(
     return _network((1, 4, side, side), text, weights)
 
 
-def _network(shape: Shape, text: str, weights: dict[str, Shape]) -> ModelProto:
+def _network(shape: Shape, text: str, weights: Mapping[str, Shape]) -> ModelProto:
     """Build a network from ONNX text that computes y from x, with random weights."""
     graph = parser.parse_graph(f"synthetic () => () {{ {text} }}")
     graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
