@@ -35,9 +35,8 @@ def on_ray():
         inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         inherited.pop("CUDA_VISIBLE_DEVICES", None)  # it would limit the GPUs that are declared
         uncompiled = {"EVO_CPU_REWRITES": "0"}  # compiling the examples' model takes seconds
-        patient = {"RAY_raylet_start_wait_time_s": "200"}  # a busy machine needs over Ray's 30
         folders = {"HOME": home, "RAY_TMPDIR": home}
-        environment = inherited | quiet | uncompiled | patient | folders
+        environment = inherited | quiet | uncompiled | folders
         command = ["unshare", "-rn", sys.executable, Path(__file__).with_name("isolated.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=environment, **pipes) as host:
