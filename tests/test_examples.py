@@ -40,6 +40,7 @@ def test_every_sample_is_listed():
         "count_visitors.py",
         "photos.py",
         "ray_serve.py",
+        "tutorial_files.py",
         "two_cameras.py",
     }
 
