@@ -30,6 +30,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.batching
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.tasks
+	$(BIN)/python -m benchmarks.stages
 	$(BIN)/python -m benchmarks.cameras
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions

@@ -146,24 +146,28 @@ def test_shown_output_is_matched_loosely_but_not_blindly():
     assert not pattern.search("a.png     cup 100%\nmore\n4.25,in, and 2 out")
 
 
+@pytest.mark.slow
 def test_tutorial(follow, folder, built_in):
     built_in("detr-resnet50")
     follow("tutorial.md")
     assert (folder / "drawn/coffee.png").exists() and (folder / "drawn.mp4").exists()
 
 
+@pytest.mark.slow
 def test_guides_for_a_bare_export(follow, classifier):
     follow("your-own-model.md")
     follow("from-onnxruntime.md")
     follow("from-openvino.md")
 
 
+@pytest.mark.slow
 def test_coming_from_ultralytics(follow, folder, data):
     shutil.copy(data / "models/yolo11n_320.onnx", folder / "yolo11n.onnx")
     clips.write(folder / "clip.mp4", [photos.coffee()] * 3)
     follow("from-ultralytics.md")
 
 
+@pytest.mark.slow
 def test_making_it_faster(follow, folder, data, built_in):
     built_in("resnet18")
     paths = sorted((data / "photos").iterdir())

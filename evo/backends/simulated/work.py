@@ -58,7 +58,7 @@ class WorkCounter:
                 for attribute in node.attribute
                 if attribute.name in _ATTRIBUTES
             }
-            self._nodes[layer.node] = _Node(inputs, tuple(node.output), attributes)
+            self._nodes[layer.node] = _Node(inputs, tuple(filter(None, node.output)), attributes)
             if layer.op in VIEWS and inputs[0] in self._varying:
                 originals[node.output[0]] = inputs[0]
                 continue
@@ -184,8 +184,8 @@ def _rate_names(layer: Layer, attributes: dict[str, Any], format: str) -> list[s
     names = [] if layer.variant == layer.op else [layer.variant]
     filters = _filters(layer)
     if len(filters) in (3, 4):
-        is_dilated = max(attributes.get("dilations", [1])) > 1
-        is_plain = max(*attributes.get("strides", [1]), attributes.get("group", 1)) == 1
+        is_dilated = any(step > 1 for step in attributes.get("dilations", ()))
+        is_plain = {*attributes.get("strides", ()), attributes.get("group", 1)} == {1}
         is_wide = min(filters[:2]) >= _WINOGRAD_CHANNELS
         if filters[2:] == (3, 3) and is_plain and is_wide and not is_dilated:
             names.insert(0, "ConvWinograd")
@@ -201,7 +201,7 @@ def _rate_names(layer: Layer, attributes: dict[str, Any], format: str) -> list[s
 
 def _filters(layer: Layer) -> Shape:
     """Return the shape of a convolution's weights, or () for another layer."""
-    if layer.op != "Conv":
+    if layer.op != "Conv" or len(layer.inputs) < 2:
         return ()
     is_qlinear = len(layer.inputs) >= 8  # its input's scale and zero point come first
     return layer.inputs[3 if is_qlinear else 1] or ()
