@@ -25,7 +25,7 @@ _KEYS = (
 
 @dataclass(frozen=True)
 class Profile:
-    """A description of a simulated device. docs/devices.md explains each field."""
+    """A description of a simulated device. docs/simulation.md explains each field."""
 
     name: str
     formats: tuple[str, ...]
