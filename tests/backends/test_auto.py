@@ -3,7 +3,7 @@
 import pytest
 
 import evo
-from evo.backends import auto, auto_timing, isolation
+from evo.backends import auto, auto_timing, forking, isolation
 from evo.backends.isolation import run_isolated
 from tests import nets
 
@@ -68,7 +68,7 @@ def test_a_backend_with_other_outputs_is_not_chosen(model, timings, monkeypatch,
 def test_a_chosen_backend_that_cannot_start_gives_way(model, timings, monkeypatch, openvino):
     timings["openvino"] = 0.1
     assert cpu_plan(model).backend == "openvino"
-    monkeypatch.setattr("evo.backends.openvino._used_in_processes", {-1})  # as after a fork
+    monkeypatch.setitem(forking._first_user, "OpenVINO", -1)  # as after a fork
     plan = cpu_plan(model, runtime=evo.Runtime())
     assert plan.backend == "onnxruntime" and "fork" in plan.notes[0]
 

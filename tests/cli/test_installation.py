@@ -100,7 +100,7 @@ def test_without_a_desktop_the_headless_twin_is_offered(site, monkeypatch):
 
 def test_devices_prints_the_repair_under_its_table(site):
     install(site, "onnxruntime", "1.30.0"), install(site, "onnxruntime-gpu", "1.30.0")
-    done = evo_command("devices")
+    done = evo_command("devices", run=run)
     assert (done.returncode, "MYRIAD" in done.stdout) == (0, True)
     assert done.stdout.endswith(
         f"    {PIP} uninstall --yes onnxruntime\n    {REINSTALL} onnxruntime-gpu==1.30.0\n"
@@ -114,9 +114,9 @@ def test_a_build_that_lost_its_files_is_explained_by_every_command(site, colours
     install(site, build, "5.0.1")
     damage(site, module)
     repair = f"{REINSTALL} {build}==5.0.1"
-    (problem,) = json.loads(evo_command("devices", "--json").stdout)["problems"]
+    (problem,) = json.loads(evo_command("devices", "--json", run=run).stdout)["problems"]
     assert ("does not import" in problem["reason"], problem["commands"]) == (True, [repair])
-    done = evo_command("bench", colours, "--seconds", 0.01)
+    done = evo_command("bench", colours, "--seconds", 0.01, run=run)
     assert (done.returncode, repair in done.stderr) == (2, True), done.stderr
 
 
