@@ -19,17 +19,19 @@ import onnxruntime as ort
 from evo._util.tensors import Array, Tensors, TensorSpec
 from evo.backends.failures import device_error, is_resource_failure
 from evo.backends.onnxruntime.options import Level, cpu_session, run_options, session_options
+from evo.backends.overflow import ignoring_overflow
 from evo.backends.protocols import BatchRunner, Runner
 from evo.backends.stacking import stack, unstack
 from evo.models import cache
 from evo.models.model import Model, open_model
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import GraphProto, ModelProto
 
-_CACHE_VERSION = 1  # increase it when the same model would be rewritten or judged differently
+_CACHE_VERSION = 2  # increase it when the same model would be rewritten or judged differently
 _RANGES = ((0.0, 1.0), (0.0, 0.25), (-1.0, 1.0))  # of each trial frame's values
-_FREE_SIZE = 224  # for an axis whose size is not known at opening
+_FREE_SIZES = (224, 32, 4, 1)  # for the axes whose sizes are not known at opening
+_MOST_FREE_VALUES = 2**20  # that one input's free axes may span together
 # As a share of an output's largest value. A device may choose other kernels for a batch.
 _CPU_TOLERANCE = 1e-5
 _DEVICE_TOLERANCES = {"FP32": 1e-3}
@@ -69,8 +71,9 @@ def check_device(
     """Raise CannotBatchError unless a device's batch is close to its own single runs."""
     feeds = _trial_feeds(model)
     try:
-        alone = [runner.call(feed, units, np.inf).run() for feed in feeds]
-        together = batches.call(feeds, units, np.inf).run()
+        with ignoring_overflow():
+            alone = [runner.call(feed, units, np.inf).run() for feed in feeds]
+            together = batches.call(feeds, units, np.inf).run()
     except Exception as error:  # a driver raises anything
         raise CannotBatchError(f"a trial batch failed on it: {_shorten(error)}") from None
     _compare_outputs(together, alone, _DEVICE_TOLERANCES.get(format, _NARROW_TOLERANCE))
@@ -84,7 +87,7 @@ def _check_signature(model: Model) -> None:
     if not model.inputs:
         raise CannotBatchError("the model has no input")
     for spec in model.inputs:
-        if not spec.shape or not spec.fits((1, *_fill(spec.shape[1:]))):
+        if not spec.shape or not spec.fits((1, *_fill(spec.shape[1:], 1))):
             raise CannotBatchError(f"the first axis of the input {spec} is neither 1 nor free")
 
 
@@ -94,9 +97,10 @@ def _verify_or_rewrite(model: Model, path: Path) -> None:
     from evo.graph.frame_tensors import find_batch_hazard
     from evo.graph.passes.free_batch import free_batch
 
-    graph = model.load_graph()
+    graph = _load_inlined(model)
     if hazard := find_batch_hazard(graph.graph):
         raise CannotBatchError(hazard)
+    needs_rewriting = _declares_one_frame(graph.graph)
     feeds = _trial_feeds(model)
     expected = _run(graph, feeds, "the model rejects a random frame, so no batch can be checked")
     for outputs in expected:
@@ -105,14 +109,51 @@ def _verify_or_rewrite(model: Model, path: Path) -> None:
                 raise CannotBatchError(
                     f"the output {name!r} has the shape {array.shape}, and not one row for a frame"
                 )
-    if not any(spec.shape and spec.shape[0] == 1 for spec in model.inputs):
+    if not needs_rewriting:
         with contextlib.suppress(CannotBatchError):  # its layers may still assume one frame
-            _verify(model.load_graph(), feeds, expected)
+            _verify(_load_inlined(model), feeds, expected)
             return
-    graph = model.load_graph()
+    graph = _load_inlined(model)
     free_batch(graph)
     _verify(graphs.copy(graph), feeds, expected)
     onnx_files.save(graph, path)
+
+
+def _load_inlined(model: Model) -> "ModelProto":
+    """Load a graph with its functions written out, so that their nodes are checked too."""
+    from onnx import inliner
+
+    from evo.graph.passes.node_names import name_nodes
+
+    graph = model.load_graph()
+    if not graph.functions:
+        return graph
+    with contextlib.suppress(Exception):  # onnx's errors, and protobuf's for a graph over 2 GB
+        graph = inliner.inline_local_functions(graph)
+    if graph.functions:
+        raise CannotBatchError(f"its function {graph.functions[0].name} cannot be checked")
+    name_nodes(graph.graph)
+    return graph
+
+
+def _declares_one_frame(graph: "GraphProto") -> bool:
+    """Whether a shape that is declared for a frame's values may hold a batch of 1.
+
+    Freeing only a model's inputs leaves such shapes behind. The trial pays them no heed, but an
+    optimiser turns them into constants.
+    """
+    from evo.graph.frame_tensors import frame_tensors
+
+    from_frame = frame_tensors(graph)
+    firsts = [value.type.tensor_type.shape.dim[0] for value in graph.input]
+    batch_axes = [dim for dim in firsts if not dim.dim_value]
+    for value in *graph.input, *graph.output, *graph.value_info:
+        dims = value.type.tensor_type.shape.dim
+        if value.name in from_frame and dims and dims[0] not in batch_axes:
+            sizes = [dim.dim_value for dim in dims]  # 0 if free
+            if 1 in sizes or all(sizes):
+                return True
+    return False
 
 
 def _verify(graph: "ModelProto", feeds: Sequence[Tensors], expected: Sequence[Tensors]) -> None:
@@ -169,12 +210,15 @@ def _run(graph: "ModelProto", feeds: Sequence[Tensors], on_failure: str) -> list
 
 
 def _trial_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    filled = {spec.name: (1, *_fill((spec.shape or ())[1:])) for spec in model.inputs}
+    rows = {spec.name: (spec.shape or ())[1:] for spec in model.inputs}
+    free_axes = max(sum(not isinstance(size, int) for size in row) for row in rows.values())
+    free_size = next(size for size in _FREE_SIZES if size**free_axes <= _MOST_FREE_VALUES)
+    filled = {name: (1, *_fill(row, free_size)) for name, row in rows.items()}
     return model.expected_shapes() or filled
 
 
-def _fill(sizes: Sequence[int | str | None]) -> list[int]:
-    return [size if isinstance(size, int) else _FREE_SIZE for size in sizes]
+def _fill(sizes: Sequence[int | str | None], free_size: int) -> list[int]:
+    return [size if isinstance(size, int) else free_size for size in sizes]
 
 
 def _trial_feeds(model: Model) -> list[Tensors]:

@@ -1,10 +1,26 @@
 """Warns when FP16 overflows."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
 import numpy as np
 
 from evo._util.tensors import Tensors
 from evo._util.text import listing
 from evo.errors import FrameError, warn
+
+_is_ignored = ContextVar("is_ignored", default=False)
+
+
+@contextlib.contextmanager
+def ignoring_overflow() -> Iterator[None]:
+    """Leave this thread's calls unchecked, while it runs frames that are not the user's."""
+    token = _is_ignored.set(True)
+    try:
+        yield
+    finally:
+        _is_ignored.reset(token)
 
 
 class OverflowMonitor:
@@ -16,7 +32,7 @@ class OverflowMonitor:
 
     def check(self, feed: Tensors, outputs: Tensors) -> None:
         """Warn if finite inputs gave an output that holds infinity or NaN."""
-        if not self._enabled:
+        if not self._enabled or _is_ignored.get():
             return
         names = _non_finite_names(outputs)
         if names and not _non_finite_names(feed):

@@ -1,14 +1,19 @@
 """Real models either give each frame of a batch its own outputs, or say why they take no batch."""
 
 import numpy as np
+import onnx
 import pytest
 
 import evo
-from evo.backends.onnxruntime.cpu import CpuCall
+from evo.backends.accelerator import Accelerator
+from evo.backends.batch_check import check_device
+from evo.backends.onnxruntime.cpu import CpuBackend, CpuCall
+from evo.backends.stacking import StackingRunner
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import engine_core
 from evo.engine.options import EngineOptions
 from evo.engine.runtime import runtime_core
+from evo.models.model import open_model
 from evo.scheduling.observer import Observer
 from tests import nets
 from tests.fakes import HANG, until
@@ -131,6 +136,50 @@ def test_inputs_without_a_row_for_a_frame_are_not_batched(tmp_path, inputs, outp
     model = net(tmp_path / "m.onnx", "y = Identity(x)", inputs, output)
     with pytest.warns(evo.EvoWarning, match=reason):
         evo.Engine(model, run_mode=BATCH).close()
+
+
+def test_shapes_left_over_from_a_batch_of_one_do_not_mix_frames(tmp_path):
+    model = nets.parse(
+        "g (float[n,2,4] x) => (float[n,8] y) <float[1,2,4] a> { a = Relu(x) s = Shape(a) "
+        "n = Gather(s, first) t = Concat<axis=0>(n, last) b = Reshape(a, t) c = Softmax(b) "
+        "y = Reshape(c, rows) }",
+        first=CONSTANTS["first"],
+        last=CONSTANTS["last"],
+        rows=np.array([-1, 8]),
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    with evo.Engine(tmp_path / "m.onnx", run_mode=BATCH, backend="onnxruntime") as engine:
+        check_like_single_runs(engine, nets.feeds(4, 1, 2, 4))
+
+
+def test_the_nodes_inside_a_function_are_checked(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "own": 1]>
+        g (float[n,4] x) => (float[n,4] y) { y = own.Choose(x) }
+        <domain: "own", opset_import: ["": 17]>
+        Choose (x) => (y) {
+            limit = Constant<value = float {100}>()
+            largest = ReduceMax<keepdims=0>(x)
+            is_bright = Greater(largest, limit)
+            y = If(is_bright) <then_branch = t () => (float[n,4] a) { a = Neg(x) },
+                else_branch = e () => (float[n,4] b) { b = Abs(x) }> }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.warns(evo.EvoWarning, match="If would take one path"):
+        evo.Engine(tmp_path / "m.onnx", run_mode=BATCH, backend="onnxruntime").close()
+
+
+def test_many_free_axes_get_small_trial_frames(tmp_path):
+    model = net(tmp_path / "m.onnx", "y = Relu(x)", "float[n,a,b,c,d,e] x")
+    with evo.Engine(model, run_mode=BATCH, backend="onnxruntime") as engine:
+        check_like_single_runs(engine, nets.feeds(2, 1, 2, 2, 2, 2, 2))
+
+
+def test_only_the_users_frames_warn_of_overflow(tmp_path):
+    model = open_model(net(tmp_path / "m.onnx", "y = Sqrt(x)", "float[n,2,4] x"))
+    runner = Accelerator("GPU", CpuBackend(), ("FP32", "FP16")).load(model, "FP16")
+    check_device(model, "FP16", runner, StackingRunner(runner), 1)  # on some negative values
+    with pytest.warns(evo.EvoWarning, match="FP16 overflow"):
+        runner.call({"x": np.full((1, 2, 4), -1, np.float32)}, 1, HANG).run()
 
 
 def test_second_inputs_are_stacked_and_a_bad_frame_fails_alone(tmp_path):
