@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -114,6 +115,21 @@ def rtx_cards(monkeypatch):
     monkeypatch.setattr(tensorrt, "card_names", lambda: ["RTX 4090", "A100", "RTX 3060"])
     monkeypatch.setattr(tensorrt, "ask_in_child", lambda question: question())
     return offered
+
+
+def test_threads_that_list_a_plugin_at_once_register_it_once(monkeypatch):
+    plugin = SimpleNamespace(get_ep_name=lambda: "Plugin", get_library_path=lambda: "plugin.so")
+    registered = []
+
+    def register(name, path):
+        time.sleep(0.05)
+        registered.append(adapter("Plugin"))
+
+    monkeypatch.setattr(ort, "register_execution_provider_library", register)
+    monkeypatch.setattr(ort, "get_ep_devices", lambda: registered)
+    with ThreadPoolExecutor(3) as threads:
+        listed = list(threads.map(provider.list_plugin_adapters, [plugin] * 3))
+    assert [len(adapters) for adapters in (registered, *listed)] == [1] * 4
 
 
 def test_tensorrt_runs_on_the_card_that_it_names(rtx_cards, sessions, model, monkeypatch):

@@ -1,6 +1,7 @@
 """Runs a model on a GPU through one of onnxruntime's execution providers."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,8 @@ from evo.models import cache
 from evo.models.model import Model
 
 _EMULATED_8_BIT = "8-bit values, computed in FP32"
+# If two threads register one plugin at once, both succeed, and its first session then crashes.
+_registration_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,15 @@ def list_adapters(provider: str) -> list[ort.OrtEpDevice]:
 def list_plugin_adapters(plugin: ModuleType) -> list[ort.OrtEpDevice]:
     """Register the provider in a plugin's package, and list its devices."""
     provider = plugin.get_ep_name()
-    if not list_adapters(provider):  # the host program may have registered it
-        try:
-            ort.register_execution_provider_library(f"evo-{provider}", plugin.get_library_path())
-        except Exception as error:
-            if "already registered" not in str(error):  # by another thread, or with no devices
-                raise
-    return list_adapters(provider)
+    with _registration_lock:
+        if not list_adapters(provider):  # the host program may have registered it
+            try:
+                path = plugin.get_library_path()
+                ort.register_execution_provider_library(f"evo-{provider}", path)
+            except Exception as error:
+                if "already registered" not in str(error):  # with no devices
+                    raise
+        return list_adapters(provider)
 
 
 def describe_adapter(
