@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all lint bench soak diagram
 
-demo: .venv/samples
+demo: .venv/demo
 	$(BIN)/python samples/demo.py
 
 test: .venv/dev
@@ -43,9 +43,11 @@ soak: .venv/dev
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py
 
-# One stamp for each extra that has been installed.
-.venv/samples .venv/dev: .venv/%: pyproject.toml
+# One stamp for each set of extras that has been installed.
+EXTRAS_demo := samples,serve,video
+EXTRAS_dev := dev
+.venv/demo .venv/dev: .venv/%: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Evo needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS_$*)]'
 	@touch $@

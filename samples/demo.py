@@ -1,9 +1,14 @@
 """Classify real photos across three devices, then find the objects in one and draw them."""
 
+import warnings
+
 from photos import COFFEE, PHOTOS
 from PIL import Image
 
 import evo
+
+# The output below already says which devices are simulated.
+warnings.simplefilter("ignore", evo.SimulatedDeviceWarning)
 
 with evo.Engine("resnet18", "FP16:GPU,CPU,MYRIAD", "throughput", postprocess="auto") as engine:
     print(engine.plan, end="\n\n")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,20 @@ from evo.cli.options import ENGINE, drop_unset
 from evo.cli.task_flags import choose_stages
 from evo.config import engine_in, engine_names, read_cameras, read_runtime
 from evo.descriptors import parse_run_mode
-from evo.engine.engine import Engine, engine_core
+from evo.engine.engine import Engine
 from evo.engine.processors import Processors
 from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
-from evo.errors import ConfigError
+from evo.errors import ConfigError, EvoWarning
 from evo.frames.recipe import Preprocess
 from evo.models.auto_task import resolve_auto
 from evo.models.lookup import find_model
 from evo.pipeline.camera_settings import CameraSettings
 
-NO_RECIPE_MESSAGE = (
+_NO_RECIPE_MESSAGE = (
     "This model has no known recipe, and a guessed one would give wrong answers silently. Name its "
-    "family with --detect, or say how it was trained, with --color, --scale, --mean and --std, and "
-    "what it gives with --task. For a Hugging Face export, put its JSON files beside it."
+    "family, as in --detect yolox, or say how it was trained, with --color, --scale, --mean and "
+    "--std, and what it gives with --task. In a config, these are the tables `preprocess` and "
+    "`postprocess`. For a Hugging Face export, put its JSON files beside it."
 )
 
 
@@ -65,10 +67,16 @@ def parse_shapes(texts: list[str] | None) -> Any:
     return shapes[""] if list(shapes) == [""] else shapes
 
 
-def open_engine(model: str | None, flags: Mapping[str, Any]) -> Engine:
-    """Open the engine that the flags describe. An error names the config, if there is one."""
+def open_engine(model: str | None, flags: Mapping[str, Any], *, for_images: bool) -> Engine:
+    """Open the engine that the flags describe. An error names the config, if there is one.
+
+    With `for_images`, a model that has no recipe is refused before it is compiled.
+    """
     arguments = engine_arguments(model, flags)
     with _config_context(flags):
+        if for_images:
+            with warnings.catch_warnings(action="ignore", category=EvoWarning):  # the engine warns
+                require_recipe(build_processors(arguments))
         return Engine(**arguments)
 
 
@@ -94,10 +102,18 @@ def _config_context(flags: Mapping[str, Any]) -> contextlib.AbstractContextManag
     return error_context(f"{flags['config']}{engine}")
 
 
-def require_recipe(engine: Engine) -> None:
-    """Raise ConfigError if the engine does not know how to preprocess images."""
-    if engine_core(engine).processors.preprocessor is None:
-        raise ConfigError(NO_RECIPE_MESSAGE)
+def build_processors(arguments: Mapping[str, Any]) -> Processors:
+    """Return the preprocessing and the task that an engine with these arguments would have."""
+    reference, preprocess = arguments["model"], arguments.get("preprocess")
+    model, recipe = find_model(reference)
+    recipe, task = resolve_auto(reference, model, recipe, preprocess, arguments.get("postprocess"))
+    return Processors(model, recipe, preprocess, task, None)
+
+
+def require_recipe(processors: Processors) -> None:
+    """Raise ConfigError if the processors do not know how to preprocess images."""
+    if processors.preprocessor is None:
+        raise ConfigError(_NO_RECIPE_MESSAGE)
 
 
 def build_runtime(config: Path | None, profiles: list[Path] | None) -> Runtime:
@@ -166,12 +182,10 @@ def deployment_arguments(arguments: Mapping[str, Any], shapes: list[str] | None)
     Without --shape, a free input has the size that a config's preprocessing gives it.
     """
     reference, sizes = arguments["model"], parse_shapes(shapes)
-    model, recipe = find_model(reference)
+    model, _ = find_model(reference)
     is_free = not all(spec.static for spec in model.inputs)
-    if is_free and not sizes and (preprocess := arguments.get("preprocess")):
-        postprocess = arguments.get("postprocess")
-        recipe, task = resolve_auto(reference, model, recipe, preprocess, postprocess)
-        preprocessor = Processors(model, recipe, preprocess, task, None).preprocessor
+    if is_free and not sizes and arguments.get("preprocess"):
+        preprocessor = build_processors(arguments).preprocessor
         if preprocessor and (image := preprocessor.image_input):
             sizes = {image.name: image.shape, **dict(image.other_shapes)}
     return {

@@ -78,7 +78,7 @@ def create_cameras(
     cameras = []
     for name, camera in settings.items():
         with error_context(f"{config}: camera {name!r}") if config else contextlib.nullcontext():
-            require_recipe(engines[camera.engine])
+            require_recipe(engine_core(engines[camera.engine]).processors)
             cameras.append(Camera(name, camera, engines[camera.engine]))
     return cameras
 

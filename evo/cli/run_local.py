@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from evo._util.progress import tracked
 from evo._util.text import counted, with_simulation
 from evo.analysis.measure.trace import tracing
-from evo.cli.arguments import require_recipe
 from evo.cli.console import print_input_error, print_status
 from evo.cli.inputs import Inputs
 from evo.cli.outputs import Outputs
@@ -37,7 +36,6 @@ class RowCounts:
 def run_locally(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
     """Run the engine on the inputs, then close it. Return whether every input gave a result."""
     with engine, contextlib.ExitStack() as stack:
-        require_recipe(engine)
         outputs.check_no_overwrite(engine_core(engine).model.path, inputs)
         trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
         writers = outputs.open_writers(engine, inputs, stack)

@@ -15,14 +15,12 @@ from typing import Any
 from evo._util.progress import tracked
 from evo._util.requirements import extra_advice
 from evo._util.text import redacted, with_simulation
-from evo.cli.arguments import NO_RECIPE_MESSAGE, engine_arguments, source_arguments
+from evo.cli.arguments import build_processors, engine_arguments, require_recipe, source_arguments
 from evo.cli.console import print_status
 from evo.cli.inputs import Inputs
 from evo.cli.outputs import Outputs
 from evo.cli.run_local import RowCounts
-from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError
-from evo.models.auto_task import resolve_auto
 from evo.models.lookup import find_model
 from evo.output.parquet import open_parquet_file
 from evo.serving.ray_engine import RayEngine
@@ -54,13 +52,9 @@ def run_on_ray(
             "--tensors, --annotate or --trace."
         )
     arguments = engine_arguments(model, flags)
-    found, recipe = find_model(arguments["model"])
-    preprocess, postprocess = arguments["preprocess"], arguments["postprocess"]
-    recipe, postprocess = resolve_auto(arguments["model"], found, recipe, preprocess, postprocess)
-    processors = Processors(found, recipe, preprocess, postprocess, None)
-    if not processors.recipe:
-        raise ConfigError(NO_RECIPE_MESSAGE)
-    outputs.check_no_overwrite(found.path, inputs)
+    processors = build_processors(arguments)
+    require_recipe(processors)
+    outputs.check_no_overwrite(find_model(arguments["model"])[0].path, inputs)
     counts, simulated, started = RowCounts(), False, time.perf_counter()
     _check_address(address)
     with contextlib.ExitStack() as stack:

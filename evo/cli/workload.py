@@ -13,7 +13,6 @@ from evo.cli.arguments import (
     engine_arguments,
     open_engine,
     parse_shapes,
-    require_recipe,
     source_arguments,
     split_model_and_inputs,
 )
@@ -59,9 +58,7 @@ class Workload:
             warn_unused(flags, SOURCES.flags, "no input is a video or a camera")
         if patterns and not frames:
             raise FrameError("The inputs hold no frame.")
-        with open_engine(model, flags) as engine:  # which also fills the cache
-            if frames:
-                require_recipe(engine)
+        with open_engine(model, flags, for_images=bool(frames)) as engine:  # also fills the cache
             inputs: Sequence[Input] = frames or [
                 _random_input(engine, shapes, seed) for seed in range(4)
             ]

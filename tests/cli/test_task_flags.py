@@ -41,7 +41,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def value(model="model.onnx", **flags):
-    with open_engine(model, {"backend": "onnxruntime", **flags}) as engine:
+    with open_engine(model, {"backend": "onnxruntime", **flags}, for_images=False) as engine:
         return engine.infer(RED).value
 
 
@@ -163,3 +163,12 @@ def test_a_letterbox_that_the_task_adds_to_a_users_recipe_is_announced(tmp_path)
         engine_arguments(path, {"color": "rgb"})
     with warnings.catch_warnings(action="error"):
         engine_arguments(path, {"color": "rgb", "fit": "stretch"})
+
+
+def test_a_model_without_a_recipe_is_refused_before_an_engine_opens(tmp_path, monkeypatch):
+    (tmp_path / "alone").mkdir()  # away from the JSON files
+    text = "g (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Relu(x) }"
+    bare = nets.save(tmp_path / "alone/bare.onnx", text)
+    monkeypatch.setattr("evo.cli.arguments.Engine", lambda **_: pytest.fail("An engine opened."))
+    with pytest.raises(evo.ConfigError, match="no known recipe"):
+        open_engine(str(bare), {}, for_images=True)

@@ -106,5 +106,6 @@ def run(
 
         passed = run_cameras(model, flags, sources if inputs else None, outputs, limit)
     else:
-        passed = run_locally(open_engine(model, flags), sources, outputs, limit)
+        engine = open_engine(model, flags, for_images=True)
+        passed = run_locally(engine, sources, outputs, limit)
     raise typer.Exit(0 if passed else 1)
