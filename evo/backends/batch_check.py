@@ -1,8 +1,8 @@
 """Finds a form of a model in which a batch gives each frame what it would get alone.
 
-Three random frames are run alone and together, by onnxruntime on the CPU. Every layer is compared
-as well as the outputs, since a threshold near the end can hide that frames were mixed before it.
-The verdict is cached.
+Random frames are run alone and together, by onnxruntime on the CPU. Every layer is compared as well
+as the outputs, since a threshold near the end can hide that frames were mixed before it. The
+verdict is cached.
 """
 
 import contextlib
@@ -28,8 +28,12 @@ from evo.models.model import Model, open_model
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
-_CACHE_VERSION = 2  # increase it when the same model would be rewritten or judged differently
-_RANGES = ((0.0, 1.0), (0.0, 0.25), (-1.0, 1.0))  # of each trial frame's values
+_CACHE_VERSION = 3  # increase it when the same model would be rewritten or judged differently
+# The range of each trial frame's values. A model may take normalised values or raw pixels, and
+# may be blind to the other kind. Each kind is a batch of its own, so that neither drowns the other.
+_NORMALISED = ((0.0, 1.0), (0.0, 0.25), (-1.0, 1.0))
+_PIXELS = ((0.0, 255.0), (64.0, 192.0))
+_TRIAL_BATCHES = slice(len(_NORMALISED)), slice(len(_NORMALISED), None)
 _FREE_SIZES = (224, 32, 4, 1)  # for the axes whose sizes are not known at opening
 _MOST_FREE_VALUES = 2**20  # that one input's free axes may span together
 # As a share of an output's largest value. A device may choose other kernels for a batch.
@@ -69,7 +73,7 @@ def check_device(
     model: Model, format: str, runner: Runner, batches: BatchRunner, units: int
 ) -> None:
     """Raise CannotBatchError unless a device's batch is close to its own single runs."""
-    feeds = _trial_feeds(model)
+    feeds = _trial_feeds(model, _NORMALISED)  # raw pixels could overflow FP16
     try:
         with ignoring_overflow():
             alone = [runner.call(feed, units, np.inf).run() for feed in feeds]
@@ -101,7 +105,7 @@ def _verify_or_rewrite(model: Model, path: Path) -> None:
     if hazard := find_batch_hazard(graph.graph):
         raise CannotBatchError(hazard)
     needs_rewriting = _declares_one_frame(graph.graph)
-    feeds = _trial_feeds(model)
+    feeds = _trial_feeds(model, _NORMALISED + _PIXELS)
     expected = _run(graph, feeds, "the model rejects a random frame, so no batch can be checked")
     for outputs in expected:
         for name, array in outputs.items():
@@ -161,15 +165,21 @@ def _verify(graph: "ModelProto", feeds: Sequence[Tensors], expected: Sequence[Te
     from evo.graph.frame_tensors import add_totals
 
     totals = add_totals(graph.graph)
-    *alone, together = _run(graph, [*feeds, stack(feeds)], "the model cannot run several frames")
-    for name, node in totals.items():
-        summed = sum(outputs[name] for outputs in alone)
-        if not np.isclose(together.pop(name), summed, rtol=1e-3, atol=1e-6, equal_nan=True):
-            raise CannotBatchError(f"its node {node.name} ({node.op_type}) would mix the frames")
-    for name, array in together.items():
-        if array.shape[:1] != (len(feeds),):
-            raise CannotBatchError(f"the output {name!r} would not have a row for each frame")
-    _compare_outputs(unstack(together, len(feeds)), expected, _CPU_TOLERANCE)
+    batches = [stack(feeds[part]) for part in _TRIAL_BATCHES]
+    runs = _run(graph, [*feeds, *batches], "the model cannot run several frames")
+    alone = runs[: len(feeds)]
+    for part, together in zip(_TRIAL_BATCHES, runs[len(feeds) :], strict=True):
+        for name, node in totals.items():
+            summed = sum(outputs[name] for outputs in alone[part])
+            if not np.isclose(together.pop(name), summed, rtol=1e-3, atol=1e-6, equal_nan=True):
+                raise CannotBatchError(
+                    f"its node {node.name} ({node.op_type}) would mix the frames"
+                )
+        count = len(feeds[part])
+        for name, array in together.items():
+            if array.shape[:1] != (count,):
+                raise CannotBatchError(f"the output {name!r} would not have a row for each frame")
+        _compare_outputs(unstack(together, count), expected[part], _CPU_TOLERANCE)
 
 
 def _compare_outputs(
@@ -221,18 +231,18 @@ def _fill(sizes: Sequence[int | str | None], free_size: int) -> list[int]:
     return [size if isinstance(size, int) else free_size for size in sizes]
 
 
-def _trial_feeds(model: Model) -> list[Tensors]:
-    """Return frames that differ in range as well as in content."""
+def _trial_feeds(model: Model, ranges: Sequence[tuple[float, float]]) -> list[Tensors]:
+    """Return a random frame for each range of values."""
     shapes, random = _trial_shapes(model), np.random.default_rng(0)
 
     def tensor(spec: TensorSpec, low: float, high: float) -> Array:
         if spec.dtype == np.uint8:  # pixels
-            low, high = 0, 256 * high
+            low, high = 0, 256 * min(high, 1)
         elif spec.dtype.kind in "iub":  # perhaps indices, of which 0 and 1 are the safest
             low, high = 0, 2
         return random.uniform(low, high, shapes[spec.name]).astype(spec.dtype)
 
-    return [{spec.name: tensor(spec, *limits) for spec in model.inputs} for limits in _RANGES]
+    return [{spec.name: tensor(spec, *limits) for spec in model.inputs} for limits in ranges]
 
 
 def _shorten(error: Exception) -> str:

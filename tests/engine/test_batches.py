@@ -168,6 +168,14 @@ def test_the_nodes_inside_a_function_are_checked(tmp_path):
         evo.Engine(tmp_path / "m.onnx", run_mode=BATCH, backend="onnxruntime").close()
 
 
+def test_frames_that_mix_only_at_the_scale_of_pixels_are_not_batched(tmp_path):
+    body = "a = Sub(x, floor) b = Relu(a) y = CumSum(b, axis)"
+    text = f"g (float[n,2,4] x) => (float[n,2,4] y) {{ {body} }}"
+    model = nets.save(tmp_path / "m.onnx", text, floor=np.float32(100), axis=np.array(0))
+    with pytest.warns(evo.EvoWarning, match="CumSum.*would mix the frames"):
+        evo.Engine(model, run_mode=BATCH, backend="onnxruntime").close()
+
+
 def test_many_free_axes_get_small_trial_frames(tmp_path):
     model = net(tmp_path / "m.onnx", "y = Relu(x)", "float[n,a,b,c,d,e] x")
     with evo.Engine(model, run_mode=BATCH, backend="onnxruntime") as engine:
