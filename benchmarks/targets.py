@@ -73,7 +73,7 @@ def slow_device_first():
     model, count = models()["rfb320"], 600
     with evo.Engine(model, run_mode="throughput") as alone:
         frames = [noise(alone)] * count
-        per_frame = seconds(lambda: list(alone.map(frames))) / count
+        per_frame = np.median([seconds(lambda: list(alone.map(frames))) for _ in range(5)]) / count
         mhz = evo.estimate(model, "FP32:CPU").macs / (50 * per_frame) / 1e6
         text = f'name = "SLOW"\nformats = ["FP32"]\nclock_mhz = {mhz}\nmacs_per_cycle.default = 1'
         settings = {
