@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 
 from benchmarks.pairs import print_machine, seconds, settle
 from benchmarks.rivals import Evo, peers_for
@@ -79,13 +80,16 @@ def main():
     with ThreadPoolExecutor(max(INSTANCES)) as pool:
         for case in cases:
             if {*sys.argv[1:]} <= {*map(str, dataclasses.astuple(case))}:
+                psutil.cpu_times_percent()
                 peer, ratios, took = measure(case, pool)
+                stolen = getattr(psutil.cpu_times_percent(), "steal", 0)  # by a busy host, on Linux
                 low, median, high = np.percentile(ratios, [25, 50, 75])
                 medians.append(median)
                 behind += high < 1
                 print(
                     f"{case.model:12}{case.kind:8}{case.mode:11}{case.instances}  {median:.2f}x "
-                    f"({low:.2f} to {high:.2f})  {FRAMES[case.model] / took:5.0f} fps  {peer}",
+                    f"({low:.2f} to {high:.2f})  {FRAMES[case.model] / took:5.0f} fps  "
+                    f"{stolen:2.0f}% stolen  {peer}",
                     flush=True,
                 )
     mean = statistics.geometric_mean(medians)
