@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +23,15 @@ from benchmarks.work import Case, models, noise, written
 from evo.compiler.runtime.program import Flags
 from evo.engine.engine import engine_core
 from evo.models.lookup import find_model
+
+OPEN_FROM_CACHE = """
+import sys, time, numpy, psutil
+from evo import Engine
+started = time.perf_counter()
+with Engine(sys.argv[1], backend="native") as engine:
+    engine.infer(numpy.ones(engine.inputs[0].shape, numpy.float32))
+    print(1e3 * (time.perf_counter() - started), psutil.Process().memory_info().rss / 1e6)
+"""
 
 
 def settled(work):
@@ -133,5 +144,14 @@ def first_opening():
         print(f"first opening of {network.name}: {times[0]:.1f} s native, {times[1]:.1f} s auto")
 
 
+def cached_opening():
+    """Time a new process from its imports to its first result, and read its resident memory."""
+    for network in NETWORKS[:4]:
+        command = [sys.executable, "-c", OPEN_FROM_CACHE, network.reference]
+        _, *runs = (subprocess.check_output(command).split() for _ in range(6))  # one to compile
+        milliseconds, megabytes = np.median(np.array(runs, float), axis=0)
+        print(f"cached opening of {network.name}: {milliseconds:.0f} ms, {megabytes:.0f} MB")
+
+
 if __name__ == "__main__":
-    main(tutorial_loop, own_share, slow_device_first, opening, first_opening)
+    main(tutorial_loop, own_share, slow_device_first, opening, first_opening, cached_opening)
