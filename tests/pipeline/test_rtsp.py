@@ -5,6 +5,7 @@ import subprocess
 import time
 from itertools import islice
 
+import av
 import pytest
 
 import evo
@@ -26,6 +27,16 @@ class Camera:
             -c:v libx264 -preset ultrafast -g 10 -pix_fmt yuv420p -f rtsp -rtsp_transport tcp"""
         self.process = subprocess.Popen([*command.split(), self.url])
 
+    def wait_until_published(self):
+        deadline = time.monotonic() + 30
+        while True:
+            try:
+                av.open(self.url, options={"rtsp_transport": "tcp"}, timeout=10).close()
+                return
+            except av.HTTPNotFoundError:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+
     def stop(self):
         self.process.kill()
         self.process.wait()
@@ -36,9 +47,13 @@ def cameras():
     cameras = Camera("red"), Camera("blue")
     for camera in cameras:
         camera.start()
-    yield cameras
-    for camera in cameras:
-        camera.stop()
+    try:
+        for camera in cameras:
+            camera.wait_until_published()
+        yield cameras
+    finally:
+        for camera in cameras:
+            camera.stop()
 
 
 @pytest.mark.slow
