@@ -10,6 +10,7 @@ import pytest
 
 import evo
 from evo.frames.sources.source import read_next
+from tests.fakes import until
 from tests.programs import evo_command
 
 pytestmark = pytest.mark.skipif(
@@ -27,15 +28,12 @@ class Camera:
             -c:v libx264 -preset ultrafast -g 10 -pix_fmt yuv420p -f rtsp -rtsp_transport tcp"""
         self.process = subprocess.Popen([*command.split(), self.url])
 
-    def wait_until_published(self):
-        deadline = time.monotonic() + 30
-        while True:
-            try:
-                av.open(self.url, options={"rtsp_transport": "tcp"}, timeout=10).close()
-                return
-            except av.HTTPNotFoundError:
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
+    def is_published(self):
+        try:
+            av.open(self.url, options={"rtsp_transport": "tcp"}, timeout=10).close()
+        except av.HTTPNotFoundError:
+            return False
+        return True
 
     def stop(self):
         self.process.kill()
@@ -49,7 +47,7 @@ def cameras():
         camera.start()
     try:
         for camera in cameras:
-            camera.wait_until_published()
+            until(camera.is_published)
         yield cameras
     finally:
         for camera in cameras:
