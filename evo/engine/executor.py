@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from time import perf_counter
 
-from evo.engine.processors import Input, Prepared, Processors, size_in_bytes
+from evo.engine.processors import Input, Prepared, Processors, as_encoded_image, size_in_bytes
 from evo.engine.result import Result, Timing, create_quickly
 from evo.errors import EngineClosedError
 from evo.scheduling.admission import Admission
@@ -114,9 +114,7 @@ class Executor:
                 request.feed = request.input.feed
                 self._scheduler.submit(request, inline=False)
             else:
-                inline = saturated and self._may_keep_frames
-                pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
-                pool.add(self._queue, partial(self._preprocess, request, inline))
+                self._queue_preprocessing(request, inline=saturated and self._may_keep_frames)
         except BaseException as error:  # the engine is closed, or Ctrl-C
             self._finish(request, error)
             raise
@@ -131,6 +129,25 @@ class Executor:
         """If so, no stage can overlap another, and handing a frame to another thread only costs."""
         return self._cpu is not None and len(self._cpu.widths) >= self._scheduler.per_core_pool.size
 
+    def _queue_preprocessing(self, request: Request, inline: bool) -> None:
+        pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
+        pool.add(self._queue, partial(self._preprocess, request, inline))
+
+    def _reserve_pixels(self, request: Request, inline: bool) -> bool:
+        """Read an encoded image, and take room to decode it.
+
+        If there is none, return False. The request is queued again once it has been given some.
+        """
+        if request.is_encoded or not request.window:  # the first has had its wait
+            return True
+        if not (image := as_encoded_image(request.input)):
+            return True
+        request.input, request.is_encoded = image, True
+        resume = partial(self._queue_preprocessing, request, inline)
+        on_room = partial(self._scheduler.watchdog.post, resume)
+        size = self.processors.decoded_bytes(image)
+        return request.window.decoded.reserve(request, on_room, size)
+
     @holds_request
     def _preprocess(self, request: Request, inline: bool) -> None:
         """Preprocess on a pool's thread, and queue the request.
@@ -141,6 +158,8 @@ class Executor:
         try:
             if not (request.cancelled or self._queue.cancelling):
                 started = perf_counter()
+                if not self._reserve_pixels(request, inline):
+                    return
                 request.input = self.processors.prepare(request.input)
                 request.feed = request.input.feed
                 request.preprocess_seconds += perf_counter() - started
@@ -226,6 +245,8 @@ class Executor:
                 self._queue.observer.request_finished(request)
         finally:
             try:
+                if request.window and request.is_encoded:
+                    request.window.decoded.release(request)  # a callback may wait for a later frame
                 if reply and request.admitted:
                     reply.publish(outcome, cancel=was_closed)
             finally:

@@ -13,6 +13,7 @@ from evo._util.tensors import Array, PixelFeed, Tensors, check_feed
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError, warn
 from evo.frames import images, model_inputs
+from evo.frames.encoded import EncodedImage
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement
 from evo.frames.planes import PIXEL_FORMATS
@@ -95,7 +96,7 @@ class Processors:
             if recipe is None:
                 raise ConfigError(_NO_RECIPE)
 
-    def prepare(self, x: Input) -> Prepared:
+    def prepare(self, x: Input | EncodedImage) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
         if self.is_tensors(x):
             return Prepared(check_feed(self._inputs, x), is_callers_own=True)
@@ -108,6 +109,10 @@ class Processors:
     def read_image(self, path: str | os.PathLike[str]) -> Frame:
         """Decode an image file, at reduced size if it is a JPEG and the recipe allows that."""
         return images.read_image(path, self._max_reduction)
+
+    def decoded_bytes(self, image: EncodedImage) -> int:
+        """Return about how much memory an image will take once `prepare` has decoded it."""
+        return image.decoded_bytes(self._max_reduction)
 
     def detach(self, x: Input) -> Input | Prepared:
         """Do the least after which the caller may overwrite `x`. `prepare` does the rest."""
@@ -164,10 +169,8 @@ class Processors:
             return x
         if isinstance(x, np.ndarray | tuple) and self.pixel_format:
             return Frame(x, self.pixel_format)
-        if isinstance(x, str | os.PathLike):
-            return self.read_image(x)
-        if isinstance(x, bytes | bytearray | memoryview):
-            return images.decode_image(bytes(x), max_reduction=self._max_reduction)
+        if encoded := as_encoded_image(x):
+            return encoded.decode(self._max_reduction)
         if isinstance(x, Image.Image):
             return images.from_pil(x)
         hint = " cv2.imread and VideoCapture.read give None on failure." if x is None else ""
@@ -175,6 +178,15 @@ class Processors:
             "An input is a numpy array, a dict of them, a Frame, a PIL image, encoded bytes or a "
             f"path, not {type(x).__name__}.{hint}"
         )
+
+
+def as_encoded_image(x: object) -> EncodedImage | None:
+    """Read an input that is a file or an encoded image. Any other input gives None."""
+    if isinstance(x, str | os.PathLike):
+        return EncodedImage.read(x)
+    if isinstance(x, bytes | bytearray | memoryview):
+        return EncodedImage(bytes(x))
+    return x if isinstance(x, EncodedImage) else None
 
 
 def model_info(model: Model) -> ModelInfo:

@@ -16,7 +16,7 @@ from evo.errors import FrameError
 from evo.frames import bit_depth, jpeg, photo_formats
 from evo.frames.frame import Frame
 from evo.frames.notices import warn_about_file
-from evo.frames.reduced import MaxReduction, decode_reduced
+from evo.frames.reduced import MaxReduction, decode_reduced, reduction_factor
 
 _CHECK_HEADER_ABOVE_BYTES = 2**24
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF")
@@ -26,6 +26,11 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", "
 
 def read_image(path: str | os.PathLike[str], max_reduction: MaxReduction | None = None) -> Frame:
     """Decode a file by its content, whatever its name says."""
+    return decode_image(read_file(path), str(path), max_reduction)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    """Return an image file's bytes."""
     if isinstance(path, str) and "://" in path:
         raise FrameError(f"{redacted(path)} is a URL; read its frames with evo.open_source.")
     try:
@@ -35,11 +40,10 @@ def read_image(path: str | os.PathLike[str], max_reduction: MaxReduction | None 
             if os.fstat(file.fileno()).st_size > _CHECK_HEADER_ABOVE_BYTES:
                 _read_header(file, str(path))
                 file.seek(0)
-            data = file.read()
+            return file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise FrameError(f"Cannot read the image {redacted(str(path))}: {reason}.") from None
-    return decode_image(data, str(path), max_reduction)
 
 
 def is_image(path: Path) -> bool:
@@ -86,6 +90,17 @@ def decode_image(
         return from_pil(image, name)
     stated_bits = bit_depth.png_stated_bits(data) if image.format == "PNG" else None
     return _decode_with_opencv(data, name, image.format, stated_bits)
+
+
+def decoded_pixels(data: bytes, name: str, max_reduction: MaxReduction | None) -> int:
+    """Return how many pixels `decode_image` will give, going by the image's header."""
+    if size := jpeg.stored_size(data):
+        check_size(*size, name)
+        factor = reduction_factor(size, max_reduction) if max_reduction else 1
+        return size[0] * size[1] // factor**2
+    image = _read_header(io.BytesIO(data), name)
+    photo_formats.seek_full_picture(image)
+    return image.width * image.height
 
 
 def _decode_deep_tiff(image: Image.Image, data: bytes, name: str) -> Frame:

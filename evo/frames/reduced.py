@@ -71,10 +71,8 @@ def decode_reduced(
     if orientation is None:
         return None
     width, height = size = stored[::-1] if orientation.transposed else stored
-    factor = max(
-        (factor for factor in _IMREAD_FLAGS if factor <= max_reduction(size)), default=None
-    )
-    if factor is None:
+    factor = reduction_factor(size, max_reduction)
+    if factor == 1:
         return None
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _IMREAD_FLAGS[factor])
     if pixels is None or pixels.shape != (ceil(height / factor), ceil(width / factor), 3):
@@ -84,6 +82,12 @@ def decode_reduced(
         _extent(height, factor, orientation.flipped_y),
     )
     return ReducedFrame(size, decode, Frame(pixels, "rgb"), factor, extents)
+
+
+def reduction_factor(size: Size, max_reduction: MaxReduction) -> int:
+    """Return by how much decoding shrinks each side of a JPEG of this upright size."""
+    most = max_reduction(size)
+    return max((factor for factor in _IMREAD_FLAGS if factor <= most), default=1)
 
 
 def _extent(side: int, factor: int, flipped: bool) -> Extent:

@@ -28,6 +28,7 @@ class Request:
     has_own_callbacks: bool = False  # only Evo adds done-callbacks to its future
     frees_room: bool = False  # whether finishing frees its room, or only being read does
     input: Any = None  # as far as preprocessing has got with it
+    is_encoded: bool = False  # whether it came as a file, and has asked for room to be decoded
     received_at: float = 0.0
     preprocess_seconds: float = 0.0
     admitted: bool = False

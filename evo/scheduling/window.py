@@ -17,7 +17,7 @@ from evo.scheduling.request import Request
 MAX_PENDING_BYTES = 256 * 2**20
 
 
-class Window:
+class Room:
     """Gives requests room in the order that they asked for it.
 
     There is always room for `min_frames`, however large, so that no stream has to stand idle.
@@ -29,21 +29,68 @@ class Window:
         self._lock = threading.RLock()
         self._sizes: dict[Request, int] = {}
         self._bytes = 0
-        self._waiters = OrderedDict[Request, Callable[[], object]]()
+        self._waiters = OrderedDict[Request, tuple[Callable[[], object], int | None]]()
         self._unbounded = False
-        # Room is given before a frame is read or decoded, so it is taken to be like the last one.
-        self._expected_size = MAX_PENDING_BYTES // 4
+        self._expected_size = MAX_PENDING_BYTES // 4  # of a request whose size is not known yet
 
     @holds_lock
-    def reserve(self, request: Request, on_room: Callable[[], object] | None = None) -> bool:
+    def reserve(
+        self,
+        request: Request,
+        on_room: Callable[[], object] | None = None,
+        size: int | None = None,
+    ) -> bool:
         """Take room if there is some. If not, return False, and call `on_room` once it is taken."""
         with self._lock:
-            if not self._waiters and self._has_room():
-                self._add(request)
+            if not self._waiters and self._has_room(size):
+                self._add(request, size)
                 return True
             if on_room:
-                self._waiters[request] = on_room
+                self._waiters[request] = on_room, size
             return False
+
+    @holds_lock
+    def release(self, request: Request) -> None:
+        """Give back a request's room, or its place among the waiters. Twice is harmless."""
+        with self._lock:
+            self._waiters.pop(request, None)
+            self._bytes -= self._sizes.pop(request, 0)
+            if not self._sizes:
+                self._bytes = 0  # in case Ctrl-C has struck in the middle of a sum
+            self._wake_waiters()
+
+    def _has_room(self, size: int | None) -> bool:
+        frames = len(self._sizes)
+        if frames < self._min_frames or self._unbounded:
+            return True
+        wanted = size or self._expected_size
+        return frames < self._max_frames and self._bytes + wanted <= MAX_PENDING_BYTES
+
+    def _add(self, request: Request, size: int | None) -> None:
+        self._sizes[request] = size or self._expected_size
+        self._bytes += self._sizes[request]
+
+    def _wake_waiters(self) -> None:
+        while self._waiters:
+            request, (on_room, size) = next(iter(self._waiters.items()))
+            if not self._has_room(size):
+                return
+            on_room()  # first, so that Ctrl-C cannot leave a waiter with room but asleep
+            self._add(request, size)
+            self._waiters.pop(request, None)
+
+
+class Window(Room):
+    """The room for one caller's frames.
+
+    It is given before a frame is read, so the frame is taken to be like the last one. A file may
+    then turn out far larger, so before it is decoded, it takes its real size from `decoded` too.
+    That is freed as each request finishes, and so never waits for a map's consumer.
+    """
+
+    def __init__(self, max_frames: int, min_frames: int) -> None:
+        super().__init__(max_frames, min_frames)
+        self.decoded = Room(max_frames, min_frames)
 
     def wait_for_room(self, request: Request) -> None:
         """Block until the request has room. If this is interrupted, call `release`."""
@@ -84,16 +131,6 @@ class Window:
                 self._wake_waiters()
 
     @holds_lock
-    def release(self, request: Request) -> None:
-        """Give back a request's room, or its place among the waiters. Twice is harmless."""
-        with self._lock:
-            self._waiters.pop(request, None)
-            self._bytes -= self._sizes.pop(request, 0)
-            if not self._sizes:
-                self._bytes = 0  # in case Ctrl-C has struck in the middle of a sum
-            self._wake_waiters()
-
-    @holds_lock
     def remove_bound(self) -> None:
         """Remove the bound, so that waiters wake and find that the engine or the map has ended."""
         with self._lock:
@@ -106,20 +143,3 @@ class Window:
         with self._lock:
             oldest = next(iter(self._sizes), None)
         return bool(oldest and oldest.reply and oldest.reply.locked_by_this_thread())
-
-    def _has_room(self) -> bool:
-        frames = len(self._sizes)
-        if frames < self._min_frames or self._unbounded:
-            return True
-        return frames < self._max_frames and self._bytes + self._expected_size <= MAX_PENDING_BYTES
-
-    def _add(self, request: Request) -> None:
-        self._sizes[request] = self._expected_size
-        self._bytes += self._expected_size
-
-    def _wake_waiters(self) -> None:
-        while self._waiters and self._has_room():
-            request, on_room = next(iter(self._waiters.items()))
-            on_room()  # first, so that Ctrl-C cannot leave a waiter with room but asleep
-            self._add(request)
-            self._waiters.pop(request, None)

@@ -79,3 +79,34 @@ def test_the_wait_for_a_decoder_is_part_of_queued(colours, four_cores, tmp_path)
             last.result(0.05)
         gate.set()
     assert last.result().timing.queued >= 0.05
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_large_files_after_small_ones_are_decoded_only_as_there_is_room(colours, tmp_path, call):
+    Image.new("RGB", (4, 4)).save(small := tmp_path / "small.png")
+    Image.new("RGB", (100, 100)).save(large := tmp_path / "large.png")
+    gate, decoded = threading.Event(), []
+
+    def hold_large(outputs, context):
+        if context.frame.width == 100:
+            decoded.append(context.frame)
+            gate.wait(HANG)
+
+    with evo.Engine(colours, preprocess=evo.Preprocess(), postprocess=hold_large) as engine:
+        with ThreadPoolExecutor() as pool:
+            results = pool.submit(CALLS[call], engine, [small] * 30 + [large] * 12)
+            until(lambda: len(decoded) >= 2)
+            with pytest.raises(TimeoutError):
+                results.result(0.2)
+            held = len(decoded)
+            gate.set()
+        assert (held, len(results.result(HANG)), len(decoded)) == (2, 42, 12)
+
+
+def test_closing_does_not_wait_for_a_maps_consumer_to_make_room(colours, tmp_path):
+    Image.new("RGB", (4, 4)).save(small := tmp_path / "small.png")
+    Image.new("RGB", (100, 100)).save(large := tmp_path / "large.png")
+    with evo.Engine(colours, preprocess=evo.Preprocess(), postprocess=lambda *_: 1) as engine:
+        results = engine.map([small] * 20 + [large] * 12)
+        assert [next(results).index for _ in range(19)] == list(range(19))
+    assert (engine.stats().pending, engine.stats().cancelled) == (0, 0)
