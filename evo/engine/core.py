@@ -77,7 +77,7 @@ class EngineCore:
         self.maps = weakref.WeakValueDictionary[int, MapIterator]()
         self._loop_windows = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Window]()
         shutdown.stop_at_exit(self.admission, scheduler, self.queue)
-        self._set_aside_outages()
+        self._report_outages()
 
     @property
     def least_precise_device(self) -> DeviceBinding:
@@ -158,15 +158,17 @@ class EngineCore:
         elif timeout is not None:
             self._watchdog.post(lambda: self._workers.spawn(lambda: self._drain(timeout)))
 
-    def _set_aside_outages(self) -> None:
-        """Set aside the devices that are down. With no size for a probe, the first frame does."""
+    def _report_outages(self) -> None:
+        """Report the devices that are down. With no size for a probe, the first frame does."""
         shapes = self.model.expected_shapes()
+        if not shapes or self.queue.is_split:
+            return
         for binding in self.bindings:
-            if binding.runner.outage and shapes:
-                feed = {
-                    spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in self.model.inputs
-                }
-                self._scheduler.set_aside(self.queue, binding, binding.runner.outage, feed)
+            binding.probe_feed = feed = {
+                spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in self.model.inputs
+            }
+            if binding.runner.outage:
+                self._scheduler.report_outage(self.queue, binding, binding.runner.outage, feed)
 
     def _stop_admitted(self, cancel: bool) -> None:
         self.submit_window.remove_bound()

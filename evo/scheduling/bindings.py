@@ -48,7 +48,9 @@ class DeviceBinding:
         self.max_batch = 1
         self.has_failed_a_batch = False
 
+        self.failing = False  # from a failure until its next answer
         self.set_aside = False
+        self.probe_feed: Tensors = {}  # of the usual size, or else like a frame that failed
         self.probe_at = math.inf
         self.probe_delay = 0.0
         self.probing = False
@@ -123,8 +125,12 @@ class EngineQueue:
         self.live: dict[Request, None] = {}  # every request that has not ended, wherever it is
         self.queue = deque[Request]()
         self.retry_queue: list[Request] = []  # also probes, and a split model's later groups
-        self.probe_feed: Tensors = {}
         self.cancelling = False  # whether requests that arrive are cancelled at once
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether a frame would find no device that works."""
+        return (any if self.is_split else all)(binding.failing for binding in self.bindings)
 
     def attempts(self) -> list["Attempt"]:
         return [

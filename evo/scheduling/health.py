@@ -32,32 +32,49 @@ class FailedCall:
         pass
 
 
-def set_aside(
+def record_failure(
     engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors, now: float
 ) -> bool:
-    """Stop using a failed device until a probe succeeds. Return False if it has no substitute."""
-    if not binding.set_aside:
-        others = [other for other in engine.bindings if other is not binding]
-        if engine.is_split or all(other.set_aside for other in others):
-            return False
-        engine.probe_feed = _zeros_like(feed)
-        binding.set_aside, binding.probe_delay = True, 0.0
+    """Probe a failed device until it answers, and set it aside meanwhile if it has a substitute.
+
+    Return whether it is set aside. One that is not is probed too, since a server that is not ready
+    is sent no frame that could show its recovery.
+    """
+    if not binding.failing:
+        binding.failing, binding.probe_delay = True, 0.0
+        binding.probe_feed = binding.probe_feed or zeros_like(feed)
+    others = [other for other in engine.bindings if other is not binding]
+    if not (binding.set_aside or engine.is_split or all(other.set_aside for other in others)):
+        binding.set_aside = True
         log.warning("%s failed and is set aside: %s", binding, reason)
     if binding.probe_at == math.inf and not binding.probing:
         doubled = max(2 * binding.probe_delay, FIRST_PROBE_DELAY_S)
         binding.probe_delay = min(doubled, MAX_PROBE_DELAY_S)
         binding.probe_at = now + binding.probe_delay
+    return binding.set_aside
+
+
+def record_answer(binding: DeviceBinding, is_probe: bool) -> None:
+    """Count a device as working. Only a probe takes back one that is set aside."""
+    if binding.set_aside:
+        if not is_probe:
+            return
+        log.warning("%s answered a probe and is back in use", binding)
+    binding.failing, binding.set_aside, binding.probe_at = False, False, math.inf
+
+
+def probe_if_due(engine: EngineQueue, binding: DeviceBinding, now: float) -> bool:
+    """Queue a failing device's probe, and return True, if it is time and no frame will test it."""
+    if binding.probe_at > now:
+        return False
+    if engine.live and not binding.set_aside:
+        binding.probe_at = now + binding.probe_delay
+        return False
+    _queue_probe(engine, binding, binding.probe_feed)
     return True
 
 
-def take_back(binding: DeviceBinding) -> None:
-    """Use a device again, now that it has answered a probe."""
-    if binding.set_aside:
-        log.warning("%s answered a probe and is back in use", binding)
-    binding.set_aside, binding.probe_at = False, math.inf
-
-
-def queue_probe(engine: EngineQueue, binding: DeviceBinding, feed: Tensors) -> None:
+def _queue_probe(engine: EngineQueue, binding: DeviceBinding, feed: Tensors) -> None:
     """Queue a dummy frame that only this device may run."""
     probe = Request(engine)
     probe.feed, probe.pinned, probe.is_probe = feed, binding, True
@@ -76,7 +93,7 @@ def refresh_estimates(engine: EngineQueue, feed: Tensors, now: float) -> None:
         newest = max(other.measured_at for other in engine.bindings)
         is_unused = binding.service_time is None or binding.measured_at < newest - 1
         if is_unused and not binding.probing and not binding.set_aside:
-            queue_probe(engine, binding, _zeros_like(feed))
+            _queue_probe(engine, binding, zeros_like(feed))
 
 
 def give_up_at(binding: DeviceBinding, timeout: float) -> float:
@@ -100,5 +117,6 @@ def no_device_left(request: Request) -> DeviceError:
     return DeviceError(f"No device could run the frame. {reasons}.")
 
 
-def _zeros_like(feed: Tensors) -> Tensors:
-    return {name: np.zeros(array.shape, array.dtype) for name, array in feed.items()}
+def zeros_like(feed: Tensors) -> Tensors:
+    """Return a dummy frame of the same kind. Its arrays take no memory until they are read."""
+    return type(feed)({name: np.zeros(array.shape, array.dtype) for name, array in feed.items()})

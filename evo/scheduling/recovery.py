@@ -46,9 +46,9 @@ def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> No
         state.end(request, health.no_device_left(request))
     else:
         state.retry(request)
-    if not (request.is_probe and binding.set_aside):
+    if not (request.is_probe and binding.failing):
         engine.observer.device_failed(binding)
-    if not health.set_aside(engine, binding, reason, feed, now):
+    if not health.record_failure(engine, binding, reason, feed, now):
         # earliest-finish gives no frame to a device that has no estimate.
         binding.measure(now - attempt.started, now, reset=True)
     state.wake_by(now)
@@ -58,9 +58,9 @@ def fail(state: SchedulerState, attempt: Attempt, reason: str, now: float) -> No
 def report_outage(
     state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors
 ) -> None:
-    """Set aside a device that is down before any frame has gone to it, unless it is the last."""
-    if health.set_aside(engine, binding, reason, feed, perf_counter()):
-        state.wake_by(binding.probe_at)
+    """Record that a device is down before any frame has gone to it."""
+    health.record_failure(engine, binding, reason, feed, perf_counter())
+    state.wake_by(binding.probe_at)
 
 
 def resume(state: SchedulerState, attempt: Attempt, now: float) -> None:
@@ -163,8 +163,7 @@ def _check_binding(
     state: SchedulerState, engine: EngineQueue, binding: DeviceBinding, now: float
 ) -> float:
     """Probe the device if that is due, and return when it next needs a look."""
-    if binding.probe_at <= now:
-        health.queue_probe(engine, binding, engine.probe_feed)
+    if health.probe_if_due(engine, binding, now):
         state.update_ready(engine)
     next_check = now + engine.timeout / CHECKS_PER_TIMEOUT
     checks = [
@@ -187,7 +186,7 @@ def _check_stuck_calls(
     if limit > now:
         return limit
     reason = "stuck in an earlier call that cannot be stopped"
-    if not health.set_aside(engine, binding, reason, requests[0].feed, now):
+    if not health.record_failure(engine, binding, reason, requests[0].feed, now):
         for request in requests:
             request.failures[binding] = reason
     state.end_stranded(engine)

@@ -89,10 +89,10 @@ class Scheduler:
                 del binding.runner
                 binding.batch_runner = None
 
-    def set_aside(
+    def report_outage(
         self, engine: EngineQueue, binding: DeviceBinding, reason: str, feed: Tensors
     ) -> None:
-        """Set aside a device that is known to be down, and probe it with the likes of `feed`."""
+        """Record that a device is down, and probe it with the likes of `feed`."""
         self._change(lambda: recovery.report_outage(self._state, engine, binding, reason, feed))
 
     @holds_lock

@@ -107,8 +107,11 @@ class SchedulerState:
         request, binding = attempt.request, attempt.binding
         engine, seconds = request.engine, now - (attempt.called_at or now)
         request.answered_by = binding
+        if binding.failing:
+            health.record_answer(binding, request.is_probe)
+        if not (binding.probe_feed or error):  # a frame that failed may have been too large
+            binding.probe_feed = health.zeros_like(request.feed)
         if request.is_probe:
-            health.take_back(binding)
             binding.measure(seconds, now, reset=True)
             self.update_ready(engine)
         elif not error:
@@ -117,7 +120,8 @@ class SchedulerState:
                 request.modelled_seconds = (request.modelled_seconds or 0) + attempt.call.modelled
             if seconds < engine.timeout:  # or else the process was suspended meanwhile
                 binding.measure(seconds / attempt.batch_size, now)
-        if engine.is_split and request.outputs is not None and binding is not engine.bindings[-1]:
+        goes_on = engine.is_split and not request.is_probe and binding is not engine.bindings[-1]
+        if goes_on and request.outputs is not None:
             request.feed, request.outputs, request.queued_at = request.outputs, None, now
             request.pinned = engine.bindings[engine.bindings.index(binding) + 1]
             self.retry(request)

@@ -51,6 +51,23 @@ def test_the_last_device_is_never_set_aside(rig):
     assert engine.infer(floats(2)).device == "CPU"
 
 
+def test_an_engine_is_failing_until_its_last_device_answers_a_probe(rig, monkeypatch):
+    monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY_S", 0.01)
+    engine = rig.engine()
+    [good] = submit(engine, 1)
+    rig.cpu.next().finish()
+    good.result(HANG)
+    huge = engine.submit(floats(*range(1, 100)))
+    rig.cpu.next().fail()
+    assert isinstance(huge.exception(HANG), evo.DeviceError)
+    rig.cpu.next().fail()
+    probe = rig.cpu.next()
+    assert (probe.x.tolist(), engine._core.queue.is_failing) == ([0], True)
+    probe.finish()
+    until(lambda: not engine._core.queue.is_failing)
+    assert engine.stats().devices["CPU"].errors == 1
+
+
 def test_frames_do_not_wait_for_ever_behind_a_call_that_cannot_be_stopped(rig):
     hung, behind = submit(rig.engine("FP32:GPU", device_timeout=0.05), 1, 2)
     assert "no answer within device_timeout=0.05" in str(hung.exception(HANG))
