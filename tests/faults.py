@@ -4,7 +4,7 @@ import pkgutil
 
 FAULT_SITES = [
     "evo.scheduling.placement.take",
-    "evo.scheduling.health.set_aside",
+    "evo.scheduling.health.record_failure",
     "evo.scheduling.recovery.fail",
     "evo.scheduling.recovery.check_deadlines",
     "evo.scheduling.state.SchedulerState.answered",
