@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KSERVE := .venv/kserve
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all lint bench soak diagram
@@ -10,11 +11,11 @@ demo: .venv/demo
 test: .venv/dev
 	$(PYTEST) -m 'not slow'
 
-test-slow: .venv/dev
-	$(PYTEST) -m slow
+test-slow: .venv/dev $(KSERVE)/installed
+	EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" $(PYTEST) -m slow
 
-test-all: .venv/dev
-	$(PYTEST)
+test-all: .venv/dev $(KSERVE)/installed
+	EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" $(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -42,6 +43,12 @@ soak: .venv/dev
 
 diagram: .venv/dev
 	$(BIN)/python grammar/diagram.py
+
+# KServe pins many packages that Evo's tests use too, so it has an environment of its own.
+$(KSERVE)/installed: Makefile
+	$(PYTHON) -m venv $(KSERVE)
+	$(KSERVE)/bin/pip install --quiet --disable-pip-version-check kserve==0.21.0 onnxruntime
+	@touch $@
 
 # One stamp for each set of extras that has been installed.
 EXTRAS_demo := samples,serve,video

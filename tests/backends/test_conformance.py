@@ -91,16 +91,18 @@ def test_outputs_match_the_reference(case, devices, needs, backend):
 
 
 @pytest.mark.parametrize("encoding", ["binary", "JSON"])
-def test_a_remote_matches_the_reference(case, encoding, monkeypatch):
+def test_a_remote_matches_the_reference(case, encoding, monkeypatch, caplog):
     path, x, reference = case
     if encoding == "JSON":
         monkeypatch.setattr(session, "BINARY_EXTENSION", "one that the server does not list")
+        monkeypatch.setattr("evo.serving.v2.routes._json_length", lambda _, size, __: size)
     with evo.Engine(path, backend="onnxruntime") as served, serving({"m": served}) as server:
         runtime = evo.Runtime(remotes={"EDGE": f"{server.url}/v2/models/m"})
         for run_mode in "latency", "throughput":
             with evo.Engine(path, "FP32:EDGE", run_mode, runtime=runtime) as engine:
-                assert f"as {encoding} tensors" in str(engine.plan)
+                caplog.clear()
                 result = engine.infer(x)
+                assert ("Frames go as JSON" in caplog.text) == (encoding == "JSON")
             assert (result.device, result.simulated) == ("EDGE", False)
             check_outputs(result.outputs, reference, "FP32")
 

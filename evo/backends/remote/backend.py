@@ -13,6 +13,7 @@ from evo.backends.onnxruntime.sessions import sessions_for
 from evo.backends.protocols import Backend, Call, Runner
 from evo.backends.remote import messages, session
 from evo.backends.remote.client import Server
+from evo.backends.remote.dialect import Dialect
 from evo.backends.remote.session import Session, StatusError, is_down
 from evo.backends.remote.settings import PRECISION, Remote
 from evo.errors import DeviceError, FrameError, ModelError
@@ -57,7 +58,7 @@ class RemoteRunner(Runner):
 
     def __init__(self, name: str, server: Server, model: Model) -> None:
         self.server, self.model, self._name = server, model, name
-        self.binary: bool | None = None  # whether tensors go as bytes; None until it is checked
+        self.dialect: Dialect | None = None  # None until the server has been checked
         weakref.finalize(self, server.close)
 
     def prepare(self, units: int, streams: int) -> None:
@@ -65,7 +66,7 @@ class RemoteRunner(Runner):
         check = Session(self.server)
         try:
             with check.requests.stopped_after(session.CHECK_TIMEOUT_S):
-                encoding = "binary" if self.verify(check) else "JSON"
+                dialect = self.verify(check)
         except DeviceError as error:
             if not is_down(error):
                 raise DeviceError(f"{self._name}: {error}.") from None
@@ -73,19 +74,22 @@ class RemoteRunner(Runner):
             self.notes = (f"At opening, {error}. It is checked and used once it answers.",)
         else:
             self.outage = ""
-            self.notes = (f"Frames go to {self.server.url} as {encoding} tensors.",)
+            proviso = "" if dialect.takes_binary else ", or as JSON if it refuses them"
+            self.notes = (f"Frames go to {self.server.shown_url} as binary tensors{proviso}.",)
 
-    def verify(self, check: Session) -> bool:
-        """Compare the server's model with the local one. Return whether it takes binary tensors."""
-        self.binary = None
-        mismatch = messages.find_mismatch(check.model_metadata(), self.model, self.server.quote)
+    def verify(self, check: Session) -> Dialect:
+        """Compare the server's model with the local one, and learn how to write requests."""
+        self.dialect = None
+        metadata = check.model_metadata()
+        mismatch = messages.find_mismatch(metadata, self.model, self.server.quote)
         if mismatch:
             raise ModelError(
-                f"{self._name}'s model, {self.server.url}, is not {self.model.path.name}: "
+                f"{self._name}'s model at {self.server.shown_url} is not {self.model.path.name}: "
                 f"{mismatch}. Serve the same model on both machines."
             )
-        self.binary = binary = check.offers_binary()
-        return binary
+        padded_inputs = messages.padded_inputs(metadata, self.model)
+        self.dialect = dialect = Dialect(check.offers_binary(), padded_inputs)
+        return dialect
 
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         return _RemoteCall(self, feed, timeout)
@@ -99,13 +103,11 @@ class _RemoteCall(Call):
 
     def run(self) -> Tensors:
         runner = self._runner
-        binary = runner.binary
-        if binary is None:
-            binary = runner.verify(self._session)
+        dialect = runner.dialect or runner.verify(self._session)
         try:
-            return self._session.infer(runner.model, self._feed, binary)
+            return self._session.infer(runner.model, self._feed, dialect)
         except DeviceError as error:
-            runner.binary = None  # the server may come back with another model
+            runner.dialect = None  # the server may come back with another model
             if isinstance(error, StatusError):
                 self._check_frame(error)
             raise

@@ -4,21 +4,22 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from http.client import HTTPResponse, IncompleteRead
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evo._util import limits
 from evo._util.tensors import Array, Tensors, TensorSpec, oversized
 from evo._util.wire_tensors import DATATYPES, JSON_LENGTH_HEADER, from_binary, from_json
+from evo.backends.remote.dialect import unpadded
 from evo.errors import DeviceError, FrameError
 
 Quote = Callable[[object], str]
 """Makes the server's own text fit for a message."""
 
-_PLAIN_JSON_BYTES = 2**20  # of a reply's JSON, apart from the values of tensors
+_PLAIN_JSON_BYTES = 2**20  # of a reply that has no tensors
 _JSON_BYTES_PER_VALUE = 64  # which leaves room for indentation
-_FREE_JSON_BYTES = 2**26  # of the values, if an output's size is not fixed
+_FREE_JSON_BYTES = 2**26  # for outputs whose size is not fixed, or that were not asked for
 _MAX_RANK = 64  # numpy's
 _CHUNK_BYTES = 2**16
 
@@ -27,14 +28,21 @@ class InvalidReply(DeviceError):
     """A reply breaks the protocol, or does not fit the model."""
 
 
+class Reply(NamedTuple):
+    """The outputs that were wanted, in the model's order, and the names of any others."""
+
+    outputs: Tensors
+    skipped: tuple[str, ...]
+
+
 def read_json(response: HTTPResponse) -> dict[str, Any]:
     """Read a reply that holds a JSON object and no tensors."""
     _check_not_compressed(response)
     return _parse_object(_read_to_end(response, _PLAIN_JSON_BYTES))
 
 
-def read_outputs(response: HTTPResponse, specs: Sequence[TensorSpec], quote: Quote) -> Tensors:
-    """Read an inference reply, in JSON or with binary tensors. Return them in the model's order."""
+def read_outputs(response: HTTPResponse, specs: Sequence[TensorSpec], quote: Quote) -> Reply:
+    """Read an inference reply, in JSON or with binary tensors."""
     _check_not_compressed(response)
     document = _read_document(response, _json_limit(specs))
     entries = document.get("outputs")
@@ -42,17 +50,21 @@ def read_outputs(response: HTTPResponse, specs: Sequence[TensorSpec], quote: Quo
         raise InvalidReply("it has no list of outputs")
     names = [entry.get("name") for entry in entries]
     wanted = {spec.name: spec for spec in specs}
-    if len(names) != len(wanted) or any(name not in names for name in wanted):
+    are_text = all(isinstance(name, str) for name in names)
+    if not are_text or any(names.count(name) != 1 for name in wanted):
         raise InvalidReply(f"its outputs are {quote(names)}, not {list(wanted)}")
 
     outputs = {}
     for entry in entries:  # binary tensors follow the JSON in this order
-        spec = wanted[entry["name"]]
-        shape = _checked_shape(entry, spec, quote)
-        outputs[spec.name] = _read_values(response, entry, spec, shape)
+        if spec := wanted.get(entry["name"]):
+            shape = _checked_shape(entry, spec, quote)
+            outputs[spec.name] = _read_values(response, entry, spec, shape)
+        else:  # OpenVINO Model Server sends every output, whichever were asked for
+            _skip_values(response, entry, quote)
     if response.readinto(bytearray(1)):
         raise InvalidReply("more bytes follow its last output")
-    return {name: outputs[name] for name in wanted}
+    skipped = dict.fromkeys(entry["name"] for entry in entries if entry["name"] not in wanted)
+    return Reply({name: outputs[name] for name in wanted}, tuple(skipped))
 
 
 def _check_not_compressed(response: HTTPResponse) -> None:
@@ -67,8 +79,7 @@ def _json_limit(specs: Sequence[TensorSpec]) -> int:
     values = sum(
         math.prod(size for size in shape if isinstance(size, int)) for shape in fixed_shapes
     )
-    free = 0 if all(spec.static for spec in specs) else _FREE_JSON_BYTES
-    return min(_PLAIN_JSON_BYTES + values * _JSON_BYTES_PER_VALUE + free, limits.TENSOR_BYTES)
+    return min(values * _JSON_BYTES_PER_VALUE + _FREE_JSON_BYTES, limits.TENSOR_BYTES)
 
 
 def _read_document(response: HTTPResponse, limit: int) -> dict[str, Any]:
@@ -121,19 +132,34 @@ def _parse_object(text: bytes | bytearray) -> dict[str, Any]:
 
 def _checked_shape(entry: dict[str, Any], spec: TensorSpec, quote: Quote) -> tuple[int, ...]:
     """Return an output's shape, once its type, shape and size are known to fit the model."""
-    datatype, shape = entry.get("datatype"), entry.get("shape")
-    is_shape = (
-        isinstance(shape, list)
+    datatype, shape = entry.get("datatype"), unpadded(entry.get("shape"), spec)
+    if not (
+        datatype == DATATYPES[spec.dtype]
+        and isinstance(shape, list)
         and len(shape) <= _MAX_RANK
-        and all(type(size) is int and 0 <= size <= limits.TENSOR_BYTES for size in shape)
-    )
-    if datatype != DATATYPES[spec.dtype] or not (is_shape and spec.fits(tuple(entry["shape"]))):
+        and all(map(_is_size, shape))
+        and spec.fits(tuple(shape))
+    ):
         raise InvalidReply(f"it has {quote(datatype)} {quote(shape)} for the output {spec}")
     # numpy refuses huge dimensions even beside one of 0.
-    size = math.prod(filter(None, entry["shape"])) * spec.dtype.itemsize
+    size = math.prod(filter(None, shape)) * spec.dtype.itemsize
     if size > limits.TENSOR_BYTES:
         raise InvalidReply(oversized(f"its output {spec.name!r}", size).rstrip("."))
-    return tuple(entry["shape"])
+    return tuple(shape)
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value <= limits.TENSOR_BYTES
+
+
+def _skip_values(response: HTTPResponse, entry: dict[str, Any], quote: Quote) -> None:
+    """Read past an output's bytes, if it has any, and keep none of them."""
+    parameters = entry.get("parameters")
+    size = parameters.get("binary_data_size", 0) if isinstance(parameters, dict) else 0
+    if not _is_size(size):
+        raise InvalidReply(f"its output {quote(entry['name'])} has {quote(size)} bytes")
+    for start in range(0, size, _CHUNK_BYTES):
+        _read_exactly(response, min(_CHUNK_BYTES, size - start))
 
 
 def _read_values(

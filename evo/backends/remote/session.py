@@ -1,6 +1,8 @@
 """The Open Inference Protocol's requests for one model, and what each HTTP status means."""
 
 import contextlib
+import logging
+import re
 import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
@@ -11,26 +13,43 @@ from evo._util.tensors import Tensors
 from evo._util.wire_tensors import BINARY_EXTENSION
 from evo.backends.remote import messages, replies
 from evo.backends.remote.client import Requests, Server, ServerDown
+from evo.backends.remote.dialect import Dialect
 from evo.errors import DeviceError
 from evo.models.model import Model
 
 CHECK_TIMEOUT_S = 5.0
 MAX_BUSY_WAIT_S = 3.0
+JSON_SPELL_S = 60.0  # a refusal of binary tensors may have been a passing fault
 _FIRST_BUSY_DELAY_S = 0.05
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_CANNOT_PARSE = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+    HTTPStatus.NOT_IMPLEMENTED,
+)
+# Triton and OpenVINO Model Server give 404 for a model that is not loaded yet. Triton's words
+# for that can be the same as for a wrong name.
+_MAY_BE_LOADING = re.compile(
+    r"Request for unknown model|requested version|\b(?:not loaded|loading|not ready)\b"
+)
 
 T = TypeVar("T")
+log = logging.getLogger("evo")
 
 
 class StatusError(DeviceError):
     """The server answered, with another status than 200."""
 
     status = 0
+    may_be_loading = False
 
     @property
     def is_temporary(self) -> bool:
         """Whether the fault is the server's own, and not one of the request or the settings."""
-        return self.status >= 500 or self.status in (*_BUSY, HTTPStatus.REQUEST_TIMEOUT)
+        is_busy = self.status in (*_BUSY, HTTPStatus.REQUEST_TIMEOUT)
+        return self.status >= 500 or is_busy or self.may_be_loading
 
 
 class Session:
@@ -56,14 +75,48 @@ class Session:
             return False  # a gateway may pass on only the model's own routes
         return isinstance(extensions, list) and BINARY_EXTENSION in extensions
 
-    def infer(self, model: Model, feed: Tensors, binary: bool) -> Tensors:
-        """Run a frame, and return outputs that fit the local model."""
-        body, headers = messages.inference_request(feed, model.outputs, binary)
+    def infer(self, model: Model, feed: Tensors, dialect: Dialect) -> Tensors:
+        """Run a frame, and return outputs that fit the local model.
 
-        def read(response: HTTPResponse) -> Tensors:
+        Most servers take binary tensors without saying so, and JSON is far slower. So JSON is
+        only for a server that has refused them, and never taken any.
+        """
+        if not dialect.takes_binary and time.monotonic() < dialect.json_until:
+            return self._infer(model, feed, dialect, binary=False)
+        try:
+            outputs = self._infer(model, feed, dialect, binary=True)
+        except (ServerDown, StatusError) as error:
+            is_refusal = isinstance(error, ServerDown) or error.status in _CANNOT_PARSE
+            if dialect.takes_binary or not is_refusal or self.requests.stopped.is_set():
+                raise
+            return self._infer_after_refusal(model, feed, dialect, error)
+        dialect.takes_binary = True
+        return outputs
+
+    def _infer_after_refusal(
+        self, model: Model, feed: Tensors, dialect: Dialect, refusal: DeviceError
+    ) -> Tensors:
+        """Send as JSON a frame that was refused as binary tensors."""
+        try:
+            outputs = self._infer(model, feed, dialect, binary=False)
+        except DeviceError as error:
+            if str(error) != str(refusal):  # either may be the one that names the cause
+                error.args = (f"{refusal}. With JSON in place of binary tensors, {error}",)
+            raise
+        if not dialect.json_until:
+            log.warning("Frames go as JSON, which is slow. Given binary tensors, %s.", refusal)
+        dialect.json_until = time.monotonic() + JSON_SPELL_S
+        return outputs
+
+    def _infer(self, model: Model, feed: Tensors, dialect: Dialect, binary: bool) -> Tensors:
+        body, headers = messages.inference_request(feed, model.outputs, dialect, binary)
+
+        def read(response: HTTPResponse) -> replies.Reply:
             return replies.read_outputs(response, model.outputs, self._server.quote)
 
-        return self._request(f"{self._server.model_path}/infer", read, body, headers)
+        reply = self._request(f"{self._server.model_path}/infer", read, body, headers)
+        dialect.further_outputs = reply.skipped
+        return reply.outputs
 
     def _request(
         self,
@@ -80,7 +133,7 @@ class Session:
                     try:
                         return read(response)
                     except replies.InvalidReply as invalid:
-                        message = f"{self._server.url} sent an invalid reply: {invalid}"
+                        message = f"{self._server.shown_url} sent an invalid reply: {invalid}"
                         raise DeviceError(message) from None
                 error = self._status_error(response)
             delay = max(backoff, _retry_after(response))
@@ -90,12 +143,14 @@ class Session:
             backoff *= 2
 
     def _status_error(self, response: HTTPResponse) -> StatusError:
-        message = f"{self._server.url} answered {response.status}"
+        status, text = response.status, ""
         with contextlib.suppress(replies.InvalidReply):  # such as a gateway's HTML
-            if text := replies.read_json(response).get("error"):
-                message += f' "{self._server.quote(text)}"'
-        error = StatusError(message + _advice(response.status))
-        error.status = response.status
+            text = self._server.quote(replies.read_json(response).get("error") or "")
+        may_be_loading = status == HTTPStatus.NOT_FOUND and bool(_MAY_BE_LOADING.search(text))
+        cause = f' "{text}"' if text else ""
+        advice = _advice(status) + (", unless it is still loading" if may_be_loading else "")
+        error = StatusError(f"{self._server.shown_url} answered {status}{cause}{advice}")
+        error.status, error.may_be_loading = status, may_be_loading
         return error
 
 

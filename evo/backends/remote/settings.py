@@ -28,7 +28,7 @@ _DEFAULT_STREAMS = 4
 class Remote:
     """Where a remote device is, and how to use it."""
 
-    url: str  # of the model, without a user or a password
+    url: str = field(repr=False)  # of the model, without a user or a password
     streams: int
     formats: tuple[str, ...]
     token_env: str | None = field(repr=False)

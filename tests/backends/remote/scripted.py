@@ -7,6 +7,10 @@ import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+
+from evo._util.wire_tensors import JSON_LENGTH_HEADER
+
 TENSOR = {"datatype": "FP32", "shape": [-1]}
 
 
@@ -41,11 +45,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
-        self.wfile.write(reply({}) if self.path == "/v2" else self.server.metadata)
+        self.wfile.write(
+            reply({"extensions": self.server.extensions})
+            if self.path == "/v2"
+            else self.server.metadata
+        )
 
     def do_POST(self):
         self.server.requests.append((self.path, self.headers))
-        [given] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["inputs"]
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        length = int(self.headers.get(JSON_LENGTH_HEADER, len(body)))
+        self.server.documents.append(json.loads(body[:length]))
+        [given] = self.server.documents[-1]["inputs"]
+        given = {"data": np.frombuffer(body[length:], np.float32).tolist()} | given
         doubled = reply(output(shape=given["shape"], data=[2 * x for x in given["data"]]))
         answer = self.server.script.popleft() if self.server.script else doubled
         if callable(answer):
@@ -68,6 +80,7 @@ class ScriptedServer(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/v2/models/m"
         self.script, self.requests, self.connections = deque(), [], []
+        self.documents, self.extensions = [], ["binary_tensor_data"]
         self.client_left = threading.Event()
         self.describe()
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
@@ -78,6 +91,9 @@ class ScriptedServer(ThreadingHTTPServer):
 
     def inferences(self):
         return sum(path.endswith("/infer") for path, _ in self.requests)
+
+    def encodings(self):
+        return ["JSON" if "data" in each["inputs"][0] else "binary" for each in self.documents]
 
     def hang_up(self):
         for connection in self.connections:

@@ -12,6 +12,7 @@ from tests.backends.remote.scripted import TENSOR, binary_reply, output, reply
 from tests.nets import floats
 
 TWO = floats(2).tobytes()
+HUGE = {"binary_data_size": 2**40}
 INVALID = {
     "html": (reply(b"<html>"), "not JSON"),
     "deep": (reply(b"[" * 100_000), "not JSON"),
@@ -20,7 +21,7 @@ INVALID = {
     "name": (reply(output(name=["z"])), "its outputs are"),
     "twice": (reply({"outputs": output()["outputs"] * 2}), "its outputs are"),
     "type": (reply(output(datatype="FP64")), r"FP64 \[1\] for the output y float32"),
-    "rank": (reply(output(shape=[1, 1])), "for the output y"),
+    "rank": (reply(output(shape=[1, 1, 1])), "for the output y"),
     "negative": (reply(output(shape=[-1])), "for the output y"),
     "count": (reply(output(data=[1, 2])), "not 1 values"),
     "text": (reply(output(data=["2"])), "not 1 values"),
@@ -29,6 +30,10 @@ INVALID = {
     "short": (binary_reply(TWO, 2**30, [2**28]), "shorter than the sizes"),
     "size": (binary_reply(TWO, 8, [1]), "not 1 values"),
     "long": (binary_reply(TWO * 2, 4, [1]), "more bytes follow"),
+    "further": (
+        reply({"outputs": [*output()["outputs"], {"name": "z", "parameters": HUGE}]}),
+        "its output z has",
+    ),
     "header": (reply(b"{}", Inference_Header_Content_Length=2**40), "not a number of at most"),
     "length": (reply(b"{}", Content_Length=2**40), "longer than the limit"),
     "gzip": (reply(gzip.compress(bytes(2**24)), Content_Encoding="gzip"), "compressed"),
@@ -84,7 +89,7 @@ def test_a_chunked_binary_reply_gives_an_array_of_the_callers_own(server, open_e
         ({"inputs": [{**TENSOR, "name": "x", "shape": [4]}]}, r"is FP32 \[4\] there"),
         ({"outputs": [{**TENSOR, "name": "y", "datatype": "FP16"}]}, "output y .* is FP16"),
         ({"outputs": [{**TENSOR, "name": "y", "shape": [-1, 2]}]}, "output y"),
-        ({"outputs": None}, "no list of outputs"),
+        ({"outputs": 3}, "no list of outputs"),
     ],
 )
 def test_another_model_is_refused_at_opening(server, open_engine, fields, cause):
@@ -102,7 +107,7 @@ def test_a_server_may_have_more_outputs(server, open_engine):
 def test_the_model_is_checked_again_after_a_failure(server, open_engine):
     with open_engine() as engine:
         server.script.append(reply({}, 502))
-        server.describe(inputs=[])
+        server.describe(inputs=[{"name": "image", **TENSOR}])
         for cause in "answered 502", "its inputs are":
             with pytest.raises(evo.DeviceError, match=cause):
                 engine.infer(floats(1))

@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 import evo
+from evo._util.text import redacted
 from evo.config import config_text, engine_in
 from evo.engine.runtime import runtime_core
 from tests.backends.remote.scripted import ScriptedServer
@@ -117,7 +118,7 @@ def test_the_commands_show_a_configs_remotes(server, double, tmp_path):
     statuses = {row["name"]: row["status"] for row in json.loads(listed)["devices"]}
     assert (statuses["EDGE"], statuses["LOCKED"]) == ("real", "unavailable")
     checked = evo_command("check", "--config", config).stdout
-    assert f"EDGE: Frames go to {server.url} as JSON tensors." in checked
+    assert f"EDGE: Frames go to {redacted(server.url)} as binary tensors." in checked
     inspected = evo_command("inspect", "--devices", "FP32:EDGE", "--config", config).stdout
     assert "EDGE gets 1 layer, on remote." in inspected
     assert "s3cret" not in listed + checked + inspected
