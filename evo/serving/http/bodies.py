@@ -122,18 +122,6 @@ class HeldResponse(Response):
                 await send({"type": "http.response.body", "body": piece, "more_body": end < size})
 
 
-def compress(body: bytes, accept_encoding: str) -> tuple[bytes, dict[str, str]]:
-    """Compress a reply if the Accept-Encoding names one method alone. Return its headers too.
-
-    That is how Triton's clients ask. Most other clients list several methods unasked, and tensors
-    seldom shrink enough to repay the time.
-    """
-    encoding = accept_encoding.strip().lower()
-    if encoding not in _WINDOW_BITS:
-        return body, {}
-    return zlib.compress(body, 1, _WINDOW_BITS[encoding]), {"Content-Encoding": encoding}
-
-
 async def _decompress(pieces: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
     """Decompress on a thread, a piece at a time, so that the reader can stop at its limit."""
     if encoding not in _WINDOW_BITS:

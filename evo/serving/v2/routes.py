@@ -12,7 +12,7 @@ from evo.engine.engine import Engine
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.serving.api_docs import path_parameters
-from evo.serving.http.bodies import HeldResponse, compress
+from evo.serving.http.bodies import HeldResponse
 from evo.serving.inference import Inference, run_frame
 from evo.serving.v2.messages import (
     VERSION,
@@ -53,7 +53,6 @@ def router(inference: Inference) -> APIRouter:
     async def infer(request: Request) -> Response:
         """Run a model on raw tensors, as JSON or binary, with no preprocessing and no task."""
         name, _ = find_model(request)
-        accept_encoding = request.headers.get("accept-encoding", "")
         async with inference.admit(request, name) as (engine, body):
             length = _json_length(request, len(body), inference.limits.json_bytes)
             decode = partial(decode_request, body, length, engine.inputs, engine.outputs)
@@ -61,10 +60,10 @@ def router(inference: Inference) -> APIRouter:
 
             def encode(result: Result) -> Response:
                 reply, json_length = encode_reply(name, call, result.outputs)
-                reply, headers = compress(reply, accept_encoding)
+                # Many clients accept gzip unasked, and tensors seldom shrink enough to repay it.
                 if json_length is None:
-                    return HeldResponse(inference.buffers, reply, "application/json", headers)
-                headers[JSON_LENGTH_HEADER] = str(json_length)
+                    return HeldResponse(inference.buffers, reply, "application/json", {})
+                headers = {JSON_LENGTH_HEADER: str(json_length)}
                 return HeldResponse(inference.buffers, reply, "application/octet-stream", headers)
 
             tensors = Prepared(call.feed, is_callers_own=True, skips_postprocess=True)

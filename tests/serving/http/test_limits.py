@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import evo
+from evo.serving.http import connections
 from evo.serving.http.limits import Limits
 from tests import nets
-from tests.fakes import until
+from tests.fakes import HANG, until
 from tests.serving.servers import read_reply, serving
 
 PATH = "/v2/models/m/infer"
@@ -158,16 +159,48 @@ def test_a_client_that_reads_no_reply_is_dropped(tmp_path, send):
         until(lambda: server.inference.buffers.held_bytes == 0)
 
 
-def test_only_the_connections_past_the_limit_are_refused(engines, send):
-    with serving(engines, Limits(connections=1)) as server:
+def test_only_the_requests_past_the_limit_are_refused(engines, send, monkeypatch):
+    monkeypatch.setattr(connections, "_STALLED_UPLOAD_S", HANG)
+    with serving(engines, Limits(connections=2)) as server:
         first = send(server, body(1)[:-1], length=len(body(1)))
         until(lambda: server.inference.buffers.held_bytes)
         reply = server.get("/v2")
         assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
-        assert "limit of 1 connections" in reply.error
+        assert "limit of 1 requests" in reply.error
+        assert server.get("/v2/health/live").status == server.get("/v2/health/ready").status == 200
         first.sendall(body(1)[-1:])
         assert read_reply(first).status == 200
-        with server.connect():
-            until(lambda: len(server.uvicorn.server_state.connections) == 2)
-            first.sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            assert read_reply(first).status == 200
+
+
+def test_a_stalled_upload_gives_way_when_the_server_is_full(engines, send, monkeypatch):
+    monkeypatch.setattr(connections, "_STALLED_UPLOAD_S", 0)
+    with serving(engines, Limits(connections=2)) as server:
+        stalled = send(server, b"{", length=100)
+        until(lambda: server.inference.buffers.held_bytes)
+        assert server.get("/v2").status == 200
+        assert stalled.recv(1) == b""
+        until(lambda: server.inference.buffers.held_bytes == 0)
+
+
+def test_idle_connections_give_way_and_a_running_request_does_not(rig, send):
+    with (
+        serving({"m": rig.engine()}, Limits(connections=8)) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        running = send(server, body(1))
+        until(lambda: server.inference.pending["m"])
+        idle = [stack.enter_context(server.connect()) for _ in range(30)]
+        assert server.get("/v2").status == 200
+        assert [connection.recv(1) for connection in idle[:24]] == [b""] * 24
+        idle[24].sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert read_reply(idle[24]).status == 200
+        rig.cpu.flow()
+        assert read_reply(running).json()["outputs"][0]["data"] == [2]
+
+
+@pytest.mark.parametrize("accepted", ["gzip", "deflate", "gzip, deflate, br"])
+def test_replies_are_not_compressed(engines, accepted):
+    with serving(engines) as server:
+        reply = server.post(PATH, body(1), {"Accept-Encoding": accepted})
+    assert "Content-Encoding" not in reply.headers
+    assert reply.json()["outputs"][0]["data"] == [2]
