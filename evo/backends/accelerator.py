@@ -23,8 +23,14 @@ from evo.models.model import Model
 class Accelerator:
     """A backend that loads models only once its device has passed the smoke test."""
 
-    def __init__(self, name: str, backend: Backend, formats: tuple[str, ...]) -> None:
-        self._name, self._backend = name, backend
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        formats: tuple[str, ...],
+        advice: str = "Check its driver",
+    ) -> None:
+        self._name, self._backend, self._advice = name, backend, advice
         self._widest_format = "FP32" if "FP32" in formats else "FP16"
         self._smoke_test = functools.cache(functools.partial(run_smoke_test, backend))
 
@@ -36,8 +42,8 @@ class Accelerator:
         failure = self._smoke_test(self._widest_format)
         if failure:
             raise DeviceError(
-                f"{self._name} is listed, but does not work: {failure}\nInstall or update its "
-                "driver (`evo devices` says which), or rehearse with simulate='always'."
+                f"{self._name} is listed, but does not work: {failure}\n{self._advice}, or "
+                "rehearse with simulate='always'."
             )
         # A format is the lowest precision that a device may use, so a higher one will do.
         if format == "FP16" and self._smoke_test(format):

@@ -19,7 +19,7 @@ from evo.errors import ConfigError, DeviceError, warn
 
 SIMULATE = ("missing", "never", "always")
 
-INSTALL_HINTS = {
+_INSTALL_HINTS = {
     "GPU": "A real one needs its driver, and a backend that `evo devices` says how to install",
     "NPU": "It runs only on real hardware, with Intel's NPU driver and `pip install openvino`",
 }
@@ -113,7 +113,8 @@ class Catalogue:
     def choose(self, device: str, simulate: str = "missing", backend: str | None = None) -> Choice:
         """Choose real hardware or a simulation for a device, such as "GPU.1".
 
-        Raises DeviceError if the device is missing and may not be simulated.
+        Raises DeviceError if the device is missing and may not be simulated, or is a GPU that is
+        present and cannot run.
         """
         kind, number = split_unit(device)
         if kind == "CPU":
@@ -133,6 +134,11 @@ class Catalogue:
             found = hardware.list_hardware(kind)
             if number < len(found):
                 return Choice(device, found[number].backend, found[number].streams, found[number])
+            if faults := hardware.unusable_cards(kind, number):
+                raise DeviceError(
+                    f"{device} cannot run. {' '.join(faults.values())} To simulate it instead, "
+                    "use simulate='always'."
+                )
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
             raise DeviceError(f"{device} is missing: {why}. Take it out of the list.")
@@ -161,7 +167,8 @@ class Catalogue:
             for failure in hardware.broken_backends(kind).values():
                 warn(f"{failure} Without it, {choice.name} is {choice.hardware}.")
             name = f"{choice.name} ({choice.hardware})"
-            return Accelerator(name, choice.hardware.start(), DEVICE_FORMATS[kind])
+            advice = hardware.driver_advice(choice.hardware.backend)
+            return Accelerator(name, choice.hardware.start(), DEVICE_FORMATS[kind], advice)
         if choice.remote:
             module = registry.module_of(registry.REMOTE)
             remote_backend: Backend = module.RemoteBackend(choice.name, choice.remote)
@@ -191,6 +198,6 @@ class Catalogue:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:
             return f"{hardware.VISIBLE} shows none"
-        if kind in INSTALL_HINTS:
-            return f"no installed backend lists one. {INSTALL_HINTS[kind]}"
+        if kind in _INSTALL_HINTS:
+            return f"no installed backend lists one. {_INSTALL_HINTS[kind]}"
         return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._profile_files[kind]}"

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from evo._util.stdout import diverting_stdout
-from evo.backends import registry
+from evo.backends import cards, registry
 from evo.backends.protocols import Backend
 from evo.errors import ConfigError, DeviceError
 
 VISIBLE = "EVO_VISIBLE_GPUS"
-NVIDIA, INTEL, APPLE = 0x10DE, 0x8086, 0x106B  # PCI vendor numbers
+NVIDIA, INTEL, APPLE = cards.NVIDIA, cards.INTEL, cards.APPLE
 UNKNOWN_VENDOR = 0
+_ONLY_VENDOR = {"tensorrt": NVIDIA, "cuda": NVIDIA, "openvino": INTEL}
+_NVIDIA_DRIVER = "NVIDIA's driver, until `nvidia-smi` lists the card"
+_DRIVERS = {
+    "tensorrt": _NVIDIA_DRIVER,
+    "cuda": _NVIDIA_DRIVER,
+    "openvino": "Intel's driver (for a GPU on Linux, intel-opencl-icd and the group `render`)",
+    "webgpu": "the card's driver (on Linux, libvulkan1 and mesa-vulkan-drivers or NVIDIA's own)",
+}
 T = TypeVar("T")
 
 
@@ -43,6 +51,7 @@ class Hardware:
 class _Listing(NamedTuple):
     devices: list[Hardware]
     failures: dict[str, str]
+    faults: tuple[tuple[str, str], ...] = ()  # a backend, and why it cannot run a present card
 
 
 def list_hardware(kind: str) -> list[Hardware]:
@@ -57,6 +66,20 @@ def list_hardware(kind: str) -> list[Hardware]:
 def broken_backends(kind: str) -> dict[str, str]:
     """Return the installed backends that could not list a kind of device, each with the reason."""
     return {} if _visible_numbers(kind) == [] else _discover(kind).failures
+
+
+def unusable_cards(kind: str, number: int = 0) -> dict[str, str]:
+    """Return the installed backends that cannot run a card that is present, each with the reason.
+
+    There are none if the environment would hide the device with this number anyway.
+    """
+    numbers = _visible_numbers(kind)
+    return {} if numbers is not None and number >= len(numbers) else dict(_discover(kind).faults)
+
+
+def driver_advice(backend: str) -> str:
+    """Say which driver a backend needs."""
+    return f"Install or update {_DRIVERS.get(backend.lower(), 'its driver')}"
 
 
 def ask_in_child(question: Callable[[], T]) -> T:
@@ -100,20 +123,47 @@ def _discover(kind: str) -> _Listing:
     Several backends may reach one card, so a vendor's cards go to the first that lists any.
     """
     found: list[Hardware] = []
-    failures = {}
-    for backend in registry.installed_for(kind):
+    failures, driver_failures = {}, set()
+    backends = registry.installed_for(kind)
+    for backend in backends:
         claimed_vendors = {device.vendor for device in found}
         try:
             with diverting_stdout():
                 listed = registry.module_of(backend).find(kind)
         except Exception as error:  # a native library that does not load raises anything
+            advice = "Repair or uninstall it"
+            if isinstance(error, DeviceError):  # it got as far as a driver, so there is a card
+                driver_failures.add(backend)
+                advice = f"{driver_advice(backend)}, or uninstall the backend"
             failures[backend] = (
                 f"The {backend} backend is installed, but cannot look for a {kind}: "
-                f"{_describe(error)}. Repair or uninstall it."
+                f"{_describe(error)}. {advice}."
             )
         else:
             found += [device for device in listed if device.vendor not in claimed_vendors]
-    return _Listing(found, failures)
+    served = {device.vendor for device in found}
+    if kind != "GPU" or UNKNOWN_VENDOR in served:
+        return _Listing(found, failures)
+    unserved, faults = cards.present_vendors() - served, {}
+    for backend in backends:
+        vendor = _ONLY_VENDOR.get(backend)
+        has_card = vendor in unserved if vendor else bool(unserved)
+        if backend in failures:
+            if has_card or (backend in driver_failures and vendor not in served):
+                faults[backend] = failures[backend]
+        elif vendor and has_card and _is_in_build(backend):
+            faults[backend] = (
+                f"This machine has an {cards.MAKERS[vendor]} GPU, but the {backend} backend "
+                f"cannot reach it. {driver_advice(backend)}."
+            )
+    return _Listing(found, failures, tuple(faults.items()))
+
+
+def _is_in_build(backend: str) -> bool:
+    """Return False for CUDA if onnxruntime lacks it. The registry cannot tell the builds apart."""
+    import onnxruntime as ort
+
+    return backend != "cuda" or "CUDAExecutionProvider" in ort.get_available_providers()
 
 
 def _describe(error: Exception) -> str:

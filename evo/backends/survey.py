@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evo._util.stdout import diverting_stdout
 from evo._util.text import redacted, table
 from evo.backends import hardware, registry
-from evo.backends.catalogue import INSTALL_HINTS, Catalogue, Choice
+from evo.backends.catalogue import Catalogue, Choice
 from evo.backends.smoke_test import run_smoke_test
 from evo.errors import ConfigError, DeviceError
 
@@ -52,9 +52,10 @@ def survey(catalogue: Catalogue) -> Survey:
 def _test_accelerators(catalogue: Catalogue, kind: str) -> Iterator[DeviceStatus]:
     """Test each device of one kind, such as "GPU". With none, yield one row that says why."""
     formats = catalogue.formats[kind]
-    count, failures = len(hardware.list_hardware(kind)), hardware.broken_backends(kind)
+    count, faults = len(hardware.list_hardware(kind)), hardware.unusable_cards(kind)
+    failures = hardware.broken_backends(kind) | faults
     names = [f"{kind}.{number}" for number in range(count)] if count > 1 else [kind]
-    if failures and not count:
+    if faults and not count:
         names = []
     for name in names:
         try:
@@ -97,7 +98,9 @@ def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...])
     float_formats = [format for format in formats if format.startswith("FP")]
     failures = {format: run_smoke_test(backend, format) for format in float_formats}
     if all(failures.values()):
-        advice = INSTALL_HINTS.get(choice.name.partition(".")[0], "Reinstall the backend")
+        advice = "Reinstall the backend"
+        if choice.hardware:
+            advice = hardware.driver_advice(choice.backend)
         failure = " ".join(str(failures.get("FP32") or failures["FP16"]).split())
         return row("broken", f"{failure}. {advice}")
     if failures.get("FP16"):

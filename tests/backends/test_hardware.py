@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import evo
-from evo.backends import hardware, registry
+from evo.backends import cards, hardware, registry
 from evo.backends.accelerator import Accelerator
 from evo.backends.arithmetic import accelerator_arithmetic
 from evo.backends.catalogue import Catalogue
@@ -29,15 +29,36 @@ ONE_INPUT = "g (float[n] x) => (float[n] y) {{ {} }}"
 
 
 @pytest.fixture
-def machine_with(monkeypatch):
+def pci_bus(monkeypatch, tmp_path):
+    """An empty PCI bus, as Linux shows it, and a function that plugs a device in."""
+
+    def plug(vendor, driver=None, device_file=None, kind="0x030000"):
+        device = tmp_path / "pci" / f"0000:{vendor:x}:00.0"
+        (device / "drm" / "renderD128").mkdir(parents=True)
+        (device / "vendor").write_text(f"{vendor:#06x}\n")
+        (device / "class").write_text(f"{kind}\n")
+        if driver:
+            (tmp_path / driver).mkdir()
+            (device / "driver").symlink_to(tmp_path / driver)
+        if device_file:
+            (tmp_path / "dev" / device_file).mkdir(parents=True)
+
+    monkeypatch.setattr(cards, "_PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(cards, "_DEVICE_FILES", tmp_path / "dev")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return plug
+
+
+@pytest.fixture
+def machine_with(monkeypatch, pci_bus):
     """Steers what each backend lists: its cards, or its `find`."""
 
     def install(**listed):
         def module_of(backend):
             if backend in registry.CPU_BACKENDS and backend != "openvino":
                 return real_module_of(backend)
-            cards = listed.get(backend, [])
-            return SimpleNamespace(find=cards if callable(cards) else lambda kind: cards)
+            found = listed.get(backend, [])
+            return SimpleNamespace(find=found if callable(found) else lambda kind: found)
 
         real_module_of = registry.module_of
         monkeypatch.setattr(registry, "module_of", module_of)
@@ -49,13 +70,13 @@ def machine_with(monkeypatch):
 
 
 def test_numbering_counts_each_card_once(machine_with, monkeypatch):
-    def cards(backend, *vendors):
+    def listed(backend, *vendors):
         return [Hardware(f"{backend}{n}", backend, v, 1, None) for n, v in enumerate(vendors)]
 
     machine_with(
-        webgpu=cards("webgpu", INTEL, 0x1002, NVIDIA, NVIDIA),
-        openvino=cards("openvino", INTEL),
-        cuda=cards("cuda", NVIDIA, NVIDIA),
+        webgpu=listed("webgpu", INTEL, 0x1002, NVIDIA, NVIDIA),
+        openvino=listed("openvino", INTEL),
+        cuda=listed("cuda", NVIDIA, NVIDIA),
     )
     assert [x.name for x in hardware.list_hardware("GPU")] == [
         "cuda0",
@@ -110,7 +131,92 @@ def test_a_broken_backend_hides_no_other_gpu(machine_with, monkeypatch, double, 
         evo.Engine(double, "FP32:GPU.1", runtime=evo.Runtime()).close()
     assert capsys.readouterr().out == ""
     machine_with(cuda=broken)
-    assert gpu_rows() == [("broken", "cuda", reason)]
+    assert [row[:2] for row in gpu_rows()] == [("simulated", "simulation"), ("broken", "cuda")]
+
+
+def failing(error):
+    def find(kind):
+        if kind == "GPU":
+            raise error
+        return []
+
+    return find
+
+
+DRIVER_ERROR = evo.DeviceError("NVIDIA's driver gave CUDA error 803")
+
+
+@pytest.mark.parametrize(
+    ("card", "listed", "cause"),
+    [
+        (None, {"cuda": failing(DRIVER_ERROR)}, "CUDA error 803. Install or update NVIDIA's"),
+        ([NVIDIA], {"webgpu": failing(OSError("no libfoo.so"))}, "no libfoo.so. Repair"),
+        ([NVIDIA], {}, "has an NVIDIA GPU, but the tensorrt backend .*nvidia-smi"),
+        ([NVIDIA, "nvidia", "nvidiactl"], {}, "has an NVIDIA GPU"),
+        ([INTEL, "i915", "dri/renderD128"], {}, "has an Intel GPU, .*intel-opencl-icd"),
+    ],
+)
+def test_a_present_gpu_that_cannot_run_is_an_error(
+    machine_with, pci_bus, monkeypatch, double, card, listed, cause
+):
+    machine_with(**listed)
+    if card:
+        pci_bus(*card)
+    with pytest.raises(evo.DeviceError, match=f"GPU cannot run.*{cause}.*simulate='always'"):
+        evo.Engine(double, "FP32:GPU,CPU")
+    assert {row[0] for row in gpu_rows()} == {"broken"}
+    assert Catalogue().choose("GPU", simulate="always").simulated
+    monkeypatch.setenv(hardware.VISIBLE, "")
+    assert Catalogue().choose("GPU").simulated
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        [0x1234],  # QEMU's display
+        [INTEL, None, None, "0x020000"],  # a network card
+        [NVIDIA, "nvidia"],  # the host's, seen from a container
+        [INTEL, "i915"],
+    ],
+)
+def test_a_machine_with_no_gpu_of_its_own_simulates_one(machine_with, pci_bus, card):
+    machine_with(openvino=failing(ImportError("no libfoo.so")))
+    pci_bus(*card)
+    assert Catalogue().choose("GPU").simulated
+
+
+def test_a_gpu_that_is_hidden_or_has_no_backend_is_simulated(machine_with, pci_bus, monkeypatch):
+    machine_with()
+    pci_bus(NVIDIA)
+    with monkeypatch.context() as hidden:
+        hidden.setenv("CUDA_VISIBLE_DEVICES", "")
+        assert Catalogue().choose("GPU").simulated
+    monkeypatch.setattr(registry, "installed_for", lambda kind: ["cuda", "openvino"])
+    monkeypatch.setattr(cuda.ort, "get_available_providers", list)
+    assert Catalogue().choose("GPU").simulated
+    monkeypatch.setattr(cuda.ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(evo.DeviceError, match="the cuda backend cannot reach it"):
+        Catalogue().choose("GPU")
+
+
+def test_a_card_that_another_backend_runs_is_no_fault(machine_with, pci_bus):
+    machine_with(tensorrt=failing(DRIVER_ERROR), cuda=[Hardware("A100", "CUDA", NVIDIA, 2, None)])
+    pci_bus(NVIDIA)
+    assert [Catalogue().choose(name).simulated for name in ("GPU", "GPU.1")] == [False, True]
+
+
+def test_the_real_webgpu_plugin_with_no_driver_is_no_gpu(real_gpu, double):
+    if "software" not in real_gpu.name:
+        pytest.skip("this needs the adapter that the plugin offers for a software driver")
+    printed = python(f"""
+        import os, warnings
+        os.environ["VK_ICD_FILENAMES"] = os.devnull
+        import numpy, evo
+        warnings.simplefilter("ignore", evo.SimulatedDeviceWarning)
+        with evo.Engine({str(double)!r}, "FP32:GPU") as engine:
+            print(engine.infer(numpy.ones(1, "f")).simulated)
+        """)
+    assert printed == "True\n"
 
 
 def test_a_card_that_cannot_start_hides_no_other_gpu(machine_with, monkeypatch):

@@ -113,6 +113,7 @@ def rtx_cards(monkeypatch):
         ort, "get_ep_devices", lambda: [adapter(name, pci_bus_id=n) for n in offered if registered]
     )
     monkeypatch.setattr(tensorrt, "card_names", lambda: ["RTX 4090", "A100", "RTX 3060"])
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # so that it is put back afterwards
     monkeypatch.setattr(tensorrt, "ask_in_child", lambda question: question())
     return offered
 
@@ -147,16 +148,18 @@ def test_tensorrt_runs_on_the_card_that_it_names(rtx_cards, sessions, model, mon
     assert tensorrt.find("GPU") == []
 
 
-def test_tensorrt_warns_that_fp32_is_tf32(rtx_cards, sessions, model, monkeypatch):
+def test_tensorrt_computes_fp32_in_full_unless_tf32_is_asked_for(
+    rtx_cards, sessions, model, monkeypatch
+):
     def load():
         return Accelerator("GPU", tensorrt.open_provider(0), ("FP32",)).load(model, "FP32")
 
     rtx_cards.append("01:00")
-    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     with pytest.warns(evo.EvoWarning, match=r"computes FP32 in TF32 \(set NVIDIA_TF32_OVERRIDE=0"):
         assert load().precision.startswith("TF32")
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-    assert load().precision == "FP32"
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    assert (load().precision, os.environ["NVIDIA_TF32_OVERRIDE"]) == ("FP32", "0")
 
 
 def test_coreml_is_given_no_external_weights(sessions, tmp_path, monkeypatch):
@@ -182,6 +185,19 @@ def test_webgpu_is_one_device_however_many_cards(monkeypatch, cards, name, vendo
     adapters = [adapter("WebGpuExecutionProvider", v, **facts) for v, facts in cards.items()]
     monkeypatch.setattr(provider.ort, "get_ep_devices", lambda: adapters)
     assert [(card.name, card.vendor) for card in webgpu.find("GPU")] == [(name, vendor)]
+
+
+@pytest.mark.parametrize("runs", [False, True])
+@pytest.mark.parametrize("vendor", [0x1234, 0x1A03, 0x1414, NVIDIA])  # QEMU, ASPEED, Microsoft
+def test_a_doubtful_webgpu_adapter_counts_only_if_it_runs(monkeypatch, vendor, runs):
+    webgpu = pytest.importorskip("evo.backends.onnxruntime.webgpu", exc_type=ImportError)
+    adapters = [adapter("WebGpuExecutionProvider", vendor, pci_bus_id="0000:01:00.0")]
+    monkeypatch.setattr(provider.ort, "get_ep_devices", lambda: adapters)
+    monkeypatch.setattr(webgpu.cards, "is_withheld", lambda address: vendor == NVIDIA)
+    monkeypatch.setattr(webgpu, "ask_in_child", lambda question: runs)
+    assert len(webgpu.find("GPU")) == runs
+    adapters.append(adapter("WebGpuExecutionProvider", AMD, Description="Radeon"))
+    assert [card.name for card in webgpu.find("GPU")] == ["Radeon"]
 
 
 @pytest.mark.parametrize("has_hung", [False, True])

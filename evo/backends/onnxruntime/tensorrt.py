@@ -21,6 +21,8 @@ def find(kind: str) -> list[Hardware]:
 
 def open_provider(number: int) -> Provider:
     """Return the backend for the card at this position in the plugin's list."""
+    # This variable is the only way to keep FP32 from being computed with 10 bits.
+    forbids_tf32 = os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0") == "0"
     adapter = _adapters()[number]
 
     def configure(options: ort.SessionOptions, format: str) -> None:
@@ -28,8 +30,7 @@ def open_provider(number: int) -> Provider:
         options.add_provider_for_devices([adapter], {"enable_cuda_graph": "0"})
 
     precisions = {"I8": "I8 where a zero point is 0, and floats elsewhere"}
-    # This variable is the only switch, and Evo does not set it: it would bind PyTorch too.
-    if os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
+    if not forbids_tf32:
         precisions["FP32"] = "TF32 (set NVIDIA_TF32_OVERRIDE=0 for full FP32)"
     return Provider(adapter.ep_name, configure, precisions=precisions)
 

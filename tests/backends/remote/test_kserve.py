@@ -87,6 +87,8 @@ def test_a_bad_frame_is_not_the_servers_fault(open_engine, folder, models_url, c
 def test_a_wrong_name_or_model_is_an_error(open_engine, models_url):
     with pytest.raises(evo.DeviceError, match=r"404.*Check the model's name"):
         open_engine(remote=f"{models_url}/absent")
-    with open_engine(remote=f"{models_url}/found") as engine:
-        with pytest.raises(evo.DeviceError, match=r"INT64 .* for the output y float32"):
-            engine.infer(floats(1))
+    with (
+        open_engine(remote=f"{models_url}/found") as engine,
+        pytest.raises(evo.DeviceError, match=r"INT64 .* for the output y float32"),
+    ):
+        engine.infer(floats(1))
