@@ -114,7 +114,7 @@ def test_metrics_parse_and_count_frames_devices_and_refusals(service, server):
     for number in range(3):
         assert server.post(f"/v1/engines/unknown{number}/predict", b"x").status == 404
     assert server.post("/v1/engines/dogs/predict", b"no image").status == 400
-    engine_core(service.engines["spare"]).bindings[0].set_aside = True
+    engine_core(service.engines["spare"]).bindings[0].failing = True
     text = server.get("/metrics").body.decode()
     values = {
         (sample.name.removeprefix("evo_"), *sample.labels.values()): sample.value

@@ -13,6 +13,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 import evo
 from evo._util import wire_tensors
 from tests import nets
+from tests.fakes import HANG, until
 from tests.serving.servers import FixedEngines, serving
 
 TYPES = {
@@ -96,6 +97,20 @@ def test_a_draining_server_is_live_but_not_ready():
     provider.ready = False
     with serving(provider) as server, triton.InferenceServerClient(server.address) as client:
         assert client.is_server_live() and not client.is_server_ready()
+
+
+def test_an_engine_whose_devices_all_fail_is_not_ready_until_one_answers(rig):
+    engines = {"bad": rig.engine("FP32:GPU"), "good": rig.engine()}
+    with serving(engines) as server, triton.InferenceServerClient(server.address) as client:
+        frame = engines["bad"].submit(nets.floats(1))
+        rig.gpu.next().fail()
+        assert isinstance(frame.exception(HANG), evo.DeviceError)
+        probe = rig.gpu.next()
+        assert [client.is_model_ready(name) for name in engines] == [False, True]
+        assert client.is_server_live() and not client.is_server_ready()
+        probe.finish()
+        until(client.is_server_ready)
+        assert client.is_model_ready("bad")
 
 
 @pytest.mark.parametrize("kind", TYPES)

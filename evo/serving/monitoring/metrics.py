@@ -216,7 +216,7 @@ class _StateCollector(Collector):
             "evo_engine_queued_frames", "Frames that wait for a device.", labels=["engine"]
         )
         device_up = GaugeMetricFamily(
-            "evo_device_up", "0 while the device is set aside.", labels=_DEVICE_LABELS
+            "evo_device_up", "0 while the device is failing.", labels=_DEVICE_LABELS
         )
         camera_up = GaugeMetricFamily(
             "evo_camera_up", "1 while the camera's frames give results.", labels=["camera"]
@@ -226,7 +226,7 @@ class _StateCollector(Collector):
             retries = sum(not request.is_probe for request in list(queue.retry_queue))
             queued.add_metric([_label(name)], len(queue.queue) + retries)
             for binding in queue.bindings:
-                device_up.add_metric(_device_labels(name, binding), not binding.set_aside)
+                device_up.add_metric(_device_labels(name, binding), not binding.failing)
         for name, camera in self._cameras().items():
             camera_up.add_metric([_label(name)], camera.state == "up")
         yield from (queued, device_up, camera_up)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from evo._util.wire_tensors import BINARY_EXTENSION, JSON_LENGTH_HEADER
-from evo.engine.engine import Engine
+from evo.engine.engine import Engine, engine_core
 from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.serving.api_docs import path_parameters
@@ -78,8 +78,8 @@ def router(inference: Inference) -> APIRouter:
     @routes.head("/health/ready", include_in_schema=False)
     @routes.get("/health/ready")
     async def server_ready() -> Response:
-        """200 while the server takes requests, and 400 once it drains. It needs no token."""
-        return _readiness(provider.ready)
+        """200 while every model is ready, and otherwise 400. It needs no token."""
+        return _readiness(provider.ready and all(map(_can_run, provider.engines.values())))
 
     @routes.get("/", include_in_schema=False)
     @routes.get("")
@@ -90,9 +90,9 @@ def router(inference: Inference) -> APIRouter:
     @routes.get("/models/{name:path}/ready", openapi_extra=_NAME)
     @routes.get("/models/{name:path}/versions/{version}/ready", openapi_extra=_VERSIONED)
     async def model_ready(request: Request) -> Response:
-        """200 while the model takes requests, and 400 once the server drains."""
-        name, _ = find_model(request)
-        return _readiness(provider.ready, name=name)
+        """200, or 400 while all of the model's devices are failing, or once the server drains."""
+        name, engine = find_model(request)
+        return _readiness(provider.ready and _can_run(engine), name=name)
 
     @routes.get("/models/{name:path}", openapi_extra=_NAME)
     @routes.get("/models/{name:path}/versions/{version}", openapi_extra=_VERSIONED)
@@ -108,6 +108,10 @@ def router(inference: Inference) -> APIRouter:
         }
 
     return routes
+
+
+def _can_run(engine: Engine) -> bool:
+    return not engine_core(engine).queue.is_failing
 
 
 def _readiness(is_ready: bool, **fields: str) -> Response:
