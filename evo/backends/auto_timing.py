@@ -31,6 +31,9 @@ def time_backends(
     """Select the fastest backend that gives onnxruntime's outputs, on one thread."""
     others = [name for name in registry.installed_for("CPU") if name not in ("native", DEFAULT)]
     notes = [] if compiled.stages else list(compiled.notes)
+    if others and any(spec.dtype.kind == "i" and spec.dtype.itemsize >= 4 for spec in model.inputs):
+        notes += [f"{name} was not timed: it may not check indices." for name in others]
+        others = []
     shapes = model.expected_shapes() or {}
     feed = {spec.name: random_tensor(spec, shapes[spec.name]) for spec in model.inputs}
     runners: dict[str, Runner] = {}

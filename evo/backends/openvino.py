@@ -93,6 +93,17 @@ def _fixed_shapes(model: Model) -> Shapes:
     return tuple(shapes.items())
 
 
+def _check_fits_32_bits(feed: Tensors) -> None:
+    """Raise FrameError for a 64-bit integer that OpenVINO would cut short."""
+    for name, array in feed.items():
+        is_wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8
+        if is_wide and (array.astype(np.int32) != array).any():
+            raise FrameError(
+                f"Input {name!r} has a value that does not fit in the 32 bits with which OpenVINO "
+                "computes. Use the CPU with backend='onnxruntime'."
+            )
+
+
 class OpenVinoRunner(Runner):
     """A model compiled for one OpenVINO device, with its pools of inference requests."""
 
@@ -122,7 +133,7 @@ class OpenVinoRunner(Runner):
             )
         wide = [spec for spec in model.inputs if spec.dtype.itemsize == 8]
         if wide:
-            warn(f"OpenVINO computes in 32 bits, so large values of {wide[0]} would be cut short.")
+            warn(f"OpenVINO computes in 32 bits, so {wide[0]} cannot use its full range.")
 
     def prepare(self, units: int, streams: int) -> None:
         layout = _Layout(units, self._usual_shapes)
@@ -152,6 +163,7 @@ class OpenVinoRunner(Runner):
 
     def infer(self, request: ov.InferRequest, feed: Tensors) -> Tensors:
         """Run a frame on a request. An accelerator's errors are left to accelerator.py."""
+        _check_fits_32_bits(feed)
         try:
             inputs = dict(enumerate(np.asarray(feed[name], order="C") for name in self._inputs))
             # Both ways copy. Sharing would let a later frame overwrite the caller's arrays.

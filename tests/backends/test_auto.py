@@ -1,5 +1,6 @@
 """Choosing the CPU's backend."""
 
+import numpy as np
 import pytest
 
 import evo
@@ -63,6 +64,19 @@ def test_a_backend_with_other_outputs_is_not_chosen(model, timings, monkeypatch,
     plan = cpu_plan(model)
     assert plan.backend == "native"
     assert "openvino was not timed: its output 'y' differs from onnxruntime's." in plan.notes
+
+
+def test_openvino_is_not_chosen_if_an_input_may_hold_indices(
+    tmp_path, timings, monkeypatch, openvino
+):
+    monkeypatch.setattr(auto, "_MIN_MACS", 0)
+    timings["openvino"] = 0.1
+    text = "g (int32[1] x) => (float[1] y) <float[2] table = {5, 6}> { y = Gather(table, x) }"
+    with (
+        evo.Engine(nets.save(tmp_path / "lookup.onnx", text)) as engine,
+        pytest.raises(evo.FrameError, match="cannot run"),
+    ):
+        engine.infer(np.int32([7]))
 
 
 def test_a_chosen_backend_that_cannot_start_gives_way(model, timings, monkeypatch, openvino):

@@ -102,3 +102,13 @@ def test_a_gpu_keeps_free_sizes(openvino, compiled, tmp_path):
     run(runner, 1, 4)
     run(runner, 1, 9)
     assert [record.shape for record in compiled] == ["[1,?]"]
+
+
+def test_an_integer_that_would_be_cut_short_is_refused(openvino, tmp_path):
+    model = nets.save(tmp_path / "m.onnx", "g (int64[1] x) => (int64[1] y) { y = Neg(x) }")
+    with pytest.warns(evo.EvoWarning, match="32 bits"):
+        engine = evo.Engine(model, backend="openvino")
+    with engine:
+        assert engine.infer(np.int64([7])).outputs["y"] == -7
+        with pytest.raises(evo.FrameError, match="does not fit in the 32 bits"):
+            engine.infer(np.int64([2**32 + 7]))
