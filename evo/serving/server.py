@@ -7,6 +7,7 @@ import logging
 import queue
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -20,6 +21,10 @@ try:
     import python_multipart  # noqa: F401
     import uvicorn
     from fastapi import APIRouter
+
+    if sys.platform != "win32":
+        # asyncio's own loop accepts a whole backlog at once, which can use up the descriptors.
+        import uvloop  # noqa: F401
 except ImportError as error:
     raise ConfigError(f"The server needs {error.name}: {extra_advice('serve')}.") from None
 
