@@ -14,7 +14,7 @@ table = evo.Zone("table", [(200, 150), (600, 150), (600, 432), (200, 432)])
 
 
 def follow(item):
-    tracks = tracker.update(item.value.value, item.frame.time)
+    tracks = tracker.update(item.value.value, item.frame.time, item.frame)
     return table.update(tracks, item.frame.time)
 
 

@@ -9,7 +9,7 @@ import evo
 from evo.cli import app
 from evo.config import Engines
 from evo.pipeline.tracking.events import Event
-from evo.pipeline.tracking.tracker import Track
+from evo.pipeline.tracking.track import Track
 from evo.tasks.classify import Prediction
 from evo.tasks.context import Context
 from evo.tasks.detect import Detection

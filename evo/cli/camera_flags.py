@@ -81,8 +81,8 @@ def _merge_outlines(configured: Outlines, kind: str, flags: Mapping[str, Any]) -
             points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
         except ValueError:
             raise ConfigError(
-                f"--{kind} takes a name and pairs of x and y in pixels, as in {_EXAMPLES[kind]}, "
-                f"not {text!r}."
+                f"--{kind} takes a name and pairs of x and y, in pixels or fractions, as in "
+                f"{_EXAMPLES[kind]}, not {text!r}."
             ) from None
         given.append((name.strip() or kind, points))
     return (*(outline for outline in configured if outline[0] not in dict(given)), *given)

@@ -201,13 +201,14 @@ CAMERAS = FlagGroup(
         "track": Flag(bool, "Give each object an id that lasts from frame to frame."),
         "zone": Flag(
             list[str],
-            "Count the visits to a polygon, given by its corners in pixels: "
+            "Count the visits to a polygon, given by its corners in pixels or fractions: "
             "door=0,0,90,0,90,200,0,200. May be repeated.",
             "NAME=X,Y,...",
         ),
         "line": Flag(
             list[str],
-            "Count the objects that cross a line, given by its ends in pixels. May be repeated.",
+            "Count the objects that cross a line, given by its ends in pixels or fractions. May be "
+            "repeated.",
             "NAME=X,Y,X,Y",
         ),
         "track_anchor": Flag(

@@ -21,13 +21,13 @@ from evo.pipeline.camera_settings import CameraSettings
 from evo.pipeline.items import Item
 from evo.pipeline.motion import MotionGate
 from evo.pipeline.source_worker import Stages
-from evo.pipeline.tracking.bounds import check_in_picture
+from evo.pipeline.tracking.bounds import place_in_picture
+from evo.pipeline.tracking.clock import SHORT_OUTAGE_S
 from evo.pipeline.tracking.events import Event
+from evo.pipeline.tracking.track import Track
 from evo.pipeline.tracking.tracked_task import TrackedTask
-from evo.pipeline.tracking.tracker import Track
+from evo.pipeline.tracking.tracker import forget_objects
 from evo.tasks.task import as_task
-
-_LONG_OUTAGE_S = 2.0  # after which nobody can be said to be still there
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,7 @@ class Camera:
     outage: why no frames are coming, or None while they are.
     outages: how many times they have stopped coming.
     has_failed: whether it was stopped because its settings do not fit its frames.
+    has_changed_size: whether its pictures have come in more than one size.
     """
 
     def __init__(self, name: str, settings: CameraSettings, engine: Engine) -> None:
@@ -71,12 +72,13 @@ class Camera:
         self.outage: str | None = None
         self.outages = 0
         self.has_failed = False
+        self.has_changed_size = False
+        self._size: tuple[int, int] | None = None
+        self._has_placed_regions = False
         self._options = dict(settings.source_options)
         self._tracker = settings.create_tracker() if settings.is_tracked else None
         self._gate = MotionGate(self._options.get("fps", DEFAULT_FPS)) if settings.motion else None
         self._last_result: Result | None = None
-        self._size: tuple[int, int] | None = None
-        self._last_time: float | None = None
         self._last_frame_at = perf_counter()
 
     def unopened_source(self) -> UnopenedSource:
@@ -110,16 +112,18 @@ class Camera:
             events = self._note_outage(error, source)
         else:
             self.outage, self._last_frame_at = None, perf_counter()
+            size = item.frame.width, item.frame.height
+            self.has_changed_size |= self._size not in (None, size)
+            self._size = size
         if result and self._tracker:
             try:
                 time = self._time_of(item.frame)
-                self._check_size(item.frame)
-                tracks = self._tracker.update(result.value, time)
+                self._place_regions(item.frame)
+                tracks = self._tracker.update(result.value, time, item.frame)
             except EvoError as problem:
                 error, result = problem, None
                 self.outage, self.has_failed = str(problem), True
             else:
-                self._last_time = time
                 events = [event for region in self.regions for event in region.update(tracks, time)]
         return CameraUpdate(
             self.name,
@@ -156,12 +160,11 @@ class Camera:
             raise ConfigError("Still images have no times to track by; give the camera's fps.")
         return float((frame.index or 0) / self._options["fps"])
 
-    def _check_size(self, frame: Frame) -> None:
-        size = frame.width, frame.height
-        if size != self._size:
-            self._size = size
+    def _place_regions(self, frame: Frame) -> None:
+        if not self._has_placed_regions:
+            self._has_placed_regions = True
             for region in self.regions:
-                check_in_picture(region, self.name, *size)
+                place_in_picture(region, self.name, frame.width, frame.height)
 
     def _note_outage(self, error: BaseException | None, source: Source | None) -> list[Event]:
         """Record the source's own error, and end the visits if it has been silent for long."""
@@ -169,13 +172,12 @@ class Camera:
         self.outage = str(error)
         if source is not None and not source.live:  # a file's events must not depend on the clock
             return []
-        patience = max([_LONG_OUTAGE_S, *(region.patience for region in self.regions)])
+        patience = max([SHORT_OUTAGE_S, *(region.patience for region in self.regions)])
         return self._lose_objects() if perf_counter() - self._last_frame_at > patience else []
 
     def _lose_objects(self) -> list[Event]:
-        if self._tracker and self._last_time is not None:
-            self._tracker.update([], self._last_time)  # so that no id outlasts the gap
-            self._last_time = None
+        if self._tracker:
+            forget_objects(self._tracker)
         return [event for region in self.regions for event in region.finish()]
 
     def _stamp(self, events: Iterable[Event], source: Source | None) -> list[Event]:

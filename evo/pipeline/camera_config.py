@@ -14,7 +14,7 @@ from evo.errors import ConfigError
 from evo.frames import color
 from evo.frames.sources.opening import is_camera
 from evo.pipeline.camera_settings import CameraSettings, Outlines
-from evo.pipeline.tracking.events import checked_point
+from evo.pipeline.tracking.shape import checked_point
 
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _OWN_KEYS = "source", "engine", "motion", "track", "zones", "lines", "anchor"
@@ -132,8 +132,11 @@ def _read_outlines(kind: str, table: object) -> Outlines:
     with error_context(f"{kind}s"):
         entries = check_table(table)
     outlines = []
-    for name, points in entries.items():
-        owner = f"The {kind} {name!r}"
+    for name, shape in entries.items():
+        owner, points = f"The {kind} {name!r}", shape
+        if isinstance(shape, dict):
+            with error_context(f"{kind} {name!r}"):
+                points = check_table(shape, ["points"], required=["points"])["points"]
         if not isinstance(points, list):
             raise ConfigError(f"{owner} needs a list of points, as in [[0, 216], [768, 216]].")
         outlines.append((name, tuple(checked_point(parse_numbers(xy), owner) for xy in points)))

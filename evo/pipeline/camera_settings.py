@@ -7,8 +7,9 @@ from typing import Any
 from evo._util import checks
 from evo.errors import ConfigError
 from evo.frames.sources.opening import is_camera
-from evo.pipeline.tracking.events import ANCHORS, Point
+from evo.pipeline.tracking.events import ANCHORS
 from evo.pipeline.tracking.line import Line
+from evo.pipeline.tracking.shape import Point
 from evo.pipeline.tracking.tracker import Tracker
 from evo.pipeline.tracking.zone import Zone
 
@@ -50,11 +51,6 @@ class CameraSettings:
             if region.name in names:
                 raise ConfigError(f"Two zones or lines are named {region.name!r}; rename one.")
             names.add(region.name)
-            if all(0 <= number <= 1 for point in region.points for number in point):
-                raise ConfigError(
-                    f"The {type(region).__name__.lower()} {region.name!r} is given in fractions. "
-                    "Give pixels: multiply each x by the picture's width, and each y by its height."
-                )
 
     @property
     def is_tracked(self) -> bool:

@@ -30,6 +30,7 @@ class MotionGate:
         """`fps` is the pace of frames that have no time, such as a folder's images."""
         self._fps = fps
         self._reference: Array | None = None
+        self._size = 0, 0  # of the last frame; boxes from a frame of another size cannot be reused
         self._inferred_at = 0.0
         self._frames_since_change = 0
         self._recent_values: list[Any] = []
@@ -37,7 +38,8 @@ class MotionGate:
     def can_skip(self, frame: Frame) -> bool:
         cells = _cells(frame)
         now = (frame.index or 0) / self._fps if frame.time is None else frame.time
-        if self._has_changed(cells, cells.shape[1] / frame.width):
+        last_size, self._size = self._size, (frame.width, frame.height)
+        if self._size != last_size or self._has_changed(cells, cells.shape[1] / frame.width):
             self._reference, self._frames_since_change = cells, 0
         else:
             self._frames_since_change += 1

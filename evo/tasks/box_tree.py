@@ -33,6 +33,10 @@ class BoxTree:
         `queries` are the indices of some of the tree's boxes, and `searchable` masks the boxes to
         search. A box is listed once for each query near it, and no pair above `iou` is left out.
         """
+        return self.pairs(queries, searchable, iou)[1:]
+
+    def pairs(self, queries: Array, searchable: Array, iou: float) -> tuple[Array, Array, Array]:
+        """Return what `overlapping` does, after the query of each. A pair may be listed twice."""
         top = self._levels[-1].shape[1]
         nodes = np.tile(np.arange(top), len(queries))
         queries = queries.repeat(top)
@@ -43,7 +47,8 @@ class BoxTree:
         found = self._leaves[nodes]
         wanted = searchable[found]
         queries, found = queries[wanted], found[wanted]
-        return found, _iou_upper_bound(self._bounds.take(queries, 1), self._bounds.take(found, 1))
+        ious = _iou_upper_bound(self._bounds.take(queries, 1), self._bounds.take(found, 1))
+        return queries, found, ious
 
 
 def _kd_order(boxes: Array) -> Array:

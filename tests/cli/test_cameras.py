@@ -79,9 +79,18 @@ def test_six_people_visit_the_table(data, tmp_path, flag, frames):
     assert inferred <= frames / 2 if flag == "--motion" else inferred == frames
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--line=gate=0,216,768,216",
+        "--line=gate=0,0.5,1,0.5 --max-fps=5",
+        "--line=gate=0,20,768,20 --max-fps=5",
+    ],
+)
 @pytest.mark.slow
-def test_four_cars_cross_the_line(data, tmp_path):
-    _, events = run_yolox(data, tmp_path, "cars.mp4", "--line=gate=0,216,768,216")
+def test_four_cars_cross_the_line(data, tmp_path, flags):
+    _, events = run_yolox(data, tmp_path, "cars.mp4", *flags.split())
+    events.sort(key=lambda event: event["time"])
     assert [event["kind"] for event in events] == ["out", "in", "out", "in"]
 
 

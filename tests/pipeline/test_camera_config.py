@@ -30,6 +30,11 @@ def test_settings_as_people_type_them_equal_clean_ones():
     assert (typed.file, read(source="0").source) == (Path("site/a.mp4"), 0)
 
 
+def test_a_shape_is_a_list_or_a_table():
+    points = [[0, 0.5], [1, 0.5]]
+    assert read(lines={"a": {"points": points}}) == read(lines={"a": points})
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -41,6 +46,7 @@ def test_settings_as_people_type_them_equal_clean_ones():
         ({"verify": "ca.pem"}, "ca.pem is no file"),
         ({"source": "rtsp://${DOOR"}, "a variable is written as"),
         ({"zones": {"a": [1, 2, 3]}}, "The zone 'a': a point is x and y"),
+        ({"zones": {"a": {"point": []}}}, "did you mean 'points'"),
         ({"lines": {"a": [[0, 0], [5, 5], [9, 9]]}}, "The line 'a' needs two points"),
     ],
 )

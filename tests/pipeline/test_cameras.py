@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import evo
 from evo.pipeline import camera as camera_module
@@ -72,12 +73,12 @@ def test_only_a_long_outage_ends_a_visit(engine, settings, monkeypatch):
         frame = evo.Frame(clips.flat(0, 640, 320), "rgb", time=now)
         return camera.update(Item("door", 0, frame, engine.infer(frame), None, 0), None)
 
-    steps = (0, True), (0.5, False), (1, True), (2, False), (4, False)
+    steps = (0, True), (0.5, False), (1, True), (30, False), (33, True), (40, False), (64, False)
     events = [[event.kind for event in update(*step).events] for step in steps]
-    assert events == [["enter"], [], [], [], ["leave"]]
-    assert (camera.outage, camera.outages) == ("Down.", 2)
-    update(9, True)
-    assert [(event.kind, event.id) for event in update(9.1, True).events] == [("enter", 2)]
+    assert events == [["enter"], [], [], [], [], [], ["leave"]]
+    assert (camera.outage, camera.outages) == ("Down.", 3)
+    update(65, True)
+    assert [(event.kind, event.id) for event in update(65.1, True).events] == [("enter", 2)]
     assert camera.outage is None
 
 
@@ -116,9 +117,24 @@ def test_a_zone_outside_the_picture_stops_its_camera_alone(engine, settings):
     assert [update.source for update in updates if update.result] == ["good"] * 20
 
 
-def test_fractions_and_tasks_without_boxes_are_refused(settings, colours):
-    with pytest.raises(evo.ConfigError, match="line 'gate' is given in fractions"):
-        dataclasses.replace(settings, lines=(("gate", ((0, 0.5), (1, 0.5))),))
+@pytest.mark.parametrize("motion", [False, True])
+@pytest.mark.parametrize("zones", [YARD, (("yard", ((0.4, 0.5), (0.6, 0.5), (0.5, 0.9))),)])
+def test_a_change_of_size_neither_ends_a_visit_nor_stops_the_camera(
+    engine, tmp_path, zones, motion
+):
+    folder = tmp_path / "frames"
+    folder.mkdir()
+    for number, width in enumerate([640] * 5 + [80] * 5 + [1920] * 5):
+        Image.new("RGB", (width, width // 2)).save(folder / f"{number:02}.png")
+    settings = CameraSettings(str(folder), "a", "main", (("fps", 5),), motion, zones=zones)
+    camera = Camera("door", settings, engine)
+    *frames, last = Cameras([camera])
+    assert [(t.id, t.box[2] / u.frame.width) for u in frames for t in u.tracks] == [(1, 0.625)] * 15
+    assert (last.counts["yard"]["enter"], last.events[0].seconds) == (1, 2.8)
+    assert camera.has_changed_size
+
+
+def test_tasks_without_boxes_are_refused(settings, colours):
     with evo.Engine(colours) as engine, pytest.raises(evo.ConfigError, match="need boxes"):
         Camera("door", settings, engine)
 

@@ -2,49 +2,58 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from evo._util.tensors import Array
+from evo.tasks.box_tree import BoxTree
 
-_MAX_DENSE_PAIRS = 2500  # past which it pays to look only at boxes that are near each other
+_MAX_DENSE_PAIRS = 20_000  # past which it pays to look only at boxes that are near each other
+_QUERIES = 512  # searched for at once, so that the search stays in the CPU's cache
+_IOU_STEPS = 10_000  # the sparse solver can take very long over costs that are nearly equal
 
 
 def pair_boxes(first: Array, second: Array, min_iou: float) -> list[tuple[int, int]]:
     """Return pairs of row numbers. Each box is in one pair at most, with an IoU above `min_iou`."""
     if len(first) * len(second) <= _MAX_DENSE_PAIRS:
         overlaps = _iou(first[:, None], second[None])
-        return _solve(np.where(overlaps > min_iou, overlaps, 0))
-
-    rows, columns = _side_by_side(first, second)
-    overlaps = _iou(first[rows], second[columns])
-    close = overlaps > min_iou
-    rows, columns, overlaps = rows[close], columns[close], overlaps[close]
-    # Most boxes have one candidate, which has no other. Only the rest need the solver.
-    alone = (np.bincount(rows)[rows] == 1) & (np.bincount(columns)[columns] == 1)
-    pairs = list(zip(rows[alone].tolist(), columns[alone].tolist(), strict=True))
-    row_numbers, rows = np.unique(rows[~alone], return_inverse=True)
-    column_numbers, columns = np.unique(columns[~alone], return_inverse=True)
-    table = np.zeros((len(row_numbers), len(column_numbers)))
-    table[rows, columns] = overlaps[~alone]
-    return pairs + [(int(row_numbers[r]), int(column_numbers[c])) for r, c in _solve(table)]
-
-
-def _solve(overlaps: Array) -> list[tuple[int, int]]:
-    rows, columns = linear_sum_assignment(overlaps, maximize=True)
-    real = overlaps[rows, columns] > 0
+        rows, columns = linear_sum_assignment(overlaps * (overlaps > min_iou), maximize=True)
+        real = overlaps[rows, columns] > min_iou
+    else:
+        rows, columns = _solve_sparse(*_overlaps(first, second, min_iou), len(first), len(second))
+        real = (rows < len(first)) & (columns < len(second))
     return list(zip(rows[real].tolist(), columns[real].tolist(), strict=True))
 
 
-def _side_by_side(first: Array, second: Array) -> tuple[Array, Array]:
-    """Return the row numbers of the pairs that may overlap, going by x alone."""
-    order = np.argsort(second[:, 0])
-    lefts, furthest_rights = second[order, 0], np.maximum.accumulate(second[order, 2])
-    starts = np.searchsorted(furthest_rights, first[:, 0], side="right")
-    counts = np.maximum(np.searchsorted(lefts, first[:, 2]) - starts, 0)
-    rows = np.repeat(np.arange(len(first)), counts)
-    offsets = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    columns = order[np.arange(len(rows)) + offsets]
-    level = (first[rows, 1] < second[columns, 3]) & (second[columns, 1] < first[rows, 3])
-    return rows[level], columns[level]
+def _overlaps(first: Array, second: Array, min_iou: float) -> tuple[Array, Array, Array]:
+    """Return the two row numbers and the IoU of each pair that overlaps by more than `min_iou`."""
+    boxes = np.concatenate([first, second])
+    boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1e-6)  # the tree takes no empty box
+    tree, is_second = BoxTree(boxes), np.arange(len(boxes)) >= len(first)
+    batches = np.array_split(np.arange(len(first)), -(-len(first) // _QUERIES))
+    found = [tree.pairs(batch, is_second, min_iou) for batch in batches]
+    rows, columns, overlaps = map(np.concatenate, zip(*found, strict=True))
+    [close] = (overlaps > min_iou).nonzero()
+    close = close[np.unique((rows * len(boxes) + columns)[close], return_index=True)[1]]
+    return rows[close], columns[close] - len(first), overlaps[close]
+
+
+def _solve_sparse(
+    rows: Array, columns: Array, overlaps: Array, height: int, width: int
+) -> tuple[Array, Array]:
+    """Return the best pairs' rows and columns, among others that lie past the height or the width.
+
+    The solver pairs everything, and is quick only on a square table. So each box gets a stand-in
+    on the other side, to pair with if it stays single, and a pair's stand-ins may pair up too.
+    """
+    each_row, each_column = np.arange(height), np.arange(width)
+    all_rows = np.concatenate([rows, each_row, height + each_column, height + columns])
+    all_columns = np.concatenate([columns, width + each_row, each_column, width + rows])
+    costs = np.full(len(all_rows), _IOU_STEPS + 1.0)
+    costs[: len(rows)] -= np.round(overlaps * _IOU_STEPS)
+    table = csr_array((costs, (all_rows.astype(np.int32), all_columns.astype(np.int32))))
+    solution: tuple[Array, Array] = min_weight_full_bipartite_matching(table)
+    return solution
 
 
 def _iou(a: Array, b: Array) -> Array:

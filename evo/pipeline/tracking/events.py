@@ -8,8 +8,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from evo._util import checks
 from evo.errors import ConfigError, FrameError
 from evo.pipeline.tracking.clock import Clock
+from evo.pipeline.tracking.shape import Point, Shape
+from evo.pipeline.tracking.track import provenance_of
+from evo.tasks.context import Box
 
-Point = tuple[float, float]
 ANCHORS = ("bottom", "center")
 REGION_COLOR = (255, 214, 0)  # yellow, in which zones and lines are drawn
 
@@ -38,13 +40,15 @@ class Event(NamedTuple):
 
 @dataclass(slots=True)
 class Sighting:
-    """Where and when an object was last seen."""
+    """Where and when an object was seen, in the first picture's pixels."""
 
     id: int
     label: str
+    box: Box
     point: Point
     size: float  # the geometric mean of its box's sides
     time: float
+    watched: float  # by the Clock
 
 
 State = TypeVar("State")
@@ -59,41 +63,55 @@ class EventSource(Generic[State]):
         self.name = name
         self.anchor = checks.choice("anchor", anchor, ANCHORS)
         self.patience = checks.number("patience", patience, 0, 3600)
-        self._clock = Clock(type(self).__name__)
+        self._clock = Clock(type(self).__name__, self.patience)
         self._objects: dict[int, tuple[Sighting, State]] = {}
+        self._shape: Shape
 
     def update(self, tracks: Iterable[Any], time: float | None) -> list[Event]:
         """Take one frame's tracks and its time in seconds, and return the events now certain."""
         try:
-            seen = [(track.id, track.label, self._locate(track.box)) for track in tracks]
+            seen = [(track.id, track.label, *self._boxes_of(track)) for track in tracks]
+        except FrameError:
+            raise
         except (AttributeError, TypeError, ValueError):
             raise FrameError(
                 f"A {type(self).__name__} takes what Tracker.update returns, not {tracks!r:.60}."
             ) from None
-        now, _ = self._clock.advance(time)
-        events: list[Event] = []
-        for id, label, (point, size) in seen:
-            sighting = Sighting(id, label, point, size, now)
-            last, state = self._objects.get(id) or (sighting, self._first_state(sighting))
-            self._objects[id] = sighting, state
-            events += self._move(state, last, sighting)
-        for id, (last, state) in list(self._objects.items()):
-            if now - last.time > self.patience:
-                del self._objects[id]
-                events += self._vanish(state, last)
-        return sorted(events, key=lambda event: event.time)
+        now = self._clock.advance(time)
+        events = self._lose(list(self._objects)) if self._clock.after_long_outage else []
+        for id, label, earlier, box in seen:
+            for seen_at, place in (*earlier, (now, box)):
+                sighting = self._sighting(id, label, place, seen_at)
+                last, state = self._objects.get(id) or (sighting, self._first_state(sighting))
+                self._objects[id] = sighting, state
+                events += self._move(state, last, sighting)
+        has_given_up = self._clock.has_given_up
+        lost = [id for id, (last, _) in self._objects.items() if has_given_up(last.watched)]
+        return sorted(events + self._lose(lost), key=lambda event: event.time)
 
     def finish(self) -> list[Event]:
         """Say that the source has ended, and return the events of the objects that were in view."""
-        objects, self._objects = self._objects, {}
-        self._clock = Clock(type(self).__name__)
-        events = [event for last, state in objects.values() for event in self._vanish(state, last)]
+        events = self._lose(list(self._objects))
+        self._clock = Clock(type(self).__name__, self.patience)
         return sorted(events, key=lambda event: event.time)
 
-    def _locate(self, box: Sequence[float]) -> tuple[Point, float]:
+    def _lose(self, ids: list[int]) -> list[Event]:
+        lost = [self._objects.pop(id) for id in ids]
+        return [event for last, state in lost for event in self._vanish(state, last)]
+
+    def _boxes_of(self, track: Any) -> tuple[Sequence[tuple[float, Box]], Box]:
+        """Return a track's earlier sightings and its box, in the first picture's pixels."""
+        first_size, (x_scale, y_scale), earlier = provenance_of(track)
+        x1, y1, x2, y2 = track.box
+        box = x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
+        self._shape.meet(first_size, box)
+        return earlier, box
+
+    def _sighting(self, id: int, label: str, box: Box, time: float) -> Sighting:
         x1, y1, x2, y2 = box
-        y = y2 if self.anchor == "bottom" else (y1 + y2) / 2
-        return ((x1 + x2) / 2, y), math.sqrt(abs((x2 - x1) * (y2 - y1)))
+        point = (x1 + x2) / 2, y2 if self.anchor == "bottom" else (y1 + y2) / 2
+        size = math.sqrt(abs((x2 - x1) * (y2 - y1)))
+        return Sighting(id, label, box, point, size, time, self._clock.watched)
 
     def _event(self, kind: str, who: Sighting, time: float, seconds: float | None = None) -> Event:
         return Event(None, time, self.name, kind, who.id, who.label, seconds)
@@ -108,14 +126,6 @@ class EventSource(Generic[State]):
         raise NotImplementedError
 
 
-def checked_point(point: Any, owner: str) -> Point:
-    """Return x and y as floats, or raise ConfigError."""
-    try:
-        x, y = point
-        if not isinstance(x, str | bool) and not isinstance(y, str | bool) and math.isfinite(x + y):
-            return float(x), float(y)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ConfigError(
-        f"{owner}: a point is x and y in pixels, as in [200, 150], not {point!r:.60}."
-    )
+def shape_of(region: EventSource[Any]) -> Shape:
+    """Return a zone's or a line's shape, which is no public member."""
+    return region._shape  # noqa: SLF001

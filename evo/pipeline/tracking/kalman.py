@@ -5,6 +5,8 @@ each has a 2x2 covariance and no matrix needs inverting. Noise is in units of th
 which makes the filter the same for near and far objects and for any resolution.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from evo._util.tensors import Array
@@ -14,6 +16,8 @@ _MEASUREMENT = np.array([0.05, 0.05, 0.08, 0.08]) ** 2
 _POSITION_PER_SECOND = np.array([0.02, 0.02, 0.02, 0.02])
 _VELOCITY_PER_SECOND = np.array([0.3, 0.3, 0.03, 0.03])
 _FIRST_VELOCITY = np.array([1.5, 1.5, 0.3, 0.3]) ** 2
+_LONG_STRIDE, _MAX_STRIDE = 0.5, 100  # in sizes, for each frame
+_STRIDE_CHANGE = 0.2  # of a long stride, from one frame to the next
 
 # The first axis of the state, whose others are the box and its four coordinates.
 _POSITION, _VELOCITY, _POSITION_VARIANCE, _COVARIANCE, _VELOCITY_VARIANCE = range(5)
@@ -27,10 +31,17 @@ class BoxFilters:
 
     def add(self, boxes: Array) -> None:
         """Append a filter for each box, at rest."""
-        new = np.zeros((5, len(boxes), 4))
-        new[_POSITION] = _centres_and_sizes(boxes)
-        new[_POSITION_VARIANCE], new[_VELOCITY_VARIANCE] = _MEASUREMENT, _FIRST_VELOCITY
-        self._state = np.concatenate([self._state, new], axis=1)
+        self._state = np.concatenate([self._state, _at_rest(boxes)], axis=1)
+
+    def restart(self, rows: list[int], boxes: Array) -> None:
+        """Put some filters at rest on these boxes."""
+        self._state[:, rows] = _at_rest(boxes)
+
+    def launch(self, row: int, last: Sequence[float], box: Sequence[float], seconds: float) -> None:
+        """Put a filter on a box, moving as it did from the last one, so many seconds before."""
+        self.restart([row], np.array([box]))
+        before, after = _centres_and_sizes(np.array([last, box]))[:, :2]
+        self._state[_VELOCITY, row, :2] = (after - before) / seconds
 
     def keep(self, rows: list[int]) -> None:
         """Drop every filter but these."""
@@ -39,6 +50,10 @@ class BoxFilters:
     def predict(self, seconds: float) -> None:
         """Move every box on in time."""
         position, velocity, position_variance, covariance, velocity_variance = self._state
+        if seconds:  # what moves far in a frame may also change its speed by much
+            strides = np.abs(velocity[:, :2]) * seconds / np.maximum(position[:, 2:], 1e-6)
+            surplus = np.clip(strides - _LONG_STRIDE, 0, _MAX_STRIDE)
+            velocity_variance[:, :2] += (_STRIDE_CHANGE * surplus / seconds) ** 2
         position += velocity * seconds
         np.maximum(position[:, 2:], 1e-6, out=position[:, 2:])
         added = _VELOCITY_PER_SECOND * seconds
@@ -73,9 +88,20 @@ class BoxFilters:
         centres, halves = position[:, :2], position[:, 2:] / 2
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
+    def speeds(self) -> Array:
+        """Return how fast each box moves along x and along y, in pixels a second."""
+        return np.abs(self._state[_VELOCITY, :, :2])
+
     def uncertainty(self) -> Array:
         """Return the standard deviation of each box's position, as a share of its size."""
         return np.sqrt(self._state[_POSITION_VARIANCE, :, 0])
+
+
+def _at_rest(boxes: Array) -> Array:
+    state = np.zeros((5, len(boxes), 4))
+    state[_POSITION] = _centres_and_sizes(boxes)
+    state[_POSITION_VARIANCE], state[_VELOCITY_VARIANCE] = _MEASUREMENT, _FIRST_VELOCITY
+    return state
 
 
 def _centres_and_sizes(boxes: Array) -> Array:

@@ -1,20 +1,17 @@
 """A line that reports who crosses it, and which way."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from evo.errors import ConfigError
-from evo.pipeline.tracking.events import (
-    REGION_COLOR,
-    Event,
-    EventSource,
-    Point,
-    Sighting,
-    checked_point,
-)
+from evo.pipeline.tracking.edges import MAX_SIGHTINGS, beyond_edge, has_heading
+from evo.pipeline.tracking.events import REGION_COLOR, Event, EventSource, Sighting
+from evo.pipeline.tracking.shape import Point, Shape
 from evo.tasks.drawing import Canvas
 
 # A box wobbles by a few per cent of its size, so an object is clear of the line only when it is
@@ -25,7 +22,10 @@ _ARROW_SIZE = 0.04  # of the picture's longer side
 
 @dataclass(slots=True)
 class _Passage:
-    side: int  # on which it appeared, or last was clearly: 1 for in, -1 for out
+    recent: deque[Sighting] = field(default_factory=lambda: deque(maxlen=MAX_SIGHTINGS))
+    # On which it appeared, or last was clearly: 1 for in, -1 for out. It is 0 until the object has
+    # shown where it came from, and its sightings wait in `recent`.
+    side: int = 0
     has_been_clear: bool = False  # of the line, on either side
     crossed_at: float | None = None  # when it last went between the line's ends
 
@@ -33,7 +33,8 @@ class _Passage:
 class Line(EventSource[_Passage]):
     """Gives an `in` or an `out` event each time that an object passes between two points.
 
-    start, end: x, y in the frame's pixels. For a line drawn from left to right, `in` is downwards.
+    start, end: x, y, in pixels or, if none is above 1, in fractions of the picture. For a line
+        drawn from left to right, `in` is downwards.
     anchor: where an object is: the middle of its box's lower edge (bottom), or its center.
     patience: the seconds after which an object that is not seen is forgotten.
 
@@ -50,11 +51,9 @@ class Line(EventSource[_Passage]):
         patience: float = 2.0,
     ) -> None:
         super().__init__(name, anchor, patience)
-        self.start = checked_point(start, f"The line {name!r}")
-        self.end = checked_point(end, f"The line {name!r}")
-        self.points = self.start, self.end
-        self._length = math.dist(self.start, self.end)
-        if not self._length:
+        self._shape = Shape(f"The line {name!r}", (start, end))
+        self.start, self.end = self.points = self._shape.points
+        if self.start == self.end:
             raise ConfigError(f"The line {name!r} starts where it ends; give two different points.")
         self.counts = {"in": 0, "out": 0}
 
@@ -64,24 +63,38 @@ class Line(EventSource[_Passage]):
     def draw(self, canvas: Canvas) -> None:
         """Draw the line, with its name, its counts, and an arrow that points the way `in`."""
         caption = f"{self.name}: {self.counts['in']} in, {self.counts['out']} out"
-        canvas.draw_line(self.points, caption, REGION_COLOR)
+        start, end = self._shape.in_picture(canvas.width, canvas.height)
+        canvas.draw_line((start, end), caption, REGION_COLOR)
         size = _ARROW_SIZE * max(canvas.width, canvas.height)
-        along = np.subtract(self.end, self.start) / self._length * size
+        along = np.subtract(end, start) / math.dist(start, end) * size
         across = np.array([-along[1], along[0]])
-        middle = np.add(self.start, self.end) / 2
+        middle = np.add(start, end) / 2
         tip = middle + across
         barbs = tip - (across + along) / 3, tip - (across - along) / 3
         canvas.draw_line([middle, tip, barbs[0], tip, barbs[1]], color=REGION_COLOR)
 
     def _first_state(self, sighting: Sighting) -> _Passage:
-        return _Passage(_side_of(self._along_and_across(sighting.point)[1]))
+        return _Passage()
 
     def _move(self, state: _Passage, last: Sighting, sighting: Sighting) -> list[Event]:
+        state.recent.append(sighting)
+        if state.side:
+            return self._step(state, last, sighting)
+        return self._arrive(state) if has_heading(state.recent) else []
+
+    def _arrive(self, state: _Passage) -> list[Event]:
+        """Follow an object's first sightings, from outside the picture if it came over the edge."""
+        path = list(state.recent)
+        path.insert(0, beyond_edge(path, self._shape.first_size, self._clock.started_at))
+        state.side = _side_of(self._along_and_across(path[0].point)[1])
+        return [event for step in pairwise(path) for event in self._step(state, *step)]
+
+    def _step(self, state: _Passage, last: Sighting, sighting: Sighting) -> list[Event]:
         last_along, last_across = self._along_and_across(last.point)
         along, across = self._along_and_across(sighting.point)
         if _side_of(across) != _side_of(last_across):
             share = last_across / (last_across - across)  # of the step, at which it met the line
-            between_ends = 0 <= last_along + share * (along - last_along) <= self._length
+            between_ends = 0 <= last_along + share * (along - last_along) <= 1
             time = last.time + share * (sighting.time - last.time)
             state.crossed_at = time if between_ends else None
         margin, side = _MARGIN * sighting.size, _side_of(across)
@@ -92,9 +105,13 @@ class Line(EventSource[_Passage]):
         return self._settle(state, sighting, side)
 
     def _vanish(self, state: _Passage, last: Sighting) -> list[Event]:
-        # A line at the picture's edge leaves no room to get clear of it on the far side.
-        side = _side_of(self._along_and_across(last.point)[1])
-        return self._settle(state, last, side) if state.has_been_clear else []
+        events = [] if state.side else self._arrive(state)
+        gone = beyond_edge(list(state.recent)[::-1], self._shape.first_size, self._clock.now or 0)
+        if gone is not last:
+            events += self._step(state, last, gone)
+        # It may have been lost just past the line, with no time to get clear of it.
+        side = _side_of(self._along_and_across(gone.point)[1])
+        return events + (self._settle(state, gone, side) if state.has_been_clear else [])
 
     def _settle(self, state: _Passage, who: Sighting, side: int) -> list[Event]:
         """Take an object to be on this side, and report it if it came through the line."""
@@ -107,10 +124,11 @@ class Line(EventSource[_Passage]):
         return [self._event(kind, who, crossed_at)]
 
     def _along_and_across(self, point: Point) -> tuple[float, float]:
-        """Return a point's distance along the line from its start, and from it towards `in`."""
-        line_x, line_y = self.end[0] - self.start[0], self.end[1] - self.start[1]
-        x, y = point[0] - self.start[0], point[1] - self.start[1]
-        return (x * line_x + y * line_y) / self._length, (y * line_x - x * line_y) / self._length
+        """Return a point's share of the way along the line, and its distance towards `in`."""
+        start, end = self._shape.pixels
+        line_x, line_y, length = end[0] - start[0], end[1] - start[1], math.dist(start, end)
+        x, y = point[0] - start[0], point[1] - start[1]
+        return (x * line_x + y * line_y) / length / length, (y * line_x - x * line_y) / length
 
 
 def _side_of(across: float) -> int:

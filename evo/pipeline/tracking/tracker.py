@@ -1,12 +1,12 @@
 """Gives each object an id that lasts from frame to frame.
 
-The method is ByteTrack's (Zhang et al., 2022): tracks are matched first to the confident
-detections, and then to the doubtful ones, which may keep a track alive but never start one.
+Boxes are kept in the pixels of the first picture, so a change of its size does not move them.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,168 +14,169 @@ import numpy as np
 from evo._util import checks
 from evo._util.tensors import Array
 from evo.errors import FrameError
+from evo.frames.frame import Frame
 from evo.pipeline.tracking.clock import Clock
 from evo.pipeline.tracking.kalman import BoxFilters
-from evo.tasks import drawing
+from evo.pipeline.tracking.known_object import KnownObject
+from evo.pipeline.tracking.track import Provenance, Size, Track
 from evo.tasks.context import Box
-from evo.tasks.extended_detect import ExtendedDetection
 
-_CONFIDENT_WITHIN = 0.1  # of the score that starts a track
-_MIN_IOU = 0.2  # for a confident detection
-_MIN_IOU_DOUBTFUL = 0.4
-_MAX_GROWTH = 0.5  # of a box's size, on each side, when its position is uncertain
-_VOTE_DECAY = 0.95  # for each sighting, so that a class which has really changed wins in the end
+_SURE_SCORE = 0.6  # from which two sightings in a row earn an id
+_STEADY_SIGHTINGS = 4  # that earn an id at any score
+_MAX_MISSES = 1  # in a row, for an object that has no id yet
+_PATH_FRAMES = 4  # through which a quick object's path is looked for
 
 
-class Track(NamedTuple):
-    """One object in one frame. `detection` is the record that it was matched to, mask and all.
+class _Stray(NamedTuple):
+    """A sighting that no track accounts for."""
 
-    Its class is the one that it has mostly had, so a detector's flicker does not show.
-    """
-
-    id: int
+    known: KnownObject
+    time: float
     box: Box
-    score: float
-    class_id: int
-    label: str
-    detection: Any
-
-    def draw(self, canvas: drawing.Canvas) -> None:
-        """Draw the box with its id, and any mask or keypoints, in a colour of the id's own."""
-        label = f"#{self.id} {self.label}"
-        if isinstance(self.detection, ExtendedDetection):
-            drawing.draw_record(canvas, replace(self.detection, class_id=self.id, label=label))
-        else:
-            canvas.draw_box(self.box, drawing.caption(label, self.score), self.id)
-
-
-@dataclass(slots=True)
-class _Object:
-    """What is remembered of an object, besides its filter."""
-
-    seen_at: float
-    id: int | None = None  # until it has been seen twice
-    missed: bool = False  # in the last frame
-    votes: dict[tuple[int, str], float] = field(default_factory=dict)
-
-    def vote(self, detection: Any) -> tuple[int, str]:
-        """Count a detection's class, and return the class and label that lead."""
-        seen = detection.class_id, detection.label
-        if len(self.votes) > 1 or seen not in self.votes:
-            self.votes = {kind: v * _VOTE_DECAY for kind, v in self.votes.items() if v > 0.01}
-            self.votes[seen] = self.votes.get(seen, 0) + detection.score
-            return max(self.votes, key=self.votes.__getitem__)
-        self.votes[seen] = self.votes[seen] * _VOTE_DECAY + detection.score
-        return seen
 
 
 class Tracker:
     """Follows the objects of one source. Give it the frames in order, from one thread at a time.
 
     score: the least that a detection must score to start a track. Those below only continue one.
+        By default, whatever is detected steadily is tracked.
     patience: the seconds for which an object that is not seen keeps its id.
     """
 
-    def __init__(self, *, score: float = 0.6, patience: float = 1.0) -> None:
+    def __init__(self, *, score: float | None = None, patience: float = 1.0) -> None:
         # SciPy is slow to import, which should delay neither a command without tracks nor a frame.
-        from evo.pipeline.tracking.assignment import pair_boxes
+        from evo.pipeline.tracking.matching import match_detections
+        from evo.pipeline.tracking.quick import straight_paths
 
-        self._pair_boxes = pair_boxes
-        self._score = checks.number("score", score, 0, 1)
+        self._match, self._straight_paths = match_detections, straight_paths
+        self._min_score = -math.inf if score is None else checks.number("score", score, 0, 1)
+        self._sure_score = _SURE_SCORE if score is None else self._min_score
         self._patience = checks.number("patience", patience, 0, 3600)
-        self._clock = Clock("Tracker")
+        self._clock = Clock("Tracker", self._patience)
         self._filters = BoxFilters()
-        self._objects: list[_Object] = []
+        self._objects: list[KnownObject] = []
+        self._strays = deque[list[_Stray]](maxlen=_PATH_FRAMES)  # by frame, newest first
+        self._first_size: Size | None = None
+        self._scale = 1.0, 1.0
         self._last_id = 0
 
-    def update(self, detections: Iterable[Any], time: float | None) -> list[Track]:
+    def update(
+        self, detections: Iterable[Any], time: float | None, frame: Frame | None = None
+    ) -> list[Track]:
         """Take one frame's detections, masks or poses, and return a Track for each known object.
 
-        `time` is the frame's, in seconds. After the first frame, a new object is known only from
-        its second sighting in a row, so that one false detection takes no id.
+        `time` is the frame's, in seconds. With the `frame`, tracks, zones and lines follow the
+        picture's size. A new object is known only once it has been seen again, so that one false
+        detection takes no id.
         """
         detections, boxes, scores = _checked(detections)
+        size = _size_of(frame)
         is_first_frame = self._clock.now is None
-        now, seconds = self._clock.advance(time)
-        self._forget(now)
-        self._filters.predict(min(seconds, max(self._patience, 1.0)))
-        pairs = self._match(boxes, scores)
+        now = self._clock.advance(time)
+        if size:
+            first = self._first_size = self._first_size or size
+            self._scale = first[0] / size[0], first[1] / size[1]
+        boxes *= self._scale * 2
+        self._forget()
+        seconds = min(self._clock.step, max(self._patience, 1.0))
+        self._filters.predict(seconds)
+
+        overdue = now - self._patience
+        pairs, unmatched = self._match(
+            self._objects, self._filters, boxes, scores, self._sure_score, overdue, seconds
+        )
         if pairs:
             self._filters.correct(list(pairs.values()), boxes[list(pairs)])
         self._mark_missed(set(pairs.values()))
-
-        tracks, new = [], []
-        for column, detection in enumerate(detections):
-            if column in pairs:
-                tracks.append(self._sight(self._objects[pairs[column]], detection, now))
-            elif scores[column] >= self._score:
-                new.append(column)
-                self._objects.append(_Object(now))
-                if is_first_frame:
-                    tracks.append(self._sight(self._objects[-1], detection, now))
-                else:
-                    self._objects[-1].vote(detection)
-        if new:
+        if new := [column for column in unmatched if scores[column] >= self._min_score]:
+            pairs |= {column: row for row, column in enumerate(new, len(self._objects))}
+            self._objects += [KnownObject() for _ in new]
             self._filters.add(boxes[new])
-        return tracks
+
+        pairs, box_list = dict(sorted(pairs.items())), boxes.tolist()
+        for column, row in pairs.items():
+            known = self._objects[row]
+            if known.id is None and self._earns_id(known, scores[column], is_first_frame):
+                known.id = self._new_id()
+            known.see(detections[column], tuple(box_list[column]), now, self._clock.watched)
+        if seconds or is_first_frame:
+            self._follow_quick_objects(list(pairs.values()), now, seconds)
+        provenance = Provenance(self._first_size, self._scale)
+        return [
+            self._objects[row].report(detections[column], provenance)
+            for column, row in pairs.items()
+            if self._objects[row].id
+        ]
+
+    def _earns_id(self, known: KnownObject, score: float, is_first_frame: bool) -> bool:
+        """Return whether a new sighting, with this score, gives an object its id."""
+        if is_first_frame:
+            return score >= self._sure_score
+        return known.was_sure(self._sure_score) or known.sightings + 1 >= _STEADY_SIGHTINGS
+
+    def _new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def _follow_quick_objects(self, seen: list[int], now: float, seconds: float) -> None:
+        """Give an id to each object just seen that ends a straight path of strays."""
+        rows = [row for row in seen if self._objects[row].is_stray]
+        self._strays.appendleft([_Stray(self._objects[r], now, self._objects[r].box) for r in rows])
+        frames = ([stray for stray in frame if stray.known.is_stray] for frame in self._strays)
+        strays = list(takewhile(bool, frames))
+        if len(strays) < _PATH_FRAMES - 1:
+            return
+        boxes = [np.array([stray.box for stray in frame]) for frame in strays]
+        just_named = {stray.known.id: row for row, stray in enumerate(strays[1]) if stray.known.id}
+        links = [just_named.get(stray.known.id or 0, -1) for stray in strays[0]]
+        for path in self._straight_paths(boxes, [frame[0].time for frame in strays], links):
+            last, *earlier = (frame[row] for frame, row in zip(strays, path, strict=False))
+            if len(path) < _STEADY_SIGHTINGS and last.known.score < self._sure_score:
+                continue
+            first = earlier[-1].known
+            first_id = None if first.unreported else first.id  # the first frame gives ids at once
+            for stray in earlier:
+                if stray.known is not last.known:
+                    stray.known.retire()
+            sightings = [(stray.time, stray.box) for stray in reversed(earlier)]
+            last.known.unreported = sightings[1:] if first_id else sightings
+            last.known.id = first_id or last.known.id or self._new_id()
+            last.known.sightings = len(path)
+            self._filters.launch(rows[path[0]], earlier[0].box, last.box, seconds)
 
     def _mark_missed(self, matched: set[int]) -> None:
-        rows = [
-            row for row, known in enumerate(self._objects) if not (known.missed or row in matched)
-        ]
+        rows = [row for row in range(len(self._objects)) if row not in matched]
         for row in rows:
-            self._objects[row].missed = True
+            self._objects[row].misses += 1
         if rows:
             self._filters.stop_growing(rows)
 
-    def _forget(self, now: float) -> None:
-        """Drop the objects that have been missed for too long, or were only ever seen once."""
-        rows = [
-            row
-            for row, known in enumerate(self._objects)
-            if not known.missed or (known.id and now - known.seen_at <= self._patience)
-        ]
+    def _forget(self) -> None:
+        """Drop the objects that have been missed for too long."""
+
+        def is_lost(known: KnownObject) -> bool:
+            if known.id is None:
+                return known.misses > _MAX_MISSES
+            return bool(known.misses) and self._clock.has_given_up(known.watched)
+
+        rows = [row for row, known in enumerate(self._objects) if not is_lost(known)]
+        self._keep(rows)
+        if self._clock.after_long_outage:
+            self._forget_all()
+
+    def _forget_all(self) -> None:
+        self._keep([])
+        self._strays.clear()
+
+    def _keep(self, rows: list[int]) -> None:
         if len(rows) < len(self._objects):
             self._objects = [self._objects[row] for row in rows]
             self._filters.keep(rows)
 
-    def _match(self, boxes: Array, scores: list[float]) -> dict[int, int]:
-        """Return the row of the object that each matched detection belongs to, by detection."""
-        predicted, pairs, taken = self._filters.boxes(), {}, set()
 
-        def match(rows: list[int], columns: list[int], min_iou: float, grow: bool = False) -> None:
-            rows = [row for row in rows if row not in taken]
-            columns = [column for column in columns if column not in pairs]
-            if not rows or not columns:
-                return
-            ours, theirs = predicted[rows], boxes[columns]
-            if grow:
-                growth = np.minimum(self._filters.uncertainty()[rows], _MAX_GROWTH)
-                ours, theirs = _grown(ours, growth[:, None]), _grown(theirs, growth.max())
-            for row, column in self._pair_boxes(ours, theirs, min_iou):
-                pairs[columns[column]] = rows[row]
-                taken.add(rows[row])
-
-        threshold = self._score - _CONFIDENT_WITHIN
-        confident = [column for column, score in enumerate(scores) if score >= threshold]
-        doubtful = [column for column, score in enumerate(scores) if score < threshold]
-        confirmed = [row for row, known in enumerate(self._objects) if known.id]
-        tentative = [row for row, known in enumerate(self._objects) if not known.id]
-        just_seen = [row for row, known in enumerate(self._objects) if not known.missed]
-        match(confirmed, confident, _MIN_IOU)
-        match(tentative, confident, _MIN_IOU)
-        match(confirmed, doubtful, _MIN_IOU_DOUBTFUL)
-        match(tentative, doubtful, _MIN_IOU_DOUBTFUL)
-        # At a low frame rate, a quick object may have left its predicted box altogether.
-        match(just_seen, confident, _MIN_IOU, grow=True)
-        return pairs
-
-    def _sight(self, known: _Object, detection: Any, now: float) -> Track:
-        if known.id is None:
-            known.id = self._last_id = self._last_id + 1
-        known.seen_at, known.missed = now, False
-        class_id, label = known.vote(detection)
-        return Track(known.id, detection.box, detection.score, class_id, label, detection)
+def forget_objects(tracker: Tracker) -> None:
+    """Make a tracker give new ids to whatever it sees next."""
+    tracker._forget_all()  # noqa: SLF001
 
 
 def _checked(detections: Iterable[Any]) -> tuple[list[Any], Array, list[float]]:
@@ -195,7 +196,12 @@ def _checked(detections: Iterable[Any]) -> tuple[list[Any], Array, list[float]]:
     return records, boxes, scores
 
 
-def _grown(boxes: Array, share: Array | float) -> Array:
-    """Return boxes that are larger on each side by a share of their size."""
-    margins = (boxes[:, 2:] - boxes[:, :2]) * share
-    return np.concatenate([boxes[:, :2] - margins, boxes[:, 2:] + margins], axis=1)
+def _size_of(frame: Any) -> Size | None:
+    if frame is None:
+        return None
+    if not isinstance(frame, Frame):
+        raise FrameError(
+            f"A Tracker's frame is an evo.Frame, not a {type(frame).__name__}. Wrap an array, as "
+            'in evo.Frame(array, "bgr").'
+        )
+    return frame.width, frame.height

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
-import numpy as np
 
 from evo._util.text import counted
 from evo.errors import ConfigError
-from evo.pipeline.tracking.events import REGION_COLOR, Event, EventSource, Sighting, checked_point
+from evo.pipeline.tracking.events import REGION_COLOR, Event, EventSource, Sighting
+from evo.pipeline.tracking.shape import Shape
 from evo.tasks.drawing import Canvas
 
 # A box wobbles by a few per cent of its size, and now and then is quite wrong for a frame or two.
@@ -26,7 +26,8 @@ class _Visit:
 class Zone(EventSource[_Visit]):
     """Gives an `enter` event, and later a `leave` with its `seconds`, for each visit to a polygon.
 
-    points: three or more of x, y in the frame's pixels. The edge counts as inside.
+    points: three or more of x, y, in pixels or, if none is above 1, in fractions of the picture.
+        The edge counts as inside.
     anchor: where an object is: the middle of its box's lower edge (bottom), or its center.
     patience: the seconds after which an object that is not seen has left. Keep it above the
         Tracker's.
@@ -45,9 +46,9 @@ class Zone(EventSource[_Visit]):
         super().__init__(name, anchor, patience)
         if not isinstance(points, Iterable) or isinstance(points, str):
             raise ConfigError(f"The zone {name!r} needs a list of points, not {points!r:.60}.")
-        self.points = tuple(checked_point(point, f"The zone {name!r}") for point in points)
-        self._contour = np.array(self.points, np.float32)
-        if len(self.points) < 3 or not cv2.contourArea(cv2.convexHull(self._contour)):
+        self._shape = Shape(f"The zone {name!r}", points)
+        self.points = self._shape.points
+        if len(self.points) < 3 or not cv2.contourArea(cv2.convexHull(self._shape.contour)):
             raise ConfigError(f"The zone {name!r} needs three or more points, not all in a line.")
         self.counts = {"enter": 0, "leave": 0}
 
@@ -58,13 +59,14 @@ class Zone(EventSource[_Visit]):
         """Outline the zone, with its name, the objects inside and the visits so far."""
         visits = self.counts["enter"]
         caption = f"{self.name}: {visits - self.counts['leave']} inside, {counted(visits, 'visit')}"
-        canvas.draw_line(self.points, caption, REGION_COLOR, closed=True)
+        points = self._shape.in_picture(canvas.width, canvas.height)
+        canvas.draw_line(points, caption, REGION_COLOR, closed=True)
 
     def _first_state(self, sighting: Sighting) -> _Visit:
         return _Visit()
 
     def _move(self, state: _Visit, last: Sighting, sighting: Sighting) -> list[Event]:
-        depth = cv2.pointPolygonTest(self._contour, sighting.point, measureDist=True)
+        depth = cv2.pointPolygonTest(self._shape.contour, sighting.point, measureDist=True)
         margin, was_inside = _MARGIN * sighting.size, state.entered_at is not None
         is_inside = depth >= -margin if was_inside else depth >= 0
         if is_inside == was_inside:

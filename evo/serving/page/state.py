@@ -1,8 +1,13 @@
 """Describes a service's cameras, engines and events, as the JSON that the page shows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from evo.engine.engine import Engine, engine_core
+from evo.pipeline.camera import Camera
+from evo.pipeline.tracking.events import shape_of
+from evo.pipeline.tracking.line import Line
+from evo.pipeline.tracking.shape import Point
 from evo.pipeline.tracking.zone import Zone
 from evo.serving.inference import takes_images
 from evo.serving.monitoring.history import INTERVAL_S, Sample
@@ -32,25 +37,32 @@ def describe_service(service: Service) -> dict[str, Any]:
 def _describe_camera(camera: RunningCamera) -> dict[str, Any]:
     frame = camera.latest.frame if camera.latest else None
     samples, stats, counts = camera.history.samples(), camera.stats(), camera.counts
+    size = (frame.width, frame.height) if frame else None
     return {
         "name": camera.name,
         "engine": camera.settings.engine,
         "state": camera.state,
         "problem": camera.problem,
         "has_given_up": camera.has_given_up,
-        "size": [frame.width, frame.height] if frame else None,
+        "size": size,
+        "has_changed_size": camera.camera.has_changed_size,
         "rate": _recent_rate(samples) if samples else stats.rate,
         "dropped": stats.dropped,
         "regions": [
             {
                 "name": region.name,
                 "kind": "zones" if isinstance(region, Zone) else "lines",
-                "points": region.points,
+                "points": _points_for_config(region, camera.camera),
                 "counts": counts[region.name],
             }
             for region in camera.camera.regions
         ],
     }
+
+
+def _points_for_config(region: Zone | Line, camera: Camera) -> Sequence[Point]:
+    """Return points that will mean the same place, whichever size the camera restarts with."""
+    return shape_of(region).in_picture(1, 1) if camera.has_changed_size else region.points
 
 
 def _recent_rate(samples: list[Sample]) -> float:

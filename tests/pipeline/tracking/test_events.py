@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.pipeline.tracking.tracker import Track
+from evo.pipeline.tracking.track import Track
 
 SQUARE = [[0, 0], [200, 0], [200, 200], [0, 200]]
 
@@ -85,6 +85,7 @@ def test_lingering_on_a_line_is_one_crossing_and_its_direction_follows_the_drawi
         (lambda: evo.Zone("z", [0, 0, 9, 9]), "a point is x and y in pixels"),
         (lambda: evo.Zone("z", [*SQUARE, [0, float("nan")]]), "a point is x and y"),
         (lambda: evo.Zone("z", SQUARE, anchor="centre"), "did you mean 'center'"),
+        (lambda: evo.Line("g", (0, 0.5), (1.05, 0.5)), "1.05 is no fraction of the picture"),
         (lambda: evo.Line("g", (1, 1), (1, 1)), "starts where it ends"),
     ],
 )

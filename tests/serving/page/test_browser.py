@@ -125,6 +125,23 @@ def test_outlines_are_copied_as_a_config_in_the_sources_pixels(page, site):
 
 
 @pytest.mark.slow
+def test_a_camera_that_has_changed_size_is_outlined_in_fractions(page, site):
+    folder = site.config.parent / "frames"
+    folder.mkdir()
+    for number, width in enumerate([200, 800]):
+        Image.new("RGB", (width, width // 2)).save(folder / f"{number}.png")
+    keys = 'source = "frames"\nengine = "main"\nfps = 5\nlines = { old = [[0, 25], [100, 25]] }\n'
+    show(page, site, camera("door", keys))
+    expect(page.get_by_text("ended", exact=False).first).to_be_visible()
+    page.locator(".picture").click()
+    click_on_board(page, (0.1, 0.1), (0.9, 0.1), (0.5, 0.9))
+    table = tomllib.loads(page.locator("#outline textarea").input_value())
+    assert table["lines"] == {"old": [[0, 0.25], [0.5, 0.25]]}
+    corners = [number for point in table["zones"]["zone1"] for number in point]
+    assert corners == pytest.approx([0.1, 0.1, 0.9, 0.1, 0.5, 0.9], abs=0.01)
+
+
+@pytest.mark.slow
 def test_a_chosen_or_dropped_photo_is_drawn_and_a_bad_one_is_explained(page, site, monkeypatch):
     small_app = partial(server.create_app, limits=Limits(body_bytes=2**20))
     monkeypatch.setattr(server, "create_app", small_app)

@@ -38,9 +38,16 @@ function shapeInHand() {
   return { kind, name: control("name").value.trim(), points };
 }
 
+/** Return a new shape in pixels or, if the camera may restart with another size, in fractions. */
+function forConfig(shape) {
+  if (!camera.has_changed_size) return shape;
+  const toFractions = (point) => point.map((number, axis) => number / camera.size[axis]);
+  return { ...shape, points: shape.points.map(toFractions) };
+}
+
 /** Return the camera's own zones and lines, and the finished new ones. */
 function earlierShapes() {
-  return finished.reduce(withShape, camera.regions);
+  return finished.map(forConfig).reduce(withShape, camera.regions);
 }
 
 function startShape() {
@@ -75,7 +82,7 @@ function render() {
   if (!dialog.open) return;
   const shape = shapeInHand();
   const missing = whatIsMissing(shape);
-  const shapes = missing ? earlierShapes() : withShape(earlierShapes(), shape);
+  const shapes = missing ? earlierShapes() : withShape(earlierShapes(), forConfig(shape));
   output.value = missing && !finished.length ? "" : configLines(camera.name, shapes);
   setText(dialog, ".hint", missing ?? describe(shape));
   setText(dialog, "[name=copy]", "Copy").disabled = !output.value;

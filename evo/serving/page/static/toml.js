@@ -23,5 +23,6 @@ export function configLines(camera, regions) {
 }
 
 function tomlEntry({ name, points }) {
-  return `${tomlKey(name)} = [${points.map(([x, y]) => `[${x}, ${y}]`).join(", ")}]`;
+  const pair = (point) => `[${point.map((number) => Number(number.toFixed(4))).join(", ")}]`;
+  return `${tomlKey(name)} = [${points.map(pair).join(", ")}]`;
 }

@@ -1,0 +1,60 @@
+"""The Track record, and what it tells zones and lines besides its fields."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from evo.tasks import drawing
+from evo.tasks.context import Box
+from evo.tasks.extended_detect import ExtendedDetection
+
+Size = tuple[int, int]
+
+
+class Provenance(NamedTuple):
+    """Where a track comes from. Tracks, zones and lines meet in the first picture's pixels.
+
+    first_size: the width and height of the source's first picture, if the tracker is given frames.
+    scale: what takes an x and a y from this frame's pixels to that picture's.
+    earlier: for a new id, the time and the box of each sighting before it, in those pixels.
+    """
+
+    first_size: Size | None = None
+    scale: tuple[float, float] = (1.0, 1.0)
+    earlier: Sequence[tuple[float, Box]] = ()
+
+
+class _Fields(NamedTuple):
+    id: int
+    box: Box
+    score: float
+    class_id: int
+    label: str
+    detection: Any
+
+
+class Track(_Fields):
+    """One object in one frame. `detection` is the record that it was matched to, mask and all.
+
+    Its class is the one that it has mostly had, so a detector's flicker does not show.
+    """
+
+    _provenance: Provenance  # not a field, so it is neither unpacked, compared nor stored
+
+    def draw(self, canvas: drawing.Canvas) -> None:
+        """Draw the box with its id, and any mask or keypoints, in a colour of the id's own."""
+        label = f"#{self.id} {self.label}"
+        if isinstance(self.detection, ExtendedDetection):
+            drawing.draw_record(canvas, replace(self.detection, class_id=self.id, label=label))
+        else:
+            canvas.draw_box(self.box, drawing.caption(label, self.score), self.id)
+
+
+def with_provenance(track: Track, provenance: Provenance) -> Track:
+    track._provenance = provenance  # noqa: SLF001
+    return track
+
+
+def provenance_of(track: Any) -> Provenance:
+    """Return a track's provenance, which is empty for one that no Tracker made."""
+    return getattr(track, "_provenance", None) or Provenance()
