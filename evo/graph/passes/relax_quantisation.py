@@ -47,7 +47,7 @@ class _FloatTensor(NamedTuple):
 
     name: str
     quantisation: Quantisation
-    quantiser_inputs: tuple[str, ...]  # the scale and zero point, to make the integers if needed
+    quantiser_inputs: tuple[str, str]  # the scale and zero point, to make the integers if needed
 
 
 def relax(model: ModelProto) -> tuple[ModelProto, dict[str, Quantisation]]:
@@ -87,6 +87,7 @@ class _Relaxer:
     def __init__(self, model: ModelProto) -> None:
         self._opset = opset_of(model)
         self._constants = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
+        self._types = {x.name: x.type.tensor_type.elem_type for x in model.graph.input}
         self._floats: dict[str, _FloatTensor] = {}
         self._requantised: dict[str, None] = {}  # stand-ins that were quantised again, in order
         self.nodes: list[NodeProto] = []
@@ -125,9 +126,9 @@ class _Relaxer:
     def _relax_quantise(self, node: NodeProto) -> None:
         source, scale, zero, *_ = *node.input, ""
         attributes = graphs.attributes(node)
-        is_unsigned = attributes.get("output_dtype", 0) in (0, TensorProto.UINT8)
-        if attributes.get("block_size") or not (zero or is_unsigned):
+        if attributes.get("block_size"):
             raise _NotRelaxedError
+        zero = zero or self._zero_of_type(attributes.get("output_dtype") or TensorProto.UINT8)
         if source not in self._constants:
             self._saturate(source, node.output[0], scale, zero)
             return
@@ -178,7 +179,10 @@ class _Relaxer:
         plain = op.removeprefix("QLinear").removeprefix("Q")
         self._emit(plain, inputs, result, node.name, **attributes)
         if given[scale_index]:
-            self._saturate(result, node.output[0], *given[scale_index : scale_index + 2])
+            if op == "QGemm" and not given[scale_index + 1]:  # then its output is not integers
+                raise _NotRelaxedError
+            zero = given[scale_index + 1] or self._zero_like(given[0], given[2])
+            self._saturate(result, node.output[0], given[scale_index], zero)
 
     def _relax_q_concat(self, node: NodeProto) -> None:
         scale, zero, *parts = node.input
@@ -197,11 +201,10 @@ class _Relaxer:
             if values.dtype.kind not in "iu":
                 raise _NotRelaxedError
             return self._constant(name, ((values.astype(int) - offsets) * steps).astype("f"))
+        zero = zero or self._zero_like(source)
         quantisation = self._quantisation(scale, zero)
         if source in self._floats and self._floats[source].quantisation == quantisation:
             return self._floats[source].name
-        if not zero:  # so the integers' type is not known
-            raise _NotRelaxedError
         self.make_integers([source])
         offset = self._constant(f"{name}#zero", self._value(zero).astype("f").reshape(()))
         step = self._constant(f"{name}#scale", self._value(scale).reshape(()))
@@ -211,13 +214,26 @@ class _Relaxer:
         self._clip(f"{name}#scaled", name, quantisation)
         return name
 
-    def _saturate(self, source: str, integers: str, scale: str, zero: str = "") -> None:
+    def _zero_like(self, integers: str, their_zero: str = "") -> str:
+        """Return the zero point that is meant where one is left out: 0, in these integers' type."""
+        if integers in self._floats:
+            their_zero = self._floats[integers].quantiser_inputs[1]
+        for name in their_zero, integers:
+            if name in self._constants:
+                return self._zero_of_type(helper.np_dtype_to_tensor_dtype(self._value(name).dtype))
+        return self._zero_of_type(self._types.get(integers))
+
+    def _zero_of_type(self, element_type: int | None) -> str:
+        if element_type not in (TensorProto.UINT8, TensorProto.INT8):
+            raise _NotRelaxedError
+        dtype = helper.tensor_dtype_to_np_dtype(element_type)
+        return self._constant(f"#zero_{dtype}", np.zeros((), dtype))
+
+    def _saturate(self, source: str, integers: str, scale: str, zero: str) -> None:
         """Make a Clip of `source` the stand-in for the tensor `integers`."""
         quantisation, stand_in = self._quantisation(scale, zero), f"{integers}#real"
         self._clip(source, stand_in, quantisation)
-        self._floats[integers] = _FloatTensor(
-            stand_in, quantisation, (scale, zero) if zero else (scale,)
-        )
+        self._floats[integers] = _FloatTensor(stand_in, quantisation, (scale, zero))
 
     def _clip(self, source: str, result: str, quantisation: Quantisation) -> None:
         self.quantisations[result] = quantisation
