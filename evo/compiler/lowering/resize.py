@@ -1,8 +1,8 @@
 """The rule for Resize and the older Upsample, which are applied to one axis at a time."""
 
-from collections.abc import Callable
-
 import numpy as np
+import onnxruntime as ort
+from onnx import TensorProto, helper, numpy_helper
 
 from evo._util import limits
 from evo._util.tensors import Array
@@ -12,21 +12,18 @@ from evo.compiler.lowering.movement import repeat_each
 from evo.compiler.lowering.node import Node, Rule, axis_of
 from evo.compiler.views import View
 
-# Coordinates are float32, as in onnxruntime, so that a tie rounds to the same neighbour.
-_Scale = np.float32
+_ROUNDINGS = ("ceil", "floor", "round_prefer_ceil", "round_prefer_floor")
+_Scale = np.float32  # as in onnxruntime, so that sizes round alike
 
-_ROUNDING: dict[str, Callable[[Array], Array]] = {
-    "ceil": np.ceil,
-    "floor": np.floor,
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-}
+
+def _has_sizes(node: Node) -> bool:
+    return node.has(3) and node.constant(3).size > 0
 
 
 def _targets(node: Node, x: View) -> dict[int, tuple[int, _Scale]]:
     """The new size and the scale of each axis that is named."""
     axes = [axis_of(axis, x.rank) for axis in node.attribute("axes") or range(x.rank)]
-    if node.has(3) and node.constant(3).size:
+    if _has_sizes(node):
         sizes = zip(axes, node.constant(3).tolist(), strict=True)
         return {axis: (size, _Scale(size) / _Scale(x.shape[axis])) for axis, size in sizes}
     given = node.numbers("scales", 2 if node.opset >= 11 else 1) or []
@@ -48,6 +45,30 @@ def _coordinates(transformation: str, inputs: int, outputs: int, scale: _Scale) 
     }
     require(transformation in choices, f"its coordinates are {transformation}")
     return np.asarray(choices[transformation])
+
+
+def _nearest(node: Node, inputs: int, outputs: int, scale: _Scale, **attributes: str) -> Array:
+    """The input that each output copies, found by having onnxruntime resize the positions.
+
+    No formula would do: how it settles a near tie differs between its releases.
+    """
+    if node.opset < 11:
+        opset, names, attributes = 10, ["x", "target"], {}
+    else:
+        opset, names = 19, ["x", "", *[""] * _has_sizes(node), "target"]
+    target = np.array([outputs], np.int64) if _has_sizes(node) else np.array([scale])
+    graph = helper.make_graph(
+        [helper.make_node("Resize", names, ["y"], **attributes)],
+        "positions",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [inputs])],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(target, "target")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return np.asarray(session.run(None, {"x": np.arange(inputs, dtype=np.float32)})[0], int)
 
 
 def _linear(coordinates: Array, inputs: int) -> tuple[Array, Array]:
@@ -78,6 +99,7 @@ def resize(builder: GraphBuilder, node: Node) -> View:
     usual = "asymmetric" if is_old else "half_pixel"
     transformation = node.attribute("coordinate_transformation_mode", usual)
     rounding = node.attribute("nearest_mode", "round_prefer_floor")
+    require(rounding in _ROUNDINGS, "its nearest_mode is unknown")
     cubic = node.attribute("cubic_coeff_a", -0.75), bool(node.attribute("exclude_outside"))
 
     # The last axis goes first, so that the final and largest pass reads whole rows.
@@ -89,9 +111,9 @@ def resize(builder: GraphBuilder, node: Node) -> View:
             continue
         coordinates = _coordinates(transformation, inputs, outputs, scale)
         if mode == "nearest":
-            if is_old:
-                rounding = "floor" if scale > 1 else "ceil"
-            x = _take_nearest(builder, x, axis, _ROUNDING[rounding](coordinates))
+            require(inputs <= 2**24, "its input is too large")  # for float32 to hold each position
+            settings = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+            x = _take_nearest(builder, x, axis, _nearest(node, inputs, outputs, scale, **settings))
             continue
         positions, weights = (
             _linear(coordinates, inputs)
@@ -103,9 +125,9 @@ def resize(builder: GraphBuilder, node: Node) -> View:
     return x
 
 
-def _take_nearest(builder: GraphBuilder, x: View, axis: int, nearest: Array) -> View:
+def _take_nearest(builder: GraphBuilder, x: View, axis: int, positions: Array) -> View:
     inputs = x.shape[axis]
-    positions, times = nearest.clip(0, inputs - 1).astype(int), len(nearest) // inputs
+    times = len(positions) // inputs
     if np.array_equal(positions, np.arange(inputs).repeat(times)):
         return repeat_each(builder, x, axis, times)
     return builder.take(x, axis, positions[:, None])
