@@ -52,8 +52,11 @@ def _to_bfloat16(real: Vector) -> Vector:
     builder, code, width = real.builder, real.builder.code, real.width
     target = builder.target
     if BFLOAT16_PAIRS in target.dot_products and not target.emulates_dot_products:
-        narrow = code.fptrunc(real.resized(max(width, 8)).value, vector_type(BFLOAT, max(width, 8)))
-        bits = code.bitcast(narrow, vector_type(I16, max(width, 8)))
+        # Not `fptrunc`: LLVM folds that of a constant into single bfloats, and aborts on those.
+        lanes = 8 if width <= 8 else 16
+        name = f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * lanes}"
+        narrow = builder.call(name, vector_type(BFLOAT, lanes), real.resized(lanes).value)
+        bits = code.bitcast(narrow, vector_type(I16, lanes))
         return Vector(builder, bits).pick(range(width))
     sixteen, bits = splat_integer(16, width), real.bits()
     odd = code.and_(code.lshr(bits, sixteen), splat_integer(1, width))  # a tie goes to even
