@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from evo.errors import DeviceError
@@ -26,6 +26,7 @@ _CHILD_PROGRAM = (
 )
 _GREETING = b"evo is ready\n"
 _START_TIMEOUT_S = 30
+_WORK_TIMEOUT_S = 900
 
 
 class ChildNotStartedError(DeviceError):
@@ -36,7 +37,7 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
     """Run `function(*arguments, progress)` in a child process, and return its result.
 
     `title` names the work, on a terminal's progress bar and in errors. Raises DeviceError if the
-    child cannot start, raises an exception or is killed.
+    child cannot start, raises an exception, is killed or takes too long.
     """
     from evo._util.progress import progress_bar
 
@@ -45,11 +46,18 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
             return function(*arguments, progress)
         with tempfile.TemporaryFile() as errors, _start_child(title, errors) as child:
             try:
-                has_started = _await_greeting(child)
+                # Where Python is embedded, the executable may be something else, and never answer.
+                with _time_limit(child, _START_TIMEOUT_S):
+                    has_started = any(line.endswith(_GREETING) for line in child.stdout or ())
                 if has_started:
-                    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+                    with (
+                        _time_limit(child, _WORK_TIMEOUT_S) as expired,
+                        contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
+                    ):
                         result: T = _request(child, (function, arguments), progress)
                         return result
+                    if expired.is_set():
+                        raise _failure(title, f"took over {_WORK_TIMEOUT_S} seconds.", has_started)
                 status = child.wait()
             finally:
                 child.kill()
@@ -80,14 +88,20 @@ def _start_child(title: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
         raise _failure(title, f"could not start: {error}", has_started=False) from None
 
 
-def _await_greeting(child: "subprocess.Popen[bytes]") -> bool:
-    """Wait for the child to say that it is ready, skipping whatever it prints as it starts."""
-    assert child.stdout
-    # In a program that embeds Python, the executable may be something else, and never answer.
-    timer = threading.Timer(_START_TIMEOUT_S, child.kill)
+@contextlib.contextmanager
+def _time_limit(child: "subprocess.Popen[bytes]", seconds: float) -> Iterator[threading.Event]:
+    """Kill the child if the block outlasts the limit. The event says whether it did."""
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        child.kill()
+
+    timer = threading.Timer(seconds, expire)
+    timer.daemon = True
     timer.start()
     try:
-        return any(line.endswith(_GREETING) for line in child.stdout)
+        yield expired
     finally:
         timer.cancel()
 

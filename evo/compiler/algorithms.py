@@ -47,9 +47,9 @@ class Options:
 def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
     """Give each convolution the cheapest method that is allowed.
 
-    Winograd's error is relative to a tile's largest value, so a result that should be exactly zero
-    or never negative may be slightly negative. That is harmless unless it reaches a square root or
-    a divisor, or one of `sensitive_outputs`, before another layer mixes values of both signs.
+    Winograd's kernel keeps each pixel accurate as a whole, but a single channel that should be
+    exactly zero or never negative may be slightly negative. That matters if it reaches a square
+    root, a divisor or one of `sensitive_outputs` before another layer mixes values of both signs.
     """
     sensitive = {graph.outputs[name] for name in options.sensitive_outputs}
     operations = []

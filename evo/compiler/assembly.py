@@ -17,7 +17,7 @@ from evo.compiler.codegen.linker import Image
 from evo.compiler.codegen.machine_code import assemble
 from evo.compiler.fusion import fuse, remove_unused
 from evo.compiler.layout import Buffer, Layout, choose_layout
-from evo.compiler.memory import aligned, plan_arena
+from evo.compiler.memory import aligned, plan_arena, require_room
 from evo.compiler.operations import Convolution, Depthwise, Graph, NarrowConvolution, Operation
 from evo.compiler.runtime.program import (
     CODE_FILE,
@@ -48,24 +48,32 @@ def build_program(
     graph = choose_algorithms(remove_unused(graph), target, options)
     graph, layout = choose_layout(fuse(choose_storage(graph)))
     addresses, arena_bytes = _addresses(graph, layout)
+    require_room(arena_bytes)
 
     image, steps, scratch_bytes = Image(), list[Step](), 0
     driver = image.add(assemble(driver_module(target), target))
     assembled: dict[str, int] = {}  # each kernel's offset, by its text
     folder.mkdir(exist_ok=True)
     with (folder / WEIGHTS_FILE).open("wb") as weights:
+        weights.write(bytes(aligned(1)))  # an empty file cannot be mapped
+
+        def store(array: Array, segment: Segment) -> Address:
+            if segment is Segment.CODE:
+                return Address(segment, image.add_data(array.tobytes()))
+            return _append(weights, array)
+
         for operation in graph.operations:
-            kernel = Kernel(target, layout, addresses, lambda array: _append(weights, array))
+            kernel = Kernel(target, layout, addresses, store)
             kernels.emit(kernel, operation)
             text = kernel.finish()
             if text not in assembled:
                 assembled[text] = image.add(assemble(text, target))
-            arguments = _append(weights, np.array(kernel.arguments, np.int64)).offset
+            arguments = image.add_data(np.array(kernel.arguments, np.int64).tobytes())
             pieces = min(kernel.units, math.ceil(_work(operation) / _MIN_PIECE_MACS))
             steps.append(Step(assembled[text], arguments, kernel.units, pieces))
             scratch_bytes = max(scratch_bytes, kernel.scratch_bytes)
             on_progress(len(steps) / len(graph.operations))
-        table = _append(weights, np.array(steps, np.int64)).offset
+    table = image.add_data(np.array(steps, np.int64).tobytes())
     (folder / CODE_FILE).write_bytes(image.content)
 
     layers = tuple(map(_describe, graph.operations))

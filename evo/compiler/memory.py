@@ -3,9 +3,18 @@
 import bisect
 from collections import defaultdict
 
+from evo.compiler.errors import require
 from evo.compiler.layout import Buffer, Layout
 from evo.compiler.operations import Graph, Operation
 from evo.compiler.target import CACHE_LINE_BYTES
+
+MAX_ARENA_BYTES = 2**31  # for each stream
+
+
+def require_room(size: int) -> None:
+    """Decline a program, or a model, whose working memory of `size` bytes is past the limit."""
+    limit = f"{MAX_ARENA_BYTES / 2**30:g} GiB"
+    require(size <= MAX_ARENA_BYTES, f"its intermediate tensors need over {limit}")
 
 
 def aligned(size: int) -> int:

@@ -14,7 +14,7 @@ from evo.compiler.errors import UnsupportedError
 from evo.compiler.regions import partition
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.pages import guarded_bytes
-from evo.compiler.runtime.program import Flag, Flags
+from evo.compiler.runtime.program import Flags
 
 LANE_COUNTS = 16, 8, 4
 
@@ -54,14 +54,12 @@ def guarded(shape, dtype, at_start=False):
 
 
 def run_guarded(executable, feed, threads=1, at_start=False):
-    """Return the outputs, or None if the program asks for the frame to be run another way."""
     copies = {name: guarded(x.shape, x.dtype, at_start) for name, x in feed.items()}
     for name, x in feed.items():
         copies[name][...] = x
-    flags = Flags()
-    outputs = executable.run(copies, threads, flags, lambda *kind: guarded(*kind, at_start))
+    outputs = executable.run(copies, threads, Flags(), lambda *kind: guarded(*kind, at_start))
     assert all(np.array_equal(copies[name], x, equal_nan=True) for name, x in feed.items())
-    return None if flags[Flag.OUT_OF_RANGE] else outputs
+    return outputs
 
 
 def reference(model, feed):

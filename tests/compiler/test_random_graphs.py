@@ -34,9 +34,6 @@ def test_nan_and_infinity_reach_the_same_outputs(tmp_path, lanes, seed):
     graph = RandomGraph([seed, lanes, 1], WELL_DEFINED_ON_NAN, length=3)
     executable, x = compiled(graph.model, tmp_path, lanes), graph.feed["x"].copy()
     x.flat[graph.random.integers(x.size, size=2)] = graph.picks(2, np.nan, np.inf, -np.inf)
-    if found := run_guarded(executable, {"x": x}):
-        assert_close(found, reference(graph.model, {"x": x}))
-    else:
-        assert "WinogradConvolution" in [layer.kernel for layer in executable.program.layers]
+    assert_close(run_guarded(executable, {"x": x}), reference(graph.model, {"x": x}))
     # Nothing of that frame is left for the next.
     assert_close(run_guarded(executable, graph.feed), reference(graph.model, graph.feed))

@@ -73,6 +73,11 @@ class NativeRunner(Runner):
             if isinstance(stage, Sessions):
                 stage.prepare(self.threads_for(stage, units))
 
+    def stage_outputs(self) -> list[str]:
+        """List the tensors that the stages hand on, or return."""
+        parts = (x.model if isinstance(x, Sessions) else x.program for x in self.stages)
+        return [output.name for part in parts for output in part.outputs]
+
     def threads_for(self, sessions: Sessions, units: int) -> int:
         """Return the threads for an onnxruntime stage: one if it is light, else all `units`."""
         return units if self._is_heavy.get(sessions, True) else 1
@@ -134,15 +139,15 @@ class NativeCall(Call):
             self._feed = {**self._feed, name: convert(pixels)}
         # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
         with contextlib.suppress(ModelError):
-            outputs = self._run_stages()
-            if outputs is not None:
-                return outputs
+            tensors = self.run_stages()
+            if tensors is not None:
+                return {name: tensors[name] for name in self._runner.outputs}
         with preparing():
             sessions = self._runner.fallback_sessions
         return self._run_on_onnxruntime(sessions, self._feed)
 
-    def _run_stages(self) -> Tensors | None:
-        """Return the outputs, or None if the compiled code is not right for this frame."""
+    def run_stages(self) -> Tensors | None:
+        """Return every stage's outputs, or None if the code is for other shapes than these."""
         runner, flags = self._runner, self._flags
         tensors = dict(self._feed)
         if not runner.stages or any(tensors[name].shape != shape for name, shape in runner.shapes):
@@ -157,9 +162,7 @@ class NativeCall(Call):
             tensors |= stage.run(tensors, self._threads, flags)
             if flags[Flag.STOP]:
                 raise DeviceError("the call was stopped")
-            if flags[Flag.OUT_OF_RANGE]:
-                return None
-        return {name: tensors[name] for name in runner.outputs}
+        return tensors
 
     def _run_on_onnxruntime(self, sessions: Sessions, feed: Tensors) -> Tensors:
         # This stores the options and then reads the flag, and `stop` does the reverse.

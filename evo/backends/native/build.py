@@ -1,33 +1,34 @@
-"""Compiles a model region by region, and checks each against onnxruntime.
+"""Compiles a model region by region, and checks each, and then the whole, on onnxruntime.
 
 This runs in a child process; see isolation.py.
 """
 
-import contextlib
 import math
 import shutil
 import tempfile
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx import ModelProto
 
-from evo._util.tensors import Tensors
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
-from evo.backends.failures import is_resource_failure
 from evo.backends.isolation import Progress
+from evo.backends.native.model_check import model_mismatch
+from evo.backends.native.references import as_unsupported, open_reference
 from evo.backends.native.store import CompiledModel, Stage
 from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
 from evo.backends.onnxruntime.optimiser import check_loads, optimise
-from evo.backends.onnxruntime.options import Level, cpu_session, session_options
+from evo.backends.onnxruntime.options import Level
 from evo.compiler.algorithms import Options
 from evo.compiler.assembly import build_program
 from evo.compiler.bfloat16_speed import is_bfloat16_faster
 from evo.compiler.dot_products import BFLOAT16_PAIRS
-from evo.compiler.errors import UnsupportedError
+from evo.compiler.errors import UnsupportedError, require
+from evo.compiler.memory import require_room
 from evo.compiler.operations import Graph
 from evo.compiler.regions import Partition, partition
 from evo.compiler.runtime.executable import Executable
@@ -43,12 +44,20 @@ from evo.graph.passes.relax_quantisation import relax, restore_quantisers
 from evo.graph.quantisation import Quantisation
 from evo.models.model import Model
 
+_MAX_CPU_SECONDS = 300
 _MAX_REASONS = 6
 _HEAVY_SHARE = 0.1  # a region with this share of the work gets several of onnxruntime's threads
 
 
 def compile_model(model: Model, format: str, folder: Path, progress: Progress) -> CompiledModel:
     """Compile a model into `folder`. If it is unsupported, return no stages and the reason."""
+    started = time.thread_time()
+
+    def report(share: float) -> None:
+        is_in_time = time.thread_time() - started <= _MAX_CPU_SECONDS
+        require(is_in_time, f"compiling it takes over {_MAX_CPU_SECONDS} seconds")
+        progress(share)
+
     try:
         target, graph = host_target(), _fold_for_input_size(model, format, folder)
         quantisations: dict[str, Quantisation] = {}
@@ -58,7 +67,12 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
         options = _choose_options(model, format, target, folder)
         # Cache the graph for onnxruntime now: the model's file may be gone when a frame needs it.
         optimise_model(model, arithmetic_of(format))
-        return _Compilation(graph, quantisations, target, options, folder).run(format, progress)
+        compilation = _Compilation(graph, quantisations, target, options, folder)
+        compiled = compilation.run(format, report)
+        if compiled.stages:
+            mismatch = model_mismatch(model, format, compiled, compilation.open_rounding, folder)
+            require(not mismatch, f"the compiled code failed its check: {mismatch}")
+        return compiled
     except UnsupportedError as error:  # this would happen again, so the result is cached
         shutil.rmtree(folder)
         folder.mkdir(mode=0o700)
@@ -90,7 +104,9 @@ def _fold_for_input_size(model: Model, format: str, folder: Path) -> ModelProto:
         path = Path(scratch, "folded.onnx")
         try:
             optimise(with_fixed_shapes(), path, Level.ORT_ENABLE_BASIC)
-            return onnx_files.load(path)
+            folded = onnx_files.load(path)
+            fix_input_shapes(folded, model.expected_shapes() or {})  # it has declared shapes anew
+            return folded
         except (OSError, MemoryError):
             raise
         except Exception:  # onnxruntime's errors derive from Exception alone
@@ -113,10 +129,10 @@ class _Compilation:
         regions, notes = parts.regions, _explain_fallbacks(self.graph, parts)
         if not any(region.graph for region in regions):
             return CompiledModel(notes=("Nothing is compiled.", *notes))
-        with _as_unsupported():
+        with as_unsupported():
             models = split.extract(self.graph, [region.piece for region in regions])
         total = sum(region.macs for region in regions)
-        stages, layers = list[Stage](), list[Layer]()
+        stages, layers, arena_bytes = list[Stage](), list[Layer](), 0
 
         def report(share: float) -> None:
             progress((len(stages) + share) / len(regions))
@@ -125,14 +141,17 @@ class _Compilation:
             if region.graph is None:
                 path = self.folder / f"stage{number}.onnx"
                 onnx_files.save(part, path)
-                with _as_unsupported():
+                with as_unsupported():
                     check_loads(path)
             else:
                 later = {name for other in regions[number + 1 :] for name in other.piece.inputs}
                 read_later = later & region.graph.outputs.keys()
                 options = replace(self.options, sensitive_outputs=read_later)
                 path = self.folder / f"stage{number}"
-                layers += self._compile_region(region.graph, part, options, path, report).layers
+                program = self._compile_region(region.graph, part, options, path, report)
+                layers += program.layers
+                arena_bytes += program.arena_bytes
+                require_room(arena_bytes)
             is_heavy = region.macs >= _HEAVY_SHARE * total or not region.is_counted
             stages.append(Stage(path, region.graph is not None, is_heavy))
 
@@ -151,21 +170,33 @@ class _Compilation:
         self, graph: Graph, model: ModelProto, options: Options, path: Path, progress: Progress
     ) -> Program:
         """Compile and check a region. If that fails, try once more without the inexact methods."""
-        exact = _open_reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
+        exact = open_reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
         for attempt in options, Options(winograd=False):
             program = build_program(graph, self.target, path, attempt, progress)
             rounded = None
             if any(layer.arithmetic != "FP32" for layer in program.layers):
-                rounding = restore_quantisers(model, self.quantisations)
-                if attempt.bfloat16 != "none":
-                    rounding = bf16_conversion.emulate(
-                        rounding, bf16_conversion.convertible_nodes(rounding)
-                    )
-                rounded = _open_reference(rounding, self.folder, Level.ORT_DISABLE_ALL)
+                rounded = open_reference(
+                    self._rounded(model, attempt), self.folder, Level.ORT_DISABLE_ALL
+                )
             mismatch = first_mismatch(Executable(path), exact, rounded)
             if not mismatch:
                 return program
         raise UnsupportedError(f"the compiled code failed its check: {mismatch}")
+
+    def open_rounding(self, names: Sequence[str]) -> tuple[Reference, Reference]:
+        """Open the whole graph on onnxruntime, without and with the rounding that is allowed."""
+        exact, rounded = (
+            open_reference(graph, self.folder, Level.ORT_DISABLE_ALL, names)
+            for graph in (graphs.copy(self.graph), self._rounded(self.graph, self.options))
+        )
+        return exact, rounded
+
+    def _rounded(self, model: ModelProto, options: Options) -> ModelProto:
+        """Return a copy of the graph, or of a region, that rounds wherever the code may."""
+        rounded = restore_quantisers(model, self.quantisations)
+        if options.bfloat16 == "none":
+            return rounded
+        return bf16_conversion.emulate(rounded, bf16_conversion.convertible_nodes(rounded))
 
     def _describe_precision(
         self, format: str, layers: list[Layer], compiled_share: float
@@ -190,35 +221,6 @@ class _Compilation:
 def _percent(share: float) -> str:
     """Format a share as a percentage, rounded down so that 100% means all."""
     return f"{math.floor(share * 1000) / 10:g}%"
-
-
-def _open_reference(model: ModelProto, folder: Path, level: Level) -> Reference:
-    """Return a function that runs a region on onnxruntime, to check the compiled code against."""
-    names = [value.name for value in model.graph.output]
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        path = Path(scratch, "reference.onnx")
-        onnx_files.save(model, path)
-        with _as_unsupported():
-            session = cpu_session(path, session_options(1, level))
-
-    def run(feed: Tensors) -> Tensors:
-        with _as_unsupported():
-            return dict(zip(names, session.run(names, feed), strict=True))
-
-    return run
-
-
-@contextlib.contextmanager
-def _as_unsupported() -> Iterator[None]:
-    """Turn onnxruntime's errors into UnsupportedError, except for a lack of resources."""
-    try:
-        yield
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:  # onnxruntime's errors derive from Exception alone
-        if is_resource_failure(error):  # it may not happen again, so it must not be cached
-            raise
-        raise UnsupportedError(f"onnxruntime fails on a region of it: {error}") from None
 
 
 def _explain_fallbacks(graph: ModelProto, parts: Partition) -> list[str]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import onnxruntime as ort
+
 from evo.backends.host_cpu import cpu_identity
 from evo.models import cache
 from evo.models.model import Model
@@ -42,9 +44,12 @@ class CompiledModel:
 
 
 def key_for(model: Model, format: str) -> str:
-    """Return the cache key of a model's code for this format, input size, CPU and compiler."""
-    shapes = model.expected_shapes()
-    return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler_checksum())
+    """Return the cache key of a model's code for this format, input size, CPU and compiler.
+
+    onnxruntime counts as part of the compiler, since it folds the graph and settles ties.
+    """
+    shapes, compiler = model.expected_shapes(), (compiler_checksum(), ort.__version__)
+    return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler)
 
 
 def compile_cached(model: Model, format: str) -> CompiledModel:

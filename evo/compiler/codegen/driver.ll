@@ -14,8 +14,6 @@ define void @run(ptr %segments, ptr %steps, i64 %step_count, ptr %scratch,
                  i64 %me, i64 %threads, ptr %counters, ptr %yield) nounwind {
 entry:
   %code = load ptr, ptr %segments
-  %weights_at = getelementptr ptr, ptr %segments, i64 1
-  %weights = load ptr, ptr %weights_at
   %flags_at = getelementptr ptr, ptr %segments, i64 3
   %stop_flag = load ptr, ptr %flags_at
   %alone = icmp eq i64 %threads, 1
@@ -33,7 +31,7 @@ read_step:
   %kernel_offset = extractvalue %Step %row, 0
   %kernel = getelementptr i8, ptr %code, i64 %kernel_offset
   %arguments_offset = extractvalue %Step %row, 1
-  %arguments = getelementptr i8, ptr %weights, i64 %arguments_offset
+  %arguments = getelementptr i8, ptr %code, i64 %arguments_offset
   %units = extractvalue %Step %row, 2
   %most_pieces = extractvalue %Step %row, 3
   %pieces = call i64 @llvm.umin.i64(i64 %most_pieces, i64 %wanted_pieces)

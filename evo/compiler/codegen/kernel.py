@@ -15,12 +15,12 @@ from evo._util.tensors import Array
 from evo.compiler.codegen.arrays import StridedArray
 from evo.compiler.codegen.builder import Builder
 from evo.compiler.codegen.indices import Index, bounded
-from evo.compiler.codegen.vectors import I32, I64, POINTER
+from evo.compiler.codegen.vectors import I64, POINTER
 from evo.compiler.encodings import Encoding
 from evo.compiler.errors import require
 from evo.compiler.layout import Buffer, Layout, outermost_first
 from evo.compiler.memory import aligned
-from evo.compiler.runtime.program import Address, Flag, Segment
+from evo.compiler.runtime.program import Address, Segment
 from evo.compiler.target import Target
 from evo.compiler.views import FLOAT, View
 
@@ -34,7 +34,7 @@ class Kernel(Builder):
         target: Target,
         layout: Layout,
         addresses: dict[Buffer, Address],
-        add_constant: Callable[[Array], Address],
+        add_constant: Callable[[Array, Segment], Address],
     ) -> None:
         self._layout, self._addresses, self._add_constant = layout, addresses, add_constant
         function = ir.Function(ir.Module(), _SIGNATURE, "kernel")
@@ -79,9 +79,9 @@ class Kernel(Builder):
         pointer = self._argument(Address(segment, start + offset * dtype.itemsize))
         return StridedArray(self, pointer, shape, strides, encoding)
 
-    def constant(self, values: Array) -> StridedArray:
-        """Store an array with the program's weights, in row-major order."""
-        pointer = self._argument(self._add_constant(values))
+    def constant(self, values: Array, segment: Segment = Segment.WEIGHTS) -> StridedArray:
+        """Store an array with the program, in row-major order. Indices belong in the code."""
+        pointer = self._argument(self._add_constant(values, segment))
         shape = values.shape
         return StridedArray(self, pointer, shape, _row_major(shape), Encoding(values.dtype))
 
@@ -92,10 +92,6 @@ class Kernel(Builder):
         )
         self.scratch_bytes += aligned(math.prod(shape) * FLOAT.itemsize)
         return StridedArray(self, pointer, shape, _row_major(shape), Encoding(FLOAT))
-
-    def raise_flag(self, flag: Flag) -> None:
-        pointer = self._argument(Address(Segment.FLAGS, 4 * flag))
-        self.code.store(I32(1), pointer)
 
     def _bind_constant(self, view: View, like: StridedArray | None) -> StridedArray:
         assert view.tensor.data is not None

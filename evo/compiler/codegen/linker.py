@@ -32,14 +32,17 @@ class Image:
     def __init__(self) -> None:
         self.content = bytearray()
 
+    def add_data(self, content: bytes) -> int:
+        """Append bytes as they are, and return their offset."""
+        self.content += bytes(-len(self.content) % _ALIGNMENT) + content
+        return len(self.content) - len(content)
+
     def add(self, elf: bytes) -> int:
         """Append an object that holds one function, and return that function's offset."""
         sections, starts = list(_sections(elf)), {}
         for number, section in enumerate(sections):
             if section.kind == _PROGRAM_BITS and section.flags & _LOADED:
-                self.content += bytes(-len(self.content) % _ALIGNMENT)
-                starts[number] = len(self.content)
-                self.content += section.content
+                starts[number] = self.add_data(section.content)
 
         [table] = (section.content for section in sections if section.kind == _SYMBOLS)
         symbols = list(struct.iter_unpack("<6xHQ8x", table))

@@ -14,6 +14,7 @@ from evo.compiler.kernels.convolution import DirectConvolution, pack_panels
 from evo.compiler.kernels.dot_instructions import MIN_WIDTH, add_dot_product
 from evo.compiler.kernels.edges import TileRun, taps_inside
 from evo.compiler.operations import CHANNELS, NarrowConvolution
+from evo.compiler.runtime.program import Segment
 
 
 def emit(kernel: Kernel, operation: NarrowConvolution) -> None:
@@ -66,7 +67,7 @@ class _NarrowConvolution(DirectConvolution):
         )
         self.column_kinds = {tuple(taps): kind for kind, taps in enumerate(columns.tolist())}
         self.row_kinds, self.row_kind_count = (
-            self.kernel.constant(row_kinds.astype("i4")),
+            self.kernel.constant(row_kinds.astype("i4"), Segment.CODE),
             len(rows),
         )
         by_tap = operation.narrow_weights.sum(axis=1, dtype=np.int64)

@@ -8,12 +8,13 @@ from evo.compiler.codegen.vectors import I32, I64
 from evo.compiler.kernels.loops import best_vector_axis, each_vector
 from evo.compiler.kernels.output import Output
 from evo.compiler.operations import Resample
+from evo.compiler.runtime.program import Segment
 
 
 def emit(kernel: Kernel, operation: Resample) -> None:
     output, source = Output(kernel, operation), kernel.bind(operation.inputs[0])
     axis, taps = operation.axis, operation.positions.shape[1]
-    table = kernel.constant(operation.positions.astype(np.int32))
+    table = kernel.constant(operation.positions.astype(np.int32), Segment.CODE)
     weights = None if operation.weights is None else kernel.constant(operation.weights)
     arrays = [*output.arrays, source]
     other_axes = [each for each in range(operation.output.rank) if each != axis]

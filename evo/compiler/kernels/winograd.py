@@ -2,27 +2,30 @@
 
 For a block of image tiles it mixes the inputs, does one matrix product for each position in the
 mixed tile, and mixes the products into outputs. The two intermediate arrays stay in the cache.
+
+The method's rounding error is relative to a tile's largest value. So a tile is computed again,
+directly, if one of its pixels is far smaller than that, as beside a blank area or a marker value.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
+from llvmlite import ir
 
 from evo._util.tensors import Array
 from evo.compiler.codegen.indices import Index, Lanes, split_lanes
 from evo.compiler.codegen.kernel import Kernel
-from evo.compiler.codegen.vectors import Vector
+from evo.compiler.codegen.vectors import I1, I32, Vector, vector_type
 from evo.compiler.kernels.convolution import pack_panels
 from evo.compiler.kernels.output import Output
 from evo.compiler.kernels.tiles import accumulate, choose_tile, even_part, prefetch_next_panel
 from evo.compiler.kernels.winograd_transforms import filter_matrix, mix_inputs, mix_products
 from evo.compiler.operations import WinogradConvolution
-from evo.compiler.runtime.program import Flag
 from evo.compiler.target import L1_BYTES, L2_BYTES
 
-_Grid = list[list[Vector]]
-_LARGEST_RESULT = 2.0**18  # a trained network's are far smaller
+_MAX_CONTRAST = 32  # of a tile's largest value over a pixel's; the error grows in proportion
 _FILTERS_PER_GROUP = 64  # are finished together; threads can share a block by these groups
 
 
@@ -55,6 +58,9 @@ class _Winograd:
 
         self.weights = kernel.constant(self._mixed_weights(operation.weights))
         self.bias = kernel.constant(pack_panels(operation.bias, 1, self.group_width))
+        taps = operation.weights.transpose(0, 2, 3, 1).reshape(self.filters, -1)
+        self.plain_weights = kernel.constant(pack_panels(taps, 1, self.group_width))
+        self.direct_tile = kernel.scratch(self.height, self.width, self.lanes)
         # One spare row keeps the positions from falling into the same cache sets.
         padded_depth = self.depth + -self.depth % self.lanes
         self.mixed = kernel.scratch(self.positions, self.block + 1 - self.block % 2, padded_depth)
@@ -155,12 +161,16 @@ class _Winograd:
             mix_products([self.products[y * side + x, slot, whole] for y in range(self.height + 2)])
             for x in range(side)
         ]
-        tile = [mix_products(row) for row in zip(*columns, strict=True)]
-        self._flag_if_out_of_range(tile)
-        bias, filters = self.bias[group, whole], Lanes(first_filter + part.start, part.count)
+        tile = [value for row in zip(*columns, strict=True) for value in mix_products(row)]
         _, _, height, width = self.output.destination.shape
+        ys = [kernel.clamp(top + n, height) for n in range(self.height)]
         xs = [kernel.clamp(left + n, width) for n in range(self.width)]
-        for row_number, row in enumerate(tile):
+        inside = [(has_row, has_column) for _, has_row in ys for _, has_column in xs]
+        for _ in kernel.when(self._is_inaccurate(tile, inside), tile):
+            tile[:] = self._convolve_directly(group, whole, image, top, left)
+        bias, filters = self.bias[group, whole], Lanes(first_filter + part.start, part.count)
+        for row_number in range(self.height):
+            row = tile[row_number * self.width :][: self.width]
             for y in kernel.within(top + row_number, 0, height):
                 positions = [(image, filters, y, x) for x, _ in xs]
                 values = self.output.evaluate(positions, [value + bias for value in row])
@@ -168,15 +178,46 @@ class _Winograd:
                     for _ in kernel.when(is_inside):
                         self.output.destination[position] = value
 
-    def _flag_if_out_of_range(self, tile: _Grid) -> None:
-        """A NaN, or a huge marker value, spoils its whole tile. That frame needs another method.
+    def _is_inaccurate(
+        self, tile: list[Vector], inside: list[tuple[ir.Value | None, ir.Value | None]]
+    ) -> ir.Value:
+        """Whether a tile is not finite, or has a pixel that is small in all these filters.
 
-        Every input of a tile reaches at least one of its corners.
+        `inside` says whether each pixel's row and column are in the image.
         """
-        kernel = self.kernel
-        corners = ((tile[0][0] + tile[0][-1]) + (tile[-1][0] + tile[-1][-1])).intrinsic("fabs")
-        limit = kernel.number(_LARGEST_RESULT, corners.width)
-        lanes = kernel.code.fcmp_unordered(">", corners.value, limit.value)
-        name = f"llvm.vector.reduce.or.v{corners.width}i1"
-        for _ in kernel.when(kernel.call(name, lanes.type.element, lanes)):
-            kernel.raise_flag(Flag.OUT_OF_RANGE)
+        kernel, code, width = self.kernel, self.kernel.code, tile[0].width
+        sizes = [value.intrinsic("fabs") for value in tile]
+        # Sizes are in the same order as their bits, in which NaN is the largest.
+        larger = functools.partial(kernel.call, f"llvm.umax.v{width}i32", vector_type(I32, width))
+        bits = functools.reduce(larger, (size.bits() for size in sizes))
+        bits = kernel.call(f"llvm.vector.reduce.umax.v{width}i32", I32, bits)
+        largest = kernel.number(0).with_bits(bits)
+        least = largest.fma(1 / _MAX_CONTRAST, largest * 0).resized(width)  # NaN unless finite
+        small_pixels = []
+        for size, conditions in zip(sizes, inside, strict=True):
+            lanes = code.fcmp_unordered("<", size.value, least.value)
+            is_small = kernel.call(f"llvm.vector.reduce.and.v{width}i1", I1, lanes)
+            small_pixels.append(functools.reduce(code.and_, filter(None, conditions), is_small))
+        return functools.reduce(code.or_, small_pixels)
+
+    def _convolve_directly(
+        self, group: Index, filters: Lanes, image: Index, top: Index, left: Index
+    ) -> list[Vector]:
+        """Return a tile's sums, row by row, by the textbook method."""
+        kernel, (_, _, height, width) = self.kernel, self.source.shape
+        lanes = Lanes(0, filters.count)
+        for row in kernel.loop(self.height):
+            sums = [kernel.number(0, lanes.width)] * self.width
+            for tap in kernel.loop(9, sums):
+                down, across = kernel.unravel(tap, (3, 3))
+                for y in kernel.within(top + row + down - self.pads[0], 0, height, sums):
+                    first = left + across - self.pads[1]
+                    xs = [kernel.clamp(first + n, width) for n in range(self.width)]
+                    for channel in kernel.loop(self.depth, sums):
+                        weights = self.plain_weights[group, tap * self.depth + channel, filters]
+                        for n, (x, is_inside) in enumerate(xs):
+                            value = self.source[image, channel, y, x].zero_unless(is_inside)
+                            sums[n] = value.fma(weights, sums[n])
+            for column, total in enumerate(sums):
+                self.direct_tile[row, column, lanes] = total
+        return [self.direct_tile[*at, lanes] for at in np.ndindex(self.height, self.width)]

@@ -61,7 +61,7 @@ class Executable:
         flags: Flags,
         allocate: Callable[[tuple[int, ...], str], Array] = np.empty,
     ) -> Tensors:
-        """Compute new output arrays. They mean nothing if a flag is set afterwards."""
+        """Compute new output arrays. They mean nothing if the call was stopped."""
         outputs = {port.name: allocate(port.shape, port.dtype) for port in self.program.outputs}
         workspace = self._take_workspace(threads)
         arrays = [*self._contiguous_inputs(feed), *outputs.values()]
@@ -102,7 +102,7 @@ class Executable:
         """Run some steps on the workspace's threads, and return the seconds that they took."""
         fixed = self._code, self._weights, workspace.arena, ctypes.addressof(flags)
         segments = self._segments(*fixed, *map(address_of, arrays))
-        steps = self._weights + self.program.steps + first * _STEP_BYTES
+        steps = self._code + self.program.steps + first * _STEP_BYTES
         threads = len(workspace.scratch)
         if threads == 1:
             started = perf_counter()

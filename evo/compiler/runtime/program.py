@@ -13,8 +13,8 @@ CODE_FILE, WEIGHTS_FILE, _DESCRIPTION_FILE = "code.bin", "weights.bin", "program
 class Segment(enum.IntEnum):
     """The blocks of memory whose addresses each call is given, in order."""
 
-    CODE = 0
-    WEIGHTS = 1
+    CODE = 0  # and every table of offsets or indices, since each process has its own copy
+    WEIGHTS = 1  # a shared mapping of a file, so nothing in it may decide an address
     ARENA = 2
     FLAGS = 3
     FIRST_PORT = 4  # then each input, and then each output
@@ -24,7 +24,6 @@ class Flag(enum.IntEnum):
     """The 32-bit integers in `Segment.FLAGS`."""
 
     STOP = 0  # set by any thread, to end the call early
-    OUT_OF_RANGE = 1  # set by a kernel whose result is wrong for such input
 
 
 class Flags(ctypes.Array[ctypes.c_int32]):
@@ -39,10 +38,10 @@ class Address(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One run of a kernel. The steps are a table of 64-bit integers among the weights."""
+    """One run of a kernel. The steps are a table of 64-bit integers in the code."""
 
     kernel: int  # its offset in the code
-    arguments: int  # the offset among the weights of its table of Addresses
+    arguments: int  # the offset in the code of its table of Addresses
     units: int
     most_pieces: int  # that are worth handing to different threads
 
@@ -72,7 +71,7 @@ class Program:
     outputs: tuple[Port, ...]
     layers: tuple[Layer, ...]
     driver: int  # its offset in the code
-    steps: int  # the table's offset among the weights
+    steps: int  # the table's offset in the code
     arena_bytes: int
     scratch_bytes: int  # for each thread
 

@@ -1,0 +1,50 @@
+"""Runs graphs on onnxruntime, to check compiled code against."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from onnx import ModelProto
+
+from evo._util.tensors import Tensors
+from evo.backends.failures import is_resource_failure
+from evo.backends.onnxruntime.options import Level, cpu_session, session_options
+from evo.compiler.errors import UnsupportedError
+from evo.compiler.verification import Reference
+from evo.graph import onnx_files
+
+
+def open_reference(
+    model: ModelProto, folder: Path, level: Level, inner: Sequence[str] = ()
+) -> Reference:
+    """Return a function that gives a graph's outputs and `inner` tensors. This empties `model`."""
+    names = [value.name for value in model.graph.output]
+    for name in inner:
+        if name not in names:
+            names.append(name)
+            model.graph.output.add(name=name)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path = Path(scratch, "reference.onnx")
+        onnx_files.save(model, path)
+        with as_unsupported():
+            session = cpu_session(path, session_options(1, level))
+
+    def run(feed: Tensors) -> Tensors:
+        with as_unsupported():
+            return dict(zip(names, session.run(names, feed), strict=True))
+
+    return run
+
+
+@contextlib.contextmanager
+def as_unsupported() -> Iterator[None]:
+    """Turn onnxruntime's errors into UnsupportedError, except for a lack of resources."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        if is_resource_failure(error):  # it may not happen again, so it must not be cached
+            raise
+        raise UnsupportedError(f"onnxruntime fails on a region of it: {error}") from None
