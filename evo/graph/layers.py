@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from evo._util.text import listing
 from evo.graph import graphs
 from evo.graph.passes.clean import opset_of
-from evo.graph.pooling import without_ceil_mode
+from evo.graph.runtime_shapes import for_shape_inference
 
 Shape = tuple[int, ...]
 
@@ -149,7 +149,7 @@ class LayerCounter:
         """Infer the types of one node's outputs."""
         return onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, self._opset, node.domain),
-            without_ceil_mode(node),
+            for_shape_inference(node),
             {name: types[name] for name in node.input if name},
             {name: constants[name] for name in node.input if name in constants},
             opset_imports=[helper.make_opsetid("", self._opset)],

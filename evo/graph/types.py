@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from evo.errors import ModelError
 from evo.graph import graphs
 from evo.graph.layers import SMALL_ELEMENTS
-from evo.graph.pooling import without_ceil_mode
+from evo.graph.runtime_shapes import for_shape_inference
 
 
 def infer_types(model: ModelProto, names: Collection[str]) -> dict[str, ValueInfoProto]:
@@ -27,7 +27,7 @@ def infer_types(model: ModelProto, names: Collection[str]) -> dict[str, ValueInf
 def _infer_with_onnx(model: ModelProto) -> dict[str, ValueInfoProto]:
     """Run onnx's shape inference on a copy of the graph without its large weights."""
     graph = model.graph
-    nodes = list(map(without_ceil_mode, graph.node))
+    nodes = list(map(for_shape_inference, graph.node))
     outline = helper.make_graph(nodes, "outline", graph.input, graph.output)
     for tensor in graph.initializer:
         if math.prod(tensor.dims) <= SMALL_ELEMENTS:
@@ -50,7 +50,7 @@ def _infer_with_onnxruntime(model: ModelProto, names: list[str]) -> dict[str, Va
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        nodes = map(without_ceil_mode, model.graph.node)
+        nodes = map(for_shape_inference, model.graph.node)
         exposed = graphs.rebuild(model, nodes, (), signature).SerializeToString()
         outputs = ort.InferenceSession(exposed, options, ["CPUExecutionProvider"]).get_outputs()
     except Exception as error:  # onnxruntime's errors derive from Exception alone
