@@ -82,6 +82,16 @@ def _mixes_signs(convolution: Convolution) -> bool:
     return not one_signed.all()
 
 
+def _is_sparse(convolution: Convolution) -> bool:
+    """Whether its filters read different inputs, so that one may be blank where others are not.
+
+    Winograd's kernel would miss that, as it judges a pixel by several filters together.
+    """
+    used = convolution.weights != 0
+    live = used[used.any(axis=(1, 2, 3))][:, used.any(axis=(0, 2, 3))]
+    return bool(np.count_nonzero(live) <= live.size / 2)
+
+
 def _winograd_forms(convolution: Convolution, target: Target) -> Iterator[Convolution]:
     sweeps = convolution.rows, convolution.columns
     applies = convolution.groups == 1 and all(sweep[:3] == (3, 1, 1) for sweep in sweeps)
@@ -89,6 +99,7 @@ def _winograd_forms(convolution: Convolution, target: Target) -> Iterator[Convol
         applies
         and min(convolution.weights.shape[:2]) >= target.lanes / 2
         and _mixes_signs(convolution)
+        and not _is_sparse(convolution)
     ):
         for tile in itertools.product(TILE_SIZES, TILE_SIZES):
             yield WinogradConvolution(**vars(convolution), tile=tile)

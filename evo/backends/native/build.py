@@ -31,6 +31,7 @@ from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.memory import require_room
 from evo.compiler.operations import Graph
 from evo.compiler.regions import Partition, partition
+from evo.compiler.runtime import helpers
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Layer, Program
 from evo.compiler.target import Target, host_target
@@ -77,6 +78,8 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
         shutil.rmtree(folder)
         folder.mkdir(mode=0o700)
         return CompiledModel(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
+    finally:
+        helpers.dismiss_idle()  # the checks' threads, in case this is no child process
 
 
 def _choose_options(model: Model, format: str, target: Target, folder: Path) -> Options:

@@ -27,8 +27,10 @@ def open_reference(
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch, "reference.onnx")
         onnx_files.save(model, path)
+        options = session_options(1, level)
+        options.enable_mem_reuse = False  # it goes by inferred shapes, and fails on a wrong one
         with as_unsupported():
-            session = cpu_session(path, session_options(1, level))
+            session = cpu_session(path, options)
 
     def run(feed: Tensors) -> Tensors:
         with as_unsupported():
