@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import time
 
 import numpy as np
 import onnx
@@ -13,10 +14,11 @@ from PIL import Image
 
 import evo
 from evo.backends import isolation
-from evo.backends.native import NativeBackend, store
+from evo.backends.native import NativeBackend, build, store
 from evo.compiler.kernels import functions
 from evo.compiler.runtime import helpers, pages
 from evo.compiler.runtime.program import CODE_FILE
+from evo.graph.passes import relax_quantisation
 from evo.models.model import open_model
 from tests import nets
 from tests.compiler.harness import assert_close, reference
@@ -131,6 +133,76 @@ def test_code_that_fails_its_check_is_not_used(model, own_cache, in_process, mon
     assert plan.compiled_share == 0
     assert "its output 'y' differs from onnxruntime's on a dense input" in plan.notes[0]
     assert not list(own_cache.rglob(CODE_FILE))
+
+
+def test_a_fault_in_rewriting_the_graph_fails_the_check(
+    tmp_path, own_cache, in_process, monkeypatch
+):
+    text = """g (float[1,8,16,16] x) => (float[1,8,16,16] y) {
+        q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) y = Neg(d) }"""
+    path = nets.save(tmp_path / "m.onnx", text, step=np.array(0.03, "f"), zero=np.array(0, "b"))
+    assert NativeBackend().load(open_model(path), "I8").compiled_share == 1
+    shutil.rmtree(own_cache)
+    unsigned = relax_quantisation.Quantisation(0.03, 0)
+    monkeypatch.setattr(relax_quantisation._Relaxer, "_quantisation", lambda *_: unsigned)
+    runner = NativeBackend().load(open_model(path), "I8")
+    assert runner.compiled_share == 0
+    assert "its output 'y' differs from the model file's on a signed input" in runner.notes[0]
+
+
+@pytest.mark.parametrize("tail", ["y = Identity(rows)", "y, places = TopK<axis=1>(rows, k)"])
+def test_a_fault_in_folding_is_seen_also_before_a_decision(
+    tmp_path, own_cache, in_process, monkeypatch, tail
+):
+    def fold_wrongly(*arguments, fold=build._fold_for_input_size):
+        graph = fold(*arguments)
+        next(node for node in graph.graph.node if node.op_type == "Relu").op_type = "Abs"
+        return graph
+
+    monkeypatch.setattr(build, "_fold_for_input_size", fold_wrongly)
+    plan = run(nets.detector(tmp_path / "m.onnx", tail=tail, k=np.array([5])))
+    assert "differs from the model file's on a dense input" in plan.notes[0]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "r = RandomUniformLike(rows) y = Add(r, rows)",
+        "sum = Add(rows, k) noise = Sub(sum, k) error = Sub(noise, rows) y = Sign(error)",
+        "wide = Mul(rows, k) y = Sin(wide)",
+    ],
+)
+def test_right_code_passes_though_its_outputs_are_unstable(tmp_path, in_process, tail):
+    path = nets.detector(tmp_path / "m.onnx", tail=tail, k=np.array(1e4, "f"))
+    assert NativeBackend().load(open_model(path), "FP32").compiled_share > 0.9
+
+
+def test_a_pool_that_rounds_up_may_come_before_onnxruntimes_stage(tmp_path, in_process):
+    tail = """p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(d)
+        t = Sin(p) y = Conv<pads=[1,1,1,1]>(t, w2)"""
+    plan = run(nets.detector(tmp_path / "m.onnx", 45, tail), nets.noise(1, 3, 45, 45))
+    assert plan.compiled_share > 0.99
+
+
+def test_a_compile_that_is_too_slow_is_given_up_for_good(model, own_cache, in_process, monkeypatch):
+    monkeypatch.setattr(build, "_MAX_CPU_SECONDS", 0)
+    for _ in range(2):
+        assert (
+            run(model).notes[0] == "Nothing is compiled, because compiling it takes over 0 seconds."
+        )
+    assert len(in_process) == 1
+
+
+def test_a_child_that_hangs_is_ended(monkeypatch):
+    monkeypatch.setattr(isolation, "_WORK_TIMEOUT_S", 0.1)
+    with pytest.raises(
+        evo.DeviceError, match=r"Waiting failed: its process took over 0\.1 seconds"
+    ):
+        isolation.run_isolated("Waiting", hang)
+
+
+def hang(progress):
+    time.sleep(600)
 
 
 def test_a_compiler_that_crashes_costs_only_speed(model, own_cache, monkeypatch):
@@ -262,21 +334,12 @@ def test_work_that_cannot_be_counted_is_not_claimed(tmp_path, in_process):
 
 
 @pytest.mark.slow
-def test_a_real_matte_and_a_dynamically_quantised_detector(data):
-    photo = sorted((data / "scenes").iterdir())[0]
+def test_a_real_matte(data):
     recipe, outputs = evo.Preprocess(), []
     for backend in "native", "onnxruntime":
         with evo.Engine(data / "models/selfie.onnx", preprocess=recipe, backend=backend) as engine:
             outputs.append(engine.infer(data / "faces/1.jpg").outputs)
     assert_close(*outputs)
-    found, task = [], evo.Detect("yolov8", score=0.3)
-    for backend in "native", "onnxruntime":
-        model = data / "models/yolo26n_int8.onnx"
-        with evo.Engine(model, "I8:CPU", postprocess=task, backend=backend) as engine:
-            found.append(engine.infer(photo).value)
-            assert (engine.plan.devices[0].compiled_share > 0.99) == (backend == "native")
-    for ours, theirs in found, found[::-1]:
-        assert set() < {x.label for x in ours if x.score > 0.6} <= {x.label for x in theirs}
 
 
 def test_a_badly_quantised_file_is_opened_with_a_warning(data):

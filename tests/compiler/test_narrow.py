@@ -145,3 +145,20 @@ def test_integers_are_recovered_from_dequantised_weights():
     found, scales = integer_weights(lopsided)
     np.testing.assert_allclose(found * scales[:, None], lopsided, atol=0.01)
     assert integer_weights(nets.noise(4, 200)) is None
+
+
+@pytest.mark.usefixtures("always_narrow")
+@pytest.mark.parametrize(("added", "value"), [(1, 0), (2, 0), (2, -7), (3, 0.5), (8, 0), (17, 2)])
+def test_padded_channels_are_stored_in_bfloat16(tmp_path, added, value):
+    text = """g (float[1,8,9,9] x) => (float[n,c,h,w] y) {
+        p = Pad(x, pads, value) y = Conv<strides=[2,2]>(p, taps) }"""
+    model = nets.parse(
+        text,
+        pads=np.array([0, 0, 0, 0, 0, added, 0, 0]),
+        value=np.array(value, "f"),
+        taps=nets.noise(33, 8 + added, 4, 4, scale=4).round(),
+    )
+    feed, kind = {"x": nets.noise(1, 8, 9, 9, scale=4).round()}, dot_products.BFLOAT16_PAIRS
+    executable = build(model, tmp_path, kind, is_real=True, options=Options(bfloat16="all"))
+    assert "BF16" in arithmetic_of(executable)
+    assert_close(run_guarded(executable, feed), reference(model, feed), 1e-6)

@@ -95,3 +95,27 @@ def test_a_dynamic_scale_that_is_used_otherwise_is_left_alone():
     assert relax(shared)[0].graph.node[0].op_type == "DynamicQuantizeLinear"
     alone = nets.parse(text % "twice = ReduceSum<keepdims=0>(x)", **constants)
     assert lowered(*relax(alone)).outputs["y"].shape == (2, 3)
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-128), np.uint8(0), np.uint8(128)], ids=repr)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = DequantizeLinear(q, step)",
+        'r = com.microsoft.QLinearLeakyRelu<alpha=0.5>(q, step, zero, step, "") '
+        "y = DequantizeLinear(r, step)",
+        'r = com.microsoft.QLinearSigmoid(q, step, , fine, "") y = DequantizeLinear(r, fine)',
+        "r = com.microsoft.QLinearAdd(q, step, zero, q, step, zero, step) "
+        "y = DequantizeLinear(r, step)",
+    ],
+)
+def test_a_zero_point_that_is_left_out_has_the_type_of_its_integers(body, zero):
+    text = f"g (float[500] x) => (float[500] y) {{ q = QuantizeLinear(x, step, zero) {body} }}"
+    steps = {"step": np.array(0.03, "f"), "fine": np.array(0.005, "f")}
+    model, feed = nets.parse(text, zero=np.array(zero), **steps), {"x": nets.noise(500, scale=3)}
+    model.opset_import.add(domain="com.microsoft", version=1)
+    relaxed, _ = relax(model)
+    assert not any(node.domain for node in relaxed.graph.node)
+    np.testing.assert_allclose(
+        reference(relaxed, feed)["y"], reference(model, feed)["y"], atol=0.05
+    )

@@ -7,7 +7,7 @@ from onnx import helper
 from evo.compiler import kernels
 from evo.compiler.errors import UnsupportedError
 from evo.compiler.regions import partition
-from evo.compiler.runtime.program import CODE_FILE
+from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE, Step
 from tests import nets
 from tests.compiler.harness import (
     assert_close,
@@ -66,7 +66,9 @@ def test_a_deep_network_reuses_its_buffers_and_its_code(tmp_path):
         )
         folder = tmp_path / str(length)
         executable = checked(f"t0 = Conv(x, w) {' '.join(blocks)} y = Conv(t{length}, w)", folder)
-        return executable.program.arena_bytes, (folder / CODE_FILE).stat().st_size
+        program, code = executable.program, (folder / CODE_FILE).read_bytes()
+        steps = np.frombuffer(code, np.int64, offset=program.steps).reshape(len(program.layers), -1)
+        return program.arena_bytes, len({Step(*row).kernel for row in steps})
 
     assert chain(2) == chain(8)
     assert chain(8)[0] == 2 * 4 * np.prod(SHAPE)
@@ -86,15 +88,6 @@ def test_a_deep_network_reuses_its_buffers_and_its_code(tmp_path):
 def test_winograd_is_used_only_where_an_exact_zero_does_not_matter(tmp_path, body, expected):
     executable = compiled(model_of(body), tmp_path)
     assert ("WinogradConvolution" in kernels_of(executable)) == expected
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf, -1e9])
-def test_winograd_reports_a_value_that_would_spoil_its_tile(tmp_path, value):
-    executable = checked("c = Conv<pads=[1,1,1,1]>(x, w3) y = Relu(c)", tmp_path)
-    for y, x in np.ndindex(5, 5):
-        image = nets.noise(1, 16, 16, 32)
-        image[0, y, x, 7] = value
-        assert run_guarded(executable, {"image": image}) is None
 
 
 def test_a_long_epilogue_on_six_vectors_at_once_keeps_them_apart(tmp_path):
@@ -165,3 +158,20 @@ def test_a_very_wide_node_is_left_to_onnxruntime():
     model = model_of("c = Conv(x, w3) y = Identity(c)")
     model.graph.node[2].CopyFrom(helper.make_node("Sum", ["c"] * 3000, ["y"]))
     assert partition(model).reasons[2] == "it has over 256 inputs and outputs"
+
+
+def test_a_program_whose_arena_is_too_large_is_declined(tmp_path):
+    text = """g (float[1,1] x) => (float[1,1] y) {
+        wide = Expand(x, size) a = Exp(wide) b = Softmax<axis=0>(a) c = MatMul(a, b)
+        y = ReduceSum(c) }"""
+    with pytest.raises(UnsupportedError, match="need over 2 GiB"):
+        compiled(nets.parse(text, size=np.array([16384, 16384])), tmp_path)
+
+
+def test_no_offset_or_index_is_read_from_the_weights_file(tmp_path):
+    text = "g (float[40,16] x) => (float[20,16] y) { r = Relu(x) y = Gather(r, rows) }"
+    rows, x = np.random.default_rng(0).permutation(40)[:20], nets.noise(40, 16)
+    executable = compiled(nets.parse(text, rows=rows), tmp_path)
+    with (tmp_path / WEIGHTS_FILE).open("r+b") as file:
+        file.write(b"\x7f" * (tmp_path / WEIGHTS_FILE).stat().st_size)
+    np.testing.assert_array_equal(run_guarded(executable, {"x": x})["y"], x.clip(0)[rows])

@@ -4,7 +4,9 @@ import json
 
 import cv2
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import evo
 from tests.marks import slow
@@ -30,9 +32,8 @@ def count_matches(found, expected, pixels):
         slow("yolov8n_320", "yolov8", "native", 0.95),
         ("yolo11n_320", "yolo11", "onnxruntime", 0.95),
         slow("yolo11n_320", "yolo11", "native", 0.95),
-        # 8-bit arithmetic differs between CPUs and backends, and the boxes move with it.
+        # 8-bit arithmetic differs between CPUs, and the boxes move with it.
         ("yolo26n_int8", "yolo26", "onnxruntime", 0.6),
-        slow("yolo26n_int8", "yolo26", "native", 0.6),
     ],
 )
 def test_ultralytics_objects_are_found(data, name, decoder, backend, share):
@@ -47,6 +48,49 @@ def test_ultralytics_objects_are_found(data, name, decoder, backend, share):
     expected = sum(map(len, reference.values()))
     print(f"{name}: {matched} of {expected} matched, {found} found")
     assert matched >= share * max(expected, found)
+
+
+def float_copy(source, path):
+    """Save a dynamically quantised model with the same weights, and no rounding of activations."""
+    model = onnx.load(source)
+    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "DynamicQuantizeLinear":
+            nodes.append(helper.make_node("Constant", [], [node.output[1]], value_float=1.0))
+            node = helper.make_node("Identity", node.input, node.output[:1])
+        elif node.op_type == "ConvInteger":
+            x, integers, _, zero = node.input
+            real = weights[integers].astype("f") - weights[zero].reshape(-1, 1, 1, 1)
+            model.graph.initializer.append(numpy_helper.from_array(real, f"{node.name}/real"))
+            node.op_type, node.input[:] = "Conv", [x, f"{node.name}/real"]
+        nodes.append(node)
+    graph = model.graph
+    graph.CopyFrom(helper.make_graph(nodes, "copy", graph.input, graph.output, graph.initializer))
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.slow
+def test_a_dynamically_quantised_detector_finds_what_its_float_copy_does(data, tmp_path):
+    model = data / "models/yolo26n_int8.onnx"
+    scenes = json.loads(model.with_suffix(".json").read_text())
+
+    def detect(path, run_as, backend):
+        with evo.Engine(path, run_as, postprocess=evo.Detect("yolo26"), backend=backend) as engine:
+            assert (engine.plan.devices[0].compiled_share > 0.99) == (backend == "native")
+            return [engine.infer(data / "scenes" / scene).value for scene in scenes]
+
+    truth = detect(float_copy(model, tmp_path / "float.onnx"), "FP32:CPU", "onnxruntime")
+    truth = [[detection._asdict() for detection in scene] for scene in truth]
+    shares = {}
+    for backend in "native", "onnxruntime":
+        found = detect(model, "I8:CPU", backend)
+        matched = sum(count_matches(*pair, 1.5) for pair in zip(found, truth, strict=True))
+        counts = sum(map(len, truth)), sum(map(len, found))
+        print(f"{backend}: {matched} of {counts[0]} matched, {counts[1]} found")
+        shares[backend] = matched / max(counts)
+    assert shares["native"] >= max(0.95, shares["onnxruntime"])
 
 
 @pytest.mark.parametrize("photo", ["1.jpg", "27.jpg"])
