@@ -1,5 +1,6 @@
 """Compares a compiled program with onnxruntime before it is first used."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -87,7 +88,8 @@ def distance(one: Array, other: Array) -> float:
 def is_within_noise(found: Array, expected: Array, noise: float, floor: float) -> bool:
     """Whether the error is at most a few times a distance, plus the share `floor` of the norm."""
     noise += floor * distance(expected, np.zeros_like(expected))
-    return distance(found, expected) <= _NOISE_MARGIN * noise + _NOISE_FLOOR * found.size**0.5
+    allowed = _NOISE_MARGIN * noise + _NOISE_FLOOR * math.sqrt(found.size)
+    return distance(found, expected) <= allowed
 
 
 def _is_as_near(found: Array, expected: Array, other: Array, floor: float = 0) -> bool:

@@ -109,6 +109,7 @@ def _trial_inputs(model: Model) -> Iterator[tuple[str, Tensors]]:
         feed = {}
         for spec in model.inputs:
             name, dtype = spec.name, spec.dtype
+            values: Array
             if dtype.kind == "f":
                 values = draw(shapes[name])
             elif dtype.name in ("uint8", "int8"):
