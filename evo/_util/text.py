@@ -8,11 +8,20 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-_SECRET_PARAMETER = re.compile(
-    r"(?i)((?:pass\w*|pas|pwd|token|secret|key|auth|sig\w*)="
-    r"|streamid=(?=[^&\s]*(?::[^&\s]*:|[,:]s=)))"  # SRT's stream id may hold a password
-    r"[^&\s]+(?:&[^&=\s]*(?![^&\s]))*"  # what follows an & is a parameter only if it has an =
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]{0,31}"
+_HOST = r"(?:[\w.${}-]*|\[[\w:.%]+\])(?::(?:\d{1,5}|\$\{\w+\}))?"  # a config's variables included
+_ADDRESS = re.compile(rf"(?P<user>[^/?#]*@)?(?P<host>{_HOST})(?P<rest>[/?#][^@]*)?")
+_URL_IN_TEXT = re.compile(
+    rf"""(?<=(['"])){_SCHEME}://(?:(?!://).)*?(?=\1(?:\W|$)(?!\S*@))"""  # may hold spaces
+    rf"|{_SCHEME}://(?:[^/:\s]*:[^/\s]* (?:(?!://).)*@)?"  # as may a password
+    r"\S*?(?=[.,:;)'\"]{0,4}(?:\s|$))"
 )
+_MISTYPED_URL = re.compile(
+    rf"(?P<scheme>{_SCHEME}(?<=\w\w):/|{_SCHEME}//(?=.*[@?]))"  # Path takes a slash away
+    r"|(?=[^:/\\]+:(?![/\\]).+@|[^?]*\?[^=]*=|(?:[\w.-]+:\d+|\d+(?:\.\d+){3})/)"
+)
+_FILE_SCHEMES = ("file://", "hf://")  # which name a file, and no server
+_public_urls: set[str] = set()
 
 
 def closest(word: str, options: Collection[str]) -> str | None:
@@ -92,34 +101,57 @@ def escape_unprintable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def redact_urls(text: str) -> str:
-    """Replace the passwords and tokens in `scheme://` URLs with `***`.
+def public_url(url: str) -> str:
+    """Return one of Evo's own URLs, such as an example, and let messages show it whole."""
+    _public_urls.add(url)
+    return url
 
-    People rarely escape their passwords, so this errs towards hiding more.
-    """
+
+def redacted_url(url: str) -> str:
+    """Return a URL's scheme, host and port, with `***` for the rest, any of which may be secret."""
+    if url.startswith(_FILE_SCHEMES) or url in _public_urls:
+        return url
+    scheme, _, address = url.partition("://")
+    return f"{scheme}://{_redact_address(address)}"
+
+
+def redact_urls(text: str) -> str:
+    """Apply `redacted_url` to each `scheme://` URL in a message."""
     if "://" not in text:
         return text
-    # First, because a password that holds `key=` would otherwise be taken for a parameter.
-    text = re.sub(r"(://[^:/\[]*:)(?!\d+[/?])[^@\s]*@", r"\1***@", text)
-    return re.sub(r"(://[^:/]*:).*@", r"\1***@", _SECRET_PARAMETER.sub(r"\1***", text))
+    return _URL_IN_TEXT.sub(lambda match: redacted_url(match[0]), text)
 
 
 def redacted(text: str) -> str:
-    """Hide the passwords in an address or message, even if a URL's scheme is missing or mistyped.
+    """Redact an address or a message, even if a URL's scheme is missing or mistyped."""
+    first = _URL_IN_TEXT.match(text)
+    if first and redacted_url(first[0]) != first[0]:  # an address, which may hold spaces
+        return redacted_url(text)
+    shown = redact_words(text)
+    return text if shown == text or os.path.lexists(text) else shown
 
-    `12:30:01@door.png` looks like `user:password@host`, so the name of a file that exists is kept.
-    """
-    if "://" in text:
-        return redact_urls(text)
-    if ":" not in text or os.path.lexists(text):
-        return text
-    if re.search(r"\w\w:/", text):  # a URL loses a slash on its way through Path
-        text = _SECRET_PARAMETER.sub(r"\1***", text)
-    return re.sub(r"\S+", _redact_word, text)
+
+def redact_words(text: str) -> str:
+    """Redact a message's URLs, and its words that look like a mistyped URL and name no file."""
+    return re.sub(r"\S+", _redact_word, redact_urls(text))
 
 
 def _redact_word(match: re.Match[str]) -> str:
-    word = match[0]
-    if "@" not in word or os.path.lexists(word.lstrip("'").rstrip("'.,:;")):
-        return word
-    return re.sub(r"((?:^|[/'])[^:/]+:)(?![/\\]).+@", r"\1***@", word)
+    word = match[0].lstrip("'\"(").rstrip("'\".,:;)")
+    if "://" in word:
+        return match[0]
+    # A config's folder may have been put in front of what was taken for a relative path.
+    for start in (0, *(slash.end() for slash in re.finditer(r"/(?=[^/:]+:)", word[:4096]))):
+        if (mistyped := _MISTYPED_URL.match(word, start)) and not os.path.lexists(word):
+            end = mistyped.end()
+            return match[0].replace(word, word[:end] + _redact_address(word[end:]))
+    return match[0]
+
+
+def _redact_address(address: str) -> str:
+    """Redact what follows a scheme. Where a stray `@` leaves the host in doubt, hide that too."""
+    parts = _ADDRESS.fullmatch(address)
+    if parts is None:
+        return "***"
+    rest = parts["rest"] or ""
+    return f"{'***@' if parts['user'] else ''}{parts['host']}{rest if rest in '/' else '/***'}"

@@ -37,6 +37,10 @@ def source_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
     live, timeout, pixel_format = map(flags.get, ("live", "timeout", "raw_format"))
     settings = drop_unset(live=live, timeout=timeout, pixel_format=pixel_format)
     settings |= {name: flags[name] for name in ("max_fps", "verify") if name in flags}
+    if "ca_file" in flags:
+        if flags.get("verify") is False:
+            raise ConfigError("--ca-file does not go with --no-verify; give one of them.")
+        settings["verify"] = str(flags["ca_file"].absolute())
     if "max_fps" in flags:
         checks.positive("--max-fps", flags["max_fps"])
     if "raw_size" in flags:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.text import Text
 
 from evo._util.progress import console
-from evo._util.text import escape_unprintable, plain, redact_urls, redacted
+from evo._util.text import escape_unprintable, plain, redact_urls, redact_words
 
 
 def print_text(text: object) -> None:
@@ -30,16 +30,16 @@ def print_status(text: object) -> None:
 def print_problem(kind: str, message: object) -> None:
     """Print an "error" or a "warning", which may quote anything that the user typed."""
     colour = "red" if kind == "error" else "yellow"
-    console.print(Text.assemble((f"{kind}: ", colour), _sanitise(message, redacted)))
+    console.print(Text.assemble((f"{kind}: ", colour), _sanitise(message, redact_words)))
 
 
 def print_input_error(source: str, message: str) -> None:
-    """Print why one input failed. Its reader has already hidden any password."""
+    """Print why one input failed. Its reader has already redacted its address."""
     if source not in message:
         message = f"{source}: {message}"
     console.print(Text.assemble(("error: ", "red"), _sanitise(message)))
 
 
 def _sanitise(text: object, redact: Callable[[str], str] = redact_urls) -> str:
-    """Hide passwords and escape control characters, line by line."""
+    """Redact URLs and escape control characters, line by line."""
     return "\n".join(escape_unprintable(redact(line)) for line in str(text).split("\n"))

@@ -183,8 +183,13 @@ SOURCES = FlagGroup(
         "max_fps": Flag(float, "Take at most this many frames for each second of video.", "FPS"),
         "verify": Flag(
             bool,
-            "Refuse an https or rtsps server whose certificate is not trusted. Default: read it, "
-            "with a warning.",
+            "Refuse an https or rtsps server whose certificate is not trusted. Default: on.",
+        ),
+        "ca_file": Flag(
+            Path,
+            "Trust the certificates in this PEM file: a self-signed camera's own, or its "
+            "authority's.",
+            "FILE",
         ),
         "raw_size": Flag(
             str,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from evo._util.text import redacted
 from evo.output.overwrite_guard import real_paths
 
 _MAX_STEM_LENGTH = 60
@@ -34,7 +35,11 @@ class OutputNamer:
 
 
 def _safe_stem(source: str) -> str:
-    """Make a file's stem from a path's stem, or from a URL's host and path without credentials."""
-    url = re.fullmatch(r"\w+://(?:.*@)?([^?]*).*", source)
-    stem = re.sub(r"[^\w.-]+", "_", url[1] if url else Path(source).stem)
-    return stem[:_MAX_STEM_LENGTH].lstrip(".") or "input"
+    """Make a file's stem from a path's stem, or from a URL's host, port and any number."""
+    if "://" in source and not source.startswith("file:"):
+        # Rows name a host's second stream `rtsp://door/*** (2)`, and its file is `door-2`.
+        address = redacted(source).partition("://")[2]
+        stem = re.sub(r" \((\d+)\)", r"-\1", re.sub(r"/?\*\*\*@?", "", address))
+    else:
+        stem = Path(source).stem
+    return re.sub(r"[^\w.-]+", "_", stem)[:_MAX_STEM_LENGTH].lstrip(".") or "input"

@@ -84,7 +84,7 @@ def test_file_names_are_shown_whole_and_passwords_are_not(colours, tmp_path):
     inputs = image, empty, clip, clip, *mistyped
     done = evo_command("run", colours, *inputs, *FLAGS, "--json", cwd=tmp_path)
     sources = [json.loads(line)["source"] for line in done.stdout.splitlines()]
-    masked = [address.replace("hunter2", "***") for address in mistyped]
+    masked = ["***@cam/***", "rtsp:/***@cam/***", "***@cam/***"]
     assert sorted(sources) == sorted([image, empty, clip, f"{clip} (2)", *masked])
     assert f"error: {empty} is empty." in done.stderr
     assert f"{clip} (2)" in done.stderr

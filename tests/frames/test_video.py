@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import evo
-from evo._util.text import redacted
 from tests import clips
 from tests.clips import flat
 from tests.fakes import until
@@ -133,33 +132,15 @@ def test_an_http_camera_is_reconnected(server, caplog):
     assert "Reconnecting in 0.25 s" in caplog.text
 
 
-@pytest.mark.parametrize("scheme", ["rtsp", "http"])
+@pytest.mark.parametrize("scheme", ["rtsp", "rtsps", "http", "https", "rtmp"])
 def test_a_silent_camera_times_out_and_its_password_never_shows(scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"{scheme}://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/live"
+        url = f"{scheme}://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/hunter2?p=hunter2"
         with evo.open_source(url, timeout=0.2) as source, pytest.raises(evo.FrameError) as caught:
             next(source)
-    assert f"{scheme}://me:***@127.0.0.1" in str(caught.value)
+    assert f"{scheme}://***@127.0.0.1" in str(caught.value)
     assert "no answer for 0.2 s" in str(caught.value)
     assert "hunter2" not in repr(source) + "".join(traceback.format_exception(caught.value))
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://a:p@ss/w:rd@cam:554/1", "rtsp://a:***@cam:554/1"),
-        ("rtsp://a@b.org:secret@cam/1", "rtsp://a@b.org:***@cam/1"),
-        ("http://cam/video?user=a&pwd=secret&x=1", "http://cam/video?user=a&pwd=***&x=1"),
-        ("rtsp://cam:554/1?password=a@b", "rtsp://cam:554/1?password=***"),
-        ("rtsp:/admin:secret@cam/1", "rtsp:/admin:***@cam/1"),
-        ("admin:secret@cam/1", "admin:***@cam/1"),
-        ("rtsp://cam:554/1", "rtsp://cam:554/1"),
-        ("frames/key=7/a.jpg", "frames/key=7/a.jpg"),
-        (r"C:\photos\icon@2x.png", r"C:\photos\icon@2x.png"),
-    ],
-)
-def test_passwords_are_hidden_wherever_cameras_put_them(url, shown):
-    assert redacted(url) == shown
 
 
 def test_a_missing_webcam_is_an_error():

@@ -22,9 +22,11 @@ def test_a_name_is_never_an_inputs_or_an_earlier_ones_in_any_case(tmp_path):
     assert names == ["a-3.png", "a-2.png", "A-4.png"]
 
 
-def test_a_urls_credentials_stay_out_of_the_name(tmp_path):
-    path = OutputNamer(tmp_path).new_path("rtsp://me:secret@door/live?token=abc", ".mp4")
-    assert path == tmp_path / "door_live.mp4"
+def test_a_url_gives_its_host_and_the_number_of_its_rows(tmp_path):
+    sources = "rtsp://***@door:554/*** (2)", "rtsp://***@door:554/***", "rtsp://me:pw@yard/pw?p=pw"
+    namer = OutputNamer(tmp_path)
+    names = [namer.new_path(source, ".mp4").name for source in sources]
+    assert names == ["door_554-2.mp4", "door_554.mp4", "yard.mp4"]
 
 
 @pytest.mark.parametrize("name", ["a.png", "link.png", "folder/a.png", "sub/../a.png"])

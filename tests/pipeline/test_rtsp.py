@@ -77,7 +77,7 @@ def test_one_camera_is_restarted_and_the_other_never_pauses(cameras, colours):
         steady = len(seen["blue"])
         red.stop()
         read_until(lambda: seen["red"][-1].error and len(seen["blue"]) > steady + 40)
-        assert "rtsp://tester:***@" in str(seen["red"][-1].error)
+        assert "rtsp://***@" in str(seen["red"][-1].error)
         red.start()
         read_until(lambda: last_worked("red", 10))
 

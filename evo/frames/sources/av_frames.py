@@ -10,6 +10,7 @@ from evo._util.tensors import Array
 from evo.frames import bit_depth, photo_formats
 from evo.frames.frame import Frame
 from evo.frames.images import check_size
+from evo.frames.sources import hdr
 
 _PIXEL_FORMATS = {
     "yuv420p": "i420",
@@ -107,14 +108,18 @@ def to_frame(
     range: str | None,
     name: str = "The video",
 ) -> Frame:
-    """Convert a decoded picture to an upright Frame with square pixels.
+    """Convert a decoded picture to an upright Frame with square pixels and ordinary colours.
 
     `space` and `range` override its tags. Untagged video is BT.601, as FFmpeg takes it.
     """
     full = picture.color_range == _FULL_RANGE or picture.format.name.startswith("yuvj")
-    space = space or _COLOR_SPACES.get(picture.colorspace, "bt601")
+    range = range or ("full" if full else "limited")
+    is_hdr = hdr.is_hdr(picture)
+    space = space or _COLOR_SPACES.get(picture.colorspace, "bt2020" if is_hdr else "bt601")
     width = _displayed_width(picture.width, orientation.pixel_aspect)
     check_size(width, picture.height, name)
+    if is_hdr:
+        picture, space, range = hdr.to_sdr(picture, space, range), "bt709", "limited"
     if picture.format.name not in _PIXEL_FORMATS:
         if picture.format.components[0].bits == 16:
             bit_depth.warn_if_dark(_peak(picture), name)
@@ -134,7 +139,7 @@ def to_frame(
         pixels = rows[:: -1 if plane.line_size < 0 else 1, : plane.width * channels]
         pixels = pixels.reshape(plane.height, plane.width, channels) if channels > 1 else pixels
         planes.append(orientation.apply(pixels))
-    return Frame(planes, pixel_format, space, range or ("full" if full else "limited"))
+    return Frame(planes, pixel_format, space, range)
 
 
 def _displayed_width(width: int, pixel_aspect: float) -> int:

@@ -6,11 +6,10 @@ only its reason, and that is raised outside the handler, where it has no link to
 
 import contextlib
 import errno
-import logging
-import shutil
-import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -18,9 +17,18 @@ import av
 from av.container import InputContainer
 
 from evo._util import limits
-from evo._util.text import redacted
-from evo.errors import ConfigError, EvoError, FrameError
-from evo.frames.sources import av_frames, certificates, credentials
+from evo._util.text import redacted, redacted_url
+from evo.errors import EvoError, FrameError
+from evo.frames.sources import av_frames, credentials, srt
+from evo.frames.sources.certificates import (
+    NO_VERIFY,
+    Trust,
+    UntrustedError,
+    check_server,
+    find_trust,
+)
+from evo.frames.sources.hls_fetching import PlaylistFetcher
+from evo.frames.sources.http_client import FetchError, HttpClient
 from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
 
 _WEBCAM_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
@@ -31,15 +39,24 @@ _IGNORE_BAD_METADATA: dict[str, Any] = (
 _MAX_DOWNLOAD_BYTES = 8 * limits.PIXELS  # the largest picture, as uncompressed 16-bit RGBA
 _MAX_SEGMENT_S = 30.0  # live HLS is silent between its segments
 _HLS_OPTIONS = {
-    "seg_max_retry": "2",
+    "http_persistent": "0",  # which works with FFmpeg's own connections only
+    "http_multiple": "0",
     "m3u8_hold_counters": "8",  # reloads without a new segment, at two for each segment's length
 }
-
-log = logging.getLogger("evo")
+# By default, FFmpeg reads 5 s of video, or 20 frames without timestamps, before it opens a stream.
+_SHORT_PROBE = {"analyzeduration": "1000000", "fpsprobesize": "3"}
+_MAX_PROBED_FRAMES = 12
+# The protocols that pass FFmpeg's TLS options on, and the formats that open no other address.
+_CHECKED_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmps", "tls")
+_SELF_CONTAINED_FORMATS = ",".join(sorted(av.formats_available - {"hls", "dash", "imf", "concat"}))
 
 
 class PhotoError(FrameError):
     """The address holds a photo, which only the image decoder can read whole."""
+
+
+class _PlaylistError(Exception):
+    """The address holds a list of other addresses, which FFmpeg must not fetch by itself."""
 
 
 @dataclass(frozen=True)
@@ -49,40 +66,41 @@ class Connection:
     container: InputContainer
     resources: contextlib.ExitStack
     timeout: float | None  # the seconds to wait for video; None for a local file
+    playlist: PlaylistFetcher | None = None
 
 
 class Connector:
     """Opens one address, as often as asked, and remembers what it learns about the server."""
 
     def __init__(self, address: str, settings: VideoSettings, webcam: bool = False) -> None:
-        self.name = redacted(address)
+        self._scheme = address.partition("://")[0].lower() if "://" in address else None
+        self.name = redacted_url(address) if self._scheme else redacted(address)
         self.settings = settings
         self.is_webcam = webcam
-        self._scheme = address.partition("://")[0].lower() if "://" in address else None
         self._advice = credentials.password_advice(address)
         self._address = credentials.escape_password(address)
         if self._scheme:  # FFmpeg knows protocols in lower case only
             self._address = self._scheme + self._address[len(self._scheme) :]
-        self._is_hls = ".m3u8" in address.lower()
-        self._uses_tls = self._scheme in ("https", "rtsps")
-        self._verify = settings.verify
-        self._has_connected = False
+        self._is_http = self._scheme in ("http", "https")
+        self._is_hls = self._is_http and address.partition("?")[0].lower().endswith(".m3u8")
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a recording at this address can be read twice, as one in a pipe cannot."""
+        return self._scheme is not None or Path(self._address).is_file()
 
     def connect(self) -> Connection:
         """Open the address, or raise a FrameError that says why it cannot be."""
         with contextlib.ExitStack() as resources:
-            container = self._open_or_explain(resources)
-            if container.format.name == "hls" and self._scheme and not self._is_hls:
-                self._is_hls = True  # which needs a longer timeout than it was opened with
-                resources.close()
-                container = self._open_or_explain(resources)
-            if container.format.name == "hls" and self._verify and not self._has_connected:
-                log.warning(
-                    "verify covers only the first playlist of %s: FFmpeg checks no certificate "
-                    "for HLS segments.",
-                    self.name,
-                )
-            self._has_connected = True
+            playlist = None
+            if not self._is_hls:
+                try:
+                    container = self._open_or_explain(resources)
+                except _PlaylistError:
+                    self._is_hls = True
+            if self._is_hls:
+                playlist = PlaylistFetcher(self._client())
+                container = self._open_playlist(playlist, resources)
             if refusal := av_frames.refusal_reason(container):
                 raise FrameError(f"Cannot open {self.name}: {refusal}.")
             if av_frames.is_photo(container):
@@ -90,7 +108,7 @@ class Connector:
                     f"Cannot open {self.name}: it is a photo that may be stored as tiles or "
                     "behind a preview; give it as an image."
                 )
-            return Connection(container, resources.pop_all(), self._read_timeout())
+            return Connection(container, resources.pop_all(), self._read_timeout(), playlist)
 
     def download(self) -> bytes:
         """Return the bytes at the address, with the same password, certificates and timeout."""
@@ -113,91 +131,128 @@ class Connector:
 
     def is_end_of_response(self, container: InputContainer, error: Exception) -> bool:
         """Return whether an error is how FFmpeg reports the end of a response without a length."""
-        is_http = self._scheme in ("http", "https") and not self._is_hls
-        return is_http and (container.size or 0) <= 0 and _is_io_error(error)
+        is_response = self._is_http and not self._is_hls
+        return is_response and (container.size or 0) <= 0 and _is_io_error(error)
+
+    def _trust(self) -> Trust:
+        return find_trust(self._address, self.settings.verify, self.settings.timeout)
+
+    def _client(self) -> HttpClient:
+        return HttpClient(self._trust(), self.settings.timeout)
+
+    def _open_playlist(
+        self, playlist: PlaylistFetcher, resources: contextlib.ExitStack
+    ) -> InputContainer:
+        try:
+            container = self._open_url(self._address, _HLS_OPTIONS, "hls", playlist.open)
+        except (av.FFmpegError, OSError, ValueError) as error:
+            problem = playlist.problem or describe_error(error, self.settings.timeout)
+        else:
+            resources.enter_context(container)
+            if playlist.refusal is None:
+                return container
+        raise FrameError(f"Cannot open {self.name}: {playlist.refusal or problem}.{self._advice}")
 
     def _open_or_explain(
         self, resources: contextlib.ExitStack, as_bytes: bool = False
     ) -> InputContainer:
-        timeout, started = self.settings.timeout, perf_counter()
+        timeout, trust, started = self.settings.timeout, self._trust(), perf_counter()
         try:
-            return resources.enter_context(self._open_trusted_or_not(resources, as_bytes))
+            return resources.enter_context(self._open(resources, trust, as_bytes))
         except EvoError:
             raise
         except (av.FFmpegError, OSError, ValueError) as error:
-            problem = describe_error(error, timeout)
-            may_be_tls = self._verify and _is_io_error(error)
+            problem, code = describe_error(error, timeout), getattr(error, "errno", None)
+        if code == errno.EINVAL and self._is_http and not as_bytes:
+            raise _PlaylistError
         if self._read_timeout() and perf_counter() - started >= timeout:
             problem = f"no answer for {timeout:g} s"  # RTSP reports a timeout as bad data
-        elif may_be_tls:
-            reason = certificates.certificate_problem(self._address, self._verify, timeout)
-            if reason:
-                problem = (
-                    f"its certificate is not trusted ({reason}); set verify to a file of its "
-                    "certificate or its authority's, or to False"
-                )
+        elif code == errno.EINVAL and self._must_avoid_tls():
+            problem += f". If it uses TLS, which cannot be checked over {self._scheme}, {NO_VERIFY}"
+        elif code == errno.EIO and self.settings.verify:  # which is all that FFmpeg says of TLS
+            problem = self._certificate_problem(trust) or problem
         raise FrameError(f"Cannot open {self.name}: {problem}.{self._advice}")
 
-    def _open_trusted_or_not(
-        self, resources: contextlib.ExitStack, as_bytes: bool
-    ) -> InputContainer:
-        """Open the address. By default, a failed TLS check is dropped, with one warning."""
+    def _certificate_problem(self, trust: Trust) -> str | None:
+        """Connect again, and return why the server, or one it redirects to, is not trusted."""
         try:
-            return self._open(resources, self._verify, as_bytes)
-        except av.FFmpegError as error:
-            if self._verify is not None or not self._uses_tls or not _is_io_error(error):
-                raise
-        container = self._open(resources, verify=False, as_bytes=as_bytes)
-        self._verify = False
-        log.warning(
-            "The certificate of %s is not trusted, and is used unchecked. Set verify to a "
-            "file of it or its authority's to check it, or to False to hide this warning.",
-            self.name,
-        )
-        return container
+            if self._is_http:
+                HttpClient(trust, self.settings.timeout).get(self._address).close()
+            else:
+                check_server(self._address, trust, self.settings.timeout)
+        except UntrustedError as error:
+            return str(error)
+        except FetchError:
+            return None
+        return trust.unnamed_problem(self._address)
+
+    def _must_avoid_tls(self) -> bool:
+        """Return whether FFmpeg would check no certificate if this protocol were to use TLS."""
+        return bool(self._scheme and self.settings.verify) and self._scheme not in _CHECKED_SCHEMES
 
     def _open(
-        self, resources: contextlib.ExitStack, verify: bool | str | None, as_bytes: bool
+        self, resources: contextlib.ExitStack, trust: Trust, as_bytes: bool
     ) -> InputContainer:
         if self.is_webcam:
             driver = _WEBCAM_DRIVERS.get(sys.platform)
             return self._open_url(self._address, _webcam_options(self.settings), driver)
         options = {"framerate": f"{DEFAULT_FPS:g}"}  # for raw H.264 or HEVC that states none
-        if self._scheme is None:
+        if self._scheme in (None, "file"):
             # Without its prefix, a file with a colon in its name would be taken for a protocol.
-            return self._open_url(f"file:{self._address}", options)
-        # An http URL may redirect to https, which is then checked only if the user asked.
-        if self._uses_tls or verify:
-            options |= certificates.tls_options(verify)
-        if self._scheme.startswith("rtsp"):
-            options["rtsp_transport"] = "tcp"
-        if self._is_hls:
-            options |= _HLS_OPTIONS | {"rw_timeout": _microseconds(self.settings.timeout)}
+            return self._open_url(("" if self._scheme else "file:") + self._address, options)
+        options |= self._network_options() | trust.ffmpeg_options()
         if as_bytes:
+            del options["format_whitelist"]
             return self._open_url(self._address, options | {"raw_packet_size": "65536"}, "data")
         try:
             return self._open_url(self._address, options)
         except av.ProtocolNotFoundError:
             if self._scheme != "srt":
                 raise
-        pipe = self._relay_srt(resources)
+        pipe = resources.enter_context(srt.relay(self._address, self._network_options(), self.name))
         with contextlib.suppress(av.InvalidDataError, av.EOFError):
-            return self._open_url(pipe, {})
+            return self._open_url(pipe, _SHORT_PROBE)
         raise FrameError(
             f"Cannot open {self.name}: it sent no video, it refused the passphrase or stream id, "
-            "or the ffmpeg program has no SRT."
+            "or the ffmpeg program has no SRT or is older than version 5."
         )
 
+    def _network_options(self) -> dict[str, str]:
+        """Return FFmpeg's options for reading from any server."""
+        assert self._scheme
+        timeout = str(min(round(self.settings.timeout * 1e6), 2**31 - 1))
+        options = _SHORT_PROBE | {"format_whitelist": _SELF_CONTAINED_FORMATS}
+        # Each of these bounds one silence. To RTMP, `timeout` would mean to listen for a caller.
+        options["rw_timeout" if self._scheme.startswith("rtmp") else "timeout"] = timeout
+        if self._scheme == "srt":
+            options["listen_timeout"] = timeout
+        if self._scheme == "rtsp":
+            options["rtsp_flags"] = "prefer_tcp"
+        if self._scheme == "rtsps":  # UDP would leave the video unencrypted
+            options["rtsp_transport"] = "tcp"
+        if self._must_avoid_tls():
+            options["protocol_blacklist"] = "tls,dtls"
+        return options
+
     def _open_url(
-        self, url: str, options: dict[str, str], driver: str | None = None
+        self,
+        url: str,
+        options: dict[str, str],
+        format: str | None = None,
+        io_open: Callable[..., Any] | None = None,
     ) -> InputContainer:
-        read_timeout = self._read_timeout()
+        timeouts = None
+        if read_timeout := self._read_timeout():
+            # PyAV's first limit covers the whole probe, which takes several of a camera's frames.
+            waits = 1 if self._is_hls or self.is_webcam else _MAX_PROBED_FRAMES
+            timeouts = waits * read_timeout, read_timeout
         container: InputContainer = av.open(
             url,
             "r",
-            format=driver,
+            format=format,
             container_options=options,
-            timeout=read_timeout and (self.settings.timeout, read_timeout),
+            timeout=timeouts,
+            io_open=io_open,
             **_IGNORE_BAD_METADATA,
         )
         return container
@@ -207,28 +262,10 @@ class Connector:
             return None
         return self.settings.timeout + (_MAX_SEGMENT_S if self._is_hls else 0)
 
-    def _relay_srt(self, resources: contextlib.ExitStack) -> str:
-        """Have the ffmpeg program copy an SRT stream's bytes to a pipe, and return its address."""
-        program = shutil.which("ffmpeg")
-        if program is None:
-            raise ConfigError(
-                f"Cannot open {self.name}: this build of PyAV has no SRT. Install the ffmpeg "
-                "program, through which it is then read."
-            )
-        timeout = _microseconds(self.settings.timeout)
-        command = [program, "-v", "quiet", "-timeout", timeout, "-listen_timeout", timeout]
-        command += ["-f", "data", "-raw_packet_size", "1456", "-i", self._address]
-        command += ["-map", "0", "-c", "copy", "-flush_packets", "1", "-f", "data", "pipe:1"]
-        relay = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-        resources.enter_context(relay)
-        resources.callback(relay.kill)
-        assert relay.stdout
-        return f"pipe:{relay.stdout.fileno()}"
-
 
 def describe_error(error: Exception, timeout: float) -> str:
     """Return the reason for an FFmpeg error, without the URL that its message quotes."""
-    if isinstance(error, av.ExitError):
+    if isinstance(error, av.ExitError | TimeoutError):
         return f"no answer for {timeout:g} s"
     if isinstance(error, av.InvalidDataError):
         return "it is truncated, damaged or not a video"
@@ -248,7 +285,3 @@ def _webcam_options(settings: VideoSettings) -> dict[str, str]:
 
 def _is_io_error(error: Exception) -> bool:
     return getattr(error, "errno", None) == errno.EIO
-
-
-def _microseconds(seconds: float) -> str:
-    return str(round(seconds * 1e6))

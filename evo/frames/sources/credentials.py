@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from evo._util.text import redacted
+from evo._util.text import redacted_url
 from evo.errors import ConfigError
 
 _ESCAPE_ADVICE = (
@@ -31,7 +31,7 @@ def escape_password(url: str) -> str:
         return url
     if re.search(r"@.*[/?]", password):
         raise ConfigError(
-            f"It is unclear where the password in {redacted(url)} ends. {_ESCAPE_ADVICE}"
+            f"It is unclear where the password in {redacted_url(url)} ends. {_ESCAPE_ADVICE}"
         )
     return before + quote(password, safe="") + after
 

@@ -4,8 +4,7 @@ import contextlib
 import itertools
 import threading
 import weakref
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import perf_counter, sleep
 from typing import Any
 
@@ -15,10 +14,13 @@ from evo.errors import FrameError
 from evo.frames.sources.connection import Connector
 from evo.frames.sources.decoding import VideoPacket
 from evo.frames.sources.hls import SegmentCheck
+from evo.frames.sources.pace import PaceCheck
+from evo.frames.sources.sound import find_sound
 
 _FORMATS_WITH_DURATION = ("mov", "matroska", "avi")
 _DURATION_TOLERANCE_S = 0.5  # seconds by which a whole file may end before its stated length
 _WEBCAM_POLL_S = 0.005
+_FASTEST_CAMERA_FPS = 240
 _NO_TIMESTAMPS: Any = av.format.Flags.no_timestamps.value
 
 
@@ -27,9 +29,9 @@ class Demuxer:
 
     def __init__(self, connector: Connector) -> None:
         self._name, self._is_webcam = connector.name, connector.is_webcam
-        self._connector, self._opened_at = connector, perf_counter()
+        self._connector, started = connector, perf_counter()
         self._connection = connector.connect()
-        # A source that is closed before its first read never reaches `close`.
+        # A source that is dropped before its first read never reaches `close`.
         weakref.finalize(self, self._connection.resources.close).atexit = False
         self._container = container = self._connection.container
         stream = container.streams.best("video")
@@ -49,51 +51,45 @@ class Demuxer:
         self._read_ahead: list[VideoPacket] = []
         self._reached = 0.0
         self._segments = SegmentCheck()
-        self._packet_count = self._checksum = 0
+        self.sound = find_sound(container, connector, self.is_finite)
+        self._unstamped = itertools.count()
+        self.all_packets = self._read_packets()  # as they arrive, the sound's included
+        # Multipart JPEG and a playlist without an end are live by definition.
+        is_live = self._is_webcam or self.is_hls or self.format == "mpjpeg"
+        self._pace = None
+        if connector.settings.live is None and not is_live and not self.is_finite:
+            self._pace = PaceCheck(self.all_packets, started, self._seconds_of, self._is_sent_again)
 
     def close(self) -> None:
         self._connection.resources.close()
 
-    def holds_one_picture(self) -> bool:
-        """Return whether this is a single image, for which it may have to read ahead."""
-        if not self.is_pictures:
-            return False
-        try:
-            self._read_ahead.extend(itertools.islice(self._read_packets(), 2))
-        except (av.FFmpegError, OSError):
-            return False
-        return [bool(packet.size) for packet in self._read_ahead] == [True, False]
+    @property
+    def is_recording(self) -> bool:
+        """Whether the stream is known to be no camera, by its stated end or by its pace."""
+        return self._pace.is_recording if self._pace else self.is_finite
 
-    def has_proved_a_file(self, fps: float) -> bool:
-        """Return whether a stream that states no end, and has just ended, was a file after all.
-
-        Its end proves nothing, because a camera's connection ends too. But no camera outruns the
-        clock and then, asked again, sends the very same video up to the very same end.
-        """
-        seconds = perf_counter() - self._opened_at
-        was_quick = seconds < self._packet_count / fps / 2
-        if self.closed.is_set() or not was_quick or self.is_hls or self.format == "mpjpeg":
-            return False
-        checksum = 0
-        try:
-            with contextlib.closing(Demuxer(self._connector)) as again:
-                again.closed = self.closed
-                for packet in itertools.islice(again.packets(), self._packet_count + 1):
-                    if not packet.size:
-                        return checksum == self._checksum
-                    checksum = zlib.crc32(bytes(packet), checksum)
-        except (FrameError, av.FFmpegError, OSError):
-            return False
-        return False
+    def proves_to_be_a_file(self) -> bool:
+        """Return whether this is a recording or a single image, reading ahead to find out."""
+        if self.is_finite:
+            return True
+        if self.is_pictures:
+            try:
+                self._read_ahead.extend(itertools.islice(self.all_packets, 2))
+            except (av.FFmpegError, OSError):
+                return False
+            if [bool(packet.size) for packet in self._read_ahead] == [True, False]:
+                return True
+        if self._pace:
+            self._pace.judge()
+        return self.is_recording
 
     def packets(self) -> Iterator[VideoPacket]:
         """Yield the video's packets, and at their end an empty one."""
-        while self._read_ahead:
-            packet = self._read_ahead.pop(0)
-            yield packet
-            if not packet.size:
-                return
-        yield from self._read_packets()
+        for packet in itertools.chain(self._read_ahead, self._pace or self.all_packets):
+            if packet.stream is self.stream:
+                yield _copy_packet(packet) if self._is_webcam and packet.size else packet
+            elif self.sound:
+                self.sound.remember(packet)
 
     def check_length(self) -> None:
         """Raise if less was read than the file or playlist states."""
@@ -117,20 +113,54 @@ class Demuxer:
         has_size = not self.is_hls and (self._container.size or 0) > 0
         return has_size or (bool(self._container.duration) and not self.is_pictures)
 
-    def _read_packets(self) -> Iterator[VideoPacket]:
-        """Yield the video's packets, and raise if they stop while other streams go on."""
+    def _seconds_of(self, packet: Any) -> float | None:
+        """Return a video packet's place on the stream's own clock, and None for any other."""
+        if packet.stream is not self.stream or not packet.size:
+            return None
+        if not self.has_timestamps:
+            return next(self._unstamped) / _FASTEST_CAMERA_FPS
+        return None if packet.dts is None else float(packet.dts * packet.time_base)
+
+    def _is_sent_again(self, packets: Iterable[Any]) -> bool:
+        """Return whether the server, asked again, sends this very video and then ends."""
+        if self.closed.is_set():
+            return False
+        sent = itertools.chain(self._read_ahead, packets)
+        video = (packet for packet in sent if packet.stream is self.stream and packet.size)
+        try:
+            with contextlib.closing(Demuxer(self._connector)) as again:
+                again.closed = self.closed
+                copy = (p for p in again.all_packets if p.stream is again.stream and p.size)
+                pairs = itertools.zip_longest(map(bytes, video), map(bytes, copy))
+                return all(first == second for first, second in pairs)
+        except (FrameError, av.FFmpegError, OSError):
+            return False
+
+    def _read_packets(self) -> Iterator[Any]:
+        """Yield the packets of the video and its sound, and raise if only other streams go on."""
         timeout = None if self.is_finite else self.timeout
+        audio = self.sound and self.sound.stream
         waiting_since = perf_counter()
         for packet in self._demux():
             if self.closed.is_set():
                 return
-            if packet is not None:
-                self._note_progress(packet)
-            if packet is not None and packet.stream is self.stream:
-                yield _copy_packet(packet) if self._is_webcam and packet.size else packet
-                waiting_since = perf_counter()
-            elif timeout and perf_counter() - waiting_since > timeout:
+            if playlist := self._connection.playlist:
+                self._report(playlist.refusal)
+            is_video = packet is not None and packet.stream is self.stream
+            if not is_video and timeout and perf_counter() - waiting_since > timeout:
                 raise FrameError(f"{self._name} has sent no video for {timeout:g} s.")
+            if packet is None:
+                continue
+            self._note_progress(packet)
+            if is_video or packet.stream is audio:
+                handed_over = perf_counter()
+                yield packet
+                now = perf_counter()  # the time that the consumer took is no silence
+                waiting_since = now if is_video else waiting_since + now - handed_over
+
+    def _report(self, problem: str | None) -> None:
+        if problem:
+            raise FrameError(f"Cannot read {self._name}: {problem}.") from None
 
     def _demux(self) -> Iterator[Any]:
         """Yield every stream's packets, and None whenever a webcam has none ready."""
@@ -143,6 +173,8 @@ class Demuxer:
                 sleep(_WEBCAM_POLL_S)
                 yield None
             except (av.FFmpegError, OSError) as error:
+                if playlist := self._connection.playlist:
+                    self._report(playlist.refusal or playlist.problem)
                 if not self._connector.is_end_of_response(self._container, error):
                     raise
                 end: Any = av.Packet()  # which makes the decoder give its last frames
@@ -155,9 +187,6 @@ class Demuxer:
     def _note_progress(self, packet: Any) -> None:
         """Record how far the packets reach, and report a gap in live HLS."""
         is_video = packet.stream is self.stream
-        if is_video and packet.size and not self.is_finite:
-            self._packet_count += 1
-            self._checksum = zlib.crc32(packet, self._checksum)
         if packet.pts is not None and packet.time_base:
             end = (packet.pts + (packet.duration or 0)) * packet.time_base
             self._reached = max(self._reached, float(end))

@@ -2,7 +2,7 @@
 
 A thread reads the camera into a buffer that holds at most one frame and one error, each the
 newest of its kind. A frame that is replaced there is counted as dropped, and its pixels are never
-made.
+made. The frames of a stream that proves to be a recording wait for their turn instead.
 """
 
 import contextlib
@@ -134,6 +134,7 @@ class _LatestFrameBuffer:
             if self.closed.is_set() or not self._unread:
                 return None
             result = self._unread.pop(next(iter(self._unread)))
+            self._changed.notify_all()
             dropped, self._dropped_reported = self.dropped - self._dropped_reported, self.dropped
             return result._replace(dropped=dropped)
 
@@ -164,11 +165,15 @@ class _LatestFrameBuffer:
                 self.produced += 1
                 self.dropped += 1
                 return
+            if isinstance(content, LazyFrame) and content.is_recorded:
+                # A source that is dropped unclosed sets `closed`, but wakes nobody.
+                while self._unread and not self.closed.is_set():
+                    self._changed.wait(_CLOSE_WAIT_S)
             replaced = self._unread.pop(is_frame, None)
             self.produced += is_frame
             self.dropped += is_frame and replaced is not None
             self._unread[is_frame] = ReadResult(content, perf_counter())
-            self._changed.notify()
+            self._changed.notify_all()
 
 
 def pace_frames(

@@ -1,6 +1,6 @@
 """`open_source`, which chooses the reader for a path, a URL or a webcam."""
 
-import logging
+import contextlib
 import os
 import re
 import sys
@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evo._util import checks, limits
 from evo._util.text import redacted
@@ -20,9 +20,10 @@ from evo.frames.sources.certificates import check_verify
 from evo.frames.sources.live import LiveSource, SourceEndedError, pace_frames, read_with_reconnects
 from evo.frames.sources.rate_limit import limit_rate
 from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
-from evo.frames.sources.source import FrameGenerator, OnDemandSource, Source
+from evo.frames.sources.source import FrameGenerator, LazyFrame, OnDemandSource, Source
 
-log = logging.getLogger("evo")
+if TYPE_CHECKING:
+    from evo.frames.sources.demuxing import Demuxer
 
 
 class _Default(float):
@@ -44,7 +45,7 @@ def open_source(
     color_space: str | None = None,
     color_range: str | None = None,
     max_fps: float | None = None,
-    verify: bool | str | os.PathLike[str] | None = None,
+    verify: bool | str | os.PathLike[str] = True,
 ) -> Source:
     """Open a video, a stream's URL, a webcam's number, an image, a folder or a glob as Frames.
 
@@ -56,8 +57,8 @@ def open_source(
     fps: the pace of a file's frames that have no timestamps, or the rate to ask of a webcam.
     color_space, color_range: override a video's own tags.
     max_fps: deliver at most this many frames for each second of video, and drop the rest.
-    verify: True, or a file of CA certificates, refuses an https or rtsps server that is not
-        trusted. False checks nothing. By default such a server is read, with one warning.
+    verify: refuse an https or rtsps server that is not trusted. A PEM file gives the certificates
+        to trust, such as a self-signed camera's own. False checks nothing.
     """
     if isinstance(path_or_url, bool) or not isinstance(path_or_url, str | os.PathLike | int):
         raise ConfigError(
@@ -100,7 +101,7 @@ def open_source(
         from evo.frames.sources.video import Connector, VideoReader
 
         reader = VideoReader(Connector(address, settings))
-        return _as_source(name, _yield_final_error(reader.read()), live, fps)
+        return _as_source(name, _yield_final_error(reader.read()), live, fps, reader.demuxer.close)
     elif any(file.suffix.lower() in files.VIDEO_SUFFIXES for file in paths):
         raise ConfigError(f"{name} holds videos; open each, or give them all to a Pipeline.")
     else:
@@ -187,8 +188,8 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
             names_an_image = suffix in images.SUFFIXES and not live
             if live is False or names_an_image or suffix in files.VIDEO_SUFFIXES:
                 raise
-    if reader and (live is False or reader.demuxer.is_finite or reader.demuxer.holds_one_picture()):
-        return _as_source(name, _yield_final_error(reader.read()), live, fps)
+    if reader and (live is False or reader.demuxer.proves_to_be_a_file()):
+        return _as_source(name, _yield_final_error(reader.read()), live, fps, reader.demuxer.close)
 
     def read_connection(closed: threading.Event) -> FrameGenerator:
         nonlocal reader
@@ -199,28 +200,44 @@ def _open_camera(address: str, settings: VideoSettings) -> Source:
             raise SourceEndedError from None
         demuxer = connection.demuxer
         if may_be_a_file and demuxer.is_finite:  # whose server was down at first
-            yield from pace_frames(_yield_final_error(connection.read()), fps, closed)
+            frames = _yield_final_error(connection.read())
+            yield from pace_frames(frames, fps, closed) if live else _as_recorded(frames, demuxer)
             raise SourceEndedError
         if demuxer.is_hls:  # its frames arrive a segment at a time
             yield from pace_frames(connection.read(closed), fps, closed, demuxer.timeout)
-        else:
-            yield from connection.read(closed)
-        if may_be_a_file and live is None and demuxer.has_proved_a_file(connection.fps):
-            log.warning(
-                "%s is a file, but states no length, so it was read as a camera and frames may "
-                "have been dropped. Set live to false to read them all.",
-                name,
-            )
+            return
+        try:
+            yield from _as_recorded(connection.read(closed), demuxer)
+        except FrameError as error:
+            if not demuxer.is_recording:
+                raise
+            yield error
+        if demuxer.is_recording:
             raise SourceEndedError
 
     return LiveSource(name, partial(read_with_reconnects, name, read_connection))
 
 
-def _as_source(name: str, frames: FrameGenerator, live: bool | None, fps: float) -> Source:
+def _as_recorded(frames: FrameGenerator, demuxer: "Demuxer") -> FrameGenerator:
+    """Yield a live source's frames, marked not to be dropped once they prove to be a recording."""
+    with contextlib.closing(frames):
+        for content in frames:
+            if isinstance(content, LazyFrame):
+                content.is_recorded = demuxer.is_recording
+            yield content
+
+
+def _as_source(
+    name: str,
+    frames: FrameGenerator,
+    live: bool | None,
+    fps: float,
+    release: Callable[[], None] | None = None,
+) -> Source:
     """Return a file's frames as a source, paced like a camera if it is to be live."""
     if live:
         return LiveSource(name, partial(pace_frames, frames, fps))
-    return OnDemandSource(name, frames)
+    return OnDemandSource(name, frames, release)
 
 
 def _yield_final_error(frames: FrameGenerator) -> FrameGenerator:

@@ -17,4 +17,4 @@ class VideoSettings:
     color_space: str | None = None
     color_range: str | None = None
     max_fps: float | None = None
-    verify: bool | str | None = None
+    verify: bool | str = True

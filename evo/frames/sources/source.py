@@ -21,6 +21,7 @@ class LazyFrame:
     index: int
     time: float
     load: Callable[[], Frame] | None = None
+    is_recorded: bool = False  # if so, even a live source waits for its consumer
 
     def to_frame(self) -> Frame | FrameError:
         """Make the pixels, and return the frame or the error that came in its place."""
@@ -49,7 +50,7 @@ class Source(Iterator[Frame]):
     """An iterator of Frames, and a context manager. It can go on after raising a FrameError."""
 
     live = False
-    name: str  # without its password
+    name: str  # of a URL, only the scheme, host and port
 
     @property
     @abc.abstractmethod
@@ -119,9 +120,15 @@ def utc_of(source: Source, time: float) -> float | None:
 class OnDemandSource(Source):
     """A source that reads a frame only when asked, and so drops none but for `max_fps`."""
 
-    def __init__(self, name: str, frames: Generator[Any, None, None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        frames: Generator[Any, None, None],
+        release: Callable[[], None] | None = None,
+    ) -> None:
+        """`release` frees what `frames` would free at their end, in case they never start."""
         self.name = name
-        self._frames = frames
+        self._frames, self._release = frames, release
         self._produced = self._dropped = 0
 
     @property
@@ -134,6 +141,8 @@ class OnDemandSource(Source):
 
     def close(self) -> None:
         self._frames.close()
+        if self._release:
+            self._release()
 
     def __evo_read__(self) -> ReadResult | None:
         dropped_before = self._dropped

@@ -9,6 +9,11 @@ class Timeline:
         self._interval = interval
         self._last = -interval
 
+    @property
+    def timestamp(self) -> float:
+        """The last frame's time on the stream's own clock."""
+        return self._last + (self.origin or 0)
+
     def advance(self, timestamp: float | None) -> float:
         """Return the next frame's time: one interval on, if its timestamp is missing or early."""
         if (

@@ -20,7 +20,7 @@ try:
 except ImportError:
     raise ConfigError(f"Video needs PyAV: {extra_advice('video')}.") from None
 
-from evo.frames.sources import av_frames, decoding
+from evo.frames.sources import av_frames, decoding, sound
 from evo.frames.sources.connection import Connector, PhotoError, describe_error
 from evo.frames.sources.decoding import DamagedReference, LeftOut, VideoPacket
 from evo.frames.sources.demuxing import Demuxer
@@ -110,7 +110,8 @@ class VideoReader:
                 yield self._damaged(self._index)
             else:
                 time = self._time_of(picture.dts if is_avi else picture.pts, is_live)
-                load = partial(self._to_frame, picture, self._orient(picture), self._index)
+                orientation, timestamp = self._orient(picture), self._timeline.timestamp
+                load = partial(self._to_frame, picture, orientation, self._index, timestamp)
                 yield LazyFrame(self._index, time, load if self._admit(time) else None)
 
     def _read_independent_frames(
@@ -122,15 +123,19 @@ class VideoReader:
                 continue
             frame = LazyFrame(self._index, self._time_of(packet.pts, is_live))
             if self._admit(frame.time):
-                frame.load = partial(self._decode_alone, codec, packet, frame.index)
+                frame.load = partial(
+                    self._decode_alone, codec, packet, frame.index, self._timeline.timestamp
+                )
             # The first picture needs the container, which may be closed by the time of delivery.
             yield frame.to_frame() if frame.load and self._orientation is None else frame
 
-    def _decode_alone(self, codec: av.VideoCodecContext, packet: VideoPacket, index: int) -> Frame:
+    def _decode_alone(
+        self, codec: av.VideoCodecContext, packet: VideoPacket, index: int, timestamp: float
+    ) -> Frame:
         picture = next(decoding.decode_all(codec, [packet]), None)
         if not isinstance(picture, av.VideoFrame) or picture.is_corrupt:
             raise self._damaged(index)
-        return self._to_frame(picture, self._orient(picture), index)
+        return self._to_frame(picture, self._orient(picture), index, timestamp)
 
     def _orient(self, picture: av.VideoFrame) -> av_frames.Orientation:
         if self._orientation is None and self._is_webcam:
@@ -146,15 +151,22 @@ class VideoReader:
             )
 
     def _to_frame(
-        self, picture: av.VideoFrame, orientation: av_frames.Orientation, index: int
+        self,
+        picture: av.VideoFrame,
+        orientation: av_frames.Orientation,
+        index: int,
+        timestamp: float,
     ) -> Frame:
         space, range = self._settings.color_space, self._settings.color_range
         try:
-            return av_frames.to_frame(picture, orientation, space, range, self._name)
+            frame = av_frames.to_frame(picture, orientation, space, range, self._name)
         except av.FFmpegError as error:
             raise FrameError(
                 f"Cannot convert frame {index} of {self._name}: {error.strerror}."
             ) from None
+        if self.demuxer.sound:
+            sound.attach(frame, sound.Cue(self.demuxer.sound, timestamp, 1 / self.fps))
+        return frame
 
     def _damaged(self, index: int) -> DamagedFrameError:
         return DamagedFrameError(f"{self._name} is damaged at frame {index}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from evo._util.text import public_url
 from evo.errors import ModelError
 from evo.models import hub
 
@@ -48,7 +49,7 @@ class WebFile:
         except Exception as error:  # the hub's errors and its HTTP client's share no base
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             raise ModelError(
-                f"Cannot download {self.url}: {reason}\n"
+                f"Cannot download {public_url(self.url)}: {reason}\n"
                 "Check the connection and any proxy (HTTPS_PROXY), or fetch the file another way "
                 "and give its path as the model."
             ) from error

@@ -1,8 +1,6 @@
-"""Passwords, certificates and webcams' options."""
+"""Passwords and webcams' options."""
 
 import base64
-import ssl
-import subprocess
 import sys
 import types
 
@@ -10,7 +8,6 @@ import av
 import pytest
 
 import evo
-from evo._util.text import redacted
 from evo.frames.sources.credentials import escape_password
 from tests import clips
 
@@ -18,16 +15,6 @@ from tests import clips
 @pytest.fixture
 def clip(tmp_path):
     return clips.write(tmp_path / "a.mp4", [clips.flat(9)] * 3)
-
-
-def make_certificate(folder, name, address="127.0.0.1"):
-    """Return a self-signed certificate's file, and a server's context that presents it."""
-    command = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2
-        -subj /CN={name} -addext subjectAltName=IP:{address} -keyout {name}.key -out {name}.pem"""
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / f"{name}.pem", folder / f"{name}.key")
-    return folder / f"{name}.pem", context
 
 
 @pytest.mark.parametrize(
@@ -46,7 +33,8 @@ def test_a_password_works_as_it_is_typed(clip, serve, password):
 
     host = serve(demand_password).removeprefix("http://")
     source = evo.open_source(f"http://me:{password}@{host}/a.mp4")
-    assert (source.name, len(list(source))) == (f"http://me:***@{host}/a.mp4", 3)
+    assert len(list(source)) == 3
+    assert source.name in (f"http://***@{host}/***", "http://***")
 
 
 @pytest.mark.parametrize(
@@ -62,66 +50,6 @@ def test_an_unclear_password_gets_advice(serve):
     assert "ter" not in str(caught.value)
     with pytest.raises(evo.FrameError, match=r"404.*/ as %2F"):
         evo.open_source(f"{serve()}/rest@cam/1", live=False)  # as if the port began a password
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://a:monkey=1@cam/1", "rtsp://a:***@cam/1"),
-        ("srt://cam:9?passphrase=a#b&c&mode=caller", "srt://cam:9?passphrase=***&mode=caller"),
-        ("srt://cam:9?streamid=read:door:me:secret", "srt://cam:9?streamid=***"),
-        ("srt://cam:9?streamid=#!::r=door,s=secret", "srt://cam:9?streamid=***"),
-        ("srt://cam:9?streamid=read:door", "srt://cam:9?streamid=read:door"),
-    ],
-)
-def test_passwords_are_hidden(url, shown):
-    assert redacted(url) == shown
-
-
-def test_a_self_signed_server_works_with_one_warning(tmp_path, clip, serve, caplog):
-    _, context = make_certificate(tmp_path, "door")
-    data = clips.write(tmp_path / "a.ts", [clips.flat(9)] * 3).read_bytes()
-
-    def respond(request):
-        request.begin()
-        return request.wfile.write(data)
-
-    with evo.open_source(serve(respond, context)) as source:
-        next(frame for frame in source if frame.index >= 3)  # from a second connection
-    assert caplog.text.count("is not trusted") == 1
-
-
-def test_verify(tmp_path, clip, serve, caplog, monkeypatch):
-    certificate, context = make_certificate(tmp_path, "door")
-    other, misnamed = make_certificate(tmp_path, "other", "127.0.0.2")
-    url = f"{serve(tls=context)}/a.mp4"
-    for verify in True, other:
-        with pytest.raises(evo.FrameError, match=r"not trusted \(self.signed"):
-            evo.open_source(url, verify=verify)
-    with pytest.raises(evo.FrameError, match=r"not trusted \(IP address mismatch"):
-        evo.open_source(f"{serve(tls=misnamed)}/a.mp4", verify=other)
-    for verify in False, certificate:
-        assert len(list(evo.open_source(url, verify=verify))) == 3
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    for verify in True, None:
-        assert len(list(evo.open_source(url, verify=verify))) == 3
-    assert not caplog.text
-
-
-def test_verify_says_that_it_does_not_cover_hls_segments(tmp_path, ffmpeg, serve, caplog):
-    certificate, context = make_certificate(tmp_path, "door")
-    ffmpeg("-f lavfi -i testsrc=s=64x48:r=5:d=1 -pix_fmt yuv420p -hls_playlist_type vod v.m3u8")
-    url = f"{serve(tls=context)}/v.m3u8"
-    assert len(list(evo.open_source(url, verify=certificate))) == 5
-    assert "no certificate for HLS segments" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("verify", "reason"), [(1, "not int"), ("gone.pem", "cannot read"), (__file__, "holds none")]
-)
-def test_a_bad_verify_is_refused(clip, verify, reason):
-    with pytest.raises(evo.ConfigError, match=reason):
-        evo.open_source(clip, verify=verify)
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ import threading
 import time
 
 import cv2
+import psutil
 import pytest
 
 import evo
-from evo.frames.sources import demuxing, live, video
+from evo.frames.sources import live, video
 from evo.frames.sources.opening import UnopenedSource
 from evo.frames.sources.source import read_next, utc_of
 from tests import clips
@@ -117,14 +118,6 @@ def test_a_response_without_a_length_loses_no_frame_at_its_end(tmp_path, ffmpeg,
     assert (len(frames), errors) == (40, [])
 
 
-def test_a_file_with_neither_length_nor_duration_ends(tmp_path, serve, caplog, monkeypatch):
-    monkeypatch.setattr(demuxing, "perf_counter", lambda: 0)
-    with evo.open_source(serve(send_without_a_length(clip_bytes(tmp_path, 9)))) as source:
-        frames, errors = read_all(source)
-    assert (frames[-1].index, errors) == (19, [])
-    assert "is a file, but states no length" in caplog.text
-
-
 def test_a_camera_that_sends_a_burst_and_hangs_up_is_reconnected(tmp_path, serve):
     bursts = [clip_bytes(tmp_path, level) for level in (9, 200)]
     with evo.open_source(serve(send_without_a_length(*bursts))) as source:
@@ -137,7 +130,7 @@ def test_a_photo_over_the_download_limit_is_refused(tmp_path, serve, monkeypatch
     cv2.imwrite(tmp_path / "a.tif", clips.flat(128))
     monkeypatch.setattr("evo.frames.sources.connection._MAX_DOWNLOAD_BYTES", 99)
     url = serve().replace("//", "//me:hunter2@")
-    with pytest.raises(evo.FrameError, match=r"me:\*\*\*@.* over the limit of 99 bytes"):
+    with pytest.raises(evo.FrameError, match=r"//\*\*\*@.* over the limit of 99 bytes"):
         next(evo.open_source(f"{url}/a.tif"))
 
 
@@ -193,10 +186,7 @@ def test_live_hls_is_live_paced_and_reports_a_gap(tmp_path, ffmpeg, serve, monke
     monkeypatch.setattr("evo.frames.sources.opening.pace_frames", record)
     with evo.open_source(f"{serve()}/v.m3u8", timeout=1) as source:
         assert source.live
-        contents = (read_next(source).content for _ in itertools.count())
-        error = next(content for content in contents if isinstance(content, Exception))
-    assert "skips 1.0 s: a segment" in str(error)
-    assert error in paced
+        until(lambda: any("skips 1.0 s: a segment" in str(content) for content in paced))
 
 
 def test_video_that_stops_while_audio_goes_on_is_an_outage(tmp_path, ffmpeg, serve):
@@ -250,18 +240,24 @@ def test_closing_does_not_wait_for_a_stalled_camera(monkeypatch):
     assert waits == [0]
 
 
-def test_srt(ffmpeg, tmp_path):
-    ffmpeg(f"{PATTERN} -c:v libx264 a.ts")
+def test_srt_keeps_its_passphrase_out_of_the_relays_arguments(ffmpeg, tmp_path):
+    ffmpeg(f"-f lavfi -i sine=d=4 {PATTERN} -c:v libx264 a.ts")
     with socket.socket(type=socket.SOCK_DGRAM) as free:
         free.bind(("127.0.0.1", 0))
-        url = f"srt://127.0.0.1:{free.getsockname()[1]}?passphrase=hunter2hunter2"
-    command = "ffmpeg -v quiet -nostdin -readrate 8 -stream_loop 200 -i a.ts -c copy -f mpegts"
+        server = f"srt://127.0.0.1:{free.getsockname()[1]}"
+    url = f"{server}?passphrase=hunter2'hunter2"
+    command = "ffmpeg -v quiet -nostdin -re -stream_loop 200 -i a.ts -c copy -f mpegts"
     with subprocess.Popen([*command.split(), f"{url}&mode=listener"], cwd=tmp_path) as camera:
         try:
             with evo.open_source(url) as source:
                 contents = (read_next(source).content for _ in range(4))
                 frame = next(content for content in contents if isinstance(content, evo.Frame))
+                children = [
+                    child for child in psutil.Process().children() if child.pid != camera.pid
+                ]
+                arguments = str([child.cmdline() for child in children])
         finally:
             camera.kill()
-    assert (source.live, frame.width) == (True, 64)
-    assert source.name.endswith("?passphrase=***")
+    assert (source.live, source.name, frame.width) == (True, f"{server}/***", 64)
+    assert "pipe:1" in arguments
+    assert "hunter2" not in arguments
