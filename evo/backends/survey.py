@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evo._util.stdout import diverting_stdout
-from evo._util.text import redacted, table
+from evo._util.text import redacted_url, table
 from evo.backends import hardware, registry
 from evo.backends.catalogue import Catalogue, Choice
 from evo.backends.smoke_test import run_smoke_test
@@ -85,7 +85,7 @@ def _test_device(catalogue: Catalogue, choice: Choice, formats: tuple[str, ...])
             RemoteBackend(choice.name, choice.remote).ping()
         except (ConfigError, DeviceError) as error:
             return row("unavailable", str(error).rstrip("."))
-        return row("real", f"{redacted(choice.remote.url)} described its model")
+        return row("real", f"{redacted_url(choice.remote.url)} described its model")
     try:
         backend = choice.hardware.start() if choice.hardware else catalogue.backend(choice)
     except DeviceError as error:

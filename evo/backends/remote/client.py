@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from evo._util.text import escape_unprintable, redacted
+from evo._util.text import escape_unprintable, redacted_url
 from evo.backends.remote.settings import Remote
 from evo.errors import DeviceError
 
@@ -33,7 +33,7 @@ class Server:
     """A remote's address, its credentials and its idle connections."""
 
     def __init__(self, remote: Remote) -> None:
-        self.shown_url = redacted(remote.url)
+        self.shown_url = redacted_url(remote.url)
         self._address = urlsplit(remote.url)
         self.model_path = self._address.path
         authorization = remote.authorization()

@@ -12,14 +12,14 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from evo._util import checks, limits
 from evo._util.documents import check_table, error_context, parse_numbers
-from evo._util.text import redacted
+from evo._util.text import public_url, redacted
 from evo.descriptors import DEVICE_FORMATS, FORMATS
 from evo.errors import ConfigError
 
 PRECISION = "the server's"
 """What a plan says of a remote's arithmetic, which the protocol does not tell."""
 
-_EXAMPLE_URL = "http://host:8000/v2/models/NAME"
+_EXAMPLE_URL = public_url("http://host:8000/v2/models/NAME")
 _MODEL_PATH = re.compile(r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?/?")
 _DEFAULT_STREAMS = 4
 

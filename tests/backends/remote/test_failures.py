@@ -248,3 +248,12 @@ def test_a_forked_child_uses_its_own_connection_and_leaves_the_parents(server, d
         print(engine.infer(numpy.ones(1, "f")).outputs["y"])
     """)
     assert (printed, len(server.connections)) == ("[2.]\n[2.]\n", 2)
+
+
+def test_a_gateways_path_is_not_shown(server, open_engine):
+    server.script.append(reply({}, 403))
+    with open_engine(remote=server.url.replace("/v2/", "/s3cret/v2/")) as engine:
+        with pytest.raises(evo.DeviceError, match=f"127.0.0.1:{server.server_port}") as caught:
+            engine.infer(floats(1))
+        assert "s3cret" not in f"{caught.value} {engine.plan!r}"
+    assert server.requests[0][0] == "/s3cret/v2/models/m"
