@@ -177,6 +177,16 @@ def test_right_code_passes_though_its_outputs_are_unstable(tmp_path, in_process,
     assert NativeBackend().load(open_model(path), "FP32").compiled_share > 0.9
 
 
+def test_a_file_newer_than_onnxruntime_is_compiled(model, tmp_path, in_process):
+    graph = onnx.load(model)
+    graph.ir_version, graph.opset_import[0].version = (
+        onnx.IR_VERSION,
+        onnx.defs.onnx_opset_version(),
+    )
+    onnx.save(graph, tmp_path / "m.onnx")
+    assert NativeBackend().load(open_model(tmp_path / "m.onnx"), "FP32").compiled_share == 1
+
+
 def test_a_pool_that_rounds_up_may_come_before_onnxruntimes_stage(tmp_path, in_process):
     tail = """p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(d)
         t = Sin(p) y = Conv<pads=[1,1,1,1]>(t, w2)"""

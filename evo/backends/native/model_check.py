@@ -6,12 +6,14 @@ rewriting, or in how the stages are joined.
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from evo._util.tensors import Array, Tensors
+from evo.backends.host_cpu import saturates_8_bit
 from evo.backends.native import NativeRunner
 from evo.backends.native.references import open_reference
 from evo.backends.native.store import CompiledModel
@@ -44,10 +46,9 @@ def model_mismatch(
     """Describe an input on which the stages and the file differ, or return None."""
     runner = NativeRunner(model, format, compiled)
     names = _comparable_tensors(model, runner)
-    try:
-        reference = open_reference(model.load_source_graph(), folder, Level.ORT_DISABLE_ALL, names)
-    except UnsupportedError:  # as for a file whose opset is newer than onnxruntime
-        reference = open_reference(model.load_graph(), folder, Level.ORT_DISABLE_ALL, names)
+    reference = _open_file(model, names, folder)
+    if reference is None:
+        return None
     is_narrow = format != "FP32"
     floor, shake = (NARROW_FLOOR, _NARROW_SHAKE) if is_narrow else (_FP32_FLOOR, _FP32_SHAKE)
     open_rounding = functools.cache(lambda: rounding(names))
@@ -84,6 +85,17 @@ def model_mismatch(
                 break
         else:
             return f"its output {doubted[0]!r} differs from the model file's on {kind} input"
+    return None
+
+
+def _open_file(model: Model, names: Sequence[str], folder: Path) -> Reference | None:
+    """Open the file as nearly unchanged as onnxruntime allows, or return None if it cannot."""
+    levels = [Level.ORT_DISABLE_ALL, Level.ORT_ENABLE_ALL]
+    if model.quantised and saturates_8_bit():  # only the optimiser keeps its sums from saturating
+        levels.reverse()
+    for level, load in itertools.product(levels, (model.load_source_graph, model.load_graph)):
+        with contextlib.suppress(UnsupportedError):
+            return open_reference(load(), folder, level, names)
     return None
 
 
