@@ -128,4 +128,4 @@ class EventSource(Generic[State]):
 
 def shape_of(region: EventSource[Any]) -> Shape:
     """Return a zone's or a line's shape, which is no public member."""
-    return region._shape  # noqa: SLF001
+    return region._shape  # noqa: SLF001 (so that it is no public name)

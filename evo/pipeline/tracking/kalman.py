@@ -50,8 +50,8 @@ class BoxFilters:
     def predict(self, seconds: float) -> None:
         """Move every box on in time."""
         position, velocity, position_variance, covariance, velocity_variance = self._state
-        if seconds:  # what moves far in a frame may also change its speed by much
-            strides = np.abs(velocity[:, :2]) * seconds / np.maximum(position[:, 2:], 1e-6)
+        strides = np.abs(velocity[:, :2]) * seconds / np.maximum(position[:, 2:], 1e-6)
+        if strides.max(initial=0) > _LONG_STRIDE:  # what moves far may also change its speed much
             surplus = np.clip(strides - _LONG_STRIDE, 0, _MAX_STRIDE)
             velocity_variance[:, :2] += (_STRIDE_CHANGE * surplus / seconds) ** 2
         position += velocity * seconds

@@ -42,6 +42,8 @@ def match_detections(
     def match(
         ours: Array, rows: list[int], columns: list[int], min_iou: float, grow: bool = False
     ) -> list[int]:
+        if len(pairs) == min(len(objects), len(scores)):
+            return []
         rows = [row for row in rows if row not in taken]
         columns = [column for column in columns if column not in pairs]
         if not rows or not columns:

@@ -51,7 +51,7 @@ class Track(_Fields):
 
 
 def with_provenance(track: Track, provenance: Provenance) -> Track:
-    track._provenance = provenance  # noqa: SLF001
+    track._provenance = provenance  # noqa: SLF001 (so that it is no public name)
     return track
 
 

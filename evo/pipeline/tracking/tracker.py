@@ -176,7 +176,7 @@ class Tracker:
 
 def forget_objects(tracker: Tracker) -> None:
     """Make a tracker give new ids to whatever it sees next."""
-    tracker._forget_all()  # noqa: SLF001
+    tracker._forget_all()  # noqa: SLF001 (so that it is no public name)
 
 
 def _checked(detections: Iterable[Any]) -> tuple[list[Any], Array, list[float]]:

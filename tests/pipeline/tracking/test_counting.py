@@ -102,3 +102,9 @@ def test_no_crossing_is_made_up_for_an_object_that_is_lost(feet, tops, empty_fra
     boxes = [(150, top, 250, foot) for top, foot in zip(tops, feet, strict=True)]
     steps = [(*step, picture()) for step in frames(0, boxes + [None] * empty_frames)]
     assert count(evo.Line("gate", (0, 30), (400, 30)), steps) == []
+
+
+def test_a_box_that_shrinks_as_it_leaves_by_the_side_crosses_no_line_below_it():
+    boxes = [(200 + 30 * n, 20 + 8 * n**2, min(320 + 30 * n, 400), 340) for n in range(6)]
+    steps = [(*step, picture()) for step in frames(0, boxes + [None] * 20)]
+    assert count(evo.Line("gate", (0, 360), (800, 360)), steps) == []
