@@ -1,4 +1,4 @@
-"""The instructions that multiply several narrow values in each 32-bit lane, and add them up."""
+"""The instructions that multiply the values in each 32-bit lane, and add them to its sum."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from evo.compiler.encodings import BFLOAT16
 
-_U8, _I8, _I16 = map(np.dtype, (np.uint8, np.int8, np.int16))
+_U8, _I8, _I16, _F32 = map(np.dtype, (np.uint8, np.int8, np.int16, np.float32))
 
 
 class DotProduct(NamedTuple):
@@ -18,12 +18,14 @@ class DotProduct(NamedTuple):
     speed: float  # against float multiply-adds, in a whole layer
     temporaries: int = 0  # vector registers
     max_weight: int = 128  # in magnitude
+    min_lanes: int = 4  # since no narrow instruction has fewer than 128 bits
 
     @property
     def per_lane(self) -> int:
         return 4 // self.inputs.itemsize
 
 
+FMA = DotProduct("fma", _F32, _F32, 1, min_lanes=1)
 VNNI = DotProduct("vnni", _U8, _I8, 3.6)
 SDOT = DotProduct("sdot", _I8, _I8, 3.6)
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which holds 2 * 255 * 64 and no more.

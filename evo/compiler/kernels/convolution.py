@@ -6,7 +6,7 @@ tiles that fit the cache, and every panel is applied to a block before the next 
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,9 +15,16 @@ from evo.compiler.codegen.arrays import StridedArray, merge_axes
 from evo.compiler.codegen.indices import Index, Lanes, split_lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import Vector, concatenate
+from evo.compiler.dot_products import FMA
 from evo.compiler.kernels.edges import TileRun, tile_runs
+from evo.compiler.kernels.micro_kernels import (
+    Tile,
+    choose_micro_kernel,
+    even_part,
+    pack_panels,
+    prefetch_next_panel,
+)
 from evo.compiler.kernels.output import Output
-from evo.compiler.kernels.tiles import accumulate, choose_tile, even_part, prefetch_next_panel
 from evo.compiler.operations import CHANNELS, Convolution, Sweep
 from evo.compiler.target import CACHE_LINE_BYTES, L1_BYTES, L2_BYTES
 
@@ -30,18 +37,10 @@ def emit(kernel: Kernel, operation: Convolution) -> None:
     DirectConvolution(kernel, operation, operation.weights).emit()
 
 
-def pack_panels(values: Array, groups: int, width: int) -> Array:
-    """Rearrange (filters, ...) into (panels, ..., width), padding each group with zeros."""
-    grouped = values.reshape(groups, -1, *values.shape[1:])
-    padding = [(0, 0), (0, -grouped.shape[1] % width), *[(0, 0)] * (values.ndim - 1)]
-    return np.moveaxis(np.pad(grouped, padding).reshape(-1, width, *values.shape[1:]), 1, -1)
-
-
 class DirectConvolution:
     """The float kernel. The narrow one overrides the public methods that do arithmetic."""
 
-    min_width = 1  # of a vector of sums
-    temporaries = 0  # registers that a multiplication needs
+    dot = FMA
     can_loop_over_last_step = True
 
     def __init__(self, kernel: Kernel, operation: Convolution, weights: Array) -> None:
@@ -58,9 +57,9 @@ class DirectConvolution:
         batch, _, height, width = self.output.destination.shape
         self.fold = min(self.possible_folds(), key=lambda x: self._cost_of(x, weights[0].size))
         self.steps, columns = weights[0].size // self.fold, self.filters * self.fold
-        self.tile = choose_tile(kernel.target, width, columns, self.steps, False, self.temporaries)
-        self.grid = batch, height, math.ceil(width / self.tile.rows)
-        lanes = min(self.tile.vectors * kernel.target.lanes, self._width(Lanes(0, columns)))
+        self.micro = choose_micro_kernel(kernel.target, width, columns, self.steps, self.dot)
+        self.grid = batch, height, math.ceil(width / self.micro.rows)
+        lanes = min(self.micro.columns, max(Lanes(0, columns).width, self.dot.min_lanes))
         self.panel_filters = lanes // self.fold
         self.panels = math.ceil(self.filters / self.panel_filters)  # in a group
         by_tap = weights.transpose(0, 2, 3, 1)
@@ -84,9 +83,6 @@ class DirectConvolution:
     def load_inputs(self, image: Index, group: Index, step: Index, y: Index, x: Index) -> Vector:
         return self.source[image, Lanes(group * self.depth + step * self.fold, self.fold), y, x]
 
-    def multiply_add(self, inputs: Vector, weights: Vector, sums: Vector) -> Vector:
-        return inputs.fma(weights, sums)
-
     def finish_sums(self, sums: list[Vector], panel: Index, outputs: list[Lanes]) -> list[Vector]:
         """Return one vector for each pixel and each of `outputs`."""
         count = math.ceil(sum(x.count for x in outputs) * self.fold / self.kernel.target.lanes)
@@ -102,9 +98,6 @@ class DirectConvolution:
         panels = pack_panels(values, self.groups, self.panel_filters).swapaxes(-1, -2)
         return self.kernel.constant(panels.reshape(*panels.shape[:-2], -1))
 
-    def _width(self, lanes: Lanes) -> int:
-        return max(lanes.width, self.min_width)
-
     def _cost_of(self, fold: int, depth: int) -> float:
         """Roughly the instructions for one pixel."""
         vectors = math.ceil(self.filters * fold / self.kernel.target.lanes)
@@ -114,24 +107,27 @@ class DirectConvolution:
     def _tiles_per_block(self, weight_bytes: int) -> int:
         if weight_bytes <= L1_BYTES or self.groups * self.panels == 1:
             return 1
-        tile_bytes = self.tile.rows * self.rows.stride * self.columns.stride * self.depth * 4
+        tile_bytes = self.micro.rows * self.rows.stride * self.columns.stride * self.depth * 4
         # Weights that fit the second cache are cheap to read again, so the block can stay small.
         room = L2_BYTES // 8 if weight_bytes <= L2_BYTES // 2 else L2_BYTES
         return even_part(math.prod(self.grid), max(room // tile_bytes, 4))
 
     def emit(self) -> None:
         kernel, tiles = self.kernel, math.prod(self.grid)
-        width = self.output.destination.shape[3]
-        runs = list(tile_runs(self.columns, self.source.shape[3], width, self.tile.rows))
         units = math.ceil(tiles / self.block), self.groups, self.panels, self.block
         for block, group, panel, self.tile_in_block in kernel.parallel(*units):
             for tile in kernel.within(block * self.block + self.tile_in_block, 0, tiles):
-                image, y, tile_in_row = kernel.unravel(tile, self.grid)
-                for filters in kernel.block(panel, self.filters, self.panel_filters):
-                    for run in runs:
-                        for number in kernel.within(tile_in_row, run.first, run.first + run.count):
-                            pixel = image, y, number * self.tile.rows
-                            self._tile(pixel, run, group, group * self.panels + panel, filters)
+                self.emit_tile(kernel.unravel(tile, self.grid), group, panel)
+
+    def emit_tile(self, place: Sequence[Index], group: Index, panel: Index) -> None:
+        """Compute one panel of a group's filters, for the tile at a place in `grid`."""
+        kernel, (image, y, tile_in_row) = self.kernel, place
+        widths = self.source.shape[3], self.output.destination.shape[3]
+        for filters in kernel.block(panel, self.filters, self.panel_filters):
+            for run in tile_runs(self.columns, *widths, self.micro.rows):
+                for number in kernel.within(tile_in_row, run.first, run.first + run.count):
+                    pixel = image, y, number * self.micro.rows
+                    self._tile(pixel, run, group, group * self.panels + panel, filters)
 
     def _tile(
         self, pixel: tuple[Index, ...], run: TileRun, group: Index, panel: Index, filters: Lanes
@@ -139,9 +135,8 @@ class DirectConvolution:
         """Compute one register tile, whose first output pixel is at (image, y, x)."""
         kernel, rows, columns, (image, y, x) = self.kernel, self.rows, self.columns, pixel
         lanes, fold = kernel.target.lanes, self.fold
-        parts = split_lanes(0, filters.count * fold, lanes)
-        parts = [Lanes(part.start, self._width(part)) for part in parts]
-        sums = self.start_sums(panel, y, run, parts)
+        parts = self.micro.parts(filters.count * fold)
+        sums = Tile(self.micro, self.start_sums(panel, y, run, parts))
         for tap_y in kernel.loop(rows.taps, sums):
             unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
             for input_y in kernel.within(unchecked_y, 0, self.source.shape[2], sums):
@@ -155,7 +150,7 @@ class DirectConvolution:
                         inputs = self.load_inputs(
                             image, group, step, input_y, input_x - columns.pad
                         )
-                        accumulate(sums, number, inputs, weights, self.multiply_add)
+                        sums.add(number, inputs, weights)
                     if self.prefetches:
                         step += (tap_y * columns.taps + tap_x) * (self.depth // fold)
                         place = panel, self.tile_in_block, self.block, step, self.steps

@@ -20,18 +20,17 @@ from evo.compiler.codegen.vectors import (
     splat_integer,
     vector_type,
 )
-from evo.compiler.dot_products import DotProduct
+from evo.compiler.dot_products import FMA, DotProduct
 from evo.compiler.encodings import BFLOAT16
-
-MIN_WIDTH = 4  # lanes, since no instruction is narrower than 128 bits
-
 
 _BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _WORD_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
 def add_dot_product(kind: DotProduct, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
-    """Add to each lane the dot product of the narrow values in that lane."""
+    """Add to each lane the dot product of the values in that lane."""
+    if kind == FMA:
+        return inputs.fma(weights, sums)
     if sums.builder.target.emulates_dot_products:
         return Vector(sums.builder, _plain(kind, sums, inputs, weights))
     return Vector(sums.builder, INSTRUCTIONS[kind.name](sums, inputs, weights))

@@ -10,9 +10,9 @@ from evo.compiler.codegen.indices import Index, Lanes, bounded
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import F32, I32, I64, Vector, vector_type
 from evo.compiler.errors import require
-from evo.compiler.kernels.convolution import DirectConvolution, pack_panels
-from evo.compiler.kernels.dot_instructions import MIN_WIDTH, add_dot_product
+from evo.compiler.kernels.convolution import DirectConvolution
 from evo.compiler.kernels.edges import TileRun, taps_inside
+from evo.compiler.kernels.micro_kernels import pack_panels
 from evo.compiler.operations import CHANNELS, NarrowConvolution
 from evo.compiler.runtime.program import Segment
 
@@ -22,10 +22,8 @@ def emit(kernel: Kernel, operation: NarrowConvolution) -> None:
 
 
 class _NarrowConvolution(DirectConvolution):
-    min_width = MIN_WIDTH
-
     def __init__(self, kernel: Kernel, operation: NarrowConvolution) -> None:
-        self.dot, self.temporaries = operation.dot, operation.dot.temporaries
+        self.dot = operation.dot
         self.channels = operation.inputs[0].shape[CHANNELS] // operation.groups  # in a group
         self.is_integer = operation.encoding.quantisation is not None
         super().__init__(kernel, operation, self._as_words(operation.narrow_weights))
@@ -95,9 +93,6 @@ class _NarrowConvolution(DirectConvolution):
         first = min(step * count, self.channels - count) if isinstance(step, int) else step * count
         narrow = self.source.load_raw((image, Lanes(group * self.channels + first, count), y, x))
         return Vector(self.kernel, self.kernel.code.bitcast(narrow, vector_type(I32, self.fold)))
-
-    def multiply_add(self, inputs: Vector, weights: Vector, sums: Vector) -> Vector:
-        return add_dot_product(self.dot, sums, inputs, weights)
 
     def finish_sums(self, sums: list[Vector], panel: Index, outputs: list[Lanes]) -> list[Vector]:
         if not self.is_integer:

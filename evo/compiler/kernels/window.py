@@ -11,11 +11,10 @@ from collections.abc import Callable
 from evo.compiler.codegen.indices import Index, Lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import Vector
-from evo.compiler.kernels.convolution import pack_panels
 from evo.compiler.kernels.edges import TileRun, tile_runs
 from evo.compiler.kernels.functions import FUNCTIONS, IDENTITIES
+from evo.compiler.kernels.micro_kernels import even_part, pack_panels
 from evo.compiler.kernels.output import Output
-from evo.compiler.kernels.tiles import even_part
 from evo.compiler.operations import Depthwise, Pool, Windowed
 
 _MAX_TILE_PIXELS = 14

@@ -15,12 +15,17 @@ import numpy as np
 from llvmlite import ir
 
 from evo._util.tensors import Array
-from evo.compiler.codegen.indices import Index, Lanes, split_lanes
+from evo.compiler.codegen.indices import Index, Lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import I1, I32, Vector, vector_type
-from evo.compiler.kernels.convolution import pack_panels
+from evo.compiler.kernels.micro_kernels import (
+    Tile,
+    choose_micro_kernel,
+    even_part,
+    pack_panels,
+    prefetch_next_panel,
+)
 from evo.compiler.kernels.output import Output
-from evo.compiler.kernels.tiles import accumulate, choose_tile, even_part, prefetch_next_panel
 from evo.compiler.kernels.winograd_transforms import filter_matrix, mix_inputs, mix_products
 from evo.compiler.operations import WinogradConvolution
 from evo.compiler.target import L1_BYTES, L2_BYTES
@@ -45,16 +50,16 @@ class _Winograd:
         self.tiles = math.prod(self.grid)
         self.positions = (self.height + 2) * (self.width + 2)
 
-        self.register_tile = choose_tile(
+        self.micro = choose_micro_kernel(
             kernel.target, self.tiles, self.filters, self.depth, padded=True
         )
-        self.panel_width = self.register_tile.vectors * self.lanes
+        self.panel_width = self.micro.columns
         panels = math.ceil(self.filters / self.panel_width)
         most = max(_FILTERS_PER_GROUP // self.panel_width, 1)
         self.panels = max(n for n in range(1, most + 1) if panels % n == 0)  # in a group
         self.groups, self.group_width = panels // self.panels, self.panels * self.panel_width
         self.bands = self._bands_per_block()
-        self.block = self.bands * self.register_tile.rows
+        self.block = self.bands * self.micro.rows
 
         self.weights = kernel.constant(self._mixed_weights(operation.weights))
         self.bias = kernel.constant(pack_panels(operation.bias, 1, self.group_width))
@@ -70,7 +75,7 @@ class _Winograd:
 
     def _bands_per_block(self) -> int:
         """A band is the image tiles of one register tile. Each block reads all the weights."""
-        rows = self.register_tile.rows
+        rows = self.micro.rows
         band_bytes = rows * self.positions * (self.depth + self.group_width) * 4
         weight_bytes = self.positions * self.depth * self.filters * 4
         room = L1_BYTES if weight_bytes <= L2_BYTES else 2 * L2_BYTES
@@ -123,28 +128,36 @@ class _Winograd:
                     self.mixed[y * (self.width + 2) + x, slot, whole] = value
 
     def _multiply(self, block: Index, group: Index) -> None:
-        kernel, rows = self.kernel, self.register_tile.rows
-        columns = split_lanes(0, self.panel_width, self.lanes)
+        kernel = self.kernel
         for position in kernel.loop(self.positions):
-            for panel_in_group in kernel.loop(self.panels):
-                panel = (group * self.positions + position) * self.panels + panel_in_group
+            for panel in kernel.loop(self.panels):
                 for band in kernel.loop(self.bands):
                     # The last band may run past the last tile. Those rows are never stored.
-                    for _ in kernel.within(block * self.block + band * rows, 0, self.tiles):
-                        sums = [kernel.number(0, self.lanes)] * (rows * len(columns))
-                        for channel in kernel.loop(self.depth, sums):
-                            weights = [self.weights[panel, channel, part] for part in columns]
-                            for row in range(rows):
-                                value = self.mixed[position, band * rows + row, channel]
-                                accumulate(sums, row, value, weights)
-                            prefetch_next_panel(
-                                self.weights, panel, band, self.bands, channel, self.depth
-                            )
-                        for number, total in enumerate(sums):
-                            row, column = divmod(number, len(columns))
-                            first = panel_in_group * self.panel_width + column * self.lanes
-                            part = Lanes(first, self.lanes)
-                            self.products[position, band * rows + row, part] = total
+                    first = block * self.block + band * self.micro.rows
+                    for _ in kernel.within(first, 0, self.tiles):
+                        self._multiply_band(group, position, panel, band)
+
+    def _multiply_band(
+        self, group: Index, position: Index, panel_in_group: Index, band: Index
+    ) -> None:
+        kernel, rows, columns = self.kernel, self.micro.rows, self.micro.parts(self.panel_width)
+        panel = (group * self.positions + position) * self.panels + panel_in_group
+        sums = Tile(self.micro, [kernel.number(0, self.lanes)] * (rows * len(columns)))
+
+        def channels() -> Iterator[Index]:
+            for channel in kernel.loop(self.depth, sums):
+                yield channel
+                prefetch_next_panel(self.weights, panel, band, self.bands, channel, self.depth)
+
+        sums.multiply(
+            channels(),
+            lambda row, channel: self.mixed[position, band * rows + row, channel],
+            lambda channel: [self.weights[panel, channel, part] for part in columns],
+        )
+        for number, total in enumerate(sums):
+            row, column = divmod(number, len(columns))
+            part = Lanes(panel_in_group * self.panel_width + column * self.lanes, self.lanes)
+            self.products[position, band * rows + row, part] = total
 
     def _mix_outputs(
         self,
