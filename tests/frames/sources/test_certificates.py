@@ -187,3 +187,16 @@ def test_a_playlist_cannot_name_a_local_file(tmp_path, ffmpeg, serve):
 def test_a_bad_verify_is_refused(clip, verify, reason):
     with pytest.raises(evo.ConfigError, match=reason):
         evo.open_source(clip, verify=verify)
+
+
+def test_a_configs_camera_is_verified_by_default(tmp_path, impostor, colours):
+    url = impostor.replace("://", "://me:hunter2@") + "/a.mp4?u=admin&p=sesame"
+    (tmp_path / "site.toml").write_text(
+        f"[engines.main]\nmodel = '{colours}'\npreprocess = {{}}\n"
+        f"[cameras.door]\nsource = '{url}'\n"
+    )
+    done = evo_command("run", "--config=site.toml", "--limit=1", cwd=tmp_path)
+    shown = done.stdout + done.stderr
+    assert done.returncode == 1
+    assert "is not trusted" in shown
+    assert "hunter2" not in shown and "sesame" not in shown
