@@ -73,6 +73,7 @@ def _recent_rate(samples: list[Sample]) -> float:
 
 def _describe_engine(name: str, engine: Engine, samples: list[Sample]) -> dict[str, Any]:
     options, device_stats = engine_core(engine).options, engine.stats().devices
+    failing = {binding.name: binding.failing for binding in engine_core(engine).queue.bindings}
     return {
         "name": name,
         "device_string": str(options.devices),
@@ -86,6 +87,7 @@ def _describe_engine(name: str, engine: Engine, samples: list[Sample]) -> dict[s
                 "simulated": device.simulated,
                 "precision": device.precision,
                 "streams": device.streams,
+                "failing": failing[device.name],
                 "set_aside": device_stats[device.name].set_aside,
                 "frames": device_stats[device.name].frames,
                 "errors": device_stats[device.name].errors,

@@ -65,6 +65,23 @@ def test_cameras_events_and_engines_are_shown_with_their_names_as_text(page, sit
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("devices", "badges"),
+    [
+        ("FP32:BAD", ["simulated", "failing"]),
+        ("FP32:BAD,CPU", ["simulated", "failing", "set aside"]),
+    ],
+)
+def test_a_failing_device_is_marked_even_if_it_is_the_last(page, site, devices, badges):
+    (site.folder / "bad.toml").write_text(
+        'name = "BAD"\nformats = ["FP32"]\nclock_mhz = 1000\n'
+        "macs_per_cycle = { default = 100 }\nfaults = { fail_after = 1 }\n"
+    )
+    show(page, site, '[runtime]\nprofiles = ["bad.toml"]\n' + camera("door"), devices=devices)
+    expect(page.locator(".devices .badge:visible")).to_have_text(badges)
+
+
+@pytest.mark.slow
 def test_a_dozen_cameras_all_move_and_a_hidden_tab_asks_for_nothing(page, site):
     keys = f"{LIVE}max_fps = 2\n"
     page.set_viewport_size({"width": 1680, "height": 1600})

@@ -40,5 +40,6 @@ function updateDevice(row, device) {
   setText(row, ".details", `${device.precision} · ${counted(device.streams, "stream")}`);
   setText(row, ".frames", counted(device.frames, "frame") + errors);
   row.querySelector(".simulated").hidden = !device.simulated;
+  row.querySelector(".failing").hidden = !device.failing;
   row.querySelector(".set-aside").hidden = !device.set_aside;
 }
