@@ -49,9 +49,11 @@ def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
 
     Winograd's kernel keeps each pixel accurate as a whole, but a single channel that should be
     exactly zero or never negative may be slightly negative. That matters if it reaches a square
-    root, a divisor or one of `sensitive_outputs` before another layer mixes values of both signs.
+    root, a logarithm, a divisor, a decision or one of `sensitive_outputs` before another layer
+    mixes values of both signs.
     """
     sensitive = {graph.outputs[name] for name in options.sensitive_outputs}
+    sensitive.update(graph.values[name].tensor for name in graph.deciding)
     operations = []
     for operation in reversed(graph.operations):
         is_sensitive = operation.output.tensor in sensitive or _is_singular(operation)
@@ -69,7 +71,7 @@ def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
 def _is_singular(operation: Operation) -> bool:
     """Whether its epilogue can turn a tiny error near zero into a large one."""
     return any(
-        node.function == "sqrt"
+        node.function in ("log", "sqrt")
         or (node.function == "divide" and not isinstance(node.arguments[1], Number))
         for node in operation.epilogue.nodes()
         if isinstance(node, Apply)

@@ -19,6 +19,7 @@ from evo.compiler.fusion import fuse, remove_unused
 from evo.compiler.layout import Buffer, Layout, choose_layout
 from evo.compiler.memory import aligned, plan_arena, require_room
 from evo.compiler.operations import Convolution, Depthwise, Graph, NarrowConvolution, Operation
+from evo.compiler.probes import find_probes
 from evo.compiler.runtime.program import (
     CODE_FILE,
     WEIGHTS_FILE,
@@ -78,7 +79,8 @@ def build_program(
 
     layers = tuple(map(_describe, graph.operations))
     ports = _ports(graph.inputs), _ports(graph.outputs)
-    program = Program(*ports, layers, driver, table, arena_bytes, scratch_bytes)
+    probes = find_probes(graph, layout, addresses)
+    program = Program(*ports, layers, driver, table, arena_bytes, scratch_bytes, probes)
     program.save(folder)
     return program
 

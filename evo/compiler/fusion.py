@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from evo.compiler.expressions import Load
 from evo.compiler.operations import Elementwise, Graph, Operation, readers_of, writers_of
-from evo.compiler.views import Tensor, View
+from evo.compiler.views import BOOL, FLOAT, Tensor, View
 
 _MAX_EXPRESSION_SIZE = 120
 
@@ -15,13 +15,14 @@ def fuse(graph: Graph) -> Graph:
     readers, writers = readers_of(operations), writers_of(operations)
     # A fused operation runs where its last part did, by when all its inputs are ready.
     order = {operation: place for place, operation in enumerate(operations)}
-    outputs = set(graph.outputs.values())
+    outputs, kept = set(graph.outputs.values()), graph.kept_tensors
 
     def fuse_once(consumer: Operation) -> Operation | None:
         producers = [
             writers[view.tensor][0]
             for view in consumer.reads()
             if readers[view.tensor] == {consumer} and len(writers[view.tensor]) == 1
+            if view.tensor not in kept
             # Storing in a narrow type saturates, which must not be lost.
             if graph.encodings.get(view.tensor)
             in (None, graph.encodings.get(consumer.output.tensor))
@@ -63,6 +64,10 @@ def _combine(producer: Operation, consumer: Operation, outputs: set[Tensor]) -> 
     [view, *others] = (x for x in consumer.reads() if x.tensor is producer.output.tensor)
     if others or not _is_permutation(view, producer.output):
         return None
+    dtype, formula = view.tensor.dtype, producer.epilogue
+    is_unchanged = isinstance(formula, Load) and formula.view.tensor.dtype == dtype
+    if dtype not in (FLOAT, BOOL) and not is_unchanged:
+        return None  # storing it rounds a float16, and checks the range of an integer
     if not isinstance(producer, Elementwise):
         # Its output must be free to take the layout that its kernel wants. The layout stage
         # removes a plain copy if that layout allows it.

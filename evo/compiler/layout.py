@@ -17,6 +17,7 @@ from evo.compiler.operations import (
     Convolution,
     Elementwise,
     Graph,
+    GridSample,
     Interleave,
     MatrixProduct,
     NarrowConvolution,
@@ -95,7 +96,7 @@ def outermost_first(strides: Sequence[int]) -> list[int]:
 def _preferred_order(operation: Operation, layout: Layout) -> Sequence[int]:
     """The axes of an operation's output, outermost first, in the order that suits its kernel."""
     rank = operation.output.rank
-    if isinstance(operation, Windowed):
+    if isinstance(operation, Windowed | GridSample):
         return _CHANNELS_LAST
     variables = [layout.locate(view) for view in operation.reads() if view.tensor in layout]
     if isinstance(operation, MatrixProduct) or not variables:
@@ -136,7 +137,7 @@ def _with_contiguous_input(operation: Operation, layout: Layout) -> list[Operati
     """Put a transposing copy before an operation that loads vectors along a scattered axis."""
     if isinstance(operation, MatrixProduct):
         position, order = 1, tuple(range(operation.output.rank))
-    elif isinstance(operation, Windowed) and not isinstance(operation, Interleave):
+    elif isinstance(operation, Windowed | GridSample) and not isinstance(operation, Interleave):
         position, order = 0, _CHANNELS_LAST
     else:
         return [operation]

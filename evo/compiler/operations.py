@@ -138,6 +138,37 @@ class Resample(Operation):
 
 
 @dataclass(eq=False, kw_only=True)
+class Lookup(Operation):
+    """Along one axis, reads the first input at the indices that the second holds.
+
+    The indices have the output's shape, and a negative one counts from the end.
+    """
+
+    axis: int
+
+
+@dataclass(eq=False, kw_only=True)
+class GridSample(Operation):
+    """Interpolates an image at the points of a grid, (N, H, W, 2), whose x and y span -1 to 1."""
+
+    aligns_corners: bool  # whether -1 and 1 are the centres of the outer pixels, or their edges
+    is_nearest: bool  # or else bilinear
+    repeats_border: bool  # or else there are zeros around the image
+
+
+@dataclass(eq=False, kw_only=True)
+class Ranking(Operation):
+    """The places of the largest values along the last axis, in order. The earlier wins a tie."""
+
+
+@dataclass(eq=False, kw_only=True)
+class RunningSum(Operation):
+    """Cumulative sums along the last axis."""
+
+    is_exclusive: bool  # whether each sum leaves out the value at its own place
+
+
+@dataclass(eq=False, kw_only=True)
 class MatrixProduct(Operation):
     """Multiplies two variable tensors, (..., M, K) by (..., K, N)."""
 
@@ -148,12 +179,25 @@ class MatrixProduct(Operation):
 
 @dataclass
 class Graph:
-    """Operations in the order in which they run. Its inputs and outputs are row-major arrays."""
+    """Operations in the order in which they run. Its inputs and outputs are row-major arrays.
+
+    values: what each ONNX node gives, by name. The check can read those that end up in memory.
+    deciding: the names of the floats that a decision, such as a TopK, is made from.
+    watched: more names whose values the check must be able to read.
+    """
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     operations: list[Operation]
     encodings: dict[Tensor, Encoding] = field(default_factory=dict)  # of the narrow tensors
+    values: dict[str, View] = field(default_factory=dict)
+    deciding: frozenset[str] = frozenset()
+    watched: frozenset[str] = frozenset()
+
+    @property
+    def kept_tensors(self) -> set[Tensor]:
+        """Those that must be stored, and not in a narrow type, for the check to read."""
+        return {self.values[name].tensor for name in self.deciding | self.watched}
 
     def encoding_of(self, tensor: Tensor) -> Encoding:
         return self.encodings.get(tensor) or Encoding(tensor.dtype)

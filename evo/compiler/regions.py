@@ -40,8 +40,12 @@ def partition(
     model: ModelProto,
     quantisations: Mapping[str, Quantisation] = MappingProxyType({}),
     min_region_macs: int = MIN_REGION_MACS,
+    refused: Mapping[int, str] = MappingProxyType({}),
 ) -> Partition:
-    """Find the fewest regions. The model's inputs must have fixed shapes."""
+    """Find the fewest regions. The model's inputs must have fixed shapes.
+
+    `refused` has nodes that are not to be compiled, by their places, each with the reason.
+    """
     nodes, opset = model.graph.node, opset_of(model)
     require(len(nodes) <= _MAX_NODES, f"the graph has over {_MAX_NODES:,} nodes")
     constants, count = _constants(model), LayerCounter(model).count({})
@@ -55,7 +59,7 @@ def partition(
         if (shape := count.shapes.get(name)) is not None
     }
 
-    reasons = {}
+    reasons = dict(refused)
     for place in macs:
         try:
             types |= _output_types(nodes[place], types, constants, opset)

@@ -21,17 +21,17 @@ from evo.compiler.operations import (
     readers_of,
     writers_of,
 )
-from evo.compiler.views import Tensor, View
+from evo.compiler.views import FLOAT, Tensor, View
 
 
 def choose_storage(graph: Graph) -> Graph:
     """Return the graph with its `encodings`, and with the conversions that those need."""
     readers, writers = readers_of(graph.operations), writers_of(graph.operations)
-    outputs, encodings = set(graph.outputs.values()), dict[Tensor, Encoding]()
+    exact, encodings = {*graph.outputs.values(), *graph.kept_tensors}, dict[Tensor, Encoding]()
     operations = []
     for operation in reversed(graph.operations):  # so that a tensor's readers are settled
         tensor = operation.output.tensor
-        is_open = operation is writers[tensor][-1] and tensor not in outputs
+        is_open = operation is writers[tensor][-1] and tensor not in exact and tensor.dtype == FLOAT
         if is_open and (encoding := _encoding_for(tensor, readers[tensor], encodings)):
             encodings[tensor] = encoding
         if _must_clamp(operation, encodings) and not _follows_sigmoid(operation, writers):

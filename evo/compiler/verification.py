@@ -1,15 +1,25 @@
-"""Compares a compiled program with onnxruntime before it is first used."""
+"""Compares a compiled program with onnxruntime before it is first used.
+
+A near tie can change what follows a decision, such as a TopK, by any amount. So the reference is
+*cut* at the tensors that decisions are made from: it computes each, for comparison, but goes on
+from the program's own value. Both then decide from the same bits. Cutting at every tensor compares
+each layer by itself, which finds the one at fault.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from evo._util.tensors import Array, Tensors
+from evo.compiler.errors import OutOfRangeError
+from evo.compiler.operations import WinogradConvolution
 from evo.compiler.runtime.executable import Executable
-from evo.compiler.runtime.program import Flags, Port
+from evo.compiler.runtime.program import Flags, Probe, Program
 
 Reference = Callable[[Tensors], Tensors]
+"""Runs a graph. If that is cut, the feed has the cut tensors too, and so has the result."""
 
 THREADS = 3  # which divides few layers evenly
 
@@ -24,20 +34,37 @@ _SHAKES = 4
 _SPARSE_SHARE = 0.03  # of the pixels
 
 
+class Mismatch(NamedTuple):
+    tensors: list[str]  # that differ; none if the code gave up, so that nothing was compared
+    description: str
+
+
 def first_mismatch(
-    executable: Executable, reference: Reference, rounded_reference: Reference | None = None
-) -> str | None:
+    executable: Executable,
+    reference: Reference,
+    rounded_reference: Reference | None = None,
+    cuts: Sequence[Probe] = (),
+    shakes: int = _SHAKES,
+) -> Mismatch | None:
     """Describe an input on which the two differ, or return None if they agree on all.
 
     For a program with narrow layers, `rounded_reference` is the same graph with every rounding that
     is allowed. The program may then be a few times as far from either as they are apart.
     """
-    for kind, feed in _trial_inputs(executable.program.inputs):
-        found, expected = executable.run(feed, THREADS, Flags()), reference(feed)
-        if kind == "a dense":
-            alone = executable.run(feed, 1, Flags())
-            if any(alone[name].tobytes() != values.tobytes() for name, values in found.items()):
-                return "its outputs depend on the number of threads"
+    program, is_first = executable.program, True
+    steady = {x.name for x in cuts if x.is_deciding or x.dtype != "float32"}
+    for kind, inputs in _trial_inputs(program):
+        try:
+            found = executable.run(inputs, THREADS, Flags(), probes=cuts)
+            alone = executable.run(inputs, 1, Flags(), probes=cuts) if is_first else {}
+        except OutOfRangeError:
+            continue
+        is_first = False
+        for name in (*(cut.name for cut in cuts), *alone) if alone else ():
+            if alone[name].tobytes() != found[name].tobytes():
+                return Mismatch([name], "its outputs depend on the number of threads")
+        feed = inputs | {cut.name: found[cut.name] for cut in cuts}
+        expected = reference(feed)
         doubted = [name for name in found if not is_close(found[name], expected[name])]
         if doubted and rounded_reference:
             rounded = rounded_reference(feed)
@@ -45,26 +72,36 @@ def first_mismatch(
                 x for x in doubted if not is_within_rounding(found[x], expected[x], rounded[x])
             ]
         # An output that magnifies the rounding of its inputs magnifies that of the layers too.
-        for nearby in shaken(feed, _SHAKE):
-            if not doubted:
-                break
+        for nearby in shaken(feed, _SHAKE, steady, shakes) if doubted else ():
             other = reference(nearby)
             doubted = [x for x in doubted if not _is_as_near(found[x], expected[x], other[x])]
+            if not doubted:
+                break
         if doubted:
-            return f"its output {doubted[0]!r} differs from onnxruntime's on {kind} input"
-    return None
+            problem = f"its output {doubted[0]!r} differs from onnxruntime's on {kind} input"
+            return Mismatch(doubted, problem)
+        if all(np.isfinite(x).all() for x in expected.values()) and not uses_winograd(program):
+            break  # another input would show nothing more
+    return Mismatch([], "its values are out of the kernels' range") if is_first else None
 
 
-def shaken(feed: Tensors, share: float) -> Iterator[Tensors]:
+def uses_winograd(program: Program) -> bool:
+    return any(layer.kernel == WinogradConvolution.__name__ for layer in program.layers)
+
+
+def shaken(
+    feed: Tensors, share: float, steady: Collection[str] = (), shakes: int = _SHAKES
+) -> Iterator[Tensors]:
     """Give copies of a feed in which floats move by about this share, and bytes by a step.
 
     They come in opposite pairs, so that one of the two crosses any threshold that is near.
     """
     random = np.random.default_rng(0)
-    for _ in range(_SHAKES):
-        moves = {name: random.standard_normal(x.shape) for name, x in feed.items()}
+    for _ in range(shakes):
+        names = (name for name in feed if name not in steady)
+        moves = {name: random.standard_normal(feed[name].shape, np.float32) for name in names}
         for sign in 1, -1:
-            yield {name: _moved(x, sign * moves[name], share) for name, x in feed.items()}
+            yield feed | {name: _moved(feed[name], sign * x, share) for name, x in moves.items()}
 
 
 def _moved(values: Array, moves: Array, share: float) -> Array:
@@ -119,7 +156,9 @@ def is_close(found: Array, expected: Array, tolerance: float | None = None) -> b
     if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
         return False
     truth = expected[finite].astype(float)
-    error = np.maximum(abs(found[finite] - truth) - _NOISE_FLOOR, 0)
+    # The least difference before rounding to float16 can be a whole step after it.
+    step = abs(np.spacing(expected[finite])) if expected.dtype == np.float16 else 0
+    error = np.maximum(abs(found[finite] - truth) - _NOISE_FLOOR - step, 0)
     if tolerance:  # for the norm alone
         return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(truth))
     return bool(
@@ -128,28 +167,31 @@ def is_close(found: Array, expected: Array, tolerance: float | None = None) -> b
     )
 
 
-def _trial_inputs(ports: Sequence[Port]) -> Iterator[tuple[str, Tensors]]:
-    random = np.random.default_rng(0)
-    dense = {
-        port.name: np.asarray(
-            random.random(port.shape)
-            if port.dtype == "float32"
-            else random.integers(256, size=port.shape)
-        ).astype(port.dtype)
-        for port in ports
-    }
-    yield "a dense", dense
-    yield "a blank", {name: np.zeros_like(values) for name, values in dense.items()}
-    yield "a partly blank", {name: _with_blank_border(values) for name, values in dense.items()}
-    # No edge lines up with the tiles of every layer, but scattered pixels fall all over them.
-    masks = {name: random.random(x.shape[-2:]) < _SPARSE_SHARE for name, x in dense.items()}
-    yield "a sparse", {name: np.asarray(values * masks[name]) for name, values in dense.items()}
+def _trial_inputs(program: Program) -> Iterator[tuple[str, Tensors]]:
+    """Give signed noise, and then positive noise with the blank areas that strain Winograd."""
+    random, dense, patchy = np.random.default_rng(0), dict[str, Array](), dict[str, Array]()
+    for name, shape, dtype in program.inputs:
+        values: Array
+        if np.dtype(dtype).kind == "f":
+            values = random.standard_normal(shape, np.float32)
+            dense[name], patchy[name] = values, _with_blanks(abs(values) / 3, random)
+        elif dtype in ("uint8", "int8"):
+            values = random.integers(256, size=shape)
+            dense[name], patchy[name] = values, _with_blanks(values, random)
+        else:  # a mask, an index or a size. If 0 is no good, the second input has none.
+            dense[name], patchy[name] = random.integers(2, size=shape), np.ones(shape)
+    for kind, feed in ("a dense", dense), ("a partly blank", patchy):
+        yield kind, {x.name: np.asarray(feed[x.name]).astype(x.dtype) for x in program.inputs}
 
 
-def _with_blank_border(values: Array) -> Array:
-    """Clear the first third of each long axis but the channels, as a letterbox or a mask would."""
-    values = values.copy()
-    for axis in range(max(values.ndim - 2, 0), values.ndim):
-        if values.shape[axis] > 4:
-            values.swapaxes(0, axis)[: values.shape[axis] // 3] = 0
-    return values
+def _with_blanks(values: Array, random: np.random.Generator) -> Array:
+    """Along the height and the width, clear the first quarter, and leave the second one sparse.
+
+    No edge lines up with the tiles of every layer, but scattered pixels fall all over them.
+    """
+    shape = values.shape[-3:] if values.shape[-1:] <= (4,) else values.shape[-2:]
+    plane = tuple(size if size > 4 else 1 for size in shape)  # a shorter axis holds colours
+    is_kept, is_scattered = np.ones(plane, bool), random.random(plane) < _SPARSE_SHARE
+    for place, size in zip(np.indices(plane, sparse=True), plane, strict=True):
+        is_kept &= (place >= size // 2) | ((place >= size // 4) & is_scattered)
+    return np.asarray(values * is_kept)

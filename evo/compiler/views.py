@@ -16,7 +16,7 @@ from evo.compiler.errors import require
 from evo.graph.quantisation import Quantisation
 
 Shape = tuple[int, ...]
-FLOAT = np.dtype(np.float32)
+FLOAT, INDEX, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
 
 
 @dataclass(eq=False)
@@ -85,9 +85,28 @@ class View:
         """Whether it shows each element of its tensor exactly once, and none in reverse."""
         return self.size == self.tensor.size and all(factor.step > 0 for factor in self.factors)
 
+    def values(self) -> Array:
+        """The elements of a view of a constant. An axis that repeats one value has the size 1."""
+        assert self.tensor.data is not None
+        if self == View.of(self.tensor):
+            return self.tensor.data
+        coordinates: list[Any] = list(self.origin)
+        for axis, factors in enumerate(self.axes):
+            places = np.arange(_length(factors)).reshape(-1, *[1] * (self.rank - 1 - axis))
+            for size, tensor_axis, step in reversed(factors):
+                places, within = np.divmod(places, size)
+                if step:
+                    coordinates[tensor_axis] = coordinates[tensor_axis] + step * within
+        return np.array(self.tensor.data[tuple(coordinates)], ndmin=self.rank)
+
     def transpose(self, order: Sequence[int]) -> "View":
         require(sorted(order) == list(range(self.rank)), "its axes are not a permutation")
         return replace(self, axes=tuple(self.axes[axis] for axis in order))
+
+    def move_axis(self, source: int, destination: int) -> "View":
+        axes = list(self.axes)
+        axes.insert(destination % self.rank, axes.pop(source))
+        return replace(self, axes=tuple(axes))
 
     def broadcast(self, shape: Sequence[int]) -> "View":
         """Repeat axes of size 1, by numpy's rules."""

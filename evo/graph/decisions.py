@@ -28,9 +28,17 @@ def after_decisions(graph: GraphProto) -> set[str]:
         if varies:
             varying.update(node.output)
         is_random = any(part.op_type.startswith(_RANDOM) for part in parts)
-        if is_random or not decided.isdisjoint(inputs) or (varies and any(map(_decides, parts))):
+        decides = any(_decides(part) or deciding_inputs(part) for part in parts)
+        if is_random or not decided.isdisjoint(inputs) or (varies and decides):
             decided.update(filter(None, node.output))
     return decided
+
+
+def deciding_inputs(node: NodeProto) -> list[str]:
+    """Return the inputs whose smallest change can change the node's outputs by any amount."""
+    if node.op_type == "GridSample" and graphs.attributes(node).get("mode") == b"nearest":
+        return list(node.input[1:])
+    return list(node.input) if _decides(node) else []
 
 
 def _decides(node: NodeProto) -> bool:

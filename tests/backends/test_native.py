@@ -15,7 +15,6 @@ from PIL import Image
 import evo
 from evo.backends import isolation
 from evo.backends.native import NativeBackend, build, store
-from evo.compiler.kernels import functions
 from evo.compiler.runtime import helpers, pages
 from evo.compiler.runtime.program import CODE_FILE
 from evo.graph.passes import relax_quantisation
@@ -91,10 +90,10 @@ def test_nan_and_infinity_give_onnxruntimes_answer(model):
 
 
 def test_onnxruntime_runs_what_is_left_and_the_plan_says_why(tmp_path, in_process):
-    tail = "top, places = TopK<axis=1>(rows, k) y = Sin(top)"
+    tail = "top, places = TopK<axis=1>(rows, k) y = Atan(top)"
     plan = run(nets.detector(tmp_path / "m.onnx", tail=tail, k=np.array([5])))
     assert 0.99 < plan.compiled_share < 1
-    reason = "onnxruntime runs 2 nodes (Sin and TopK): there is no kernel for the operator."
+    reason = "onnxruntime runs 1 node (Atan): there is no kernel for the operator."
     assert plan.notes[1:] == (reason,)
 
 
@@ -127,14 +126,6 @@ def test_a_stopped_call_ends_and_stops_no_other(model):
     helpers.dismiss_idle()
 
 
-def test_code_that_fails_its_check_is_not_used(model, own_cache, in_process, monkeypatch):
-    monkeypatch.setitem(functions.FUNCTIONS, "silu", functions.FUNCTIONS["sigmoid"])
-    plan = run(model)
-    assert plan.compiled_share == 0
-    assert "its output 'y' differs from onnxruntime's on a dense input" in plan.notes[0]
-    assert not list(own_cache.rglob(CODE_FILE))
-
-
 def test_a_fault_in_rewriting_the_graph_fails_the_check(
     tmp_path, own_cache, in_process, monkeypatch
 ):
@@ -155,13 +146,13 @@ def test_a_fault_in_folding_is_seen_also_before_a_decision(
     tmp_path, own_cache, in_process, monkeypatch, tail
 ):
     def fold_wrongly(*arguments, fold=build._fold_for_input_size):
-        graph = fold(*arguments)
+        graph, is_widened = fold(*arguments)
         next(node for node in graph.graph.node if node.op_type == "Relu").op_type = "Abs"
-        return graph
+        return graph, is_widened
 
     monkeypatch.setattr(build, "_fold_for_input_size", fold_wrongly)
     plan = run(nets.detector(tmp_path / "m.onnx", tail=tail, k=np.array([5])))
-    assert "differs from the model file's on a dense input" in plan.notes[0]
+    assert "differs from the model file's on a signed input" in plan.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +180,7 @@ def test_a_file_newer_than_onnxruntime_is_compiled(model, tmp_path, in_process):
 
 def test_a_pool_that_rounds_up_may_come_before_onnxruntimes_stage(tmp_path, in_process):
     tail = """p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(d)
-        t = Sin(p) y = Conv<pads=[1,1,1,1]>(t, w2)"""
+        t = Atan(p) y = Conv<pads=[1,1,1,1]>(t, w2)"""
     plan = run(nets.detector(tmp_path / "m.onnx", 45, tail), nets.noise(1, 3, 45, 45))
     assert plan.compiled_share > 0.99
 
@@ -325,7 +316,7 @@ def test_inspect_and_profile_report_on_the_compiled_layers(model, tmp_path):
 
 
 def test_regions_share_their_threads_and_outlive_the_cache(tmp_path, own_cache, four_cores):
-    blocks = (f"c{n} = Conv(t{n}, w) t{n + 1} = Sin(c{n})" for n in range(4))
+    blocks = (f"c{n} = Conv(t{n}, w) t{n + 1} = Atan(c{n})" for n in range(4))
     text = f"g (float[1,64,20,20] x) => (float[1,64,20,20] t4) {{ t0 = Neg(x) {' '.join(blocks)} }}"
     path = nets.save(tmp_path / "m.onnx", text, w=nets.noise(64, 64, 1, 1, scale=0.1))
     feed, before = {"x": nets.noise(1, 64, 20, 20)}, psutil.Process().num_threads()

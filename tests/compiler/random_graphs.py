@@ -7,12 +7,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from evo.compiler.errors import UnsupportedError
 from tests.compiler.harness import lowered, reference
+from tests.compiler.random_decisions import DECIDING_STEPS
 
 CHANNELS = 1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 31, 32, 48, 67, 80
 SIDES = 1, 1, 2, 3, 5, 7, 8, 12, 15, 20, 33
 ACTIVATIONS = (
     *("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Selu"),
-    *("Softplus", "Mish", "Gelu", "Erf", "Abs", "Neg"),
+    *("Softplus", "Mish", "Gelu", "Erf", "Abs", "Neg", "Sin", "Cos"),
 )
 MOST_ELEMENTS = 60_000
 
@@ -60,7 +61,7 @@ class RandomGraph:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shapes["x"])
         ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "random", [x], ends, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
 
     def add(self, op, *inputs, outputs=1, **attributes):
         names = []
@@ -149,6 +150,10 @@ def activation(graph, x):
         return graph.add("Mul", x, graph.add("Sigmoid", x))
     if graph.chance(0.2):
         return graph.add("PRelu", x, graph.weights(graph.shapes[x][1], 1, 1))
+    if graph.chance(0.15):
+        positive = graph.add("Add", graph.add("Abs", x), 0.5)
+        exponent = graph.pick(None, -2.0, -0.5, 0.3, 2.2, 4.0)
+        return graph.add("Pow", positive, exponent) if exponent else graph.add("Log", positive)
     if graph.chance(0.1):
         return graph.add("Clip", x, -0.5, 1.0)
     return graph.add(graph.pick(*ACTIVATIONS), x)
@@ -250,7 +255,7 @@ def resize(graph, x):
 
 def mean_or_sum(graph, x):
     axes = sorted({graph.axis(x), graph.axis(x)})
-    op = graph.pick("ReduceMean", "ReduceSum", "ReduceL2")
+    op = graph.pick("ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare")
     return graph.add(op, x, axes, keepdims=graph.pick(0, 1, 1))
 
 
@@ -261,14 +266,21 @@ def extreme(graph, x):
 
 
 def softmax(graph, x):
-    return graph.add("Softmax", x, axis=graph.axis(x))
+    return graph.add(graph.pick("Softmax", "Softmax", "LogSoftmax"), x, axis=graph.axis(x))
 
 
 def normalisation(graph, x):
     shape = graph.shapes[x]
     if graph.chance(0.3):
-        return graph.add("LayerNormalization", x, graph.weights(shape[-1]), epsilon=0.1)
+        op = graph.pick("LayerNormalization", "RMSNormalization")
+        return graph.add(op, x, graph.weights(shape[-1]), epsilon=0.1)
+    if graph.chance(0.15):
+        apart = graph.add("Add", graph.add("Abs", x), 0.5)
+        return graph.add("LpNormalization", apart, axis=graph.axis(x), p=graph.pick(1, 2))
     scale, bias, mean = (graph.weights(shape[1]) for _ in range(3))
+    if graph.chance(0.3):
+        groups = graph.divisor(shape[1])
+        return graph.add("GroupNormalization", x, scale, bias, num_groups=groups, epsilon=0.1)
     if graph.chance(0.5):
         return graph.add("InstanceNormalization", x, scale, bias, epsilon=0.1)
     return graph.add("BatchNormalization", x, scale, bias, mean, 1 + abs(mean))
@@ -283,7 +295,35 @@ def matrix_product(graph, x):
     if graph.chance(0.5):
         rows = graph.add("Flatten", x, axis=len(outer))
         return graph.add("Gemm", rows, weights, weights[:, 0], transB=1, alpha=0.5, beta=2.0)
-    return graph.add("MatMul", x, weights.T)
+    return graph.add("MatMul", x, weights[0] if graph.chance(0.2) else weights.T)
+
+
+def einsum(graph, x):
+    own = "abcdefgh"[: len(graph.shapes[x])]
+    sizes = dict(zip(own, graph.shapes[x], strict=True)) | {"z": graph.pick(*CHANNELS)}
+
+    def some_of(letters):
+        return "".join(graph.random.permutation([*letters])[: graph.pick(1, 2, 3, 4)])
+
+    labels = some_of(sizes)
+    other = graph.weights(*map(sizes.get, labels))
+    if graph.chance(0.3):
+        labels, other = own, x
+    result = some_of(sorted({*own, *labels}))
+    return graph.add("Einsum", x, other, equation=f"{own},{labels}->{result}")
+
+
+def tile(graph, x):
+    return graph.add("Tile", x, graph.picks(len(graph.shapes[x]), 1, 1, 2, 3))
+
+
+def running_sum(graph, x):
+    settings = {"exclusive": graph.pick(0, 1), "reverse": graph.pick(0, 1)}
+    return graph.add("CumSum", x, graph.axis(x), **settings)
+
+
+def triangle(graph, x):
+    return graph.add("Trilu", x, graph.pick(-2, 0, 1), upper=graph.pick(0, 1))
 
 
 # onnxruntime's own result for a NaN or an infinity in the remaining steps depends on where it lies.
@@ -295,4 +335,5 @@ WELL_DEFINED_ON_NAN = (
 STEPS = (
     *(*WELL_DEFINED_ON_NAN, conv, conv, usual_conv, conv_transpose, max_pool, arithmetic, concat),
     *(activation, activation, activation, resize, extreme, softmax, normalisation),
+    *(einsum, tile, running_sum, triangle, *DECIDING_STEPS),
 )

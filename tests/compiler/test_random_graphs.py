@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import LANE_COUNTS, assert_close, compiled, reference, run_guarded
-from tests.compiler.random_graphs import WELL_DEFINED_ON_NAN, RandomGraph
+from tests.compiler.random_decisions import DECIDING_STEPS
+from tests.compiler.random_graphs import WELL_DEFINED_ON_NAN, RandomGraph, einsum, usual_conv
 from tests.marks import seeds
 
 SEEDS = int(os.environ.get("EVO_TEST_SEEDS", 30))
@@ -37,3 +38,11 @@ def test_nan_and_infinity_reach_the_same_outputs(tmp_path, lanes, seed):
     assert_close(run_guarded(executable, {"x": x}), reference(graph.model, {"x": x}))
     # Nothing of that frame is left for the next.
     assert_close(run_guarded(executable, graph.feed), reference(graph.model, graph.feed))
+
+
+@pytest.mark.parametrize("step", [*DECIDING_STEPS, einsum])
+@pytest.mark.parametrize("seed", seeds(SEEDS // 5, quick=1))
+def test_each_step_that_indexes_matches_beside_convolutions(tmp_path, step, seed):
+    graph = RandomGraph([seed, *step.__name__.encode()], [step, step, usual_conv], length=3)
+    executable = compiled(graph.model, tmp_path, LANE_COUNTS[seed % len(LANE_COUNTS)])
+    assert_close(run_guarded(executable, graph.feed, 3), reference(graph.model, graph.feed))

@@ -144,7 +144,7 @@ def test_no_text_from_the_model_enters_the_code(tmp_path):
 
 
 def test_an_unknown_operator_gets_a_region_and_small_ones_join_it():
-    body = """a = Conv(x, w3) b = Sin(a) c = Relu(b) d = Cos(c) y = Conv(d, w3)"""
+    body = """a = Conv(x, w3) b = Atan(a) c = Relu(b) d = Tan(c) y = Conv(d, w3)"""
     parts = partition(model_of(body))
     assert [(x.piece.nodes, bool(x.graph)) for x in parts.regions] == [
         ((0, 1), True),

@@ -78,7 +78,7 @@ def test_the_opening_check_would_see_magnified_rounding(tmp_path, monkeypatch):
     assert first_mismatch(executable, lambda feed: reference(model, feed)) is None
     monkeypatch.setattr(winograd._Winograd, "_is_inaccurate", lambda *_: winograd.I1(0))
     _, executable = build(tmp_path, NORMALISED)
-    assert "differs" in first_mismatch(executable, lambda feed: reference(model, feed))
+    assert "differs" in first_mismatch(executable, lambda feed: reference(model, feed)).description
 
 
 def test_a_blank_stream_beside_a_busy_one_stays_blank(tmp_path):

@@ -14,6 +14,7 @@ from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions, sessions_for
 from evo.backends.preparation import preparing
 from evo.backends.protocols import Call, Runner
+from evo.compiler.errors import OutOfRangeError
 from evo.compiler.runtime.program import Flag, Flags
 from evo.errors import DeviceError, ModelError
 from evo.models.model import Model, open_model
@@ -138,7 +139,8 @@ class NativeCall(Call):
             assert convert
             self._feed = {**self._feed, name: convert(pixels)}
         # A stage's file is gone if the cache was cleared, and is needed for a new thread count.
-        with contextlib.suppress(ModelError):
+        # If the code gives up on a value, onnxruntime gives its own answer or error.
+        with contextlib.suppress(ModelError, OutOfRangeError):
             tensors = self.run_stages()
             if tensors is not None:
                 return {name: tensors[name] for name in self._runner.outputs}

@@ -3,12 +3,13 @@
 This runs in a child process; see isolation.py.
 """
 
+import functools
 import math
 import shutil
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,35 +18,33 @@ from onnx import ModelProto
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.isolation import Progress
-from evo.backends.native.model_check import model_mismatch
-from evo.backends.native.references import as_unsupported, open_reference
+from evo.backends.native.model_check import ModelCheck
+from evo.backends.native.references import as_unsupported
+from evo.backends.native.region_check import FaultyNodesError, RegionCompiler, with_rounding
 from evo.backends.native.store import CompiledModel, Stage
 from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
 from evo.backends.onnxruntime.optimiser import check_loads, optimise
 from evo.backends.onnxruntime.options import Level
 from evo.compiler.algorithms import Options
-from evo.compiler.assembly import build_program
 from evo.compiler.bfloat16_speed import is_bfloat16_faster
 from evo.compiler.dot_products import BFLOAT16_PAIRS
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.memory import require_room
-from evo.compiler.operations import Graph
 from evo.compiler.regions import Partition, partition
 from evo.compiler.runtime import helpers
-from evo.compiler.runtime.executable import Executable
-from evo.compiler.runtime.program import Layer, Program
+from evo.compiler.runtime.program import Layer
 from evo.compiler.target import Target, host_target
-from evo.compiler.verification import Reference, first_mismatch
-from evo.graph import graphs, onnx_files, split
+from evo.graph import onnx_files, split
 from evo.graph.metadata import FORMAT_KEY
-from evo.graph.passes import bf16_conversion, fp16_emulation
+from evo.graph.passes import fp16_widening
 from evo.graph.passes.input_shapes import fix_input_shapes
 from evo.graph.passes.node_names import name_nodes
-from evo.graph.passes.relax_quantisation import relax, restore_quantisers
+from evo.graph.passes.relax_quantisation import relax
 from evo.graph.quantisation import Quantisation
 from evo.models.model import Model
 
 _MAX_CPU_SECONDS = 300
+_MAX_ATTEMPTS = 4  # each of which leaves out the nodes that failed their check in the last
 _MAX_REASONS = 6
 _HEAVY_SHARE = 0.1  # a region with this share of the work gets several of onnxruntime's threads
 
@@ -60,7 +59,8 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
         progress(share)
 
     try:
-        target, graph = host_target(), _fold_for_input_size(model, format, folder)
+        target = host_target()
+        graph, is_widened = _fold_for_input_size(model, format, folder)
         quantisations: dict[str, Quantisation] = {}
         if model.quantised:
             graph, quantisations = relax(graph)
@@ -68,18 +68,18 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
         options = _choose_options(model, format, target, folder)
         # Cache the graph for onnxruntime now: the model's file may be gone when a frame needs it.
         optimise_model(model, arithmetic_of(format))
-        compilation = _Compilation(graph, quantisations, target, options, folder)
-        compiled = compilation.run(format, report)
-        if compiled.stages:
-            mismatch = model_mismatch(model, format, compiled, compilation.open_rounding, folder)
-            require(not mismatch, f"the compiled code failed its check: {mismatch}")
-        return compiled
+        compilation = _Compilation(graph, quantisations, target, options, folder, is_widened)
+        return compilation.run(model, format, report)
     except UnsupportedError as error:  # this would happen again, so the result is cached
-        shutil.rmtree(folder)
-        folder.mkdir(mode=0o700)
+        _empty(folder)
         return CompiledModel(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
     finally:
         helpers.dismiss_idle()  # the checks' threads, in case this is no child process
+
+
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder)
+    folder.mkdir(mode=0o700)
 
 
 def _choose_options(model: Model, format: str, target: Target, folder: Path) -> Options:
@@ -93,23 +93,27 @@ def _choose_options(model: Model, format: str, target: Target, folder: Path) -> 
     return Options(bfloat16="rounded" if is_converted else "all")
 
 
-def _fold_for_input_size(model: Model, format: str, folder: Path) -> ModelProto:
-    """Fix the input shapes, and fold all that follows from them into constants."""
+def _fold_for_input_size(model: Model, format: str, folder: Path) -> tuple[ModelProto, bool]:
+    """Fix the input shapes, and fold all that follows from them into constants.
 
-    def with_fixed_shapes() -> ModelProto:
+    A float16 graph is widened to FP32 first. The second result says whether it was.
+    """
+
+    def with_fixed_shapes() -> tuple[ModelProto, bool]:
         graph, _ = prepare_graph(model, arithmetic_of(format))
-        if model.metadata.get(FORMAT_KEY) == "FP16":
-            fp16_emulation.widen(graph)
+        if is_fp16 := fp16_widening.has_fp16_operators(graph):
+            fp16_widening.widen(graph)
         fix_input_shapes(graph, model.expected_shapes() or {})
-        return graph
+        return graph, is_fp16
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch, "folded.onnx")
         try:
-            optimise(with_fixed_shapes(), path, Level.ORT_ENABLE_BASIC)
+            graph, is_widened = with_fixed_shapes()
+            optimise(graph, path, Level.ORT_ENABLE_BASIC)
             folded = onnx_files.load(path)
             fix_input_shapes(folded, model.expected_shapes() or {})  # it has declared shapes anew
-            return folded
+            return folded, is_widened
         except (OSError, MemoryError):
             raise
         except Exception:  # onnxruntime's errors derive from Exception alone
@@ -125,17 +129,37 @@ class _Compilation:
     target: Target
     options: Options
     folder: Path
+    is_widened: bool  # from float16, which onnxruntime rounds to between some of its nodes
 
-    def run(self, format: str, progress: Progress) -> CompiledModel:
-        """Partition the graph, and write one stage for each region."""
-        parts = partition(self.graph, self.quantisations)
+    def run(self, model: Model, format: str, progress: Progress) -> CompiledModel:
+        """Compile and check the graph. Nodes that fail the check are left to onnxruntime."""
+        rounded = functools.partial(with_rounding, self.graph, self.quantisations, self.options)
+        is_exact = format == "FP32" and not self.is_widened
+        check = ModelCheck(model, self.graph, None if is_exact else rounded, self.folder)
+        refused: dict[int, str] = {}
+        for _ in range(_MAX_ATTEMPTS):
+            try:
+                parts = partition(self.graph, self.quantisations, refused=refused)
+                return self._compile_parts(parts, check, format, progress)
+            except FaultyNodesError as error:
+                failure = f"the compiled code failed its check: {error}"
+                nodes = enumerate(self.graph.graph.node)
+                faulty = (place for place, node in nodes if {*node.output} & {*error.tensors})
+                refused |= dict.fromkeys(faulty, failure)
+                _empty(self.folder)
+        raise UnsupportedError(failure)
+
+    def _compile_parts(
+        self, parts: Partition, check: ModelCheck, format: str, progress: Progress
+    ) -> CompiledModel:
+        """Write one stage for each region."""
         regions, notes = parts.regions, _explain_fallbacks(self.graph, parts)
         if not any(region.graph for region in regions):
             return CompiledModel(notes=("Nothing is compiled.", *notes))
         with as_unsupported():
             models = split.extract(self.graph, [region.piece for region in regions])
         total = sum(region.macs for region in regions)
-        stages, layers, arena_bytes = list[Stage](), list[Layer](), 0
+        stages, layers, arena_bytes, is_noisy = list[Stage](), list[Layer](), 0, False
 
         def report(share: float) -> None:
             progress((len(stages) + share) / len(regions))
@@ -151,7 +175,11 @@ class _Compilation:
                 read_later = later & region.graph.outputs.keys()
                 options = replace(self.options, sensitive_outputs=read_later)
                 path = self.folder / f"stage{number}"
-                program = self._compile_region(region.graph, part, options, path, report)
+                compiler = RegionCompiler(
+                    region.graph, part, self.quantisations, self.target, path, report
+                )
+                program = compiler.compile(options, check.proves)
+                is_noisy |= compiler.magnifies_rounding
                 layers += program.layers
                 arena_bytes += program.arena_bytes
                 require_room(arena_bytes)
@@ -167,39 +195,10 @@ class _Compilation:
             amount = f"run {_percent(share)} of the nodes; the others' work cannot be counted"
         summary = f"Evo's own {self.target.name} kernels {amount}."
         precision = self._describe_precision(format, layers, share)
-        return CompiledModel(tuple(stages), share, (summary, *notes), precision)
-
-    def _compile_region(
-        self, graph: Graph, model: ModelProto, options: Options, path: Path, progress: Progress
-    ) -> Program:
-        """Compile and check a region. If that fails, try once more without the inexact methods."""
-        exact = open_reference(graphs.copy(model), self.folder, Level.ORT_ENABLE_ALL)
-        for attempt in options, Options(winograd=False):
-            program = build_program(graph, self.target, path, attempt, progress)
-            rounded = None
-            if any(layer.arithmetic != "FP32" for layer in program.layers):
-                rounded = open_reference(
-                    self._rounded(model, attempt), self.folder, Level.ORT_DISABLE_ALL
-                )
-            mismatch = first_mismatch(Executable(path), exact, rounded)
-            if not mismatch:
-                return program
-        raise UnsupportedError(f"the compiled code failed its check: {mismatch}")
-
-    def open_rounding(self, names: Sequence[str]) -> tuple[Reference, Reference]:
-        """Open the whole graph on onnxruntime, without and with the rounding that is allowed."""
-        exact, rounded = (
-            open_reference(graph, self.folder, Level.ORT_DISABLE_ALL, names)
-            for graph in (graphs.copy(self.graph), self._rounded(self.graph, self.options))
-        )
-        return exact, rounded
-
-    def _rounded(self, model: ModelProto, options: Options) -> ModelProto:
-        """Return a copy of the graph, or of a region, that rounds wherever the code may."""
-        rounded = restore_quantisers(model, self.quantisations)
-        if options.bfloat16 == "none":
-            return rounded
-        return bf16_conversion.emulate(rounded, bf16_conversion.convertible_nodes(rounded))
+        result = CompiledModel(tuple(stages), share, (summary, *notes), precision)
+        mismatch = check.mismatch(format, result, is_noisy)
+        require(not mismatch, f"the compiled code failed its check: {mismatch}")
+        return result
 
     def _describe_precision(
         self, format: str, layers: list[Layer], compiled_share: float

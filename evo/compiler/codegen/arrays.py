@@ -18,6 +18,7 @@ from evo.compiler.codegen.vectors import (
 )
 from evo.compiler.encodings import Encoding
 from evo.compiler.errors import require
+from evo.compiler.views import FLOAT
 
 Position = Sequence[Index | Lanes]
 """One coordinate for each axis. With `Lanes` on one axis it means a vector, and else one value."""
@@ -34,6 +35,8 @@ _ALL_CACHES_BUT_L1 = 2
 
 class StridedArray:
     """Loads give float32 and stores take it, whatever type the memory holds.
+
+    The code gives up on a plain integer that is too large for float32, or for its own type.
 
     No access touches a byte before the array's first element or after its last, and no store
     touches the gaps, which may belong to another thread.
@@ -53,10 +56,18 @@ class StridedArray:
         self._element = storage_type(encoding)
 
     def __getitem__(self, position: Position) -> Vector:
-        return decode(Vector(self._builder, self.load_raw(position)), self.encoding)
+        vector = decode(Vector(self._builder, self.load_raw(position)), self.encoding)
+        if self.encoding.limits and self.dtype.itemsize >= FLOAT.itemsize:
+            self._builder.give_up_if(vector.is_outside(*self.encoding.limits))
+        return vector
 
     def __setitem__(self, position: Position, vector: Vector) -> None:
-        self.store_raw(position, self.encode(vector.resized(width_at(position))).value)
+        vector = vector.resized(width_at(position))
+        if self.encoding.limits:
+            last = self._locate(position)[1].count - 1  # the lanes after it hold anything
+            stored = vector.pick(min(lane, last) for lane in range(vector.width))
+            self._builder.give_up_if(stored.is_outside(*self.encoding.limits))
+        self.store_raw(position, self.encode(vector).value)
 
     def encode(self, vector: Vector) -> Vector:
         return encode(vector, self.encoding)

@@ -14,13 +14,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from llvmlite import ir
 
 from evo.compiler.codegen.indices import Affine, Index, Lanes, bounded, bounds
-from evo.compiler.codegen.vectors import I8, I64, Vector, splat_float
+from evo.compiler.codegen.vectors import I8, I32, I64, POINTER, Vector, splat_float
+from evo.compiler.runtime.program import Flag, Segment
 from evo.compiler.target import Target
 
 
 class Builder:
     def __init__(self, function: ir.Function, target: Target) -> None:
-        self.target = target
+        """The function's first argument is the table of the segments' addresses."""
+        self.target, self._segments = target, function.args[0]
         self.code = ir.IRBuilder(function.append_basic_block())
         self._scopes: list[dict[Hashable, ir.Value]] = [{}]  # values emitted in each open block
 
@@ -84,6 +86,14 @@ class Builder:
             Vector(self, self._phi((old.value, before), (new.value, last)))
             for old, new in zip(unchanged, carried, strict=True)
         ]
+
+    def give_up_if(self, condition: ir.Value) -> None:
+        """Leave the frame to onnxruntime if a condition holds. The code runs on regardless."""
+        code = self.code
+        for _ in self.when(condition):
+            entry = code.gep(self._segments, [I64(int(Segment.FLAGS))], source_etype=POINTER)
+            flags = code.load(entry, typ=POINTER)
+            code.store(I32(1), code.gep(flags, [I64(int(Flag.GAVE_UP))], source_etype=I32))
 
     def within(
         self, index: Index, start: int, stop: int, carried: list[Vector] | None = None

@@ -1,5 +1,6 @@
 """Converts vectors between float32 and the type in which they are stored."""
 
+import numpy as np
 from llvmlite import ir
 
 from evo.compiler.codegen.vectors import BFLOAT, F32, I16, I32, Vector, splat_integer, vector_type
@@ -7,12 +8,14 @@ from evo.compiler.dot_products import BFLOAT16_PAIRS
 from evo.compiler.encodings import BFLOAT16, Encoding
 from evo.compiler.views import FLOAT
 
+_HALF = ir.HalfType()
+
 ROUNDER = 1.5 * 2**23
 """Adding it to a float leaves the nearest integer in the low bits."""
 
 
 def storage_type(encoding: Encoding) -> ir.Type:
-    """LLVM's type for one stored element. A bfloat16 is handled as its bits."""
+    """LLVM's type for one stored element. A 16-bit float is handled as its bits."""
     return F32 if encoding.dtype == FLOAT else ir.IntType(8 * encoding.dtype.itemsize)
 
 
@@ -20,8 +23,14 @@ def decode(stored: Vector, encoding: Encoding) -> Vector:
     builder, width = stored.builder, stored.width
     if encoding.dtype == FLOAT:
         return stored
+    floats = vector_type(F32, width)
+    if encoding.dtype == np.float16:
+        halves = builder.code.bitcast(stored.value, vector_type(_HALF, width))
+        return Vector(builder, builder.code.fpext(halves, floats))
+    if encoding.dtype == np.int64:
+        return Vector(builder, builder.code.sitofp(stored.value, floats))
     extend = builder.code.sext if encoding.dtype.kind == "i" else builder.code.zext
-    wide, floats = extend(stored.value, vector_type(I32, width)), vector_type(F32, width)
+    wide = extend(stored.value, vector_type(I32, width))
     if encoding.dtype == BFLOAT16:
         bits = builder.code.shl(wide, splat_integer(16, width))
         return Vector(builder, builder.code.bitcast(bits, floats))
@@ -38,14 +47,21 @@ def encode(real: Vector, encoding: Encoding) -> Vector:
         return real
     if encoding.dtype == BFLOAT16:
         return _to_bfloat16(real)
+    code, kind = real.builder.code, vector_type(storage_type(encoding), real.width)
+    if encoding.dtype == np.float16:
+        halves = code.fptrunc(real.value, vector_type(_HALF, real.width))
+        return Vector(real.builder, code.bitcast(halves, kind))
+    if encoding.limits and encoding.dtype.itemsize >= FLOAT.itemsize:
+        low, high = encoding.limits
+        defined = real.where(">", low, real, low).at_most(high)  # LLVM may do anything with others
+        return Vector(real.builder, code.sext(code.fptosi(defined.value, real.bits().type), kind))
     if encoding.quantisation is None:
         rounded = real + ROUNDER
     else:
         lowest = ROUNDER + encoding.lowest
         scaled = real.fma(1 / encoding.quantisation.scale, ROUNDER + encoding.zero)
         rounded = scaled.where(">", lowest, scaled, lowest).at_most(lowest + 255)  # NaN is lowest
-    kind = vector_type(storage_type(encoding), real.width)
-    return Vector(real.builder, real.builder.code.trunc(rounded.bits(), kind))
+    return Vector(real.builder, code.trunc(rounded.bits(), kind))
 
 
 def _to_bfloat16(real: Vector) -> Vector:

@@ -6,9 +6,7 @@ address, so layers with the same shapes share it.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from evo._util.tensors import Array
@@ -39,7 +37,7 @@ class Kernel(Builder):
         self._layout, self._addresses, self._add_constant = layout, addresses, add_constant
         function = ir.Function(ir.Module(), _SIGNATURE, "kernel")
         function.attributes.add("nounwind")
-        self._segments, self._table, self._first, self._end, self._scratch = function.args
+        self._table, self._first, self._end, self._scratch = function.args[1:]
         self._prologue = ir.IRBuilder(function.append_basic_block())
         super().__init__(function, target)
         self._body = self.code.block
@@ -94,14 +92,7 @@ class Kernel(Builder):
         return StridedArray(self, pointer, shape, _row_major(shape), Encoding(FLOAT))
 
     def _bind_constant(self, view: View, like: StridedArray | None) -> StridedArray:
-        assert view.tensor.data is not None
-        coordinates: list[Any] = list(view.origin)
-        for axis, factors in enumerate(view.axes):
-            for size, tensor_axis, step in factors:
-                if step:
-                    along_axis = np.arange(size).reshape(-1, *[1] * (view.rank - 1 - axis))
-                    coordinates[tensor_axis] = coordinates[tensor_axis] + step * along_axis
-        values = np.array(view.tensor.data[tuple(coordinates)], ndmin=view.rank)
+        values = view.values()
         order = outermost_first(like.strides) if like else list(range(view.rank))
         array = self.constant(values.transpose(order))
         strides = dict(zip(order, array.strides, strict=True))

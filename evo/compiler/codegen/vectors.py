@@ -118,6 +118,16 @@ class Vector:
     def at_most(self, high: "Operand") -> "Vector":
         return self.where(">", high, high, self)
 
+    def is_nan(self) -> ir.Value:
+        """Whether any lane is."""
+        return self._any(self.builder.code.fcmp_ordered("uno", self.value, self.value))
+
+    def is_outside(self, low: float, high: float) -> ir.Value:
+        """Whether any lane is below `low`, above `high`, or NaN."""
+        code, (value, least, most) = self.builder.code, self._values(low, high)
+        below, above = code.fcmp_unordered("<", value, least), code.fcmp_unordered(">", value, most)
+        return self._any(code.or_(below, above))
+
     def bits(self) -> ir.Value:
         return self.builder.code.bitcast(self.value, vector_type(I32, self.width))
 
@@ -131,6 +141,9 @@ class Vector:
         code = self.builder.code
         mask = code.bitcast(code.sext(condition, I32), vector_type(I32, 1))
         return self.with_bits(code.and_(self.bits(), shuffle(code, mask, [0] * self.width)))
+
+    def _any(self, tests: ir.Value) -> ir.Value:
+        return self.builder.call(f"llvm.vector.reduce.or.v{self.width}i1", I1, tests)
 
     def _arithmetic(self, emit: Callable[..., ir.Value], other: "Operand") -> "Vector":
         # "contract" lets LLVM fuse a multiplication with an addition.

@@ -8,11 +8,15 @@ from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.kernels import (
     convolution,
     elementwise,
+    grid_sample,
     interleave,
+    lookup,
     matrix_product,
     narrow_convolution,
+    ranking,
     reduce,
     resample,
+    running_sum,
     window,
     winograd,
 )
@@ -21,12 +25,16 @@ _EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
     operations.Convolution: convolution.emit,
     operations.Depthwise: window.emit_depthwise,
     operations.Elementwise: elementwise.emit,
+    operations.GridSample: grid_sample.emit,
     operations.Interleave: interleave.emit,
+    operations.Lookup: lookup.emit,
     operations.MatrixProduct: matrix_product.emit,
     operations.NarrowConvolution: narrow_convolution.emit,
     operations.Pool: window.emit_pool,
+    operations.Ranking: ranking.emit,
     operations.Reduce: reduce.emit,
     operations.Resample: resample.emit,
+    operations.RunningSum: running_sum.emit,
     operations.WinogradConvolution: winograd.emit,
 }
 

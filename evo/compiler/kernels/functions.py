@@ -1,6 +1,6 @@
 """The functions that an expression can apply, good to a few units in the last place.
 
-All of them pass a NaN on, and give the limit for an infinite argument.
+All but the comparisons pass a NaN on, and give the limit for an infinite argument if there is one.
 """
 
 import math
@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from evo.compiler.codegen.conversions import ROUNDER
-from evo.compiler.codegen.vectors import Vector, splat_integer
+from evo.compiler.codegen.vectors import F32, Vector, splat_integer, vector_type
 
 _LOG2_E = 1 / math.log(2)
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
@@ -21,6 +21,12 @@ _LOG_ERFC = (
     *(-0.00149644891, -0.000810426258, 0.000156546586),
 )
 _ATANH = tuple(1 / (2 * n + 1) for n in range(8))  # atanh(s) / s as a series in s^2
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))  # likewise sin(r) / r
+
+_PI_PARTS = 3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15  # each a float32
+_MAX_ANGLE = 1e6  # beyond which those three no longer give the remainder accurately
+_SMALLEST_NORMAL = 2.0**-126
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -78,6 +84,34 @@ def softplus(x: Vector) -> Vector:
     return (_polynomial(ratio * ratio, _ATANH) * ratio).fma(2, x.at_least(0))
 
 
+def log(x: Vector) -> Vector:
+    """With x = m 2^n and m near 1, this is n log 2 + 2 atanh((m - 1) / (m + 1))."""
+    code, width = x.builder.code, x.width
+    normal = x.where("<", _SMALLEST_NORMAL, x * 2.0**_MANTISSA_BITS, x)
+    shift = splat_integer(_MANTISSA_BITS, width)
+    power = code.ashr(code.sub(normal.bits(), splat_integer(_BITS_OF_ROOT_HALF, width)), shift)
+    mantissa = x.with_bits(code.sub(normal.bits(), code.shl(power, shift)))
+    exponent = Vector(x.builder, code.sitofp(power, vector_type(F32, width)))
+    exponent -= x.where("<", _SMALLEST_NORMAL, _MANTISSA_BITS, 0)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    result = exponent.fma(math.log(2), _polynomial(ratio * ratio, _ATANH[:5]) * (ratio * 2))
+    result = x.where("==", math.inf, x, result)
+    return x.where(">", 0, result, x.where("==", 0, -math.inf, math.nan))
+
+
+def _sine(x: Vector, phase: float) -> Vector:
+    """sin(x + phase pi), from the distance to the nearest zero, and whether it rises there."""
+    code, size = x.builder.code, x.intrinsic("fabs")
+    x.builder.give_up_if(size.where("<", math.inf, size, 0).is_outside(0, _MAX_ANGLE))
+    rounded = x.fma(1 / math.pi, phase) + ROUNDER
+    turns, rest = rounded - ROUNDER - phase, x
+    for part in _PI_PARTS:
+        rest = turns.fma(-part, rest)
+    rising = (_polynomial(rest * rest, _SINE) * rest).at_least(-1).at_most(1)
+    sign = code.shl(rounded.bits(), splat_integer(31, x.width))
+    return x.with_bits(code.xor(rising.bits(), sign))
+
+
 def maximum(a: Vector, b: Vector) -> Vector:
     return b.where("uno", b, b, a.at_least(b))
 
@@ -91,25 +125,36 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "add": operator.add,
     "at_least": Vector.at_least,
     "at_most": Vector.at_most,
+    "ceil": lambda x: x.intrinsic("ceil"),
     "coarse_sigmoid": lambda x: 1 / _one_plus_exp_of_negative(x, _COARSE_EXP2),
     "coarse_silu": lambda x: x / _one_plus_exp_of_negative(x, _COARSE_EXP2),
+    "cos": lambda x: _sine(x, 0.5),
     "divide": operator.truediv,
+    "equal": lambda a, b: a.where("==", b, 1, 0),
     "erf": erf,
     "exp": exp,
+    "floor": lambda x: x.intrinsic("floor"),
     "if_negative": lambda x, yes, no: x.where("<", 0, yes, no),
+    "less": lambda a, b: a.where("<", b, 1, 0),
+    "less_or_equal": lambda a, b: a.where("<=", b, 1, 0),
+    "log": log,
     "maximum": maximum,
     "minimum": minimum,
     "multiply": operator.mul,
+    "round": lambda x: x.intrinsic("roundeven"),
     "sigmoid": lambda x: 1 / _one_plus_exp_of_negative(x),
     "silu": lambda x: x / _one_plus_exp_of_negative(x),
+    "sin": lambda x: _sine(x, 0),
     "softplus": softplus,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "subtract": operator.sub,
     "tanh": tanh,
+    "truncate": lambda x: x.intrinsic("trunc"),
+    "where": lambda test, yes, no: test.where("==", 0, no, yes),
 }
 
 LONG_FUNCTIONS = frozenset(
-    ("coarse_sigmoid", "coarse_silu", "erf", "exp", "sigmoid", "silu", "softplus", "tanh")
+    "coarse_sigmoid coarse_silu cos erf exp log sigmoid silu sin softplus tanh".split()  # noqa: SIM905
 )
 """Those that take a dozen instructions or more."""
 

@@ -8,17 +8,32 @@ import numpy as np
 from onnx import NodeProto
 
 from evo._util.tensors import Array
+from evo.compiler.encodings import TENSOR_TYPES
 from evo.compiler.errors import UnsupportedError, require
-from evo.compiler.lowering import convolution, elementwise, matrices, movement, reduction, resize
+from evo.compiler.lowering import (
+    convolution,
+    einsum,
+    elementwise,
+    indexing,
+    logic,
+    matrices,
+    movement,
+    reduction,
+    resize,
+)
 from evo.compiler.lowering.graph_builder import GraphBuilder
 from evo.compiler.lowering.node import Node, Rule
 from evo.compiler.operations import Graph, Source
 from evo.compiler.views import Shape, Tensor, View
+from evo.graph.decisions import deciding_inputs
 from evo.graph.quantisation import Quantisation
 
 RULES: dict[str, Rule] = {
     **convolution.RULES,
+    **einsum.RULES,
     **elementwise.RULES,
+    **indexing.RULES,
+    **logic.RULES,
     **matrices.RULES,
     **movement.RULES,
     **reduction.RULES,
@@ -27,8 +42,6 @@ RULES: dict[str, Rule] = {
 
 NEWEST_OPSET = 28
 """The rules follow ONNX up to this version. A later one may change what an operator means."""
-
-_INPUT_TYPES = ("float32", "uint8", "int8")
 
 
 class TensorType(NamedTuple):
@@ -52,7 +65,7 @@ def lower(
     is_known = all(node.domain in ("", "ai.onnx") and node.op_type in RULES for node in nodes)
     require(is_known, "there is no kernel for the operator")
     for shape, dtype in inputs.values():
-        require(dtype.name in _INPUT_TYPES, f"it reads a tensor of {dtype}")
+        require(dtype.name in TENSOR_TYPES, f"it reads a tensor of {dtype}")
         require(min(shape, default=1) > 0, "it reads an empty tensor")
     builder = GraphBuilder()
     tensors = {name: Tensor(*kind, None, quantisations.get(name)) for name, kind in inputs.items()}
@@ -67,7 +80,9 @@ def lower(
         require(not any(proto.output[len(results) :]), "its optional outputs are used")
         values.update(zip(proto.output, results, strict=False))
     results_by_name = {name: builder.copy(values[name]).tensor for name in outputs}
-    return Graph(tensors, results_by_name, builder.operations)
+    decided_from = (name for node in nodes for name in deciding_inputs(node) if name in values)
+    deciding = frozenset(name for name in decided_from if values[name].tensor.dtype.kind == "f")
+    return Graph(tensors, results_by_name, builder.operations, values=values, deciding=deciding)
 
 
 def _lower_node(builder: GraphBuilder, node: Node) -> Sequence[View]:

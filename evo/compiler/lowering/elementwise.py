@@ -1,18 +1,22 @@
 """Rules for activations and for arithmetic with broadcasting."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
-from onnx import TensorProto
+from onnx import helper
 
+from evo.compiler.encodings import TENSOR_TYPES
 from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load, apply
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view
 from evo.compiler.lowering.node import Node, Rule
-from evo.compiler.views import FLOAT, View
+from evo.compiler.views import BOOL, View
 
 _LARGEST = float(np.finfo(np.float32).max)
+_MAX_EXPONENT = 8
 
 
 def _clamp(x: Expression, low: float, high: float) -> Expression:
@@ -47,11 +51,26 @@ def _gelu(node: Node, x: Expression) -> Expression:
 
 
 def _power(node: Node, x: Expression) -> Expression:
-    powers = {0.5: apply("sqrt", x), 1: x, 2: x * x, 3: x * x * x, -1: apply("divide", 1, x)}
-    exponent = node.constant(1)
-    known = exponent.size == 1 and exponent.item() in powers and exponent.ndim <= node.view().rank
-    require(known, "its exponent is not -1, 0.5, 1, 2 or 3")
-    return powers[exponent.item()]
+    if node.is_constant(0):
+        base = node.constant(0)
+        require(base.ndim == 0 and 0 < base < math.inf and base != 1, "its base is unusual")
+        return apply("exp", node.term(1) * math.log(base))
+    given = node.constant(1)
+    require(given.size == 1 and given.ndim <= node.view().rank, "it has several exponents")
+    exponent = float(given.item())
+    size = abs(exponent)
+    require(0 < size <= _MAX_EXPONENT, f"its exponent is 0 or over {_MAX_EXPONENT}")
+    if size == 0.5:
+        power = apply("sqrt", x)
+    elif size.is_integer():
+        power = functools.reduce(operator.mul, [x] * int(size))
+    else:
+        power = apply("exp", apply("log", x) * size)
+    return power if exponent > 0 else apply("divide", 1, power)
+
+
+def _sign(node: Node, x: Expression) -> Expression:
+    return apply("if_negative", x, -1, apply("where", apply("less", 0, x), 1, x))
 
 
 def _function(name: str) -> Callable[[Node, Expression], Expression]:
@@ -64,26 +83,35 @@ def _leaky(x: Expression, slope: Expression | float) -> Expression:
 
 _FORMULAS: dict[str, Callable[[Node, Expression], Expression]] = {
     "Abs": _function("abs"),
+    "Ceil": _function("ceil"),
     "Clip": _clip,
+    "Cos": _function("cos"),
     "Elu": lambda node, x: _elu(x, node.attribute("alpha", 1.0)),
     "Erf": _function("erf"),
     "Exp": _function("exp"),
+    "Floor": _function("floor"),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda node, x: _clamp(x * (1 / 6) + 0.5, 0, 1) * x,
     "LeakyRelu": lambda node, x: _leaky(x, node.attribute("alpha", 0.01)),
+    "Log": _function("log"),
     "Mish": lambda node, x: x * apply("tanh", apply("softplus", x)),
     "Neg": lambda node, x: x * -1,
     "Pow": _power,
     "PRelu": lambda node, x: _leaky(x, node.term(1)),
     "Reciprocal": lambda node, x: apply("divide", 1, x),
     "Relu": lambda node, x: apply("at_least", x, 0),
+    "Round": _function("round"),
     "Selu": _selu,
     "Sigmoid": _function("sigmoid"),
+    "Sign": _sign,
+    "Sin": _function("sin"),
     "Softplus": _function("softplus"),
     "Sqrt": _function("sqrt"),
     "Tanh": _function("tanh"),
 }
+
+_FOR_INTEGERS_TOO = "Abs", "Clip", "Neg", "Relu", "Sign"
 
 _OPERATORS = {
     "Add": "add",
@@ -97,16 +125,30 @@ _OPERATORS = {
 
 
 def activation(builder: GraphBuilder, node: Node) -> View:
-    return builder.compute(_FORMULAS[node.op_type](node, node.term()))
+    x = node.any_view(0) if node.op_type in _FOR_INTEGERS_TOO else node.view()
+    return builder.compute(_FORMULAS[node.op_type](node, node.any_term(0)), x.tensor.dtype)
 
 
 def arithmetic(builder: GraphBuilder, node: Node) -> View:
     """Combine the inputs two at a time. Fusion joins the steps."""
-    result, total = node.view(), node.term()
+    result, total = node.any_view(0), node.any_term(0)
+    dtype = result.tensor.dtype
     for position in range(1, node.input_count):
-        result = builder.compute(apply(_OPERATORS[node.op_type], total, node.term(position)))
+        formula = apply(_OPERATORS[node.op_type], total, node.any_term(position))
+        if node.op_type == "Div" and dtype.kind != "f":
+            formula = apply("truncate", formula)
+        result = builder.compute(formula, dtype)
         total = Load(result)
     return result
+
+
+def modulo(builder: GraphBuilder, node: Node) -> View:
+    x, divisor, dtype = node.any_term(0), node.any_term(1), node.any_view(0).tensor.dtype
+    require(dtype.kind != "f", "it takes the remainder of floats")
+    rest = x - apply("truncate", x / divisor) * divisor
+    if not node.attribute("fmod"):  # then it has the divisor's sign
+        rest = apply("if_negative", rest * divisor, rest + divisor, rest)
+    return builder.compute(rest, dtype)
 
 
 def batch_normalization(builder: GraphBuilder, node: Node) -> View:
@@ -124,10 +166,14 @@ def batch_normalization(builder: GraphBuilder, node: Node) -> View:
 
 
 def cast(builder: GraphBuilder, node: Node) -> View:
-    require(node.attribute("to") == TensorProto.FLOAT, "it makes another type than float32")
+    x, dtype = node.any_view(0), helper.tensor_dtype_to_np_dtype(node.attribute("to"))
+    require(dtype.name in TENSOR_TYPES, f"it makes a tensor of {dtype}")
     node.attribute("saturate"), node.attribute("round_mode")  # these are for 8-bit floats
-    x = node.any_view(0)
-    return x if x.tensor.dtype == FLOAT else builder.compute(Load(x))
+    if dtype == x.tensor.dtype:
+        return x
+    if dtype == BOOL:
+        return builder.compute(apply("where", Load(x), 1, 0), dtype)
+    return builder.compute(Load(x) if dtype.kind == "f" else apply("truncate", Load(x)), dtype)
 
 
 RULES: dict[str, Rule] = {
@@ -135,4 +181,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_OPERATORS, arithmetic),
     "BatchNormalization": batch_normalization,
     "Cast": cast,
+    "Mod": modulo,
 }

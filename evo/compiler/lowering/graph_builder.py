@@ -91,13 +91,15 @@ class GraphBuilder:
             start += view.shape[axis]
         return output
 
-    def reduce(self, function: str, view: View, axes: Sequence[int]) -> View:
+    def reduce(
+        self, function: str, view: View, axes: Sequence[int], dtype: np.dtype[Any] = FLOAT
+    ) -> View:
         """Reduce some axes to size 1."""
         kept = [axis for axis in range(view.rank) if axis not in axes]
         outer = [factor.size for axis in kept for factor in view.axes[axis]]
         inner = [factor.size for axis in axes for factor in view.axes[axis]]
         split = self.reshape(view.transpose([*kept, *axes]), [*outer, *(inner or [1])])
-        output = self.add(Reduce, new_view(outer), split, function=function)
+        output = self.add(Reduce, new_view(outer, dtype), split, function=function)
         return self.reshape(output, [view.shape[a] if a in kept else 1 for a in range(view.rank)])
 
     def take(self, view: View, axis: int, positions: Array, weights: Array | None = None) -> View:

@@ -25,17 +25,30 @@ def _times_weights(builder: GraphBuilder, x: View, weights: Array) -> View:
 
 
 def _product(builder: GraphBuilder, left: View, right: View) -> View:
-    require(left.rank > 1 and right.rank > 1, "it multiplies by a vector")
     require(left.shape[-1] == right.shape[-2], "its shapes do not fit")
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     both = (builder.strided(x).broadcast((*batch, *x.shape[-2:])) for x in (left, right))
     return builder.add(MatrixProduct, new_view((*batch, left.shape[-2], right.shape[-1])), *both)
 
 
+def multiply(builder: GraphBuilder, left: View, right: View) -> View:
+    """Multiply two matrices, or stacks of them, of which either may be a constant."""
+    if right.tensor.data is not None and right.rank == 2:
+        return _times_weights(builder, left, np.broadcast_to(right.values(), right.shape))
+    return _product(builder, left, right)
+
+
 def matmul(builder: GraphBuilder, node: Node) -> View:
-    if node.is_constant(1) and node.constant(1).ndim == 2:
-        return _times_weights(builder, node.view(), node.weights(1))
-    return _product(builder, node.view(0), node.view(1))
+    left, right = node.view(0), node.view(1)
+    require(left.rank and right.rank, "its shapes do not fit")
+    if right.rank == 1:  # as one column, it would fill a single lane
+        require(left.shape[-1] == right.size, "its shapes do not fit")
+        products = builder.compute(Load(left) * Load(right))
+        return builder.reshape(builder.reduce("add", products, [left.rank - 1]), left.shape[:-1])
+    if left.rank == 1:
+        row = multiply(builder, builder.reshape(left, (1, left.size)), right)
+        return builder.reshape(row, (*right.shape[:-2], right.shape[-1]))
+    return multiply(builder, left, right)
 
 
 def gemm(builder: GraphBuilder, node: Node) -> View:

@@ -12,8 +12,6 @@ from evo.compiler.lowering.graph_builder import GraphBuilder, new_view
 from evo.compiler.lowering.node import Node, Rule, axis_of
 from evo.compiler.views import View
 
-_MAX_GATHER_SLICES = 8
-
 
 def identity(builder: GraphBuilder, node: Node) -> View:
     return node.any_view(0)
@@ -95,17 +93,13 @@ def concat(builder: GraphBuilder, node: Node) -> View:
     return builder.concatenate(views, axis_of(node.attribute("axis"), views[0].rank))
 
 
-def gather(builder: GraphBuilder, node: Node) -> View:
-    x, indices = node.any_view(0), node.constant(1)
-    axis = axis_of(node.attribute("axis", 0), x.rank)
-    positions = np.where(indices < 0, indices + x.shape[axis], indices).ravel()
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
-    if len(runs) <= _MAX_GATHER_SLICES:
-        parts = [builder.slice(x, axis, range(int(run[0]), int(run[-1]) + 1)) for run in runs]
-        taken = builder.concatenate(parts, axis) if len(parts) > 1 else parts[0]
-    else:
-        taken = builder.take(x, axis, positions[:, None])
-    return builder.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+def tile(builder: GraphBuilder, node: Node) -> View:
+    x = node.any_view(0)
+    pairs = list(zip(node.constant(1).tolist(), x.shape, strict=True))
+    require(all(times > 0 for times, _ in pairs), "it makes an empty tensor")
+    spaced = builder.reshape(x, [length for _, size in pairs for length in (1, size)])
+    repeated = spaced.broadcast([length for pair in pairs for length in pair])
+    return builder.reshape(repeated, [times * size for times, size in pairs])
 
 
 def _channels_first(node: Node) -> bool:
@@ -137,7 +131,7 @@ def space_to_depth(builder: GraphBuilder, node: Node) -> View:
 
 
 def pad(builder: GraphBuilder, node: Node) -> View:
-    x, mode = node.view(), node.attribute("mode", "constant")
+    x, mode = node.any_view(0), node.attribute("mode", "constant")
     require(mode in ("constant", "edge", "reflect", "wrap"), "its mode is unknown")
     pads, [value] = node.numbers("pads", 1) or [], node.numbers("value", 2) or [0.0]
     axes = [axis_of(axis, x.rank) for axis in node.numbers("axes", 3) or range(x.rank)]
@@ -146,13 +140,15 @@ def pad(builder: GraphBuilder, node: Node) -> View:
         before, after, size = max(0, before), max(0, after), x.shape[axis]
         if not before and not after:
             continue
-        padded = new_view((*x.shape[:axis], before + size + after, *x.shape[axis + 1 :]))
+        padded = new_view(
+            (*x.shape[:axis], before + size + after, *x.shape[axis + 1 :]), x.tensor.dtype
+        )
         if mode != "constant":
             x = builder.take(x, axis, np.pad(np.arange(size), (before, after), mode)[:, None])
             continue
         builder.assign(builder.slice(padded, axis, range(before, before + size)), Load(x))
         for border in filter(None, (range(before), range(before + size, before + size + after))):
-            builder.assign(builder.slice(padded, axis, border), Number(value))
+            builder.assign(builder.slice(padded, axis, border), Number(float(value)))
         x = padded
     return x
 
@@ -162,7 +158,6 @@ RULES: dict[str, Rule] = {
     "DepthToSpace": depth_to_space,
     "Expand": expand,
     "Flatten": flatten,
-    "Gather": gather,
     "Identity": identity,
     "Pad": pad,
     "Reshape": reshape,
@@ -170,6 +165,7 @@ RULES: dict[str, Rule] = {
     "SpaceToDepth": space_to_depth,
     "Split": split,
     "Squeeze": squeeze,
+    "Tile": tile,
     "Transpose": transpose,
     "Unsqueeze": unsqueeze,
 }

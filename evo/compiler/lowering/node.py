@@ -7,6 +7,7 @@ import numpy as np
 from onnx import NodeProto
 
 from evo._util.tensors import Array
+from evo.compiler.encodings import TENSOR_TYPES, Encoding
 from evo.compiler.errors import UnsupportedError, require
 from evo.compiler.expressions import Expression, Load, Number
 from evo.compiler.lowering.graph_builder import GraphBuilder, constant_view
@@ -54,7 +55,13 @@ class Node:
     def any_view(self, position: int) -> View:
         """An input of any supported type."""
         if self.is_constant(position):
-            return constant_view(self.weights(position))
+            array = self.constant(position)
+            require(array.dtype.name in TENSOR_TYPES, f"it reads a tensor of {array.dtype}")
+            require(array.size, "it reads an empty tensor")
+            if limits := Encoding(array.dtype).limits:
+                fits = limits[0] <= array.min() and array.max() <= limits[1]
+                require(fits, "it has an integer that is too large for float32")
+            return constant_view(array)
         if self._names[position] not in self._values:
             raise UnsupportedError("the shape of an input is not known before the model runs")
         return self._values[self._names[position]]
@@ -67,7 +74,11 @@ class Node:
 
     def term(self, position: int = 0) -> Expression:
         """An input of floats, as part of an element-wise formula."""
-        view = self.view(position)
+        self.view(position)
+        return self.any_term(position)
+
+    def any_term(self, position: int) -> Expression:
+        view = self.any_view(position)
         if view.rank == 0 and view.tensor.data is not None:
             return Number(float(view.tensor.data.item()))
         return Load(view)

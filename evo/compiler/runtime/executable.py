@@ -4,17 +4,27 @@ import ctypes
 import functools
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 from evo._util.tensors import Array, Tensors
+from evo.compiler.errors import OutOfRangeError
 from evo.compiler.runtime import pages
 from evo.compiler.runtime.helpers import helped_by
 from evo.compiler.runtime.pages import address_of
-from evo.compiler.runtime.program import CODE_FILE, WEIGHTS_FILE, Flags, Program, Segment, Step
+from evo.compiler.runtime.program import (
+    CODE_FILE,
+    WEIGHTS_FILE,
+    Flag,
+    Flags,
+    Probe,
+    Program,
+    Segment,
+    Step,
+)
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _Driver = ctypes.CFUNCTYPE(  # as codegen/driver.ll defines it; a call releases the GIL
@@ -30,6 +40,13 @@ class _Workspace:
         sizes = program.arena_bytes, *[program.scratch_bytes] * threads
         self._memory = list(map(pages.guarded_bytes, sizes))
         self.arena, *self.scratch = map(address_of, self._memory)
+
+    def read(self, probe: Probe, ports: list[Array]) -> Array:
+        """Copy a tensor out of the arena, or out of the output that it is a part of."""
+        is_inner = probe.segment == Segment.ARENA
+        memory = self._memory[0] if is_inner else ports[probe.segment - Segment.FIRST_PORT]
+        values: Array = np.ndarray(probe.sizes, probe.dtype, memory, probe.offset, probe.strides)
+        return values.copy().reshape(probe.shape)
 
 
 class Executable:
@@ -60,13 +77,27 @@ class Executable:
         threads: int,
         flags: Flags,
         allocate: Callable[[tuple[int, ...], str], Array] = np.empty,
+        probes: Sequence[Probe] = (),
     ) -> Tensors:
-        """Compute new output arrays. They mean nothing if the call was stopped."""
+        """Compute new output arrays. They mean nothing if the call was stopped.
+
+        The tensors of `probes`, which are in the program's order, are returned as well.
+        Raises OutOfRangeError if the code gives up on the frame.
+        """
         outputs = {port.name: allocate(port.shape, port.dtype) for port in self.program.outputs}
         workspace = self._take_workspace(threads)
         arrays = [*self._contiguous_inputs(feed), *outputs.values()]
-        self._run_steps(0, len(self.program.layers), workspace, arrays, flags)
+        done = 0
+        for probe in probes:
+            if probe.step > done:
+                self._run_steps(done, probe.step - done, workspace, arrays, flags)
+            outputs.setdefault(probe.name, workspace.read(probe, arrays))
+            done = probe.step
+        self._run_steps(done, len(self.program.layers) - done, workspace, arrays, flags)
         self._idle[threads].append(workspace)  # not after Ctrl-C, when helpers may still use it
+        if flags[Flag.GAVE_UP]:
+            flags[Flag.GAVE_UP] = 0
+            raise OutOfRangeError("The compiled code does not handle a value in this frame.")
         return outputs
 
     def time_layers(self, feed: Tensors, threads: int, runs: int) -> list[float]:

@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Flag(enum.IntEnum):
     """The 32-bit integers in `Segment.FLAGS`."""
 
     STOP = 0  # set by any thread, to end the call early
+    GAVE_UP = 1  # set by the code, on meeting a value that it does not handle
 
 
 class Flags(ctypes.Array[ctypes.c_int32]):
@@ -65,6 +67,20 @@ class Layer(NamedTuple):
     shapes: str  # of its output and its weights
 
 
+class Probe(NamedTuple):
+    """Where a tensor of the ONNX graph lies just before a step, so that a check can read it."""
+
+    name: str
+    shape: Sequence[int]
+    dtype: str
+    step: int
+    segment: int
+    offset: int  # in bytes, as are the strides
+    sizes: Sequence[int]  # of its axes in memory, of which several may make up one of `shape`
+    strides: Sequence[int]
+    is_deciding: bool  # whether a decision, such as a TopK, is made from it
+
+
 @dataclass(frozen=True)
 class Program:
     inputs: tuple[Port, ...]
@@ -74,6 +90,7 @@ class Program:
     steps: int  # the table's offset in the code
     arena_bytes: int
     scratch_bytes: int  # for each thread
+    probes: tuple[Probe, ...]  # in the order of their steps
 
     def save(self, folder: Path) -> None:
         (folder / _DESCRIPTION_FILE).write_text(json.dumps(vars(self)))
@@ -84,4 +101,5 @@ class Program:
         for key in "inputs", "outputs":
             fields[key] = tuple(Port(name, tuple(shape), kind) for name, shape, kind in fields[key])
         fields["layers"] = tuple(Layer(*layer) for layer in fields["layers"])
+        fields["probes"] = tuple(Probe(*probe) for probe in fields["probes"])
         return Program(**fields)

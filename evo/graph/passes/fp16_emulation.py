@@ -139,22 +139,3 @@ def _round_trip(source: str, target: str) -> list[NodeProto]:
         helper.make_node("Cast", [source], [f"{source}/fp16"], to=TensorProto.FLOAT16),
         helper.make_node("Cast", [f"{source}/fp16"], [target], to=TensorProto.FLOAT),
     ]
-
-
-def widen(model: ModelProto) -> None:
-    """Make a graph with FP16 inside, but not at its inputs or outputs, compute in FP32."""
-    graph = model.graph
-    end_types = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    if TensorProto.FLOAT16 in end_types or any(map(graphs.bodies, graph.node)):
-        return
-    for tensor in (
-        *graph.initializer,
-        *(attribute.t for attribute in attributes if attribute.HasField("t")),
-    ):
-        if tensor.data_type == TensorProto.FLOAT16:
-            wide = numpy_helper.to_array(tensor).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
-    for attribute in attributes:
-        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.FLOAT
