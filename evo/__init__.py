@@ -16,7 +16,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from evo.analysis.compare.engines import compare
     from evo.analysis.predict.estimate import estimate
-    from evo.config import load_config
+    from evo.config.engines import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
     from evo.engine.engine import Engine
     from evo.engine.result import Result
@@ -119,7 +119,7 @@ _HOMES = {
     "convert": "precision.convert",
     "draw": "output.draw",
     "estimate": "analysis.predict.estimate",
-    "load_config": "config",
+    "load_config": "config.engines",
     "open_source": "frames.sources",
     "parse_devices": "descriptors",
     "parse_run_mode": "descriptors",

@@ -3,9 +3,10 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from evo._util.text import counted, unknown
+from evo._util.options import as_given
+from evo._util.text import unknown
 from evo.errors import ConfigError, EvoError
 
 
@@ -14,7 +15,7 @@ def choice(
 ) -> str:
     """Return `value` if it is one of `options`, or raise an error that suggests the closest."""
     if not isinstance(value, str) or value not in options:
-        raise error(unknown(name, value, options))
+        raise error(unknown(as_given(name), value, options))
     return value
 
 
@@ -24,7 +25,9 @@ def whole_number(name: str, value: object, least: int = 0, most: float = math.in
         number = int(value)
         if least <= number <= most:
             return number
-    raise ConfigError(f"{name} must be a whole number{_describe_range(least, most)}, not {value!r}")
+    raise ConfigError(
+        f"{as_given(name)} must be a whole number{_describe_range(least, most)}, not {value!r}"
+    )
 
 
 def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
@@ -35,7 +38,7 @@ def number(name: str, value: object, least: float = -math.inf, most: float = mat
             if math.isfinite(real) and least <= real <= most:
                 return real
     raise ConfigError(
-        f"{name} must be a finite number{_describe_range(least, most)}, not {value!r}"
+        f"{as_given(name)} must be a finite number{_describe_range(least, most)}, not {value!r}"
     )
 
 
@@ -43,23 +46,8 @@ def positive(name: str, value: object, most: float = math.inf) -> float:
     """Return `value` as a float, or raise ConfigError if it is not a finite number above 0."""
     real = number(name, value, most=most)
     if real <= 0:
-        raise ConfigError(f"{name} must be above 0, not {value!r}")
+        raise ConfigError(f"{as_given(name)} must be above 0, not {value!r}")
     return real
-
-
-def split_tensors(split_at: object, devices: Sequence[str]) -> tuple[str, ...]:
-    """Return the tensor names in `split_at`, which must be one fewer than the devices."""
-    if split_at is None:
-        return ()
-    names = [split_at] if isinstance(split_at, str) else split_at
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise ConfigError(f"split_at must be a list of tensors' names, not {split_at!r:.60}")
-    if names and len(names) != len(devices) - 1:
-        raise ConfigError(
-            f"split_at makes {len(names) + 1} groups of layers, but the descriptor lists "
-            f"{counted(len(devices), 'device')}; give one device for each group."
-        )
-    return tuple(names)
 
 
 def _describe_range(least: float, most: float) -> str:

@@ -14,12 +14,16 @@ from evo.backends.hardware import Hardware
 from evo.backends.protocols import Backend
 from evo.backends.remote.settings import Remote
 from evo.backends.simulated.profile import Profile, built_in_profiles, check_operators, load_profile
-from evo.descriptors import DEVICE_FORMATS, FormatTable, split_unit
+from evo.descriptors import (
+    DEVICE_FORMATS,
+    DeviceDescriptor,
+    FormatTable,
+    parse_devices_of,
+    split_unit,
+)
 from evo.errors import ConfigError, DeviceError, warn
 
-SIMULATE = ("missing", "never", "always")
-
-_INSTALL_HINTS = {
+INSTALL_HINTS = {
     "GPU": "A real one needs its driver, and a backend that `evo devices` says how to install",
     "NPU": "It runs only on real hardware, with Intel's NPU driver and `pip install openvino`",
 }
@@ -77,6 +81,11 @@ class Catalogue:
                 formats[profile.name] = profile.formats
         formats |= {name: remote.formats for name, remote in self._remotes.items()}
         self.formats: FormatTable = formats
+
+    def parse_devices(self, devices: str | DeviceDescriptor) -> DeviceDescriptor:
+        """Parse a device descriptor, which may name the user's own profiles and remotes."""
+        text = str(devices) if isinstance(devices, DeviceDescriptor) else devices
+        return parse_devices_of(self.formats, text)
 
     def profile(self, device: str) -> Profile:
         """Return a device's profile. Raises ConfigError if it has none."""
@@ -198,6 +207,6 @@ class Catalogue:
             return f"this machine has only {counted(found, kind)}, numbered from 0"
         if kind == "GPU" and hardware.VISIBLE in os.environ:
             return f"{hardware.VISIBLE} shows none"
-        if kind in _INSTALL_HINTS:
-            return f"no installed backend lists one. {_INSTALL_HINTS[kind]}"
+        if kind in INSTALL_HINTS:
+            return f"no installed backend lists one. {INSTALL_HINTS[kind]}"
         return _NO_DRIVER.get(kind) or f"it exists only as the profile {self._profile_files[kind]}"

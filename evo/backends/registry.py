@@ -41,6 +41,8 @@ REMOTE = "remote"
 CPU_BACKENDS = tuple(name for name, entry in _BACKENDS.items() if "CPU" in entry.devices)
 BACKEND_CHOICES = (AUTO, *CPU_BACKENDS)
 """The values that `backend=` accepts."""
+SIMULATE = ("missing", "never", "always")
+"""The values that `simulate=` accepts."""
 
 
 def is_installed(backend: str) -> bool:

@@ -2,16 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from evo._util import checks
 from evo._util.text import redacted
-from evo.cli.arguments import selected_cameras, source_arguments
+from evo.cli.arguments import source_arguments
+from evo.cli.engines import cameras_of
 from evo.cli.inputs import Inputs
-from evo.cli.options import CAMERAS
-from evo.cli.unused_flags import spelled
-from evo.config import engine_names
+from evo.cli.options import CAMERAS, Flags, spelled
+from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError
 from evo.pipeline.camera_settings import CameraSettings, Outlines
 from evo.pipeline.tracking.events import ANCHORS
@@ -19,12 +17,12 @@ from evo.pipeline.tracking.events import ANCHORS
 _EXAMPLES = {"zone": "table=200,150,600,150,600,432,200,432", "line": "gate=0,216,768,216"}
 
 
-def first_camera_flag(flags: Mapping[str, Any]) -> str | None:
+def first_camera_flag(flags: Flags) -> str | None:
     """Return one of the given flags that need a source's frames in order, or None."""
     return next((spelled(name) for name in CAMERAS.flags if flags.get(name)), None)
 
 
-def cameras_of_inputs(inputs: Inputs, flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
+def cameras_of_inputs(inputs: Inputs, engine: str, flags: Flags) -> dict[str, CameraSettings]:
     """Return a camera for each video and stream on the command line."""
     if inputs.images:
         raise ConfigError(
@@ -34,19 +32,15 @@ def cameras_of_inputs(inputs: Inputs, flags: Mapping[str, Any]) -> dict[str, Cam
         )
     sources = {name: str(path) for name, path in inputs.videos.items()} | inputs.cameras
     return {
-        name: _apply_flags(CameraSettings(source, name, flags.get("engine", "")), flags)
+        name: _apply_flags(CameraSettings(source, name, engine), flags)
         for name, source in sources.items()
     }
 
 
-def cameras_of_config(flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
+def cameras_of_config(spec: EngineSetSpec, flags: Flags) -> dict[str, CameraSettings]:
     """Return the config's cameras, or those of the engine that --engine names."""
-    path, engine = flags["config"], flags.get("engine")
-    if engine is not None:
-        checks.choice("engine", engine, engine_names(path))
-    cameras = {
-        name: _apply_flags(settings, flags) for name, settings in selected_cameras(flags).items()
-    }
+    path, engine = spec.origin, flags.get("engine")
+    cameras = {name: _apply_flags(settings, flags) for name, settings in cameras_of(spec).items()}
     if not cameras:
         which = "" if engine is None else f" with the engine {engine!r}"
         raise ConfigError(
@@ -55,7 +49,7 @@ def cameras_of_config(flags: Mapping[str, Any]) -> dict[str, CameraSettings]:
     return cameras
 
 
-def _apply_flags(settings: CameraSettings, flags: Mapping[str, Any]) -> CameraSettings:
+def _apply_flags(settings: CameraSettings, flags: Flags) -> CameraSettings:
     """Override a camera's settings. A zone or line replaces the one of the same name."""
     options = dict(settings.source_options) | source_arguments(flags)
     changed = dataclasses.replace(
@@ -72,7 +66,7 @@ def _apply_flags(settings: CameraSettings, flags: Mapping[str, Any]) -> CameraSe
     return changed
 
 
-def _merge_outlines(configured: Outlines, kind: str, flags: Mapping[str, Any]) -> Outlines:
+def _merge_outlines(configured: Outlines, kind: str, flags: Flags) -> Outlines:
     given = []
     for text in flags.get(kind, ()):
         name, _, coordinates = text.rpartition("=")

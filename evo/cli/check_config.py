@@ -4,24 +4,23 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from evo._util.text import counted, escape_unprintable, table
-from evo.cli.arguments import open_engines, selected_cameras, selected_engines
 from evo.cli.console import print_text
+from evo.cli.engines import cameras_of, open_engines
 from evo.cli.run_cameras import create_cameras
+from evo.engine.spec import EngineSetSpec
 from evo.errors import FrameError, warn
 from evo.frames.files import expand
 from evo.pipeline.camera_settings import CameraSettings
 
 
-def check_config(flags: Mapping[str, Any], as_json: bool) -> None:
+def check_config(spec: EngineSetSpec, as_json: bool) -> None:
     """Raise ConfigError at the config's first mistake, or else print its plans and cameras."""
-    path = flags["config"]
-    cameras = selected_cameras(flags)
+    path, cameras = spec.origin, cameras_of(spec)
     with contextlib.ExitStack() as stack:
-        engines = open_engines(None, flags, selected_engines(flags), stack)
+        engines = open_engines(spec, stack, for_images=False)
         create_cameras(cameras, engines, path)
         plans = {name: engine.plan for name, engine in engines.items()}
     for name, camera in cameras.items():

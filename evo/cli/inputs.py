@@ -13,7 +13,7 @@ from typing import Any
 from evo._util.text import redacted
 from evo.analysis.measure.trace import Trace
 from evo.engine.batches import frames_to_read_ahead
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
 from evo.errors import FrameError
 from evo.frames.files import expand
@@ -65,7 +65,7 @@ class Inputs:
                 self._add_files(pattern)
 
     def run(
-        self, engine: Engine, trace: Trace | None, on_source_end: Callable[[str], None]
+        self, engine: HostedEngine, trace: Trace | None, on_source_end: Callable[[str], None]
     ) -> Generator[Record, None, None]:
         """Run the engine on every input, and yield a record for each frame or error.
 
@@ -114,7 +114,7 @@ class Inputs:
 
     def _run_group(
         self,
-        engine: Engine,
+        engine: HostedEngine,
         trace: Trace | None,
         group: dict[str, Any],
         images: list[Path],
@@ -124,9 +124,7 @@ class Inputs:
 
         def step(item: Frame | Path) -> tuple[Frame, Result]:
             began = perf_counter()
-            frame = (
-                engine_core(engine).processors.read_image(item) if isinstance(item, Path) else item
-            )
+            frame = engine.processors.read_image(item) if isinstance(item, Path) else item
             decoded = began if frame is item else perf_counter()
             result = engine.infer(frame)
             if trace:

@@ -1,14 +1,17 @@
 """Options that several commands share."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
-from evo._util.text import listing
-from evo.backends.registry import BACKEND_CHOICES
+from evo._util.options import in_command
+from evo.engine.spec import EngineSpec
+from evo.frames.recipe import Preprocess
 
 DEVICES_METAVAR = "FORMAT:DEVICES"
 MODEL_HELP = "An .onnx file, a built-in name such as resnet18, or hf://owner/repo/file.onnx."
@@ -16,20 +19,7 @@ _INPUTS_HELP = "An INPUT is an image, a folder, a glob, a video, a URL or a webc
 MODEL_AND_INPUTS_HELP = f"MODEL: {MODEL_HELP} Leave it out with --config. {_INPUTS_HELP}"
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
-Profiles = Annotated[
-    list[Path] | None,
-    Option(
-        "--profile",
-        metavar="FILE",
-        help="Add the simulated device that this TOML profile describes. May be repeated.",
-    ),
-]
-RuntimeConfig = Annotated[
-    Path | None,
-    Option("--config", metavar="FILE", help="Also list this config's profiles and remote devices."),
-]
 
-Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 ModelOrConfig = Annotated[
     str | None, Argument(metavar="MODEL", help=f"{MODEL_HELP} Leave it out with --config.")
 ]
@@ -77,55 +67,26 @@ class FlagGroup(NamedTuple):
     title: str
     flags: dict[str, Flag]
 
-    def only(self, *names: str) -> "FlagGroup":
-        """Return a group of some of these options, for a command that has no use for the rest."""
-        return FlagGroup(self.title, {name: self.flags[name] for name in names})
+
+def _flags_of(options: type) -> dict[str, Flag]:
+    """Return a flag for each of a dataclass's fields that `option` made."""
+    kinds: dict[Any, Any] = {
+        int | None: int,
+        float: float,
+        float | None: float,
+        tuple[str, ...]: list[str],
+    }
+    return {
+        field.name: Flag(kinds.get(field.type, str), **field.metadata)
+        for field in dataclasses.fields(options)
+        if field.metadata
+    }
 
 
-ENGINE = FlagGroup(
-    "Engine",
+ENGINE = FlagGroup("Engine", _flags_of(EngineSpec))
+CONFIG = FlagGroup(
+    "Config",
     {
-        "devices": Flag(
-            str,
-            "The number format and the devices, such as FP16:GPU,CPU. Default: FP32:CPU, or "
-            "I8:CPU for a quantised model.",
-            DEVICES_METAVAR,
-        ),
-        "run_mode": Flag(
-            str,
-            "latency or throughput, with any parameters, as in 'throughput:cpu_threads(4)'. "
-            "Default: throughput. With --config, the engine's own, or else latency.",
-            "MODE",
-        ),
-        "dispatch": Flag(
-            str,
-            "How frames are shared among devices: round-robin (the default), priority or "
-            "earliest-finish.",
-            "POLICY",
-        ),
-        "simulate": Flag(
-            str, "When to simulate a device: missing (the default), never or always.", "WHEN"
-        ),
-        "backend": Flag(
-            str,
-            f"What runs the model on the CPU: {listing(BACKEND_CHOICES, 'or')}. Default: auto.",
-            "NAME",
-        ),
-        "split_at": Flag(
-            list[str],
-            "Cut the model at this tensor, and give the layers after it to the next device. "
-            "May be repeated.",
-            "TENSOR",
-        ),
-        "calibration": Flag(
-            str,
-            "Typical frames, with which a float model is quantised to I8 and a conversion is "
-            "checked: a folder, a glob or a video.",
-            "FRAMES",
-        ),
-        "device_timeout": Flag(
-            float, "A device counts as hung after this long on one frame. Default: 30.", "SECONDS"
-        ),
         "config": Flag(
             Path,
             "Take the engine from this TOML, YAML or JSON file, in place of MODEL. Other options "
@@ -133,6 +94,11 @@ ENGINE = FlagGroup(
             "FILE",
         ),
         "engine": Flag(str, "Use only this one of the config's engines.", "NAME"),
+        "profile": Flag(
+            list[Path],
+            "Add the simulated device that this TOML profile describes. May be repeated.",
+            "FILE",
+        ),
     },
 )
 TASK = FlagGroup(
@@ -166,6 +132,12 @@ TASK = FlagGroup(
         ),
         "labels": Flag(
             Path, "A text, JSON or YAML file of class names. Default: the model's own.", "FILE"
+        ),
+        "set": Flag(
+            list[str],
+            "Give the task an argument that has no flag of its own, as in output=logits. May be "
+            "repeated.",
+            "KEY=VALUE",
         ),
     },
 )
@@ -230,52 +202,28 @@ CAMERAS = FlagGroup(
     },
 )
 PREPROCESSING = FlagGroup(
-    "Preprocessing (the model's own recipe comes before these defaults)",
-    {
-        "width": Flag(int, "The input's width, if the model leaves it free.", "PIXELS"),
-        "height": Flag(int, "The input's height, if the model leaves it free.", "PIXELS"),
-        "fit": Flag(
-            str,
-            "How the picture is fitted to the input: stretch (the default), letterbox, "
-            "center-crop or short-side.",
-            "NAME",
-        ),
-        "color": Flag(
-            str,
-            "The channels that the model takes: rgb (the default), bgr, gray or yuv444.",
-            "NAME",
-        ),
-        "layout": Flag(str, "NCHW or NHWC. Default: read from the input's shape.", "NAME"),
-        "scale": Flag(
-            str, "Multiply pixel values by this, such as 1 or 1/255 (the default).", "N[,N,N]"
-        ),
-        "mean": Flag(str, "Subtract this after scaling. Default: 0.", "N[,N,N]"),
-        "std": Flag(str, "Divide by this after subtracting the mean. Default: 1.", "N[,N,N]"),
-        "interpolation": Flag(
-            str,
-            "How to resize: nearest, linear (the default), cubic, area, linear-antialias or "
-            "cubic-antialias.",
-            "NAME",
-        ),
-        "anchor": Flag(
-            str, "For letterbox: where the picture goes, center (the default) or top-left.", "NAME"
-        ),
-        "pad": Flag(str, "For letterbox: the border's pixel value.", "N[,N,N]"),
-        "crop_fraction": Flag(float, "For center-crop: the share of the side to keep.", "0..1"),
-        "short_side": Flag(int, "For short-side: resize the short side to this.", "PIXELS"),
-        "long_side": Flag(int, "For short-side: the most that the long side may be.", "PIXELS"),
-        "multiple_of": Flag(int, "For short-side: round both sides to a multiple of this.", "N"),
-    },
+    "Preprocessing (the model's own recipe comes before these defaults)", _flags_of(Preprocess)
 )
+MODEL_GROUPS = CONFIG, ENGINE, TASK, PREPROCESSING
+"""The options of every command that takes a model."""
+
+Flags = dict[str, Any]
+"""The shared options that were given, by their names."""
 
 
 def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add shared options to a command, whose first argument is then a dict of those given."""
+    """Add shared options to a command, whose first argument is then those that were given."""
     shared = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=Option(None, help=help, metavar=metavar, rich_help_panel=panel),
+            default=Option(
+                None,
+                *[spelled(name)] if name == "classify" else [],  # which has no opposite
+                help=help,
+                metavar=metavar,
+                rich_help_panel=panel,
+            ),
             annotation=kind | None,
         )
         for panel, flags in groups
@@ -283,11 +231,19 @@ def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Call
     ]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        def with_flags(**arguments: Any) -> None:
-            flags = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
-            command(drop_unset(**flags), **arguments)
-
         _, *own = inspect.signature(command).parameters.values()
+        names = [parameter.name for parameter in shared]
+        names += [
+            each.name for each in own if isinstance(each.annotation.__metadata__[0], OptionInfo)
+        ]
+        spellings = {name: spelled(name) for name in names} | {"decoder": "--detect"}
+
+        def with_flags(**arguments: Any) -> None:
+            typed = {"decoder" if name == "detect" else name for name in drop_unset(**arguments)}
+            flags = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
+            with in_command(spellings, typed & spellings.keys()):
+                command(drop_unset(**flags), **arguments)
+
         with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
         with_flags.__annotations__ = {
             parameter.name: parameter.annotation for parameter in (*own, *shared)
@@ -296,6 +252,11 @@ def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Call
         return with_flags
 
     return decorate
+
+
+def spelled(name: str) -> str:
+    """Return a parameter's name as it is typed on the command line."""
+    return {"shapes": "--shape", "as_json": "--json"}.get(name, f"--{name.replace('_', '-')}")
 
 
 def drop_unset(**flags: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evo._util.text import labelled
 from evo.cli.inputs import Inputs
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.errors import ConfigError
 from evo.output.annotate import AnnotationWriter
 from evo.output.lines import JsonLinesWriter, TableWriter, open_lines_file
@@ -47,7 +47,7 @@ class Outputs:
 
     def open_writers(
         self,
-        engine: Engine,
+        engine: HostedEngine,
         inputs: Inputs,
         stack: contextlib.ExitStack,
         cameras: Sequence[Camera] = (),
@@ -57,7 +57,7 @@ class Outputs:
         Cameras may have other engines than `engine`, and their records bring their own tasks.
         """
         marks_skipped = any(camera.settings.motion for camera in cameras)
-        postprocess = engine_core(engine).processors.postprocess
+        postprocess = engine.processors.postprocess
         task = as_task(postprocess)
         writers: list[Writer] = []
         if self.tensors:

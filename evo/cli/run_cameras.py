@@ -5,19 +5,20 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from evo._util.documents import error_context
 from evo._util.progress import tracked
 from evo._util.text import escape_unprintable, table
-from evo.cli.arguments import open_engines, require_recipe
 from evo.cli.camera_flags import cameras_of_config, cameras_of_inputs
 from evo.cli.console import print_status
+from evo.cli.engines import open_engines
 from evo.cli.inputs import MAX_OPEN_VIDEOS, Inputs
+from evo.cli.options import Flags
 from evo.cli.outputs import Outputs
 from evo.cli.run_local import RowCounts, print_totals
 from evo.cli.unused_flags import warn_unused
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
+from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, warn
 from evo.output.events import open_events_file
 from evo.output.records import Record
@@ -30,14 +31,17 @@ from evo.pipeline.tracking.events import ANCHORS, Event
 
 
 def run_cameras(
-    model: str | None,
-    flags: Mapping[str, Any],
+    spec: EngineSetSpec,
+    flags: Flags,
     inputs: Inputs | None,
     outputs: Outputs,
     limit: int | None,
 ) -> bool:
     """Run the inputs as cameras or, without any, the config's. Return whether none failed."""
-    settings = cameras_of_inputs(inputs, flags) if inputs else cameras_of_config(flags)
+    if inputs:
+        settings = cameras_of_inputs(inputs, spec.only_name, flags)
+    else:
+        settings = cameras_of_config(spec, flags)
     if outputs.trace:
         raise ConfigError("--trace does not go with cameras; trace a plain run of their source.")
     if inputs and not settings:
@@ -49,12 +53,13 @@ def run_cameras(
     elif flags.get("anchor") in ANCHORS and "track_anchor" not in flags:
         warn("--anchor places a letterboxed picture. For zones and lines, give --track-anchor.")
     with contextlib.ExitStack() as stack:
-        engines = open_engines(model, flags, [camera.engine for camera in settings.values()], stack)
-        cameras = create_cameras(settings, engines, None if inputs else flags["config"])
+        used = {camera.engine: spec.engines[camera.engine] for camera in settings.values()}
+        engines = open_engines(dataclasses.replace(spec, engines=used), stack, for_images=True)
+        cameras = create_cameras(settings, engines, None if inputs else spec.origin)
         group_size = MAX_OPEN_VIDEOS if inputs and not inputs.cameras else len(cameras)
         inputs = inputs or _as_inputs(cameras)
         for engine in engines.values():
-            outputs.check_no_overwrite(engine_core(engine).model.path, inputs)
+            outputs.check_no_overwrite(engine.model.path, inputs)
         writers = outputs.open_writers(cameras[0].engine, inputs, stack, cameras)
         write_event = None
         if outputs.events:
@@ -72,13 +77,13 @@ def run_cameras(
 
 
 def create_cameras(
-    settings: Mapping[str, CameraSettings], engines: Mapping[str, Engine], config: Path | None
+    settings: Mapping[str, CameraSettings], engines: Mapping[str, HostedEngine], config: Path | None
 ) -> list[Camera]:
     """Give each camera its engine, or raise ConfigError if that cannot serve it."""
     cameras = []
     for name, camera in settings.items():
         with error_context(f"{config}: camera {name!r}") if config else contextlib.nullcontext():
-            require_recipe(engine_core(engines[camera.engine]).processors)
+            engines[camera.engine].resolved.require_recipe()
             cameras.append(Camera(name, camera, engines[camera.engine]))
     return cameras
 
@@ -123,7 +128,7 @@ class _Run:
             writer.write(record)
         self.counts.add(record.source, record.error)
 
-    def print_summary(self, engines: Mapping[str, Engine]) -> None:
+    def print_summary(self, engines: Mapping[str, HostedEngine]) -> None:
         for name, engine in engines.items():
             title = f"Engine {name}:\n" if len(engines) > 1 else ""
             print_status(f"\n{title}{engine.stats()}")

@@ -11,7 +11,7 @@ from evo.analysis.measure.trace import tracing
 from evo.cli.console import print_input_error, print_status
 from evo.cli.inputs import Inputs
 from evo.cli.outputs import Outputs
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 
 
 @dataclass
@@ -33,10 +33,10 @@ class RowCounts:
             print_input_error(source, str(error))
 
 
-def run_locally(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
-    """Run the engine on the inputs, then close it. Return whether every input gave a result."""
-    with engine, contextlib.ExitStack() as stack:
-        outputs.check_no_overwrite(engine_core(engine).model.path, inputs)
+def run_locally(engine: HostedEngine, inputs: Inputs, outputs: Outputs, limit: int | None) -> bool:
+    """Run the engine on the inputs, and return whether every input gave a result."""
+    with contextlib.ExitStack() as stack:
+        outputs.check_no_overwrite(engine.model.path, inputs)
         trace = stack.enter_context(tracing(outputs.trace, engine)) if outputs.trace else None
         writers = outputs.open_writers(engine, inputs, stack)
 
@@ -60,14 +60,14 @@ def run_locally(engine: Engine, inputs: Inputs, outputs: Outputs, limit: int | N
     return not counts.failed
 
 
-def _print_summary(engine: Engine, inputs: Inputs, counts: RowCounts, seconds: float) -> None:
+def _print_summary(engine: HostedEngine, inputs: Inputs, counts: RowCounts, seconds: float) -> None:
     print_status(f"\n{engine.stats()}")
     if inputs.stats:
         print_status(f"\n{inputs.stats}")
     print_totals([engine], counts, seconds)
 
 
-def print_totals(engines: Iterable[Engine], counts: RowCounts, seconds: float) -> None:
+def print_totals(engines: Iterable[HostedEngine], counts: RowCounts, seconds: float) -> None:
     """Print a summary's last line: the frames, the errors and the rate."""
     simulated = any(device.simulated for engine in engines for device in engine.plan.devices)
     rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"

@@ -15,13 +15,16 @@ from typing import Any
 from evo._util.progress import tracked
 from evo._util.requirements import extra_advice
 from evo._util.text import redacted, with_simulation
-from evo.cli.arguments import build_processors, engine_arguments, require_recipe, source_arguments
+from evo.cli.arguments import source_arguments
 from evo.cli.console import print_status
 from evo.cli.inputs import Inputs
+from evo.cli.options import Flags
 from evo.cli.outputs import Outputs
 from evo.cli.run_local import RowCounts
+from evo.engine.runtime import open_runtime
+from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, DeviceError
-from evo.models.lookup import find_model
+from evo.models.resolve import resolve
 from evo.output.parquet import open_parquet_file
 from evo.serving.ray_engine import RayEngine
 from evo.tasks.task import Postprocess
@@ -37,8 +40,8 @@ _IMAGE_SHARDS, _MAX_IMAGES_PER_SHARD = 64, 512  # each video is a shard of its o
 
 def run_on_ray(
     address: str,
-    model: str | None,
-    flags: Mapping[str, Any],
+    spec: EngineSetSpec,
+    flags: Flags,
     resources: Mapping[str, Any],
     inputs: Inputs,
     outputs: Outputs,
@@ -51,21 +54,25 @@ def run_on_ray(
             "--ray takes image and video files, and writes only rows: no cameras, source flags, "
             "--tensors, --annotate or --trace."
         )
-    arguments = engine_arguments(model, flags)
-    processors = build_processors(arguments)
-    require_recipe(processors)
-    outputs.check_no_overwrite(find_model(arguments["model"])[0].path, inputs)
+    with spec.errors_of(spec.only_name):
+        resolved = resolve(spec.only)
+        resolved.require_recipe()
+    outputs.check_no_overwrite(resolved.model.path, inputs)
     counts, simulated, started = RowCounts(), False, time.perf_counter()
     _check_address(address)
     with contextlib.ExitStack() as stack:
-        write = _open_table_writer(outputs, inputs, processors.postprocess, stack)
+        write = _open_table_writer(outputs, inputs, resolved.postprocess, stack)
         stack.enter_context(_connect(address))
         _warn_if_cluster_too_small(**resources)
         shards = _make_shards(inputs)
         # GPUs need a batch size, up to which Ray joins shards. Without one, a batch is a shard.
         batch_size = max(map(len, shards), default=1) if resources.get("num_gpus") else None
         dataset = RayEngine.apply(
-            ray.data.from_arrow(shards), batch_size=batch_size, **resources, **arguments
+            ray.data.from_arrow(shards),
+            spec.only,
+            batch_size=batch_size,
+            runtime=open_runtime(spec.runtime),
+            **resources,
         )
         tables = (dataset.limit(limit) if limit else dataset).iter_batches(
             batch_size=None, batch_format="pyarrow"

@@ -1,20 +1,21 @@
 """Turns the flags of `evo serve` into a service, and sends its log to the terminal."""
 
 import logging
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
-from evo.cli.arguments import engine_arguments, selected_cameras, selected_engines
 from evo.cli.console import print_problem, print_status
+from evo.cli.engines import cameras_of, read_engines
+from evo.cli.options import Flags
 from evo.serving.service import Service, Setup
 
 
-def open_service(model: str | None, flags: Mapping[str, Any]) -> Service:
+def open_service(model: str | None, flags: Flags) -> Service:
     """Open a model, or a config's engines and cameras. The flags also apply to each reload."""
-    if model is None:
-        return Service(lambda: _read_config(flags), flags["config"])
-    return Service(lambda: Setup({Path(model).stem: engine_arguments(model, flags)}, {}))
+
+    def read_setup() -> Setup:
+        spec = read_engines(model, flags)
+        return Setup(spec, cameras_of(spec))
+
+    return Service(read_setup)
 
 
 def log_to_console() -> None:
@@ -24,15 +25,6 @@ def log_to_console() -> None:
         logging.getLogger(name).addHandler(_ConsoleHandler())
     # It logs what is wrong with a client's form, which the reply to that client already says.
     logging.getLogger("python_multipart").addHandler(logging.NullHandler())
-
-
-def _read_config(flags: Mapping[str, Any]) -> Setup:
-    """Return all of a config's engines, or the one that --engine names, with their cameras."""
-    engines, runtime = {}, None
-    for name in selected_engines(flags):
-        engines[name] = engine_arguments(None, {**flags, "engine": name}, runtime)
-        runtime = engines[name]["runtime"]
-    return Setup(engines, selected_cameras(flags))
 
 
 class _ConsoleHandler(logging.Handler):

@@ -1,36 +1,32 @@
 """The workload of the commands that measure speed: bench, profile and tune."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from evo._util import checks
 from evo._util.tensors import Tensors, random_tensor
 from evo.analysis.predict.deployment import input_shapes
-from evo.cli.arguments import (
-    engine_arguments,
-    open_engine,
-    parse_shapes,
-    source_arguments,
-    split_model_and_inputs,
-)
+from evo.cli.arguments import parse_shapes, source_arguments
+from evo.cli.engines import open_engine
 from evo.cli.inputs import Inputs
-from evo.cli.options import SOURCES
+from evo.cli.options import SOURCES, Flags
 from evo.cli.unused_flags import warn_unused
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.engine.plan import Plan
-from evo.engine.processors import Input
+from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
+from evo.models.processors import Input
 
 
 @dataclass(frozen=True)
 class Workload:
-    """An engine's arguments and plan, with sample inputs held in memory."""
+    """An engine's plan, with sample inputs held in memory."""
 
-    arguments: dict[str, Any]
     plan: Plan
     frames: list[Frame]
     decode_seconds: float  # the mean seconds that reading one took
@@ -39,15 +35,15 @@ class Workload:
     @classmethod
     def load(
         cls,
-        arguments: list[str] | None,
-        flags: Mapping[str, Any],
+        spec: EngineSetSpec,
+        patterns: list[str],
+        flags: Flags,
         seconds: float,
         limit: int,
         shapes: list[str] | None = None,
     ) -> Self:
         """Read up to `limit` frames, and open the engine once to check it and get its plan."""
         checks.positive("seconds", seconds, 10**6)
-        model, patterns = split_model_and_inputs(arguments or [], flags)
         if patterns and shapes:
             raise ConfigError(
                 "--shape sizes random tensors; for pictures, use --width and --height."
@@ -58,18 +54,19 @@ class Workload:
             warn_unused(flags, SOURCES.flags, "no input is a video or a camera")
         if patterns and not frames:
             raise FrameError("The inputs hold no frame.")
-        with open_engine(model, flags, for_images=bool(frames)) as engine:  # also fills the cache
+        with contextlib.ExitStack() as stack:
+            engine = open_engine(spec, stack, for_images=bool(frames))  # also fills the cache
             inputs: Sequence[Input] = frames or [
                 _random_input(engine, shapes, seed) for seed in range(4)
             ]
-            return cls(engine_arguments(model, flags), engine.plan, frames, decode_seconds, inputs)
+            return cls(engine.plan, frames, decode_seconds, inputs)
 
 
-def _random_input(engine: Engine, shapes: list[str] | None, seed: int) -> Tensors:
+def _random_input(engine: HostedEngine, shapes: list[str] | None, seed: int) -> Tensors:
     """Make input tensors: a preprocessed random picture if possible, or else noise."""
-    preprocessor, random = engine_core(engine).processors.preprocessor, np.random.default_rng(seed)
+    preprocessor, random = engine.processors.preprocessor, np.random.default_rng(seed)
     if preprocessor and not shapes:
         pixels = random.integers(0, 256, (*preprocessor.size[::-1], 3), np.uint8)
-        return engine_core(engine).processors.prepare(Frame(pixels, "rgb")).feed
+        return engine.processors.prepare(Frame(pixels, "rgb")).feed
     sizes = input_shapes(engine.inputs, parse_shapes(shapes))
     return {spec.name: random_tensor(spec, sizes[spec.name], seed) for spec in engine.inputs}

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from evo.backends import registry
 from evo.descriptors import split_unit
-from evo.engine.options import EngineOptions
 from evo.engine.plan import DevicePlan, Plan
+from evo.engine.spec import EngineSpec
 from evo.errors import warn
 
 _NOT_BATCHED = "Frames are not batched, because "
 _MAX_IN_FLIGHT = 1024  # that a Pipeline accepts
 
 
-def plan_batches(device: DevicePlan, options: EngineOptions) -> DevicePlan:
+def plan_batches(device: DevicePlan, spec: EngineSpec) -> DevicePlan:
     """Give a device the run mode's batch, unless no model could be batched there."""
-    if options.run_mode.batch <= 1:
+    if spec.run_mode.batch <= 1:
         return device
-    if options.split_at:
+    if spec.split_at:
         return without_batches(device, "a split model passes on one frame at a time")
-    return check_backend(replace(device, batch=options.run_mode.batch))
+    return check_backend(replace(device, batch=spec.run_mode.batch))
 
 
 def check_backend(device: DevicePlan) -> DevicePlan:
@@ -42,9 +42,9 @@ def without_batches(device: DevicePlan, reason: str) -> DevicePlan:
     return replace(device, batch=1, notes=(*device.notes, f"{_NOT_BATCHED}{reason.rstrip('.')}."))
 
 
-def warn_if_unused(options: EngineOptions, plan: Plan) -> None:
+def warn_if_unused(spec: EngineSpec, plan: Plan) -> None:
     """Warn if the run mode asks for batches that no device takes, or that cannot fill."""
-    asked = options.run_mode.batch
+    asked = spec.run_mode.batch
     if asked <= 1:
         return
     if all(device.batch == 1 for device in plan.devices):

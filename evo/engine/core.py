@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -10,18 +11,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from evo._util.options import to_give
 from evo._util.tensors import Tensors
 from evo.engine import shutdown
 from evo.engine.batches import frames_to_fill
 from evo.engine.executor import Executor
 from evo.engine.map_iterator import MapIterator
-from evo.engine.options import EngineOptions
 from evo.engine.plan import Plan
-from evo.engine.processors import Processors
 from evo.engine.result import Result
 from evo.engine.runtime import RuntimeCore
-from evo.errors import EngineClosedError
+from evo.engine.spec import EngineSpec
+from evo.errors import EngineClosedError, ModelError
 from evo.models.model import Model
+from evo.models.processors import Processors
+from evo.models.quantisation_warning import warn_if_badly_quantised
+from evo.models.resolve import ResolvedModel
 from evo.scheduling import host_pools
 from evo.scheduling.admission import Admission
 from evo.scheduling.bindings import DeviceBinding, EngineQueue
@@ -42,26 +46,24 @@ _STOP_TIMEOUT_S = 1.0  # for stopped calls and idle threads to end
 class EngineCore:
     """The part of an Engine that Evo's own modules use. It outlives an Engine that is dropped."""
 
-    def __init__(
-        self,
-        model: Model,
-        processors: Processors,
-        options: EngineOptions,
-        plan: Plan,
-        runtime: RuntimeCore,
-    ) -> None:
+    def __init__(self, spec: EngineSpec, resolved: ResolvedModel, runtime: RuntimeCore) -> None:
         """Load the model and register with the runtime. After an error, call `unregister` there."""
-        self.model = model
-        self.processors = processors
-        self.options = options
+        plan, model = runtime.plan(spec), resolved.model
+        if plan.format == "I8" and not model.quantised:
+            model, plan = _quantise(spec, resolved, plan)
+        warn_if_badly_quantised(model)
+        self.spec = spec
+        self.resolved = resolved
+        self.model = model  # as it runs
+        self.processors = processors = Processors(resolved)
         self.runtime = runtime
-        self.bindings, self._plan = runtime.load(model, options, plan)
+        self.bindings, self._plan = runtime.load(model, spec, plan)
         self.stats = StatsCollector(self.bindings)
         self._observers: list[Observer] = [self.stats]
         self.queue = EngineQueue(
-            self.bindings, plan.dispatch, options.timeout, bool(plan.split_at), self.stats
+            self.bindings, plan.dispatch, spec.device_timeout, bool(plan.split_at), self.stats
         )
-        runtime.register(options, self.queue)
+        runtime.register(spec, self.queue)
 
         self._pid = shutdown.pid
         self._scheduler = scheduler = runtime.scheduler
@@ -196,4 +198,25 @@ class EngineCore:
 
     def _unregister(self) -> None:
         self.stats.stop_clock()
-        self._ending_threads += self.runtime.unregister(self.options)
+        self._ending_threads += self.runtime.unregister(self.spec)
+
+
+def _quantise(spec: EngineSpec, resolved: ResolvedModel, plan: Plan) -> tuple[Model, Plan]:
+    """Return the I8 form of a float model, and the plan with its cuts moved to the new graph."""
+    if spec.calibration is None:
+        raise ModelError(
+            f"I8 needs a quantised model, and {os.fspath(spec.model)} is not one. Give "
+            f"{to_give('calibration')} a folder or a video of around 100 typical frames, or make "
+            "one with `evo convert`."
+        )
+    from evo.graph.split import remap_cuts
+    from evo.precision.convert import quantise_for_engine
+
+    # Other devices round every tensor that the file quantises, as onnxruntime does.
+    only_cpu = [device.name for device in plan.devices] == ["CPU"]
+    backend = plan.devices[0].backend if only_cpu else "onnxruntime"
+    model = quantise_for_engine(spec, resolved, spec.calibration, plan.cpu_threads, backend)
+    if plan.split_at:
+        graphs = resolved.model.load_graph().graph, model.load_graph().graph
+        plan = replace(plan, split_at=remap_cuts(*graphs, plan.split_at))
+    return replace(model, image_input=resolved.model.image_input), plan

@@ -5,31 +5,25 @@ import os
 import weakref
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from evo._util import checks
 from evo._util.signals import is_interrupt
 from evo._util.tensors import TensorSpec
-from evo.backends.catalogue import SIMULATE
-from evo.backends.registry import BACKEND_CHOICES
-from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
+from evo.descriptors import DeviceDescriptor, RunMode
 from evo.engine.core import EngineCore
 from evo.engine.map_iterator import MapIterator, ThreadedMapIterator
-from evo.engine.options import EngineOptions
 from evo.engine.plan import Plan
-from evo.engine.processors import Input, Processors
 from evo.engine.result import Result
-from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
-from evo.errors import FrameError, ModelError
+from evo.engine.runtime import Runtime, chosen_runtime, runtime_core, runtime_spec
+from evo.engine.spec import MAX_TIMEOUT_S, EngineSpec
+from evo.errors import FrameError
 from evo.frames.recipe import Preprocess
 from evo.frames.sources import Source
-from evo.models.auto_task import AutoTask, resolve_auto
-from evo.models.lookup import ModelReference, find_model
-from evo.models.model import Model
-from evo.models.quantisation_warning import warn_if_badly_quantised
+from evo.models.processors import Input
+from evo.models.resolve import ResolvedModel, resolve
+from evo.models.spec import ModelReference
 from evo.scheduling.admission import closed_error
-from evo.scheduling.dispatch import POLICIES
 from evo.scheduling.reentrancy import check_not_interrupting
 from evo.scheduling.reply import FutureReply
 from evo.scheduling.request import Request
@@ -40,27 +34,17 @@ from evo.tasks.task import Postprocess
 if TYPE_CHECKING:
     from evo.precision.samples import Frames
 
-_MAX_TIMEOUT_S = 1e6
-
-
-class _DefaultDevices(str):
-    """Tells devices that were left out, which follow the model, from an explicit "FP32:CPU"."""
-
-    __slots__ = ()
-
-
-_DEFAULT_DEVICES = _DefaultDevices("FP32:CPU")
-
 
 class Engine:
     """Runs a model on frames. Every method may be called from any thread.
 
     model: an .onnx path, a built-in name or hf://owner/repo/file.onnx.
     devices, run_mode: the two descriptors, such as "FP16:GPU,CPU" and "throughput". Without
-        `devices`, a model that is already quantised runs as "I8:CPU".
-    preprocess: how to turn images into the model's input; it overrides a built-in recipe by field.
-    postprocess: a callable of (outputs, context), whose value becomes `Result.value`. "auto"
-        takes the task, the labels and the recipe from the model's own files.
+        `devices`, a model runs as "FP32:CPU", or as "I8:CPU" if it is already quantised.
+    preprocess: how to turn images into the model's input. It overrides the model's own recipe,
+        field by field.
+    postprocess: a task such as Classify(), or any callable of (outputs, context), whose value
+        becomes `Result.value`. "auto" is the task that the model's own files state.
     pixel_format: makes a bare array an image in this format, rather than a tensor.
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
     dispatch: round-robin, priority or earliest-finish.
@@ -76,11 +60,11 @@ class Engine:
     def __init__(
         self,
         model: ModelReference,
-        devices: str | DeviceDescriptor = _DEFAULT_DEVICES,
+        devices: str | DeviceDescriptor | None = None,
         run_mode: str | RunMode = "latency",
         *,
         preprocess: Preprocess | None = None,
-        postprocess: Postprocess | AutoTask | Literal["auto"] | None = None,
+        postprocess: Postprocess | Literal["auto"] | None = None,
         pixel_format: str | None = None,
         calibration: "Frames | None" = None,
         dispatch: str = "round-robin",
@@ -91,47 +75,41 @@ class Engine:
         max_pending: int | None = None,
         runtime: Runtime | None = None,
     ) -> None:
-        check_not_interrupting()
-        shared = runtime_core(chosen_runtime(runtime))
-        opened = None
-        if isinstance(devices, _DefaultDevices):
-            opened = find_model(model)
-            devices = opened[0].default_devices
-        descriptor = shared.parse_devices(devices)
-        options = EngineOptions(
-            descriptor,
-            parse_run_mode(str(run_mode) if isinstance(run_mode, RunMode) else run_mode),
-            checks.choice("dispatch", dispatch, POLICIES),
-            checks.choice("simulate", simulate, SIMULATE),
-            checks.positive("device_timeout", device_timeout, _MAX_TIMEOUT_S),
-            None
-            if max_pending is None
-            else checks.whole_number("max_pending", max_pending, least=1),
-            None if backend is None else checks.choice("backend", backend, BACKEND_CHOICES),
-            checks.split_tensors(split_at, descriptor.devices),
+        runtime = chosen_runtime(runtime)
+        spec = EngineSpec(model).overridden(
+            runtime_spec(runtime),
+            devices=devices,
+            run_mode=run_mode,
+            preprocess=preprocess,
+            postprocess=postprocess,
+            pixel_format=pixel_format,
+            calibration=calibration,
+            dispatch=dispatch,
+            simulate=simulate,
+            backend=backend,
+            split_at=split_at,
+            device_timeout=device_timeout,
+            max_pending=max_pending,
         )
-        plan = shared.plan(options)
-        found, recipe = opened or find_model(model)
-        self._name = os.fspath(model)
-        recipe, task = resolve_auto(model, found, recipe, preprocess, postprocess)
-        processors = Processors(found, recipe, preprocess, task, pixel_format)
-        if plan.format == "I8" and not found.quantised:
-            found, plan = _quantise(model, found, processors, calibration, plan)
-        found.check_allowed(self._name, plan.format)
-        warn_if_badly_quantised(found)
-        if processors.preprocessor:
-            found = replace(found, image_input=processors.preprocessor.image_input)
+        self._open(spec, runtime)
 
+    def _open(self, spec: EngineSpec, runtime: Runtime, model: ResolvedModel | None = None) -> None:
+        check_not_interrupting()
+        shared = runtime_core(runtime)
+        if spec.devices:
+            shared.plan(spec)  # to refuse a missing device before any download
+        model = model or resolve(spec)
+        spec = spec.for_model(model.model)
         try:
-            self._core = EngineCore(found, processors, options, plan, shared)
+            self._core = EngineCore(spec, model, shared)
             weakref.finalize(self, self._core.admission.close).atexit = False
         except BaseException:  # such as Ctrl-C, which must not cost the other engines their budget
-            shared.unregister(options)
+            shared.unregister(spec)
             raise
 
     def __repr__(self) -> str:
-        options = self._core.options
-        return f"Engine({self._name!r}, '{options.devices}', '{options.run_mode}')"
+        spec = self._core.spec
+        return f"Engine({os.fspath(spec.model)!r}, '{spec.devices}', '{spec.run_mode}')"
 
     def __enter__(self) -> Self:
         return self
@@ -230,38 +208,10 @@ class Engine:
         one of Evo's calls.
         """
         if timeout is not None:
-            checks.number("timeout", timeout, 0, _MAX_TIMEOUT_S)
+            checks.number("timeout", timeout, 0, MAX_TIMEOUT_S)
         self._core.close(cancel, timeout)
 
 
 def engine_core(engine: Engine) -> EngineCore:
     """Return the part of an engine that Evo's own modules use."""
     return engine._core  # noqa: SLF001 (a public attribute would have to be kept for ever)
-
-
-def _quantise(
-    reference: ModelReference,
-    model: Model,
-    processors: Processors,
-    calibration: "Frames | None",
-    plan: Plan,
-) -> tuple[Model, Plan]:
-    """Return the I8 form of a float model, and the plan with its cuts moved to the new graph."""
-    if calibration is None:
-        raise ModelError(
-            f"I8 needs a quantised model, and {os.fspath(reference)} is not one. Give calibration= "
-            "a folder or a video of around 100 typical frames, or make one with `evo convert`."
-        )
-    from evo.graph.split import remap_cuts
-    from evo.precision.convert import quantise_for_engine
-
-    # Other devices round every tensor that the file quantises, as onnxruntime does.
-    only_cpu = [device.name for device in plan.devices] == ["CPU"]
-    backend = plan.devices[0].backend if only_cpu else "onnxruntime"
-    quantised = quantise_for_engine(
-        reference, model, processors, calibration, plan.cpu_threads, backend
-    )
-    if plan.split_at:
-        cuts = remap_cuts(model.load_graph().graph, quantised.load_graph().graph, plan.split_at)
-        plan = replace(plan, split_at=cuts)
-    return quantised, plan

@@ -10,9 +10,9 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from time import perf_counter
 
-from evo.engine.processors import Input, Prepared, Processors, as_encoded_image, size_in_bytes
 from evo.engine.result import Result, Timing, create_quickly
 from evo.errors import EngineClosedError
+from evo.models.processors import Input, Prepared, Processors, as_encoded_image, size_in_bytes
 from evo.scheduling.admission import Admission
 from evo.scheduling.bindings import DeviceBinding, EngineQueue
 from evo.scheduling.reentrancy import holds_request, holds_room

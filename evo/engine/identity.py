@@ -1,33 +1,30 @@
 """Tells whether opening an engine again would give the same engine."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evo.engine.runtime import chosen_runtime, runtime_core
-from evo.models.auto_task import resolve_auto
-from evo.models.lookup import find_model
+from evo.backends.catalogue import Catalogue
+from evo.engine.spec import EngineSpec
+from evo.models.resolve import ResolvedModel
 from evo.tasks.task import Task
 
 
-def engine_identity(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a value that is equal for two sets of Engine's arguments if they behave the same.
+def engine_identity(
+    spec: EngineSpec, resolved: ResolvedModel, catalogue: Catalogue
+) -> dict[str, Any]:
+    """Return a value that is equal for two engines if they behave the same.
 
-    It covers the content of the files that they name, as it is now.
+    It covers the content of the files that their settings name, as it is now.
     """
-    runtime = runtime_core(chosen_runtime(arguments.get("runtime")))
-    model, recipe = find_model(arguments["model"])
-    recipe, task = resolve_auto(
-        arguments["model"], model, recipe, arguments.get("preprocess"), arguments.get("postprocess")
-    )
-    descriptor = runtime.parse_devices(arguments.get("devices", model.default_devices))
+    model, task = resolved.model, resolved.postprocess
     return {
-        **arguments,
-        "model": (model.path, model.fingerprint, recipe),
+        **vars(spec),
+        "model": (model.path, model.fingerprint),
+        "preprocess": resolved.recipe,
         "postprocess": _task_identity(task) if isinstance(task, Task) else task,
-        "calibration": _files_identity(arguments.get("calibration")),
-        "runtime": [runtime.catalogue.definition(name) for name in descriptor.devices],
+        "calibration": _files_identity(spec.calibration),
+        "runtime": [catalogue.definition(name) for name in spec.descriptor.devices],
     }
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from evo.engine.executor import Executor, Stage
-from evo.engine.processors import Input
 from evo.engine.result import Result, Timing
+from evo.models.processors import Input
 from evo.scheduling.reply import Reply
 from evo.scheduling.request import Request
 from evo.scheduling.thread_pool import join

@@ -76,3 +76,13 @@ def no_image_input(inputs: Sequence[TensorSpec], dtypes: Sequence[str]) -> Confi
         f"{listing(inputs, 'and')}. Evo fills further inputs only if they are named "
         f"{listing(COMPANION_NAMES)}. Leave preprocess= out and pass a dict of tensors."
     )
+
+
+def check_outputs_have_rows(outputs: Sequence[TensorSpec], batch: int) -> None:
+    """Raise ConfigError if no output of a fixed batch can have a row for each picture."""
+    firsts = [spec.shape[0] if spec.shape else None for spec in outputs]
+    if batch > 1 and all(isinstance(first, int) and first != batch for first in firsts):
+        raise ConfigError(
+            f"The model takes {batch} pictures at once, but {listing(outputs, 'and')} has no "
+            "row for each. Leave preprocess= out and pass tensors."
+        )

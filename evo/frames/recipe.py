@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from evo._util import checks, limits
+from evo._util.options import as_given, option
 from evo.errors import ConfigError
 
 FITS = ("stretch", "letterbox", "center-crop", "short-side")
@@ -40,21 +41,47 @@ class Preprocess:
         limit of its long side (default four times that); and what both are rounded to (default 1).
     """
 
-    width: int | None = None
-    height: int | None = None
-    fit: str | None = None
-    color: str | None = None
-    layout: str | None = None
-    scale: PerChannel | None = None
-    mean: PerChannel | None = None
-    std: PerChannel | None = None
-    interpolation: str | None = None
-    anchor: str | None = None
-    pad: PerChannel | None = None
-    crop_fraction: float | None = None
-    short_side: int | None = None
-    long_side: int | None = None
-    multiple_of: int | None = None
+    width: int | None = option(None, "PIXELS", "The input's width, if the model leaves it free.")
+    height: int | None = option(None, "PIXELS", "The input's height, if the model leaves it free.")
+    fit: str | None = option(
+        None,
+        "NAME",
+        "How the picture is fitted to the input: stretch (the default), letterbox, center-crop or "
+        "short-side.",
+    )
+    color: str | None = option(
+        None, "NAME", "The channels that the model takes: rgb (the default), bgr, gray or yuv444."
+    )
+    layout: str | None = option(None, "NAME", "NCHW or NHWC. Default: read from the input's shape.")
+    scale: PerChannel | None = option(
+        None, "N[,N,N]", "Multiply pixel values by this, such as 1 or 1/255 (the default)."
+    )
+    mean: PerChannel | None = option(None, "N[,N,N]", "Subtract this after scaling. Default: 0.")
+    std: PerChannel | None = option(
+        None, "N[,N,N]", "Divide by this after subtracting the mean. Default: 1."
+    )
+    interpolation: str | None = option(
+        None,
+        "NAME",
+        "How to resize: nearest, linear (the default), cubic, area, linear-antialias or "
+        "cubic-antialias.",
+    )
+    anchor: str | None = option(
+        None, "NAME", "For letterbox: where the picture goes, center (the default) or top-left."
+    )
+    pad: PerChannel | None = option(None, "N[,N,N]", "For letterbox: the border's pixel value.")
+    crop_fraction: float | None = option(
+        None, "0..1", "For center-crop: the share of the side to keep."
+    )
+    short_side: int | None = option(
+        None, "PIXELS", "For short-side: resize the short side to this."
+    )
+    long_side: int | None = option(
+        None, "PIXELS", "For short-side: the most that the long side may be."
+    )
+    multiple_of: int | None = option(
+        None, "N", "For short-side: round both sides to a multiple of this."
+    )
 
     def __post_init__(self) -> None:
         for name, value in given_fields(self).items():
@@ -88,7 +115,7 @@ def _check_per_channel(
         return check(name, value)
     values = tuple(check(name, number) for number in value)
     if len(values) not in (1, 3):
-        raise ConfigError(f"{name} takes one number or three, not {len(values)}")
+        raise ConfigError(f"{as_given(name)} takes one number or three, not {len(values)}")
     return values
 
 

@@ -56,9 +56,9 @@ def describe(model: Model, folders: Sequence[Path]) -> Description | None:
     if not (config.keys() & about_images or processor.keys() & {"size", "image_mean"}):
         return None
 
-    def read_recipe() -> Preprocess:
+    def read_recipe() -> Preprocess | None:
         if not processor_path:
-            raise ConfigError(f"there is no {PREPROCESSOR}")
+            return None
         return image_processors.recipe(processor, config["model_type"], _fixed_size(model))
 
     source = f"{config_path} and {PREPROCESSOR}" if processor_path else str(config_path)
@@ -66,7 +66,7 @@ def describe(model: Model, folders: Sequence[Path]) -> Description | None:
 
 
 def _combine(
-    source: str, read_task: Callable[[], Json], read_recipe: Callable[[], Preprocess]
+    source: str, read_task: Callable[[], Json], read_recipe: Callable[[], Preprocess | None]
 ) -> Description:
     """Read the task and the recipe apart, so that the user need supply only the one that fails."""
     task, task_problem = _attempt(read_task)

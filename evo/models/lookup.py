@@ -5,14 +5,10 @@ from pathlib import Path
 
 from evo._util.text import closest, listing
 from evo.errors import ModelError
-from evo.frames.recipe import Preprocess
-from evo.models import cache, hub, other_formats, stored_recipe
+from evo.models import cache, hub, other_formats
 from evo.models.builtin import BUILT_IN
 from evo.models.model import Model, open_model
-
-__all__ = ["BUILT_IN", "ModelReference", "find_model", "is_file_reference", "stored_recipe"]
-
-ModelReference = str | os.PathLike[str]
+from evo.models.spec import ModelReference
 
 
 def is_file_reference(reference: ModelReference) -> bool:
@@ -22,18 +18,14 @@ def is_file_reference(reference: ModelReference) -> bool:
     )
 
 
-def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
-    """Open the model that a reference names, and return it with its recipe if it has one."""
-    if not isinstance(reference, str | os.PathLike):
-        raise ModelError(
-            f"A model is a path, a built-in name or an hf:// reference, not {reference!r:.60}."
-        )
+def find_model(reference: ModelReference) -> Model:
+    """Open the model that a reference names."""
     name = os.fspath(reference)
     while_opening = cache.Lease()  # the model then keeps its download in the cache
     if not is_file_reference(reference):
         if name in BUILT_IN:
             path = BUILT_IN[name].fetch(while_opening)
-            return open_model(path, cache.recorded_checksum(path)), BUILT_IN[name].recipe
+            return open_model(path, cache.recorded_checksum(path))
         name = str(hub.fetch(name, while_opening))
     if not os.path.exists(name):  # noqa: PTH110  (Path.exists raises on some names)
         if Path(name).suffix:
@@ -42,9 +34,8 @@ def find_model(reference: ModelReference) -> tuple[Model, Preprocess | None]:
         hint = f"Did you mean {match!r}?" if match else f"Use {listing(BUILT_IN)}, or a path."
         raise ModelError(f"The model {name} does not exist as a file or a built-in. {hint}")
     try:
-        model = open_model(Path(name))
+        return open_model(Path(name))
     except ModelError:
         if advice := other_formats.advice(Path(name)):
             raise ModelError(advice) from None
         raise
-    return model, stored_recipe.read(model)

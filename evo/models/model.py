@@ -51,18 +51,6 @@ class Model:
             shapes[spec.name] = fixed
         return shapes
 
-    @property
-    def default_devices(self) -> str:
-        """The device descriptor that commands use when none is given."""
-        return "I8:CPU" if self.quantised else "FP32:CPU"
-
-    def check_allowed(self, name: str, format: str) -> None:
-        """Raise ModelError if the model is quantised and the format asks for more precision."""
-        if self.quantised and format != "I8":
-            raise ModelError(
-                f"{name} is quantised to 8 bits, which {format} does not allow. Use I8."
-            )
-
     def load_graph(self) -> "ModelProto":
         """Read the graph with its weights, and clean it. Each call returns a new copy."""
         from evo.graph.passes import clean

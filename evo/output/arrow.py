@@ -9,7 +9,7 @@ import numpy as np
 
 from evo._util.requirements import pip_command
 from evo._util.tensors import Array
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Timing
 from evo.errors import ConfigError
 from evo.output.records import Record
@@ -28,7 +28,7 @@ ColumnTypes = dict[str, Any]  # None leaves a column's type to Arrow
 _SHAPE_AND_DTYPE = pa.struct([("shape", pa.list_(pa.int64())), ("dtype", pa.string())])
 
 
-def column_types(engine: Engine, task: Task | None = None) -> ColumnTypes:
+def column_types(engine: HostedEngine, task: Task | None = None) -> ColumnTypes:
     """Return the type of each column of an engine's rows. `task` stands in for the engine's own."""
     return {
         "source": pa.string(),
@@ -45,7 +45,7 @@ def column_types(engine: Engine, task: Task | None = None) -> ColumnTypes:
 
 
 def merged_column_types(
-    producers: Iterable[tuple[Engine, Task]], marks_skipped: bool
+    producers: Iterable[tuple[HostedEngine, Task]], marks_skipped: bool
 ) -> ColumnTypes:
     """Return column types that hold the rows of several engines, each with its task."""
     tables = [column_types(engine, task) for engine, task in producers]
@@ -57,7 +57,9 @@ def merged_column_types(
     return merged
 
 
-def to_table(rows: Sequence[Row], engine: Engine, types: ColumnTypes | None = None) -> pa.Table:
+def to_table(
+    rows: Sequence[Row], engine: HostedEngine, types: ColumnTypes | None = None
+) -> pa.Table:
     """Build a table whose columns keep their types even where every value is null."""
     types = types or column_types(engine)
     try:
@@ -86,9 +88,9 @@ def append_column(table: pa.Table, name: str, values: Array) -> pa.Table:
         raise ConfigError(f"A table cannot hold the column {name!r} ({error}); drop it.") from None
 
 
-def to_row(record: Record, engine: Engine) -> Row:
+def to_row(record: Record, engine: HostedEngine) -> Row:
     """Convert a record to a row. Without a postprocess, `value` holds the flattened outputs."""
-    postprocess = engine_core(engine).processors.postprocess
+    postprocess = engine.processors.postprocess
     row = record.fields(as_task(postprocess))
     if postprocess is None and record.result:
         row["value"] = {name: np.ravel(output) for name, output in record.result.outputs.items()}
@@ -97,9 +99,9 @@ def to_row(record: Record, engine: Engine) -> Row:
     return row
 
 
-def rows_per_table(engine: Engine) -> int:
+def rows_per_table(engine: HostedEngine) -> int:
     """Return how many rows to buffer: fewer if they hold raw tensors."""
-    return 32 if engine_core(engine).processors.postprocess is None else 2048
+    return 32 if engine.processors.postprocess is None else 2048
 
 
 def _unify(kinds: Sequence[pa.DataType | None]) -> pa.DataType:
@@ -114,9 +116,9 @@ def _unify(kinds: Sequence[pa.DataType | None]) -> pa.DataType:
     )
 
 
-def _value_type(engine: Engine, task: Task | None) -> pa.DataType | None:
+def _value_type(engine: HostedEngine, task: Task | None) -> pa.DataType | None:
     """Return the Arrow type of the `value` column, or None to let Arrow infer it."""
-    postprocess = engine_core(engine).processors.postprocess
+    postprocess = engine.processors.postprocess
     if postprocess is None and all(spec.dtype.kind in "biuf" for spec in engine.outputs):
         return pa.struct(
             [(spec.name, pa.list_(pa.from_numpy_dtype(spec.dtype))) for spec in engine.outputs]

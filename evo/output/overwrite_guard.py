@@ -13,7 +13,7 @@ from evo.frames.files import list_files
 
 def input_files(arguments: Iterable[str], flags: Mapping[str, Any]) -> Iterator[Path]:
     """Yield the files that a command's arguments and flags name, or match as folders and globs."""
-    values = *flags.values(), *flags.get("profiles", ())
+    values = *flags.values(), *flags.get("profile", ())
     yield from (value for value in values if isinstance(value, Path))
     for pattern in filter(None, (*arguments, flags.get("calibration"))):
         with contextlib.suppress(FrameError):  # which is reported when it comes to be read

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evo._util.atomic import check_writable, replacing
-from evo.engine.engine import Engine
+from evo.engine.hosted import HostedEngine
 from evo.errors import ConfigError
 from evo.output.arrow import ColumnTypes, Row, rows_per_table, to_row, to_table
 from evo.output.records import Record
@@ -52,7 +52,7 @@ class ParquetRecordWriter(Writer):
     """Buffers records, and passes them to `write` as Arrow tables."""
 
     def __init__(
-        self, write: Callable[[Any], None], engine: Engine, types: ColumnTypes | None = None
+        self, write: Callable[[Any], None], engine: HostedEngine, types: ColumnTypes | None = None
     ) -> None:
         self._write, self._engine, self._types = write, engine, types
         self._rows: list[Row] = []

@@ -9,7 +9,7 @@ from time import perf_counter
 
 from evo._util.text import redacted
 from evo.engine.batches import frames_to_read_ahead
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result, Timing
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
@@ -63,10 +63,10 @@ class Camera:
     has_changed_size: whether its pictures have come in more than one size.
     """
 
-    def __init__(self, name: str, settings: CameraSettings, engine: Engine) -> None:
+    def __init__(self, name: str, settings: CameraSettings, engine: HostedEngine) -> None:
         """Check that the engine suits the settings. The source is not opened."""
         self.name, self.settings, self.engine = name, settings, engine
-        postprocess = engine_core(engine).processors.postprocess
+        postprocess = engine.processors.postprocess
         self.task = TrackedTask(postprocess) if settings.is_tracked else as_task(postprocess)
         self.regions = settings.create_regions()
         self.outage: str | None = None

@@ -9,8 +9,8 @@ import numpy as np
 
 from evo._util.progress import tracked
 from evo._util.tensors import Tensors
-from evo.engine.processors import Prepared, Processors
 from evo.errors import ConfigError, FrameError
+from evo.models.processors import Prepared, Processors
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference, comparable
 from evo.precision.samples import Samples, evenly_spaced

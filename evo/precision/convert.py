@@ -4,21 +4,21 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from evo._util.atomic import check_writable, replacing
 from evo.backends.auto import DEFAULT, select_backend
 from evo.backends.registry import AUTO
-from evo.engine.processors import Processors
 from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.graph.metadata import FORMAT_KEY
 from evo.models import cache, stored_recipe, stored_task
-from evo.models.auto_task import AutoTask, build_task, resolve_auto
-from evo.models.lookup import BUILT_IN, ModelReference, find_model
+from evo.models.builtin import BUILT_IN
 from evo.models.model import Model, open_model
+from evo.models.processors import Processors
+from evo.models.resolve import ResolvedModel, resolve
+from evo.models.spec import ModelReference, ModelSpec, TaskSpec, read_postprocess
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sample_frames
 from evo.precision.settings import Settings
@@ -35,7 +35,7 @@ def convert(
     path: str | os.PathLike[str],
     calibration: Frames | None = None,
     preprocess: Preprocess | None = None,
-    postprocess: Postprocess | AutoTask | Literal["auto"] | None = None,
+    postprocess: Postprocess | Literal["auto"] | None = None,
     *,
     pixel_format: str | None = None,
     method: str = Settings.method,
@@ -57,20 +57,23 @@ def convert(
     """
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float or ())
     settings = Settings(format, method, tolerance, patterns, max_frames)
-    path = Path(path)
-    if format == "I8" and calibration is None:
+    spec = ModelSpec(model, preprocess, read_postprocess(postprocess), pixel_format)
+    return convert_to_file(spec, Path(path), calibration, settings, force)
+
+
+def convert_to_file(
+    spec: ModelSpec, path: Path, calibration: Frames | None, settings: Settings, force: bool
+) -> Conversion:
+    """Do what `convert` does, from checked settings."""
+    if settings.format == "I8" and calibration is None:
         raise ConfigError("I8 needs calibration: a folder or a video of around 100 typical frames.")
-    source, recipe = find_model(model)
+    source = _with_task_for_check(spec, resolve(spec))
     check_writable(path)
-    if path.resolve() == source.path.resolve():
+    if path.resolve() == source.model.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
-    recipe, task = resolve_auto(model, source, recipe, preprocess, postprocess)
-    task = _task_for_check(model, task)
-    processors = Processors(source, recipe, preprocess, task, pixel_format)
-    threads = read_machine().cores
-    with _sample_if_given(calibration, source, processors, settings) as samples:
-        graph, report = _convert(source, processors, samples, settings, threads, path, AUTO, force)
-    _check_opens(graph, source, settings.format)
+    with _sample_if_given(calibration, source, settings) as samples:
+        graph, report = _convert(source, samples, settings, read_machine().cores, path, AUTO, force)
+    _check_opens(graph, source.model, settings.format)
     _write(graph, path)
     for message in report.warnings:
         warn(message)
@@ -78,73 +81,62 @@ def convert(
 
 
 def quantise_for_engine(
-    reference: ModelReference,
-    source: Model,
-    processors: Processors,
-    calibration: Frames,
-    threads: int,
-    backend: str,
+    spec: ModelSpec, source: ResolvedModel, calibration: Frames, threads: int, backend: str
 ) -> Model:
     """Return the I8 version of `source`, converting it unless it is in the cache.
 
     The cache key covers the original model, the task, the backend and the sampled tensors, which
     reflect both the calibration data and the recipe.
     """
-    settings = Settings("I8")
-    task = _task_for_check(reference, processors.postprocess)
-    if task is not processors.postprocess:
-        processors = Processors(source, None, processors.recipe, task, processors.pixel_format)
-    with _sample_if_given(calibration, source, processors, settings) as samples:
+    settings, source = Settings("I8"), _with_task_for_check(spec, source)
+    model = source.model
+    with _sample_if_given(calibration, source, settings) as samples:
 
         def build(folder: Path) -> None:
             path = folder / "model.onnx"
-            graph, report = _convert(source, processors, samples, settings, threads, path, backend)
+            graph, report = _convert(source, samples, settings, threads, path, backend)
             _write(graph, path)
             (folder / "warnings.json").write_text(json.dumps(report.warnings))
 
         assert samples
-        task_key = as_task(task).cache_key()
-        key = cache.key_of(source.fingerprint, samples.checksums(), task_key, vars(settings))
+        task_key = as_task(source.postprocess).cache_key()
+        key = cache.key_of(model.fingerprint, samples.checksums(), task_key, vars(settings))
         # The native backend rounds less, so it needs fewer float layers and gets its own entry.
-        if _runs_natively(source, processors, backend):
+        if _runs_natively(model, backend):
             key = cache.key_of(key, "native")
-        folder = cache.entry("quantised", key, build, source.lease)
+        folder = cache.entry("quantised", key, build, model.lease)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
     return open_model(folder / "model.onnx")
 
 
-def _runs_natively(source: Model, processors: Processors, backend: str) -> bool:
+def _runs_natively(model: Model, backend: str) -> bool:
     """Return whether `backend` is the native one, or is "auto" and would choose it."""
     if backend == AUTO:
-        image = processors.preprocessor.image_input if processors.preprocessor else None
         with contextlib.suppress(DeviceError):
-            backend = select_backend(replace(source, image_input=image), "FP32").backend
+            backend = select_backend(model, "FP32").backend
     return backend == "native"
 
 
-def _task_for_check(
-    reference: ModelReference, postprocess: Postprocess | None
-) -> Postprocess | None:
-    """Return the postprocess for the accuracy check. Built-in models default to their own task."""
-    if isinstance(reference, str) and reference in BUILT_IN and not isinstance(postprocess, Task):
-        return build_task(BUILT_IN[reference].task)
-    return postprocess
+def _with_task_for_check(spec: ModelSpec, source: ResolvedModel) -> ResolvedModel:
+    """Give a built-in model its own task if it has no other, so that its answers are checked."""
+    is_built_in = isinstance(spec.model, str) and spec.model in BUILT_IN
+    if is_built_in and not isinstance(source.postprocess, Task):
+        return resolve(ModelSpec(spec.model, source.recipe, TaskSpec("auto"), spec.pixel_format))
+    return source
 
 
 def _sample_if_given(
-    frames: Frames | None, source: Model, processors: Processors, settings: Settings
+    frames: Frames | None, source: ResolvedModel, settings: Settings
 ) -> contextlib.AbstractContextManager[Samples | None]:
     if frames is None:
         return contextlib.nullcontext()
-    return sample_frames(
-        frames, processors, [spec.name for spec in source.inputs], settings.max_frames
-    )
+    names = [spec.name for spec in source.model.inputs]
+    return sample_frames(frames, Processors(source), names, settings.max_frames)
 
 
 def _convert(
-    source: Model,
-    processors: Processors,
+    source: ResolvedModel,
     samples: Samples | None,
     settings: Settings,
     threads: int,
@@ -156,12 +148,14 @@ def _convert(
     from evo.precision.converter import Converter
 
     metadata = {
-        **source.metadata,
+        **source.model.metadata,
         FORMAT_KEY: settings.format,
-        **stored_recipe.to_metadata(processors.recipe),
-        **stored_task.to_metadata(processors.postprocess),
+        **stored_recipe.to_metadata(source.recipe),
+        **stored_task.to_metadata(source.postprocess),
     }
-    converter = Converter(source, processors, samples, settings, threads, metadata, backend)
+    converter = Converter(
+        source.model, Processors(source), samples, settings, threads, metadata, backend
+    )
     graph, report = converter.run(path)
     if report.failure:
         failure = (

@@ -13,13 +13,13 @@ from evo._util.text import unknown
 from evo.backends.host_cpu import has_bfloat16
 from evo.backends.onnxruntime.graph_cache import fold_constants
 from evo.compiler.runtime import helpers
-from evo.engine.processors import Processors
 from evo.errors import ConfigError, ModelError
 from evo.graph.layers import LayerCounter
 from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation
 from evo.graph.passes.int8_conversion import Quantiser
 from evo.graph.passes.node_names import name_nodes
 from evo.models.model import Model
+from evo.models.processors import Processors
 from evo.precision.accuracy import BY_DISTANCE, AccuracyChecker, CheckResult
 from evo.precision.backend_model import BackendModel
 from evo.precision.exact_session import ExactSession
@@ -64,8 +64,7 @@ class Converter:
             raise ModelError(f"{model.path} is quantised already; run it as it is, under I8.")
         if fp16_emulation.computes_in_fp16(model.load_graph()):
             raise ModelError(f"{model.path} is in FP16 already; convert its FP32 original.")
-        image = processors.preprocessor.image_input if processors.preprocessor else None
-        self._model = replace(model, image_input=image)
+        self._model = model
         self._metadata = dict(metadata)
         self._backend = backend
         self._settings = settings

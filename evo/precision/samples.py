@@ -10,11 +10,11 @@ import numpy as np
 
 from evo._util.progress import tracked
 from evo._util.tensors import Tensors
-from evo.engine.processors import Input, Processors
 from evo.errors import ConfigError
 from evo.frames.files import expand
 from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.models import cache
+from evo.models.processors import Input, Processors
 
 Frames: TypeAlias = str | os.PathLike[str] | Iterable[Input]
 T = TypeVar("T")

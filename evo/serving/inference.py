@@ -16,9 +16,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from evo._util.text import unknown
-from evo.engine.engine import Engine, engine_core
-from evo.engine.processors import Prepared
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
+from evo.models.processors import Prepared
 from evo.scheduling.reply import FutureReply
 from evo.serving.http.bodies import Buffers
 from evo.serving.http.errors import RETRY_SOON
@@ -51,7 +51,7 @@ class Inference:
         # One thread, since parsing holds the GIL and takes many times the body's size.
         self._parser = ThreadPoolExecutor(1, "http-parser")
 
-    def find_engine(self, name: str) -> Engine:
+    def find_engine(self, name: str) -> HostedEngine:
         """Return an engine for its description, or raise a 404."""
         engine = self.provider.engines.get(name)
         if engine is None:
@@ -59,7 +59,7 @@ class Inference:
         return engine
 
     @contextlib.asynccontextmanager
-    async def admit(self, request: Request, name: str) -> AsyncIterator[tuple[Engine, bytes]]:
+    async def admit(self, request: Request, name: str) -> AsyncIterator[tuple[HostedEngine, bytes]]:
         """Read a request's body, then keep a place in an engine's queue while the block lasts.
 
         In this order, a slow upload holds neither a place nor an engine that a reload would close.
@@ -79,7 +79,9 @@ class Inference:
                     self.pending[name] -= 1
 
     @contextlib.asynccontextmanager
-    async def admit_image(self, request: Request, name: str) -> AsyncIterator[tuple[Engine, bytes]]:
+    async def admit_image(
+        self, request: Request, name: str
+    ) -> AsyncIterator[tuple[HostedEngine, bytes]]:
         """Do as `admit` does, but refuse an engine that takes no images."""
         async with self.admit(request, name) as (engine, body):
             if not takes_images(engine):
@@ -94,8 +96,8 @@ class Inference:
         """Parse a body on another thread."""
         return await asyncio.get_running_loop().run_in_executor(self._parser, work)
 
-    def _check_room(self, name: str, engine: Engine) -> None:
-        limit = engine_core(engine).max_pending
+    def _check_room(self, name: str, engine: HostedEngine) -> None:
+        limit = engine.max_pending
         if self.pending[name] >= limit:
             raise HTTPException(
                 429,
@@ -109,38 +111,30 @@ class Inference:
         return HTTPException(404, f"The URL has an {unknown('engine', name[:100], names)}")
 
 
-def takes_images(engine: Engine) -> bool:
+def takes_images(engine: HostedEngine) -> bool:
     """Return whether an engine has a preprocessing recipe."""
-    return engine_core(engine).processors.preprocessor is not None
+    return engine.processors.preprocessor is not None
 
 
 async def run_frame(
-    request: Request, engine: Engine, x: bytes | Prepared, encode: Callable[[Result], T]
+    request: Request, engine: HostedEngine, x: bytes | Prepared, encode: Callable[[Result], T]
 ) -> T:
     """Run one frame and return `encode` of its result. It is cancelled if the client leaves.
 
     `encode` runs on the worker that finished the frame, which saves a hand-off between threads.
     """
-    core = engine_core(engine)
-    executor, window = core.executor, core.window_of_running_loop()
-    reply = FutureReply(executor.on_cancel)
-    frame = executor.new_request(reply, window)
-    frame.has_own_callbacks = True
-    executor.stage(frame, b"", lambda _: x)  # nobody else has `x`, so it needs no copy
+    reply = engine.new_reply()
     encoded = Future[T]()
     encoded.set_running_or_notify_cancel()
     reply.add_done_callback(lambda done: _encode_into(encoded, done, encode))
     watcher = asyncio.create_task(_cancel_when_client_leaves(request, reply))
     try:
-        await window.await_room(frame)  # which bounds the memory of decoded pictures
-        executor.start(frame)
-        return await asyncio.wrap_future(encoded)
+        return await engine.run_into(reply, x, encoded)
     except asyncio.CancelledError:
         reply.cancel()
         raise
     finally:
         watcher.cancel()
-        window.release(frame)
 
 
 def _encode_into(encoded: Future[T], reply: Future[Result], encode: Callable[[Result], T]) -> None:

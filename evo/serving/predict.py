@@ -11,7 +11,6 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import File, parse_options_header
 
 from evo._util.text import plain
-from evo.engine.engine import engine_core
 from evo.engine.result import Result
 from evo.errors import FrameError
 from evo.output.records import Record
@@ -52,7 +51,7 @@ def router(inference: Inference) -> APIRouter:
                 "server's flags or config.",
             )
         async with inference.admit_image(request, request.path_params["name"]) as (engine, body):
-            task = as_task(engine_core(engine).processors.postprocess)
+            task = as_task(engine.processors.postprocess)
             source, image = _UNNAMED, body
             media_type, options = parse_options_header(request.headers.get("content-type"))
             if media_type.lower() == b"multipart/form-data":

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,23 @@ from evo._util import checks
 from evo._util.tensors import Array
 from evo._util.text import redacted
 from evo.backends import hardware
-from evo.config import engine_in
-from evo.engine.engine import Engine
-from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
+from evo.config.schema import read_config
+from evo.descriptors import RunMode
+from evo.engine.hosted import HostedEngine
+from evo.engine.runtime import Runtime, open_runtime, runtime_spec
+from evo.engine.spec import EngineSpec, RuntimeSpec
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
 from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.frames.sources.source import read_next
-from evo.models.lookup import ModelReference, is_file_reference
+from evo.models.lookup import is_file_reference
+from evo.models.spec import ModelReference
 from evo.output.records import Record
 from evo.tasks.registry import local_modules
 
 Batch = Mapping[str, Array]
+
+DEFAULTS: dict[str, Any] = {"run_mode": RunMode("throughput"), "simulate": "never"}
 
 _INPUT_COLUMNS = ("image", "bytes", "path")  # where a row's input may be, in order
 # A user's columns with these names and dtype kinds fill the nulls of Evo's own.
@@ -45,22 +51,20 @@ class RayEngine:
 
     def __init__(
         self,
-        model: ModelReference | None = None,
+        model: ModelReference | EngineSpec | None = None,
         *,
         config: str | os.PathLike[str] | None = None,
         engine: str | None = None,
         **arguments: Any,
     ) -> None:
-        arguments = _engine_arguments(model, config, engine, arguments)
-        runtime, threads = chosen_runtime(arguments.get("runtime")), _actor_cpus()
+        spec, runtime = _read_arguments(model, config, engine, **arguments)
+        threads = _actor_cpus()
+        budget = min(filter(None, (runtime.cpu_threads, threads)), default=0)
         self._open_error: EvoError | None = None
-        core = runtime_core(runtime)
-        budget = min(filter(None, (core.stated_threads, threads)), default=0)
-        arguments["runtime"] = Runtime(budget, core.profiles, core.remotes)
         try:
             if threads:
                 _show_only_gpus(_actor_gpus())
-            self._engine = Engine(**arguments)
+            self._engine = HostedEngine(spec, open_runtime(replace(runtime, cpu_threads=budget)))
         except EvoError as error:
             if not threads:
                 raise
@@ -109,7 +113,7 @@ class RayEngine:
     def apply(
         cls,
         dataset: Any,
-        model: ModelReference | None = None,
+        model: ModelReference | EngineSpec | None = None,
         *,
         actors: int | None = None,
         num_cpus: int = 1,
@@ -128,7 +132,7 @@ class RayEngine:
         from ray import cloudpickle
         from ray.data import ActorPoolStrategy
 
-        arguments = _engine_arguments(model, config, engine, arguments)
+        spec, runtime = _read_arguments(model, config, engine, **arguments)
         for module in local_modules:  # the actors cannot import them, so their code is sent
             cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
         size = None if actors is None else checks.whole_number("actors", actors, least=1)
@@ -140,7 +144,7 @@ class RayEngine:
         return dataset.map_batches(
             cls,
             batch_size=batch_size,
-            fn_constructor_kwargs=arguments,
+            fn_constructor_kwargs={"model": spec, "runtime": open_runtime(runtime)},
             compute=ActorPoolStrategy(size=size),
             num_cpus=checks.whole_number("num_cpus", num_cpus, least=1),
             num_gpus=num_gpus,
@@ -190,22 +194,28 @@ def _read_row(batch: Batch, position: int) -> Iterator[Any]:
             yield error
 
 
-def _engine_arguments(
-    model: ModelReference | None,
+def _read_arguments(
+    model: ModelReference | EngineSpec | None,
     config: str | os.PathLike[str] | None,
     engine: str | None,
-    given: Mapping[str, Any],
-) -> dict[str, Any]:
-    """Return Engine's arguments, with paths made absolute for an actor's working folder."""
+    runtime: Runtime | None = None,
+    **arguments: Any,
+) -> tuple[EngineSpec, RuntimeSpec]:
+    """Return the engine and its runtime, with paths made absolute for an actor's working folder."""
     if (model is None) == (config is None):
         raise ConfigError("Give a model or config=, and not both.")
-    base = {"model": model} if config is None else engine_in(Path(config), engine)
-    arguments: dict[str, Any] = {"run_mode": "throughput", "simulate": "never", **base, **given}
-    if is_file_reference(arguments["model"]):
-        arguments["model"] = Path(arguments["model"]).absolute()
-    if isinstance(arguments.get("calibration"), str | os.PathLike):
-        arguments["calibration"] = Path(arguments["calibration"]).absolute()
-    return arguments
+    settings = runtime_spec(runtime)
+    if config is not None:
+        stated = read_config(Path(config), settings if runtime else None, DEFAULTS).select(engine)
+        spec, settings = stated.only, stated.runtime
+    else:
+        spec = model if isinstance(model, EngineSpec) else EngineSpec(model or "", **DEFAULTS)
+    spec = spec.overridden(settings, **arguments)
+    if is_file_reference(spec.model):
+        spec = replace(spec, model=Path(spec.model).absolute())
+    if isinstance(spec.calibration, str | os.PathLike):
+        spec = replace(spec, calibration=Path(spec.calibration).absolute())
+    return spec, settings
 
 
 def _actor_cpus() -> int:

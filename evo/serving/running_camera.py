@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from evo._util.text import redacted
-from evo.engine.engine import Engine
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
 from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
@@ -61,7 +61,7 @@ class RunningCamera:
         """Whether an error has stopped it, so that only starting it again can help."""
         return self._has_ended and self._error is not None
 
-    def can_stay(self, settings: CameraSettings, engine: Engine) -> bool:
+    def can_stay(self, settings: CameraSettings, engine: HostedEngine) -> bool:
         """Return whether a reload that wants these should leave the camera running as it is."""
         if self.settings != settings or self.camera.engine is not engine or self.has_given_up:
             return False

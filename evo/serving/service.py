@@ -11,12 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from evo._util.documents import error_context
 from evo._util.text import counted, listing, redacted, unknown
-from evo.engine.engine import Engine, engine_core
-from evo.engine.engine_set import EngineArguments, EngineSet
+from evo.engine.engine_set import EngineSet
+from evo.engine.hosted import HostedEngine
+from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, EvoError
 from evo.pipeline.camera import Camera, CameraUpdate
 from evo.pipeline.camera_settings import CameraSettings
@@ -35,45 +37,43 @@ class EngineProvider(Protocol):
     """Named engines, which a reload may replace at any time."""
 
     @property
-    def engines(self) -> Mapping[str, Engine]:
+    def engines(self) -> Mapping[str, HostedEngine]:
         """The engines now in use, for their names, plans and statistics."""
 
     @property
     def ready(self) -> bool:
         """False once the server has begun to drain."""
 
-    def use(self, name: str) -> AbstractContextManager[Engine]:
+    def use(self, name: str) -> AbstractContextManager[HostedEngine]:
         """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
 
 
 class Setup(NamedTuple):
-    """What a service is to run: each engine's arguments and each camera's settings, by name."""
+    """What a service is to run: its engines, and each camera's settings by its name."""
 
-    engines: EngineArguments
+    engines: EngineSetSpec
     cameras: Mapping[str, CameraSettings]
 
 
 class Service:
     """Runs engines and cameras in one thread budget, and is the server's EngineProvider.
 
-    read_setup: called at the start, and again for each reload.
-    origin: the config's path, for messages, or None if there is no config.
+    `read_setup` is called at the start, and again for each reload.
 
     A reload replaces the mappings `engines` and `cameras`, and never changes one.
     """
 
-    def __init__(self, read_setup: Callable[[], Setup], origin: object = None) -> None:
-        self.origin = origin
-        self.engines: Mapping[str, Engine] = {}
+    def __init__(self, read_setup: Callable[[], Setup]) -> None:
+        self.engines: Mapping[str, HostedEngine] = {}
         self.cameras: Mapping[str, RunningCamera] = {}
         self.ready = True
         self.events = EventLog()
         self.metrics = Metrics(lambda: self.engines, lambda: self.cameras)
         self._read_setup = read_setup
-        self._setup = Setup({}, {})  # as it was last read
-        self._engine_set = EngineSet(lambda: self._setup.engines, origin)
+        self._setup = Setup(EngineSetSpec({}), {})  # as it was last read
+        self._engine_set = EngineSet(lambda: self._setup.engines)
         self._histories: dict[str, History] = {}
-        self._users = Counter[Engine]()
+        self._users = Counter[HostedEngine]()
         self._users_changed = threading.Condition()
         self._closers: list[threading.Thread] = []
         self._reload_lock, self._cameras_lock = threading.Lock(), threading.Lock()
@@ -89,8 +89,13 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def origin(self) -> Path | None:
+        """The config's path, or None if there is no config."""
+        return self._setup.engines.origin
+
     @contextlib.contextmanager
-    def use(self, name: str) -> Iterator[Engine]:
+    def use(self, name: str) -> Iterator[HostedEngine]:
         """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
         with self._users_changed:
             if name not in self.engines:
@@ -166,7 +171,7 @@ class Service:
         """Return the budget that all the engines share, or 0 before the first is open."""
         return max((engine.plan.cpu_threads for engine in self.engines.values()), default=0)
 
-    def _prepare_cameras(self, engines: Mapping[str, Engine]) -> dict[str, RunningCamera]:
+    def _prepare_cameras(self, engines: Mapping[str, HostedEngine]) -> dict[str, RunningCamera]:
         """Return the running cameras that can stay, and new ones that are not yet started."""
         cameras = {}
         for name, settings in self._setup.cameras.items():
@@ -183,12 +188,12 @@ class Service:
                 cameras[name] = RunningCamera(Camera(name, settings, engine), self._record_update)
         return cameras
 
-    def _switch_engines(self, engines: Mapping[str, Engine]) -> None:
+    def _switch_engines(self, engines: Mapping[str, HostedEngine]) -> None:
         self._histories = {name: self._histories.get(name) or History() for name in engines}
         for name, engine in engines.items():
             if engine is not self.engines.get(name):
                 meter = EngineMeter(name, engine, self.metrics, self._histories[name])
-                engine_core(engine).add_observer(meter)
+                engine.add_observer(meter)
                 _warn_of_outages(name, engine)
         with self._users_changed:
             self.engines = engines
@@ -208,10 +213,10 @@ class Service:
         if update.events:
             self.events.publish(update.events)
 
-    def _close_when_unused(self, engines: Collection[Engine]) -> None:
+    def _close_when_unused(self, engines: Collection[HostedEngine]) -> None:
         """Close replaced engines on other threads, so that no slow client delays a reload."""
 
-        def close(engine: Engine) -> None:
+        def close(engine: HostedEngine) -> None:
             with self._users_changed:
                 self._users_changed.wait_for(lambda: engine not in self._users)
             engine.close()
@@ -223,9 +228,9 @@ class Service:
             self._closers.append(closer)
 
 
-def _warn_of_outages(name: str, engine: Engine) -> None:
+def _warn_of_outages(name: str, engine: HostedEngine) -> None:
     """Log the devices that were down at opening. One that is set aside has been logged already."""
-    for binding in engine_core(engine).bindings:
+    for binding in engine.devices:
         if binding.runner.outage and not binding.set_aside:
             log.warning("Engine %r cannot reach %s: %s", name, binding.name, binding.runner.outage)
 

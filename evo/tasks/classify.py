@@ -21,7 +21,7 @@ from evo.tasks.labels import (
     read_labels,
 )
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
-from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
+from evo.tasks.task import Matches, ModelInfo, Task, is_list_of, records_arguments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,6 +61,7 @@ class Classify(Task):
     _name: str | None = None
     _facts: OutputFacts | None = None
 
+    @records_arguments
     def __init__(
         self,
         top: int = 5,

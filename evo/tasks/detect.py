@@ -28,7 +28,7 @@ from evo.tasks.labels import (
 )
 from evo.tasks.nms import non_max_suppression
 from evo.tasks.outputs import specs_of
-from evo.tasks.task import Matches, ModelInfo, Task, is_list_of
+from evo.tasks.task import Matches, ModelInfo, Task, is_list_of, records_arguments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -69,6 +69,7 @@ class Detect(Task):
     agreement_measure = "matched boxes"
     _labels_assumed = False  # they are COCO's, because of the shapes that a custom decoder reads
 
+    @records_arguments
     def __init__(
         self,
         decoder: str | CustomDecoder,

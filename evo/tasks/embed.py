@@ -10,7 +10,7 @@ from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Context
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
-from evo.tasks.task import Matches, ModelInfo, Task
+from evo.tasks.task import Matches, ModelInfo, Task, records_arguments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,6 +30,7 @@ class Embed(Task):
     reads_pixels = False
     agreement_measure = "cosine similarity"
 
+    @records_arguments
     def __init__(self, output: str | None = None, normalize: bool = True) -> None:
         if not isinstance(normalize, bool):
             raise ConfigError(f"normalize must be true or false, not {normalize!r}")

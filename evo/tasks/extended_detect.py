@@ -14,7 +14,7 @@ from evo.tasks.context import Box, Context
 from evo.tasks.detect import Detect, Detection, match_boxes
 from evo.tasks.labels import Labels
 from evo.tasks.outputs import specs_of
-from evo.tasks.task import Matches, ModelInfo, is_list_of
+from evo.tasks.task import Matches, ModelInfo, is_list_of, records_arguments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,6 +53,7 @@ class ExtendedDetect(Detect):
     _output_ranks: ClassVar[tuple[int, ...]]  # of the outputs that it reads, in Ultralytics' order
     reads_pixels = False
 
+    @records_arguments
     def __init__(
         self,
         score: float | None = None,

@@ -18,7 +18,7 @@ from evo.tasks.labels import Labels, check_label_count, embedded_labels, fit_lab
 from evo.tasks.map_resize import MapResizer
 from evo.tasks.map_values import CLASSES, DEPTH, MATTE, UNSEEN_CLASS
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
-from evo.tasks.task import Matches, ModelInfo, Task
+from evo.tasks.task import Matches, ModelInfo, Task, records_arguments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,6 +48,7 @@ class PixelMap(Task):
     reads_pixels = False
     agreement_measure = "pixel agreement"
 
+    @records_arguments
     def __init__(self, output: str | None = None, *, labels: Labels | None = None) -> None:
         self.output = check_output_name(output)
         self.labels = read_labels(labels)

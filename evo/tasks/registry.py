@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Literal
 
 from evo._util.text import unknown
 from evo.errors import ConfigError
@@ -19,10 +20,14 @@ TASKS = {
     "segment": "evo.tasks.segment:Segment",
     "pose": "evo.tasks.pose:Pose",
 }
-AUTO, NONE = "auto", "none"
 
 # The modules that were found in a user's folder, and which other machines therefore lack.
 local_modules: list[ModuleType] = []
+
+
+def read_task_name(name: object, folder: Path) -> type[Task] | Literal["auto", "none"]:
+    """Return the task that a config or a flag names."""
+    return "auto" if name == "auto" else "none" if name == "none" else task_class(name, folder)
 
 
 def task_class(name: object, folder: Path | None = None) -> type[Task]:
@@ -34,7 +39,7 @@ def task_class(name: object, folder: Path | None = None) -> type[Task]:
         return _import_task(name, folder)
     if not isinstance(name, str) or name not in TASKS:
         raise ConfigError(
-            f"{unknown('task', name, [*TASKS, AUTO, NONE])} "
+            f"{unknown('task', name, [*TASKS, 'auto', 'none'])} "
             "A task of your own is named as package.module:Name."
         )
     found: type[Task] = pkgutil.resolve_name(TASKS[name])
@@ -46,9 +51,8 @@ def registered_name(kind: type) -> str | None:
     return next((name for name in TASKS if task_class(name) is kind), None)
 
 
-def task_name(task: Task) -> str:
+def task_name(kind: type[Task]) -> str:
     """Return the name by which a config finds a task's class."""
-    kind = type(task)
     if name := registered_name(kind):
         return name
     if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:

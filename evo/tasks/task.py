@@ -2,11 +2,12 @@
 
 import abc
 import dataclasses
+import functools
 import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Postprocess = Callable[[Tensors, Context], Any]
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 _MAX_DESCRIPTION_LENGTH = 80
 
@@ -148,6 +151,24 @@ class _FunctionTask(Task):
 
     def cache_key(self) -> None:
         return None
+
+
+def records_arguments(constructor: Constructor) -> Constructor:
+    """Make a task's constructor note which arguments it is given. A model's files fill the rest."""
+    signature = inspect.signature(constructor)
+
+    @functools.wraps(constructor)
+    def construct(self: Task, *args: Any, **kwargs: Any) -> None:
+        constructor(self, *args, **kwargs)
+        _, *given = signature.bind(self, *args, **kwargs).arguments.items()
+        vars(self)["_given"] = [name for name, value in given if value is not None]
+
+    return cast(Constructor, construct)
+
+
+def given_arguments(task: Task) -> list[str]:
+    """Return the names of the arguments that one of Evo's own tasks was constructed with."""
+    return list(vars(task).get("_given", ()))
 
 
 def as_task(postprocess: Postprocess | None) -> Task:

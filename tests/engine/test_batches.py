@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from evo.engine.options import EngineOptions
 
 import evo
 from evo.backends.accelerator import Accelerator
@@ -11,7 +12,6 @@ from evo.backends.onnxruntime.cpu import CpuBackend, CpuCall
 from evo.backends.stacking import StackingRunner
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import engine_core
-from evo.engine.options import EngineOptions
 from evo.engine.runtime import runtime_core
 from evo.models.model import open_model
 from evo.scheduling.observer import Observer

@@ -5,13 +5,13 @@ import json
 import numpy as np
 import onnx
 import pytest
+from evo.models.auto_task import describe_model
 from PIL import Image
 
 import evo
 from evo.engine.engine import engine_core
 from evo.frames.recipe import given_fields
 from evo.models import image_processors
-from evo.models.auto_task import describe_model
 from evo.models.lookup import find_model
 from tests import nets
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 import evo
 from evo.engine.engine import engine_core
-from evo.engine.processors import Processors
 from evo.graph.passes import int8_weights
 from evo.models.lookup import find_model
+from evo.models.processors import Processors
 from evo.precision.ranges import observe
 from evo.precision.samples import sample_frames
 from tests import clips, nets

@@ -12,11 +12,12 @@ from evo._util.progress import tracked
 from evo._util.tensors import Array
 from evo._util.text import listing
 from evo.analysis.compare.report import Comparison
+from evo.engine.core import EngineCore
 from evo.engine.engine import Engine, engine_core
-from evo.engine.processors import Prepared
 from evo.engine.result import Result
 from evo.errors import ConfigError, FrameError
 from evo.graph.metadata import FORMAT_KEY
+from evo.models.processors import Prepared
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference
 from evo.precision.samples import Frames, iterate_inputs
@@ -42,7 +43,8 @@ def compare(
     difference = Difference(checks.number("threshold", threshold, least=0), relative)
     checks.number("required", required, 0, 1)
     if isinstance(tested, Engine) and isinstance(reference, Engine) and frames is not None:
-        return _compare_engines(tested, reference, frames, layers, difference, required)
+        cores = engine_core(tested), engine_core(reference)
+        return _compare_engines(*cores, frames, layers, difference, required)
     if isinstance(tested, Engine) or isinstance(reference, Engine) or frames is not None or layers:
         raise ConfigError("compare takes two Engines and their frames, or two arrays alone.")
     try:
@@ -63,8 +65,8 @@ def compare(
 
 
 def _compare_engines(
-    tested: Engine,
-    reference: Engine,
+    tested: EngineCore,
+    reference: EngineCore,
     frames: Frames,
     layers: bool | Iterable[str],
     overall: Difference,
@@ -74,8 +76,8 @@ def _compare_engines(
     from evo.analysis.compare.layers import LayerComparer, find_first_divergence
 
     names = _shared_outputs(tested, reference)
-    tested_processors = engine_core(tested).processors
-    reference_processors = engine_core(reference).processors
+    tested_processors = tested.processors
+    reference_processors = reference.processors
     task = as_task(reference_processors.postprocess)
     measure = task.agreement_measure
     if measure != as_task(tested_processors.postprocess).agreement_measure:
@@ -143,36 +145,34 @@ def _concatenate(result: Result, names: Iterable[str]) -> Array:
     return np.concatenate([result.outputs[name].ravel() for name in names])
 
 
-def _caveats(tested: Engine, overall: Difference) -> Iterator[str]:
+def _caveats(tested: EngineCore, overall: Difference) -> Iterator[str]:
     """Yield notes on what this comparison could not show."""
-    core = engine_core(tested)
-    in_fp16 = "FP16" in (tested.plan.format, core.model.metadata.get(FORMAT_KEY))
-    if in_fp16 and core.least_precise_device.name == "CPU":
+    in_fp16 = "FP16" in (tested.spec.descriptor.format, tested.model.metadata.get(FORMAT_KEY))
+    if in_fp16 and tested.least_precise_device.name == "CPU":
         yield "The CPU computes FP16 in FP32, so no overflow could show; try FP16:GPU as well."
     if not overall.is_valid and not overall.mismatched:
         yield "No output is finite on either side."
 
 
-def _run_frame(engine: Engine, prepared: Prepared) -> Result:
+def _run_frame(engine: EngineCore, prepared: Prepared) -> Result:
     """Run one frame. Outputs that are not finite skip the task, so that they can be reported."""
-    core = engine_core(engine)
-    result = core.run_raw(prepared.feed)
-    outputs = core.processors.drop_filler(result.outputs, prepared)
+    result = engine.run_raw(prepared.feed)
+    outputs = engine.processors.drop_filler(result.outputs, prepared)
     result = dataclasses.replace(result, outputs=outputs)
-    has_task = as_task(core.processors.postprocess).agreement_measure
+    has_task = as_task(engine.processors.postprocess).agreement_measure
     if has_task and all(np.isfinite(output).all() for output in result.outputs.values()):
-        return dataclasses.replace(result, value=core.processors.value(result.outputs, prepared))
+        return dataclasses.replace(result, value=engine.processors.value(result.outputs, prepared))
     return result
 
 
-def _shared_outputs(tested: Engine, reference: Engine) -> list[str]:
+def _shared_outputs(tested: EngineCore, reference: EngineCore) -> list[str]:
     """Return the names of the numeric outputs, after checking that the engines have the same."""
-    names = [[spec.name for spec in engine.outputs] for engine in (tested, reference)]
+    names = [[spec.name for spec in engine.model.outputs] for engine in (tested, reference)]
     if sorted(names[0]) != sorted(names[1]):
         raise ConfigError(
             f"The engines' outputs differ: {listing(names[0], 'and')} against "
             f"{listing(names[1], 'and')}."
         )
-    if numeric := [spec.name for spec in reference.outputs if spec.dtype.kind in "biuf"]:
+    if numeric := [spec.name for spec in reference.model.outputs if spec.dtype.kind in "biuf"]:
         return numeric
     raise ConfigError("The model has no output of numbers to compare.")

@@ -8,7 +8,7 @@ from evo._util.tensors import Tensors
 from evo._util.text import unknown
 from evo.analysis.compare.report import LayerComparison
 from evo.backends.onnxruntime.graph_cache import prepare_graph
-from evo.engine.engine import Engine, engine_core
+from evo.engine.core import EngineCore
 from evo.errors import ConfigError
 from evo.graph.passes import fp16_conversion
 from evo.graph.passes.fp16_emulation import control_tensors
@@ -22,7 +22,11 @@ class LayerComparer:
     """Accumulates the error of each inner tensor that two engines share, or of the named ones."""
 
     def __init__(
-        self, tested: Engine, reference: Engine, names: Sequence[str] | None, template: Difference
+        self,
+        tested: EngineCore,
+        reference: EngineCore,
+        names: Sequence[str] | None,
+        template: Difference,
     ) -> None:
         self._tested = _EngineGraph(tested)
         self._reference = _EngineGraph(reference)
@@ -78,9 +82,8 @@ def find_first_divergence(layers: Sequence[LayerComparison]) -> str | None:
 class _EngineGraph:
     """An engine's graph, with the arithmetic of its least precise device."""
 
-    def __init__(self, engine: Engine) -> None:
-        plan = engine.plan
-        core = engine_core(engine)
+    def __init__(self, core: EngineCore) -> None:
+        plan = core.current_plan()
         device = core.least_precise_device
         arithmetic = core.runtime.catalogue.arithmetic(device.name, plan.format)
         self._graph, _ = prepare_graph(core.model, arithmetic)

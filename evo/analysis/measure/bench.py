@@ -2,10 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import psutil
@@ -14,8 +13,10 @@ from evo._util.progress import tracked
 from evo._util.text import duration, table, with_simulation
 from evo.analysis.measure.timing import run_load
 from evo.descriptors import RunMode
-from evo.engine.engine import Engine
-from evo.engine.processors import Input
+from evo.engine.hosted import HostedEngine
+from evo.engine.runtime import Runtime
+from evo.engine.spec import EngineSpec
+from evo.models.processors import Input
 from evo.scheduling.stats import Percentiles
 
 _MEMORY_POLL_S = 0.02
@@ -68,34 +69,35 @@ class Bench:
 
 
 def bench(
-    arguments: Mapping[str, Any],
+    spec: EngineSpec,
+    runtime: Runtime,
     inputs: Sequence[Input],
     modes: Sequence[RunMode],
     instances: Sequence[int],
     seconds: float,
 ) -> tuple[BenchRow, ...]:
-    """Measure `Engine(**arguments)` for `seconds` in each run mode and number of instances."""
+    """Measure an engine for `seconds` in each run mode and number of instances."""
     cases = [(mode, count) for count in instances for mode in modes]
     rows = [
-        _measure_row({**arguments, "run_mode": mode}, inputs, count, seconds)
+        _measure_row(replace(spec, run_mode=mode), runtime, inputs, count, seconds)
         for mode, count in tracked(cases, "Measuring")
     ]
     return tuple(sorted(rows, key=lambda row: row.run_mode))
 
 
 def _measure_row(
-    arguments: Mapping[str, Any], inputs: Sequence[Input], count: int, seconds: float
+    spec: EngineSpec, runtime: Runtime, inputs: Sequence[Input], count: int, seconds: float
 ) -> BenchRow:
     with _watch_peak_memory() as peak, contextlib.ExitStack() as stack:
         started = perf_counter()
-        engines = [stack.enter_context(Engine(**arguments))]
+        engines = [stack.enter_context(HostedEngine(spec, runtime))]
         engines[0].infer(inputs[0])
         first = perf_counter() - started
-        engines += [stack.enter_context(Engine(**arguments)) for _ in range(count - 1)]
+        engines += [stack.enter_context(HostedEngine(spec, runtime)) for _ in range(count - 1)]
         run_load(engines[:1], inputs, 0)  # a warm-up, since each stream's first run allocates
         run = run_load(engines, inputs, seconds)
     latency = Percentiles(*np.percentile(run.latencies, [50, 95, 99]).tolist())
-    mode = str(arguments["run_mode"])
+    mode = str(spec.run_mode)
     return BenchRow(mode, count, first, len(run.latencies), run.fps, latency, peak[0])
 
 

@@ -6,18 +6,21 @@ import statistics
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from evo._util.text import duration, labelled, table, with_simulation
 from evo.analysis.measure.advice import Trial, advise
 from evo.analysis.measure.layer_times import LayerTime, measure_layer_times
 from evo.analysis.measure.timing import measure_interleaved, measure_latency, measure_map_fps
-from evo.descriptors import DeviceDescriptor, RunMode, split_unit
-from evo.engine.engine import Engine, engine_core
+from evo.descriptors import DeviceDescriptor, FormatTable, RunMode, split_unit
+from evo.engine.engine import Engine
+from evo.engine.hosted import HostedEngine
+from evo.engine.runtime import Runtime, runtime_spec
+from evo.engine.spec import EngineSpec
 from evo.errors import EvoError, EvoWarning
 from evo.frames.frame import Frame
+from evo.models.resolve import ResolvedModel
 
 _BASE = ""  # the flag of the engine as it was given
 _ROUNDS = 3
@@ -71,19 +74,20 @@ class Profile:
 
 
 def profile(
-    arguments: Mapping[str, Any], frames: Sequence[Frame], decoding: float, seconds: float
+    spec: EngineSpec, runtime: Runtime, frames: Sequence[Frame], decoding: float, seconds: float
 ) -> Profile:
-    """Time the stages and layers of `Engine(**arguments)`, and try other settings against it.
+    """Time the stages and layers of an engine, and try other settings against it.
 
     `decoding` is the seconds that reading one frame took.
     """
     with contextlib.ExitStack() as stack:
-        engine = stack.enter_context(Engine(**arguments))
+        engine = stack.enter_context(HostedEngine(spec, runtime))
         stages, devices = _time_stages(engine, frames)
         stages = {"decode": decoding, **stages}
         engines, findings = {_BASE: engine}, {_BASE: ""}
-        for flag, finding, settings in _alternatives(engine):
-            if other := _try_open({**arguments, **settings}):
+        formats = runtime_spec(runtime).catalogue.formats
+        for flag, finding, other_spec in _alternatives(engine.spec, formats):
+            if other := _try_open(other_spec, runtime, engine.resolved):
                 engines[flag], findings[flag] = stack.enter_context(other), finding
         sample_seconds = seconds / _ROUNDS / (len(engines) + 2)  # two also have latency timed
         at_once = sum(device.streams * device.batch for device in engine.plan.devices)
@@ -108,13 +112,13 @@ def profile(
     return Profile(simulated, fps[_BASE], stages, devices, layers, tuple(advice))
 
 
-def _time_layers(engine: Engine, frames: Sequence[Frame]) -> tuple[LayerTime, ...]:
+def _time_layers(engine: HostedEngine, frames: Sequence[Frame]) -> tuple[LayerTime, ...]:
     """Time the engine's layers on the CPU, with as many threads as one of its frames gets."""
-    core, plan = engine_core(engine), engine.plan
-    feeds = [core.processors.prepare(frame).feed for frame in frames]
+    plan = engine.plan
+    feeds = [engine.processors.prepare(frame).feed for frame in frames]
     threads = plan.cpu_threads if plan.mode == "latency" else 1
-    runner = next((binding.runner for binding in core.bindings if binding.name == "CPU"), None)
-    return measure_layer_times(core.model, plan.format, threads, feeds, runner)
+    runner = next((binding.runner for binding in engine.devices if binding.name == "CPU"), None)
+    return measure_layer_times(engine.model, plan.format, threads, feeds, runner)
 
 
 def _time_stages(
@@ -138,38 +142,34 @@ def _time_stages(
     return stages, means
 
 
-def _alternatives(engine: Engine) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Yield the settings to try, each as a flag, a finding if faster, and Engine's arguments."""
-    core = engine_core(engine)
-    options, formats = core.options, core.runtime.catalogue.formats
-    mode = "latency" if options.run_mode.mode == "throughput" else "throughput"
-    other_mode = RunMode(mode, options.run_mode.cpu_threads)
-    yield (
-        f"--run-mode {shlex.quote(str(other_mode))}",
-        "The other mode is faster",
-        {"run_mode": other_mode},
-    )
-    format, names = options.devices.format, options.devices.devices
+def _alternatives(spec: EngineSpec, formats: FormatTable) -> Iterator[tuple[str, str, EngineSpec]]:
+    """Yield the settings to try, each as a flag, a finding if it is faster, and a spec."""
+    mode = "latency" if spec.run_mode.mode == "throughput" else "throughput"
+    other_mode = RunMode(mode, spec.run_mode.cpu_threads)
+    flag = f"--run-mode {shlex.quote(str(other_mode))}"
+    yield flag, "The other mode is faster", replace(spec, run_mode=other_mode)
+    format, names = spec.descriptor.format, spec.descriptor.devices
     for preferred in {formats[split_unit(name)[0]][0] for name in names} - {format}:
         other = DeviceDescriptor(preferred, names)
-        yield f"--devices {other}", "A preferred format is faster", {"devices": other}
-    if len(names) > 1 and not options.split_at:
+        yield f"--devices {other}", "A preferred format is faster", replace(spec, devices=other)
+    if len(names) > 1 and not spec.split_at:
         last_of_kind = {split_unit(name)[0]: name for name in names}
         for name in last_of_kind.values():
             other = DeviceDescriptor(format, tuple(kept for kept in names if kept != name))
-            yield f"--devices {other}", f"{name} slows the rest", {"devices": other}
-        policy = "earliest-finish"
-        if options.dispatch != policy:
-            yield f"--dispatch {policy}", "A slow device holds up the rest", {"dispatch": policy}
+            yield f"--devices {other}", f"{name} slows the rest", replace(spec, devices=other)
+        if spec.dispatch != (policy := "earliest-finish"):
+            finding = "A slow device holds up the rest"
+            yield f"--dispatch {policy}", finding, replace(spec, dispatch=policy)
 
 
-def _try_open(arguments: Mapping[str, Any]) -> Engine | None:
+def _try_open(spec: EngineSpec, runtime: Runtime, model: ResolvedModel) -> HostedEngine | None:
     """Open an engine, or return None if these settings cannot be used."""
     with (
         contextlib.suppress(EvoError),
         warnings.catch_warnings(action="ignore", category=EvoWarning),
     ):
-        return Engine(**arguments)
+        runtime_spec(runtime).catalogue.parse_devices(spec.descriptor)  # do all take the format?
+        return HostedEngine(spec, runtime, model)
     return None
 
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import Engine
-from evo.engine.processors import Input
 from evo.engine.result import Timing
+from evo.models.processors import Input
 
 Key = TypeVar("Key")
 

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any, TextIO
 
 from evo._util.atomic import check_writable, replacing
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Timing
 from evo.scheduling.bindings import Attempt
 from evo.scheduling.observer import Observer
@@ -89,13 +89,13 @@ class Trace(Observer):
 
 
 @contextlib.contextmanager
-def tracing(path: Path, engine: Engine) -> Iterator[Trace]:
+def tracing(path: Path, engine: HostedEngine) -> Iterator[Trace]:
     """Write a trace of an engine to a file, for as long as the block lasts."""
     check_writable(path)
     with (
         replacing(path, even_if_interrupted=True) as partial,
         partial.open("w", encoding="utf-8") as file,
         contextlib.closing(Trace(file)) as trace,
-        engine_core(engine).observed_by(trace),
+        engine.observed_by(trace),
     ):
         yield trace

@@ -3,10 +3,9 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from evo._util.progress import tracked
 from evo._util.text import duration, table
@@ -19,13 +18,16 @@ from evo.descriptors import (
     DeviceDescriptor,
     FormatTable,
     RunMode,
+    parse_run_mode,
     split_unit,
 )
 from evo.engine.engine import Engine
-from evo.engine.processors import Input
-from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
+from evo.engine.hosted import HostedEngine
+from evo.engine.runtime import Runtime
+from evo.engine.spec import EngineSpec, RuntimeSpec
 from evo.errors import EvoError, EvoWarning
-from evo.models.lookup import find_model
+from evo.models.processors import Input
+from evo.models.resolve import resolve
 from evo.scheduling.machine import Machine, read_machine
 
 GOALS = ("throughput", "latency")
@@ -41,6 +43,17 @@ class Settings:
     run_mode: str
     backend: str = registry.AUTO
     dispatch: str = "round-robin"
+
+    def applied_to(self, spec: EngineSpec, runtime: RuntimeSpec) -> EngineSpec:
+        """Return a spec with these settings."""
+        return replace(
+            spec,
+            devices=runtime.catalogue.parse_devices(self.devices),
+            run_mode=parse_run_mode(self.run_mode),
+            backend=self.backend,
+            dispatch=self.dispatch,
+            split_at=(),
+        )
 
 
 @dataclass(frozen=True)
@@ -83,21 +96,25 @@ class Tuning:
 
 
 def tune(
-    arguments: Mapping[str, Any], inputs: Sequence[Input], goal: str, threads: int, seconds: float
+    spec: EngineSpec,
+    runtime: RuntimeSpec,
+    inputs: Sequence[Input],
+    goal: str,
+    threads: int,
+    seconds: float,
 ) -> Tuning:
     """Check and time each candidate, and choose the fastest that agrees with the first.
 
-    `arguments` are Engine's, without those to be chosen, and their runtime's remote devices are
-    tried too. `threads` caps the CPU budget unless it is 0.
+    The runtime's remote devices are tried too. `threads` caps the CPU budget unless it is 0.
     """
-    if find_model(arguments["model"])[0].quantised:
+    model = resolve(spec)
+    formats = list(FORMATS) if spec.calibration else ["FP32"]
+    if model.model.quantised:
         formats = ["I8"]
-    else:
-        formats = list(FORMATS) if arguments.get("calibration") else ["FP32"]
     engines: dict[Settings, Engine] = {}
     agreements: dict[Settings, float] = {}
     errors: dict[Settings, str] = {}
-    remotes = runtime_core(chosen_runtime(arguments.get("runtime"))).remotes
+    remotes = runtime.remotes
     device_formats = {**DEVICE_FORMATS, **{name: remotes[name].formats for name in remotes}}
     devices = [*_accelerators(), *remotes]
     all_settings = list(candidates(read_machine(), devices, formats, goal, threads, device_formats))
@@ -108,8 +125,8 @@ def tune(
 
         def open_engine(settings: Settings) -> Engine:
             # Each has a runtime of its own, or they would all get the smallest budget.
-            chosen = {**vars(settings), "runtime": Runtime(remotes=remotes), "simulate": "never"}
-            return stack.enter_context(Engine(**{**arguments, **chosen}))
+            chosen = replace(settings.applied_to(spec, runtime), simulate="never")
+            return stack.enter_context(HostedEngine(chosen, Runtime(remotes=remotes), model))
 
         reference = open_engine(all_settings[0])
         for settings in tracked(all_settings, "Checking"):

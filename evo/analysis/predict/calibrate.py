@@ -19,12 +19,13 @@ from evo._util.text import unknown
 from evo.analysis.measure.timing import measure_interleaved, run_load
 from evo.analysis.predict import synthetic
 from evo.analysis.predict.device_fit import Measurement, fit_device
+from evo.backends.catalogue import Catalogue
 from evo.backends.host_cpu import cpu_identity
 from evo.backends.protocols import Backend
 from evo.backends.registry import AUTO
 from evo.descriptors import DEVICE_FORMATS, parse_devices
-from evo.engine.engine import Engine, engine_core
-from evo.engine.runtime import Runtime, runtime_core
+from evo.engine.engine import Engine
+from evo.engine.runtime import Runtime
 from evo.errors import DeviceError
 from evo.graph.passes.int8_conversion import Quantiser
 from evo.graph.passes.node_names import name_nodes
@@ -49,7 +50,7 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
     parse_devices(f"{formats[0]}:{device}")
     if backend in (None, AUTO):  # a profile describes one backend, and this is the usual choice
         backend = "native"
-    catalogue = runtime_core(runtime).catalogue
+    catalogue = Catalogue()
     choice = catalogue.choose(device, backend=backend)
     if choice.simulated:
         raise DeviceError(f"Only a real device can be measured, and {device} is not: {choice.why}.")
@@ -73,7 +74,11 @@ def calibrate(device: str, backend: str | None, cpu_threads: int, seconds: float
         }
         base = engines[_FORMAT_NETWORK, "throughput"]
         for format in formats[1:]:
-            path = _quantise(base, folder) if format == "I8" else paths[_FORMAT_NETWORK]
+            path = (
+                _quantise(base, paths[_FORMAT_NETWORK])
+                if format == "I8"
+                else paths[_FORMAT_NETWORK]
+            )
             engines[format, "throughput"] = open_engine(path, format, "throughput")
         sample_seconds = seconds / _ROUNDS / len(engines)
         timers = {key: _timer(engine, sample_seconds) for key, engine in engines.items()}
@@ -117,19 +122,19 @@ def _timer(engine: Engine, seconds: float) -> Callable[[], float]:
     return lambda: statistics.median(timing.inference for timing in run().timings)
 
 
-def _quantise(engine: Engine, folder: str) -> Path:
-    """Write an I8 version of the engine's model in `folder`, and return its path.
+def _quantise(engine: Engine, path: Path) -> Path:
+    """Write an I8 version of the engine's model beside it, and return its path.
 
     Only its speed matters, so it skips the checks and the timing that `evo.convert` would do.
     """
-    graph = engine_core(engine).model.load_graph()
+    graph = open_model(path).load_graph()
     name_nodes(graph.graph)
     quantiser = Quantiser(graph)
     session = ExactSession(graph, threads=1, expose=quantiser.activations)
     tensors = session({engine.inputs[0].name: _noise(engine)})
     observers = observe(quantiser.activations, lambda: [tensors], histograms=False)
     quantiser.calibrate(observers, "minmax")
-    path = Path(folder, "quantised.onnx")
+    path = path.with_name("quantised.onnx")
     path.write_bytes(quantiser.build(quantiser.layers).SerializeToString())
     return path
 

@@ -8,14 +8,15 @@ from onnx import GraphProto
 from evo._util import checks
 from evo._util.tensors import TensorSpec
 from evo._util.text import counted, listing, unknown
+from evo.backends.catalogue import Catalogue
 from evo.backends.simulated.cost import CostModel, FrameCost
 from evo.backends.simulated.profile import Profile
-from evo.descriptors import DeviceDescriptor, split_unit
-from evo.engine.runtime import Runtime, chosen_runtime, runtime_core
+from evo.descriptors import split_unit
+from evo.engine.spec import EngineSpec
 from evo.errors import ConfigError
 from evo.graph import split
 from evo.graph.layers import LayerCounter, Shape
-from evo.models.lookup import ModelReference, find_model
+from evo.models.resolve import resolve
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
@@ -51,22 +52,17 @@ class Deployment:
     """A model on a list of devices. Each has all of it or, if `chained`, one group of layers."""
 
     def __init__(
-        self,
-        model: ModelReference,
-        devices: str | DeviceDescriptor,
-        runtime: Runtime | None = None,
-        split_at: Sequence[str] | None = None,
-        shapes: Shapes | None = None,
+        self, spec: EngineSpec, catalogue: Catalogue, shapes: Shapes | None = None
     ) -> None:
-        core = runtime_core(chosen_runtime(runtime))
-        self.descriptor = descriptor = core.parse_devices(devices)
-        cuts = checks.split_tensors(split_at, descriptor.devices)
+        """Without `shapes`, a free input has the size that the model's recipe gives it."""
+        self.model = resolve(spec).model
+        spec = spec.for_model(self.model)
+        descriptor, cuts = spec.descriptor, spec.split_at
         if cuts:
-            core.catalogue.check_splittable(descriptor.devices)
-        self.chained = bool(cuts)
-        self.catalogue = catalogue = core.catalogue
-        self.model, _ = find_model(model)
-        self.model.check_allowed(str(model), descriptor.format)
+            catalogue.check_splittable(descriptor.devices)
+        self.descriptor, self.catalogue, self.chained = descriptor, catalogue, bool(cuts)
+        if not shapes and self.model.image_input:
+            shapes = self.model.expected_shapes()
         graph = self.model.load_graph()
         _adopt_untrained_weights(graph.graph)
         names = {value.name for value in graph.graph.input}

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from evo._util.text import dimensions, duration, table
 from evo.analysis.predict.deployment import Deployment, Shapes, Stage, describe_range
 from evo.descriptors import DeviceDescriptor
-from evo.engine.runtime import Runtime
-from evo.models.lookup import ModelReference
+from evo.engine.runtime import Runtime, runtime_spec
+from evo.engine.spec import EngineSpec, read_tensor_names
+from evo.models.spec import ModelReference
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,14 @@ def estimate(
     split_at: as for Engine.
     shapes: of the input, or of each by name, where the model leaves them free.
     """
-    deployment = Deployment(model, devices, runtime, split_at, shapes)
+    catalogue = runtime_spec(runtime).catalogue
+    descriptor, cuts = catalogue.parse_devices(devices), read_tensor_names(split_at)
+    spec = EngineSpec(model, devices=descriptor, split_at=cuts)
+    return estimate_deployment(Deployment(spec, catalogue, shapes))
+
+
+def estimate_deployment(deployment: Deployment) -> Estimate:
+    """Predict the speed of a model that has been placed on its devices."""
     per_device = tuple(map(_estimate_device, deployment.stages))
     route = deployment.stages if deployment.chained else deployment.stages[:1]
     layers = tuple(layer for stage in route for layer in _estimate_layers(stage))

@@ -2,17 +2,17 @@
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from evo.cli import options
-from evo.descriptors import parse_run_mode
 from evo.errors import ConfigError, DeviceError
 
 
+@options.with_flag_groups(options.CONFIG)
 def check(
+    flags: options.Flags,
     devices: Annotated[
         str | None,
         Argument(
@@ -23,41 +23,31 @@ def check(
     run_mode: Annotated[
         str, Argument(metavar="MODE", help="The run mode, such as 'throughput:cpu_threads(4)'.")
     ] = "latency",
-    config: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Validate this file's engines and cameras, in place of descriptors.",
-        ),
-    ] = None,
-    engine: Annotated[
-        str | None, Option(metavar="NAME", help=options.ENGINE.flags["engine"].help)
-    ] = None,
-    profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
     """Validate the two descriptors or a config, and show the plan for this machine."""
-    if (devices is None) == (config is None):
+    from evo.cli.engines import read_engines, read_runtime_flags
+    from evo.engine.runtime import open_runtime, plan_on
+    from evo.engine.spec import EngineSpec
+
+    if (devices is None) == ("config" not in flags):
         raise ConfigError(
             "Give either descriptors, as in evo check FP16:GPU,CPU, or --config FILE."
         )
     if devices is None:
         from evo.cli.check_config import check_config
 
-        check_config(options.drop_unset(config=config, engine=engine, profiles=profiles), as_json)
+        check_config(read_engines(None, flags), as_json)
         return
-    if engine is not None:
+    if "engine" in flags:
         raise ConfigError("--engine names an engine in a config; add --config FILE.")
 
-    from evo.engine.options import EngineOptions
-    from evo.engine.runtime import Runtime, runtime_core
-
-    runtime = runtime_core(Runtime(profiles=profiles or ()))
-    requested = EngineOptions(runtime.parse_devices(devices), parse_run_mode(run_mode))
+    runtime = read_runtime_flags(flags)
+    requested = EngineSpec("").overridden(runtime, devices=devices, run_mode=run_mode)
     details: dict[str, object]
     report = {"devices": str(requested.devices), "run_mode": str(requested.run_mode)}
     try:
-        plan = runtime.plan(requested)
+        plan = plan_on(open_runtime(runtime), requested)
     except DeviceError as error:  # validity never depends on the hardware present
         details, explanation = {"plan": None, "error": str(error)}, f"But here, {error}"
     else:

@@ -1,6 +1,8 @@
 """The `evo compare` command."""
 
+import contextlib
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,30 +13,26 @@ from evo._util import limits
 from evo.cli import options
 from evo.cli.console import print_report
 from evo.cli.unused_flags import warn_unused
+from evo.descriptors import RunMode
 from evo.errors import ConfigError, FrameError
 
 
-@options.with_flag_groups(
-    options.ENGINE.only("devices", "calibration"), options.TASK, options.PREPROCESSING
-)
+@options.with_flag_groups(*options.MODEL_GROUPS)
 def compare(
-    flags: dict[str, Any],
-    tested: Annotated[str, Argument(metavar="TESTED", help="The model to check, or an .npy file.")],
-    reference: Annotated[
-        str, Argument(metavar="REFERENCE", help="The model or .npy file that is taken to be right.")
-    ],
-    inputs: Annotated[
-        list[str] | None,
+    flags: options.Flags,
+    arguments: Annotated[
+        list[str],
         Argument(
-            metavar="INPUT",
-            help="The images, folders, globs or videos on which to run two models.",
+            metavar="TESTED REFERENCE INPUT",
+            help="The model to check (leave it out with --config), the model that is taken to be "
+            "right, and the images, folders, globs or videos to run. Or else two .npy files.",
         ),
-    ] = None,
+    ],
     reference_devices: Annotated[
         str | None,
         Option(
             metavar=options.DEVICES_METAVAR,
-            help="As --devices, which applies to TESTED alone, but for REFERENCE.",
+            help="The devices of REFERENCE. The other options here apply to TESTED alone.",
             rich_help_panel=options.ENGINE.title,
         ),
     ] = None,
@@ -60,37 +58,45 @@ def compare(
         float,
         Option(metavar="0..1", help="The share of answers or elements that must agree to pass."),
     ] = 0.95,
-    profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
     from evo.analysis.compare.engines import compare
-    from evo.cli.arguments import engine_arguments
-    from evo.cli.task_flags import lend_stored_stages, share_thresholds
-    from evo.engine.engine import Engine
+    from evo.analysis.compare.pairing import matched
+    from evo.cli.arguments import split_model_and_inputs
+    from evo.cli.engines import open_engines, read_engines
+    from evo.engine.spec import EngineSpec
     from evo.output.overwrite_guard import check_plot_path, input_files
     from evo.precision.samples import iterate_inputs
 
     criteria: dict[str, Any] = {"threshold": threshold, "relative": relative, "required": required}
     compared_layers = layer or layers or plot is not None
-    flags |= options.drop_unset(profiles=profiles, reference_devices=reference_devices)
+    flags |= options.drop_unset(reference_devices=reference_devices)
     if plot:
-        check_plot_path(plot, input_files([tested, reference, *(inputs or ())], flags))
-    if not inputs:
-        arrays = _load_array(tested), _load_array(reference)
+        check_plot_path(plot, input_files(arguments, flags))
+    model, rest = split_model_and_inputs(arguments, flags)
+    if len(rest) < (1 if model else 2):
+        raise ConfigError("Give a reference and inputs: evo compare small.onnx model.onnx photos/")
+    reference, *inputs = rest
+    if model and not inputs:
+        arrays = _load_array(model), _load_array(reference)
         warn_unused(flags, flags, "two arrays are compared, and no model runs")
         report = compare(*arrays, None, compared_layers, **criteria)
     else:
         frames = itertools.chain.from_iterable([iterate_inputs(pattern) for pattern in inputs])
-        flags["run_mode"] = "latency"
-        first = engine_arguments(tested, flags)
-        flags.pop("devices", None)
-        second = engine_arguments(reference, flags | options.drop_unset(devices=reference_devices))
-        share_thresholds(first, second)
-        lend_stored_stages(first, second)
-        lend_stored_stages(second, first)
-        with Engine(**first) as tested_engine, Engine(**second) as reference_engine:
-            report = compare(tested_engine, reference_engine, frames, compared_layers, **criteria)
+        stated = read_engines(model, flags, run_mode=RunMode("latency"))
+        first = stated.only
+        second = EngineSpec(reference, first.preprocess, first.postprocess).overridden(
+            stated.runtime, devices=reference_devices, calibration=first.calibration
+        )
+        pair = dict(zip(("tested", "reference"), matched(first, second), strict=True))
+        with contextlib.ExitStack() as stack:
+            engines = open_engines(
+                replace(stated, engines=pair, origin=None), stack, for_images=True
+            )
+            report = compare(
+                engines["tested"], engines["reference"], frames, compared_layers, **criteria
+            )
     print_report(report, as_json)
     if plot:
         report.plot(plot)

@@ -1,21 +1,27 @@
 """The `evo convert` command."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from evo.cli import options
 from evo.cli.console import print_report
-from evo.cli.unused_flags import warn_unused
+from evo.cli.unused_flags import warn_unless_among, warn_unused
+from evo.errors import ConfigError
 
 
-@options.with_flag_groups(options.ENGINE.only("calibration"), options.TASK, options.PREPROCESSING)
+@options.with_flag_groups(*options.MODEL_GROUPS)
 def convert(
-    flags: dict[str, Any],
-    model: options.Model,
-    format: Annotated[str, Argument(metavar="FORMAT", help="The number format: FP16, BF16 or I8.")],
-    output: Annotated[Path, Argument(metavar="OUTPUT", help="The .onnx file to write.")],
+    flags: options.Flags,
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="MODEL FORMAT OUTPUT",
+            help=f"MODEL: {options.MODEL_HELP} Leave it out with --config. FORMAT is FP16, BF16 "
+            "or I8, and OUTPUT is the .onnx file to write.",
+        ),
+    ],
     method: Annotated[
         str | None,
         Option(
@@ -46,18 +52,24 @@ def convert(
     as_json: options.Json = False,
 ) -> None:
     """Convert a model to FP16, BF16 or I8, and check it against the original."""
-    from evo.cli.arguments import engine_arguments
-    from evo.precision.convert import convert
+    from evo.cli.arguments import split_model_and_inputs
+    from evo.cli.engines import read_engines
+    from evo.precision.convert import convert_to_file
+    from evo.precision.settings import Settings
 
-    arguments = engine_arguments(model, flags)
-    stages = arguments["preprocess"], arguments["postprocess"]
-    settings = options.drop_unset(
-        method=method, tolerance=tolerance, keep_float=keep_float, max_frames=max_frames
-    )
-    calibration = flags.get("calibration")
+    model, rest = split_model_and_inputs(arguments, flags)
+    if len(rest) != 2:
+        raise ConfigError("Give a format and an output: evo convert model.onnx FP16 small.onnx")
+    format, output = rest
+    warn_unless_among(flags, ["calibration"], "a conversion is the same for every device")
+    engines = read_engines(model, flags)
+    spec = engines.only
+    given = options.drop_unset(method=method, tolerance=tolerance, max_frames=max_frames)
     if format in ("FP16", "BF16"):
-        warn_unused(settings, ["method"], "only I8 uses it")
-        if calibration is None:
-            warn_unused(settings, ["tolerance", "max_frames"], "there is no --calibration")
-    report = convert(model, format, output, calibration, *stages, force=force, **settings)
+        warn_unused(given, ["method"], "only I8 uses it")
+        if spec.calibration is None:
+            warn_unused(given, ["tolerance", "max_frames"], "there is no --calibration")
+    settings = Settings(format, keep_float=tuple(keep_float or ()), **given)
+    with engines.errors_of(engines.only_name):
+        report = convert_to_file(spec, Path(output), spec.calibration, settings, force)
     print_report(report, as_json)

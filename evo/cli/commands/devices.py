@@ -1,6 +1,7 @@
 """The `evo devices` command."""
 
 import sys
+from pathlib import Path
 
 import typer
 
@@ -16,9 +17,14 @@ _GPU_EXTRAS = {
 }
 
 
+_CONFIG = options.Flag(Path, "Also list this config's profiles and remote devices.", "FILE")
+
+
+@options.with_flag_groups(
+    options.FlagGroup("Config", {"config": _CONFIG, "profile": options.CONFIG.flags["profile"]})
+)
 def devices(
-    profiles: options.Profiles = None,
-    config: options.RuntimeConfig = None,
+    flags: options.Flags,
     as_json: options.Json = False,
 ) -> None:
     """List the devices and their formats (the preferred one first), and try each real one.
@@ -30,10 +36,9 @@ def devices(
     problems = find_problems()
     try:
         from evo.backends.survey import survey
-        from evo.cli.arguments import build_runtime
-        from evo.engine.runtime import runtime_core
+        from evo.cli.engines import read_runtime_flags
 
-        report = survey(runtime_core(build_runtime(config, profiles)).catalogue)
+        report = survey(read_runtime_flags(flags).catalogue)
     except Exception as error:  # a damaged native library raises anything
         if not problems:
             raise

@@ -1,23 +1,25 @@
 """The `evo estimate` command."""
 
-from typing import Any
-
 from evo.cli import options
 from evo.cli.console import print_report
+from evo.cli.unused_flags import warn_unless_among
 
 
-@options.with_flag_groups(options.ENGINE.only("devices", "split_at", "config", "engine"))
+@options.with_flag_groups(*options.MODEL_GROUPS)
 def estimate(
-    flags: dict[str, Any],
+    flags: options.Flags,
     model: options.ModelOrConfig = None,
     shapes: options.Shapes = None,
-    profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
     """Predict a model's speed, layer by layer, from its shapes and the devices' profiles."""
-    from evo.analysis.predict.estimate import estimate
-    from evo.cli.arguments import deployment_arguments, stated_arguments
+    from evo.analysis.predict.deployment import Deployment
+    from evo.analysis.predict.estimate import estimate_deployment
+    from evo.cli.arguments import parse_shapes
+    from evo.cli.engines import read_engines
 
-    arguments = stated_arguments(model, flags | options.drop_unset(profiles=profiles))
-    report = estimate(**deployment_arguments(arguments, shapes))
-    print_report(report, as_json)
+    warn_unless_among(flags, ["devices", "split_at"], "an estimate runs nothing")
+    spec = read_engines(model, flags)
+    with spec.errors_of(spec.only_name):
+        deployment = Deployment(spec.only, spec.runtime.catalogue, parse_shapes(shapes))
+    print_report(estimate_deployment(deployment), as_json)

@@ -8,16 +8,14 @@ from typer import Option
 from evo._util.text import counted
 from evo.cli import options
 from evo.cli.console import print_report, print_status
-from evo.descriptors import parse_run_mode
+from evo.cli.unused_flags import warn_unless_among
 
 _DEFAULT_FPS = 30.0
 
 
-@options.with_flag_groups(
-    options.ENGINE.only("devices", "run_mode", "dispatch", "split_at", "config", "engine")
-)
+@options.with_flag_groups(*options.MODEL_GROUPS)
 def plan(
-    flags: dict[str, Any],
+    flags: options.Flags,
     model: options.ModelOrConfig = None,
     cameras: Annotated[
         int | None,
@@ -38,38 +36,33 @@ def plan(
         int, Option(metavar="N", help="How many of one camera's frames may be under way at once.")
     ] = 2,
     shapes: options.Shapes = None,
-    profiles: options.Profiles = None,
     as_json: options.Json = False,
 ) -> None:
     """Predict whether some devices keep up with some cameras, without running the model."""
     from evo.analysis.predict.capacity_planning import plan
     from evo.analysis.predict.deployment import Deployment
-    from evo.cli.arguments import deployment_arguments, stated_arguments, stated_threads
+    from evo.cli.arguments import parse_shapes
+    from evo.cli.engines import cameras_of, read_engines
 
-    arguments = stated_arguments(model, flags | options.drop_unset(profiles=profiles))
-    run_mode = parse_run_mode(str(arguments.get("run_mode", "latency")))
-    run_mode = dataclasses.replace(run_mode, cpu_threads=stated_threads(arguments))
-    rates = _configured_rates(flags)
+    used = "devices", "run_mode", "dispatch", "split_at"
+    warn_unless_among(flags, used, "a plan runs nothing")
+    engines = read_engines(model, flags)
+    spec, runtime = engines.only, engines.runtime
+    run_mode = dataclasses.replace(spec.run_mode, cpu_threads=spec.stated_threads(runtime))
+    rates = [_rate(dict(camera.source_options)) for camera in cameras_of(engines).values()]
     if cameras is None:
         cameras = len(rates) or 1
     if fps is None:
         fps = max(rates, default=_DEFAULT_FPS)
     if rates:
         print_status(f"Planning for {counted(cameras, 'camera')} at {fps:g} frames a second.")
-    deployment = Deployment(**deployment_arguments(arguments, shapes))
-    dispatch = arguments.get("dispatch", "round-robin")
-    report = plan(deployment, run_mode, dispatch, cameras, fps, seconds, in_flight)
+    with engines.errors_of(engines.only_name):
+        deployment = Deployment(spec, runtime.catalogue, parse_shapes(shapes))
+    report = plan(deployment, run_mode, spec.dispatch, cameras, fps, seconds, in_flight)
     print_report(report, as_json)
 
 
-def _configured_rates(flags: dict[str, Any]) -> list[float]:
-    """Return the frames a second of each camera that the config gives the engine."""
-    from evo.cli.arguments import selected_cameras
-
-    if "config" not in flags:
-        return []
-    sources = [dict(camera.source_options) for camera in selected_cameras(flags).values()]
-    return [
-        min((source[key] for key in ("fps", "max_fps") if key in source), default=_DEFAULT_FPS)
-        for source in sources
-    ]
+def _rate(source: dict[str, Any]) -> float:
+    """Return the frames a second of a camera with these source options."""
+    rates: list[float] = [source[key] for key in ("fps", "max_fps") if key in source]
+    return min(rates, default=_DEFAULT_FPS)

@@ -1,7 +1,8 @@
 """The `evo run` command."""
 
+import contextlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,11 +12,9 @@ from evo.cli.unused_flags import warn_of_unused_calibration, warn_unused
 from evo.errors import ConfigError
 
 
-@options.with_flag_groups(
-    options.ENGINE, options.TASK, options.SOURCES, options.CAMERAS, options.PREPROCESSING
-)
+@options.with_flag_groups(*options.MODEL_GROUPS, options.SOURCES, options.CAMERAS)
 def run(
-    flags: dict[str, Any],
+    flags: options.Flags,
     arguments: Annotated[
         list[str] | None,
         Argument(
@@ -52,7 +51,6 @@ def run(
         Path | None,
         Option(metavar="FILE", help="Write a Chrome trace to this file, for ui.perfetto.dev."),
     ] = None,
-    profiles: options.Profiles = None,
     ray: Annotated[
         str | None,
         Option(metavar="ADDRESS", help="Run on this Ray cluster.", rich_help_panel="Ray"),
@@ -71,8 +69,9 @@ def run(
 
     An input that fails is reported, the rest go on, and the exit status is then 1.
     """
-    from evo.cli.arguments import open_engine, source_arguments, split_model_and_inputs
+    from evo.cli.arguments import source_arguments, split_model_and_inputs
     from evo.cli.camera_flags import first_camera_flag
+    from evo.cli.engines import open_engine, read_engines
     from evo.cli.inputs import Inputs
     from evo.cli.outputs import Outputs
     from evo.cli.run_local import run_locally
@@ -85,7 +84,6 @@ def run(
     if sources.images and not (sources.videos or sources.cameras) and ray is None:
         warn_unused(flags, options.SOURCES.flags, "the inputs are still images")
     warn_of_unused_calibration(flags)
-    flags |= options.drop_unset(profiles=profiles)
     camera_flag = first_camera_flag(flags)
     events = flags.pop("events", None)  # the one path among the flags that is not read
     outputs = Outputs(as_json, output, tensors, annotate, trace, [*input_files([], flags)], events)
@@ -97,15 +95,19 @@ def run(
         )
     if ray is not None:
         from evo.cli.run_ray import run_on_ray
+        from evo.serving.ray_engine import DEFAULTS
 
-        passed = run_on_ray(ray, model, flags, resources, sources, outputs, limit)
+        spec = read_engines(model, flags, **DEFAULTS)
+        passed = run_on_ray(ray, spec, flags, resources, sources, outputs, limit)
     elif resources:
         raise ConfigError(f"--{min(resources).replace('_', '-')} needs --ray ADDRESS.")
     elif camera_flag or not inputs:
         from evo.cli.run_cameras import run_cameras
 
-        passed = run_cameras(model, flags, sources if inputs else None, outputs, limit)
+        spec = read_engines(model, flags)
+        passed = run_cameras(spec, flags, sources if inputs else None, outputs, limit)
     else:
-        engine = open_engine(model, flags, for_images=True)
-        passed = run_locally(engine, sources, outputs, limit)
+        with contextlib.ExitStack() as stack:
+            engine = open_engine(read_engines(model, flags), stack, for_images=True)
+            passed = run_locally(engine, sources, outputs, limit)
     raise typer.Exit(0 if passed else 1)

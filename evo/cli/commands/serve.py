@@ -1,7 +1,7 @@
 """The `evo serve` command."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -9,9 +9,9 @@ from evo.cli import options
 from evo.cli.unused_flags import warn_of_unused_calibration
 
 
-@options.with_flag_groups(options.ENGINE, options.TASK, options.PREPROCESSING)
+@options.with_flag_groups(*options.MODEL_GROUPS)
 def serve(
-    flags: dict[str, Any],
+    flags: options.Flags,
     model: Annotated[
         str | None,
         Argument(
@@ -34,19 +34,17 @@ def serve(
     no_auth: Annotated[
         bool, Option("--no-auth", help="Let other machines in without a token.")
     ] = False,
-    profiles: options.Profiles = None,
 ) -> None:
     """Serve engines and cameras over HTTP, with a live page.
 
     SIGHUP reloads the config. SIGTERM and Ctrl-C finish the accepted requests, and then stop.
     """
     from evo.serving import server  # isort: skip  (first, for its message if the extra is missing)
-    from evo.cli.arguments import require_model_or_config
+    from evo.cli.engines import read_engines
     from evo.cli.serve_setup import log_to_console, open_service
 
-    require_model_or_config(model, flags)
+    read_engines(model, flags)  # to refuse bad flags before the port is taken
     warn_of_unused_calibration(flags)
-    flags |= options.drop_unset(profiles=profiles)
     token = os.environ.get("EVO_API_TOKEN", "").strip() or None
     log_to_console()
     host = host.strip().removeprefix("[").removesuffix("]")

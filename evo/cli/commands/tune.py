@@ -1,27 +1,25 @@
 """The `evo tune` command."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from evo._util import checks
 from evo._util.atomic import check_writable, write_text
+from evo._util.options import as_given
 from evo._util.text import plain
 from evo.cli import options
 from evo.cli.console import print_status
+from evo.cli.unused_flags import warn_unused
 from evo.errors import warn
 
 
-@options.with_flag_groups(
-    options.ENGINE.only("calibration", "config", "engine"),
-    options.TASK,
-    options.SOURCES,
-    options.PREPROCESSING,
-)
+@options.with_flag_groups(*options.MODEL_GROUPS, options.SOURCES)
 def tune(
-    flags: dict[str, Any],
+    flags: options.Flags,
     arguments: options.ModelAndAnyInputs = None,
     goal: Annotated[
         str, Option(metavar="MODE", help="What to make best: throughput or latency.")
@@ -38,32 +36,33 @@ def tune(
 ) -> None:
     """Try the backends, stream plans and formats, and print the config of the fastest."""
     from evo.analysis.measure.tune import GOALS, tune
-    from evo.cli.arguments import selected_engines, stated_arguments, stated_threads
+    from evo.cli.arguments import split_model_and_inputs
+    from evo.cli.engines import read_engines
     from evo.cli.workload import Workload
-    from evo.config import config_text
+    from evo.config.writing import config_text
     from evo.output.overwrite_guard import check_no_overwrite, input_files
 
     checks.choice("goal", goal, GOALS)
-    arguments = list(arguments or ())
     if output:
         check_writable(output, ".toml")
-        check_no_overwrite({"--output": output}, input_files(arguments, flags))
-    if "config" in flags:
-        calibration, has_inputs = stated_arguments(None, flags).get("calibration"), bool(arguments)
-    else:
-        calibration, has_inputs = flags.get("calibration"), len(arguments) != 1
-    if calibration and not has_inputs:  # then measure on the calibration frames
-        arguments.append(str(calibration))
-    workload = Workload.load(arguments, flags, seconds, limit, shapes)
-    settings = workload.arguments
-    if settings.pop("split_at", None):
-        warn("The config's split_at is left out, because tune tries only the whole model.")
-    threads = cpu_threads or stated_threads(settings)
-    report = tune(settings, workload.inputs, goal, threads, seconds)
-    if not report.best.devices.startswith("I8"):
-        settings.pop("calibration", None)
-    name = selected_engines(flags)[0] if "config" in flags else "main"
-    config = config_text(settings | vars(report.best), output.parent if output else None, name)
+        check_no_overwrite({"--output": output}, input_files(arguments or (), flags))
+    chosen = "devices", "run_mode", "backend", "dispatch"
+    warn_unused(flags, chosen, "tune chooses the devices, the run mode and the backend")
+    model, patterns = split_model_and_inputs(arguments or [], flags)
+    engines = read_engines(model, flags)
+    spec, runtime = engines.only, engines.runtime
+    if spec.calibration and not patterns:  # then measure on the calibration frames
+        patterns = [str(spec.calibration)]
+    workload = Workload.load(engines, patterns, flags, seconds, limit, shapes)
+    if spec.split_at:
+        warn(f"{as_given('split_at')} is left out, because tune tries only the whole model.")
+    threads = cpu_threads or spec.stated_threads(runtime)
+    report = tune(spec, runtime, workload.inputs, goal, threads, seconds)
+    best = report.best.applied_to(spec, runtime)
+    if best.descriptor.format != "I8":
+        best = replace(best, calibration=None)
+    name = engines.only_name if engines.origin else "main"
+    config = config_text(best, runtime, output.parent if output else None, name)
     if output:
         write_text(output, config)
     if as_json:

@@ -16,7 +16,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from evo._util.text import redact_urls
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.pipeline.camera import CameraUpdate
 from evo.scheduling.bindings import Attempt, DeviceBinding
 from evo.scheduling.observer import Observer
@@ -43,7 +43,7 @@ class Metrics:
 
     def __init__(
         self,
-        engines: Callable[[], Mapping[str, Engine]],
+        engines: Callable[[], Mapping[str, HostedEngine]],
         cameras: Callable[[], Mapping[str, RunningCamera]],
     ) -> None:
         # Otherwise each series has a twin, `_created`, that holds only its start time.
@@ -134,7 +134,7 @@ class Metrics:
         used: set[tuple[str, ...]] = set()
         for name, engine in self._engines().items():
             used.add(("engine", _label(name)))
-            for binding in engine_core(engine).bindings:
+            for binding in engine.devices:
                 used.add(("engine", *_device_labels(name, binding)))
         for name, camera in self._cameras().items():
             used.add(("camera", _label(name)))
@@ -161,7 +161,7 @@ class Metrics:
 class EngineMeter(Observer):
     """Records what one engine does in the metrics, and in its name's history."""
 
-    def __init__(self, name: str, engine: Engine, metrics: Metrics, history: History) -> None:
+    def __init__(self, name: str, engine: HostedEngine, metrics: Metrics, history: History) -> None:
         self._history = history
         self._frames: dict[str | None, Counter] = {
             status: metrics.frames.labels(_label(name), status)
@@ -171,7 +171,7 @@ class EngineMeter(Observer):
         self._latency = metrics.latency.labels(_label(name))
 
         def by_device(metric: Any) -> dict[DeviceBinding, Any]:
-            bindings = engine_core(engine).bindings
+            bindings = engine.devices
             return {binding: metric.labels(*_device_labels(name, binding)) for binding in bindings}
 
         self._device_frames = by_device(metrics.device_frames)
@@ -206,7 +206,7 @@ class _StateCollector(Collector):
 
     def __init__(
         self,
-        engines: Callable[[], Mapping[str, Engine]],
+        engines: Callable[[], Mapping[str, HostedEngine]],
         cameras: Callable[[], Mapping[str, RunningCamera]],
     ) -> None:
         self._engines, self._cameras = engines, cameras
@@ -222,10 +222,8 @@ class _StateCollector(Collector):
             "evo_camera_up", "1 while the camera's frames give results.", labels=["camera"]
         )
         for name, engine in self._engines().items():
-            queue = engine_core(engine).queue
-            retries = sum(not request.is_probe for request in list(queue.retry_queue))
-            queued.add_metric([_label(name)], len(queue.queue) + retries)
-            for binding in queue.bindings:
+            queued.add_metric([_label(name)], engine.count_queued())
+            for binding in engine.devices:
                 device_up.add_metric(_device_labels(name, binding), not binding.failing)
         for name, camera in self._cameras().items():
             camera_up.add_metric([_label(name)], camera.state == "up")

@@ -3,7 +3,6 @@
 from fastapi import Request, Response
 
 from evo._util.text import plain
-from evo.engine.engine import engine_core
 from evo.engine.result import Result
 from evo.output.draw import draw
 from evo.serving.inference import Inference, run_frame
@@ -17,7 +16,7 @@ _MAX_SUMMARY_LENGTH = 2000
 async def try_photo(inference: Inference, request: Request, name: str) -> Response:
     """Reply with the request's photo, drawn on, within the limits of any other request."""
     async with inference.admit_image(request, name) as (engine, photo):
-        processors = engine_core(engine).processors
+        processors = engine.processors
         task = as_task(processors.postprocess)
 
         def encode(result: Result) -> Response:

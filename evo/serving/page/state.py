@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evo.engine.engine import Engine, engine_core
+from evo.engine.hosted import HostedEngine
 from evo.pipeline.camera import Camera
 from evo.pipeline.tracking.events import shape_of
 from evo.pipeline.tracking.line import Line
@@ -71,13 +71,13 @@ def _recent_rate(samples: list[Sample]) -> float:
     return sum(sample.rate for sample in recent) / len(recent)
 
 
-def _describe_engine(name: str, engine: Engine, samples: list[Sample]) -> dict[str, Any]:
-    options, device_stats = engine_core(engine).options, engine.stats().devices
-    failing = {binding.name: binding.failing for binding in engine_core(engine).queue.bindings}
+def _describe_engine(name: str, engine: HostedEngine, samples: list[Sample]) -> dict[str, Any]:
+    spec, device_stats = engine.spec, engine.stats().devices
+    failing = {binding.name: binding.failing for binding in engine.devices}
     return {
         "name": name,
-        "device_string": str(options.devices),
-        "run_mode": str(options.run_mode),
+        "device_string": str(spec.devices),
+        "run_mode": str(spec.run_mode),
         "takes_images": takes_images(engine),
         "rates": [sample.rate for sample in samples],
         "latencies": [sample.latency and round(sample.latency.p50, 6) for sample in samples],

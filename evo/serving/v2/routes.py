@@ -8,9 +8,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from evo._util.wire_tensors import BINARY_EXTENSION, JSON_LENGTH_HEADER
-from evo.engine.engine import Engine, engine_core
-from evo.engine.processors import Prepared
+from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
+from evo.models.processors import Prepared
 from evo.serving.api_docs import path_parameters
 from evo.serving.http.bodies import HeldResponse
 from evo.serving.inference import Inference, run_frame
@@ -36,7 +36,7 @@ def router(inference: Inference) -> APIRouter:
     provider = inference.provider
     server_version = metadata.version("evo-engine")
 
-    def find_model(request: Request) -> tuple[str, Engine]:
+    def find_model(request: Request) -> tuple[str, HostedEngine]:
         name, version = request.path_params["name"], request.path_params.get("version", VERSION)
         if name not in provider.engines and name.rpartition("/")[0] in provider.engines:
             raise HTTPException(404)  # a route that this server lacks, such as Triton's /config
@@ -79,7 +79,8 @@ def router(inference: Inference) -> APIRouter:
     @routes.get("/health/ready")
     async def server_ready() -> Response:
         """200 while every model is ready, and otherwise 400. It needs no token."""
-        return _readiness(provider.ready and all(map(_can_run, provider.engines.values())))
+        engines = provider.engines.values()
+        return _readiness(provider.ready and all(engine.is_ready for engine in engines))
 
     @routes.get("/", include_in_schema=False)
     @routes.get("")
@@ -92,7 +93,7 @@ def router(inference: Inference) -> APIRouter:
     async def model_ready(request: Request) -> Response:
         """200, or 400 while all of the model's devices are failing, or once the server drains."""
         name, engine = find_model(request)
-        return _readiness(provider.ready and _can_run(engine), name=name)
+        return _readiness(provider.ready and engine.is_ready, name=name)
 
     @routes.get("/models/{name:path}", openapi_extra=_NAME)
     @routes.get("/models/{name:path}/versions/{version}", openapi_extra=_VERSIONED)
@@ -108,10 +109,6 @@ def router(inference: Inference) -> APIRouter:
         }
 
     return routes
-
-
-def _can_run(engine: Engine) -> bool:
-    return not engine_core(engine).queue.is_failing
 
 
 def _readiness(is_ready: bool, **fields: str) -> Response:

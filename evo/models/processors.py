@@ -8,38 +8,19 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from PIL import Image, ImageFile
 
-from evo._util import checks
 from evo._util.tensors import Array, PixelFeed, Tensors, check_feed
-from evo._util.text import listing
-from evo.errors import ConfigError, FrameError, warn
-from evo.frames import images, model_inputs
+from evo.errors import FrameError
+from evo.frames import images
 from evo.frames.encoded import EncodedImage
 from evo.frames.frame import Frame
 from evo.frames.geometry import Placement
-from evo.frames.planes import PIXEL_FORMATS
-from evo.frames.preprocessor import Preprocessor, takes_gray
-from evo.frames.recipe import Preprocess, to_gray
 from evo.frames.reduced import ReducedFrame
-from evo.models.model import Model
+from evo.models.resolve import ResolvedModel
 from evo.tasks.context import Context
-from evo.tasks.task import ModelInfo, Postprocess, Task
+from evo.tasks.task import as_task
 
 Input: TypeAlias = (
     Array | Mapping[str, Array] | Frame | Image.Image | bytes | str | os.PathLike[str]
-)
-
-_NEEDS_FIT = {
-    "anchor": "letterbox",
-    "pad": "letterbox",
-    "crop_fraction": "center-crop",
-    "short_side": "short-side",
-    "long_side": "short-side",
-    "multiple_of": "short-side",
-}
-_NO_RECIPE = (
-    "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
-    "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
-    "model was trained with; evo.Preprocess() alone is RGB from 0 to 1."
 )
 
 
@@ -57,44 +38,21 @@ class Prepared:
 class Processors:
     """One engine's preprocessing and postprocessing."""
 
-    def __init__(
-        self,
-        model: Model,
-        recipe: Preprocess | None,
-        preprocess: Preprocess | None,
-        postprocess: Postprocess | None,
-        pixel_format: str | None,
-    ) -> None:
-        """Check the user's arguments, and combine them with the model's own `recipe`, if any."""
-        if not isinstance(preprocess, Preprocess | None):
-            raise ConfigError(f"preprocess must be an evo.Preprocess, not {preprocess!r:.60}")
-        if isinstance(postprocess, type) or not (postprocess is None or callable(postprocess)):
-            raise ConfigError(
-                "postprocess must be a function of (outputs, context), or an instance such as "
-                f"evo.Classify(), not {postprocess!r:.60}"
-            )
+    def __init__(self, resolved: ResolvedModel) -> None:
+        model, postprocess = resolved.model, resolved.postprocess
         self._inputs = model.inputs
         input_names = {spec.name for spec in model.inputs}
         self.echoed_inputs = [spec.name for spec in model.outputs if spec.name in input_names]
-        self._reads_pixels = postprocess is not None
-        if isinstance(postprocess, Task):
-            postprocess = postprocess.bind(model_info(model))
-            recipe = postprocess.recipe | recipe if postprocess.recipe else recipe
-            self._reads_pixels = postprocess.reads_pixels
+        self._reads_pixels = postprocess is not None and as_task(postprocess).reads_pixels
         is_ours = postprocess is None or type(postprocess).__module__.startswith("evo.")
         self.calls_user_code = self._reads_pixels or not is_ours  # which may block, or call Evo
         self.postprocess = postprocess
-        self.recipe = recipe = _combine_recipes(recipe, preprocess, model)
-        self.preprocessor = Preprocessor(recipe, model.inputs) if recipe else None
+        self.preprocessor = resolved.preprocessor
+        self._why_no_recipe = resolved.why_no_recipe
         self._batch = self.preprocessor.batch if self.preprocessor else 1
-        _check_outputs_have_rows(model, self._batch)
         self._max_reduction = self.preprocessor.max_reduction if self.preprocessor else None
-        self.pixel_format = pixel_format
+        self.pixel_format = resolved.pixel_format
         self.feeds_pixels = False  # whether the backend normalises, and so is given a PixelFeed
-        if pixel_format is not None:
-            checks.choice("pixel_format", pixel_format, PIXEL_FORMATS)
-            if recipe is None:
-                raise ConfigError(_NO_RECIPE)
 
     def prepare(self, x: Input | EncodedImage) -> Prepared:
         """Turn any input into tensors, which may still be the caller's own arrays."""
@@ -102,7 +60,7 @@ class Processors:
             return Prepared(check_feed(self._inputs, x), is_callers_own=True)
         frame = self._frame(x)
         if self.preprocessor is None:
-            raise FrameError(_NO_RECIPE)
+            raise FrameError(self._why_no_recipe)
         feed, placement = self.preprocessor.feed(frame, self.feeds_pixels)
         return Prepared(feed, frame if self.postprocess is not None else None, placement)
 
@@ -187,43 +145,6 @@ def as_encoded_image(x: object) -> EncodedImage | None:
     if isinstance(x, bytes | bytearray | memoryview):
         return EncodedImage(bytes(x))
     return x if isinstance(x, EncodedImage) else None
-
-
-def model_info(model: Model) -> ModelInfo:
-    """Describe a model to a task, as it is for one picture."""
-    batch = model_inputs.fixed_batch(model.inputs)
-    return ModelInfo(
-        model_inputs.one_row_specs(model.outputs, batch),
-        model_inputs.one_row_specs(model.inputs, batch),
-        model.metadata,
-        model.output_facts,
-    )
-
-
-def _combine_recipes(
-    inherited: Preprocess | None, given: Preprocess | None, model: Model
-) -> Preprocess | None:
-    """Override the model's or task's recipe with the user's, and warn of fields left unused."""
-    if inherited and takes_gray(model.inputs, (inherited | given).layout):
-        inherited = to_gray(inherited)
-    recipe = inherited | given if inherited else given
-    if recipe and given:
-        for name, fit in _NEEDS_FIT.items():
-            if getattr(given, name) is not None and recipe.fit != fit:
-                warn(f"{name} has no effect without fit={fit!r}.")
-        if recipe.fit == "short-side" and (given.width or given.height):
-            warn("width and height have no effect with fit='short-side'; set short_side or fit.")
-    return recipe
-
-
-def _check_outputs_have_rows(model: Model, batch: int) -> None:
-    """Raise ConfigError if no output of a fixed batch can have a row for each picture."""
-    firsts = [spec.shape[0] if spec.shape else None for spec in model.outputs]
-    if batch > 1 and all(isinstance(first, int) and first != batch for first in firsts):
-        raise ConfigError(
-            f"The model takes {batch} pictures at once, but {listing(model.outputs, 'and')} has no "
-            "row for each. Leave preprocess= out and pass tensors."
-        )
 
 
 def size_in_bytes(x: object) -> int:

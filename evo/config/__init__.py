@@ -1,0 +1,1 @@
+"""Config files: their schema, opening their engines, and writing one."""

@@ -1,0 +1,87 @@
+"""Settles each field of a model's recipe, by the rule in resolve.py."""
+
+from evo._util.options import advice, as_given, to_give
+from evo._util.text import listing
+from evo.errors import ConfigError, warn
+from evo.frames.preprocessor import takes_gray
+from evo.frames.recipe import Preprocess, given_fields, to_gray
+from evo.models.description import USER, Description
+from evo.models.model import Model
+
+# What the user must state in place of files that Evo cannot follow.
+_FIT_AND_PIXEL_VALUES = ("fit", "mean", "std")
+_NEEDS_FIT = {
+    "anchor": "letterbox",
+    "pad": "letterbox",
+    "crop_fraction": "center-crop",
+    "short_side": "short-side",
+    "long_side": "short-side",
+    "multiple_of": "short-side",
+}
+
+
+def resolve_recipe(
+    stated: Preprocess | None,
+    files: Description | None,
+    usual: Preprocess | None,
+    model: Model,
+    name: str,
+) -> tuple[Preprocess, dict[str, str]]:
+    """Return the recipe and the source of each field. Raise ConfigError if nothing states one."""
+    if files and files.recipe_problem:
+        _check_replaces(stated, files, name)
+    layers = {"the task's usual recipe": usual}
+    if files:
+        layers[files.recipe_source or files.source] = files.recipe
+    if not (stated or any(layers.values())):
+        raise ConfigError(_no_recipe_message())
+
+    recipe = Preprocess()
+    for layer in layers.values():
+        recipe |= layer
+    if any(layers.values()) and takes_gray(model.inputs, (recipe | stated).layout):
+        recipe = to_gray(recipe)
+    recipe |= stated
+    if stated:
+        _warn_of_unused_fields(stated, recipe)
+    layers[USER] = stated
+    sources = dict.fromkeys(given_fields(recipe), "the model's input")
+    for source, layer in layers.items():
+        sources |= dict.fromkeys(given_fields(layer) if layer else (), source)
+    return recipe, sources
+
+
+def _check_replaces(stated: Preprocess | None, files: Description, name: str) -> None:
+    """Raise ConfigError unless the user states all that a default would otherwise guess."""
+    given = given_fields(stated) if stated else {}
+    if missing := [field for field in _FIT_AND_PIXEL_VALUES if field not in given]:
+        options = listing([advice(field, to_give(field)) for field in missing], "and")
+        raise ConfigError(
+            f"The recipe of {name} cannot be taken from {files.source}: {files.recipe_problem}. "
+            f"State the fit and the pixel values yourself: give {options}"
+            f"{advice(' in preprocess=', '')}, and the scale too if it is not 1/255."
+        )
+
+
+def _warn_of_unused_fields(stated: Preprocess, recipe: Preprocess) -> None:
+    for field, fit in _NEEDS_FIT.items():
+        if getattr(stated, field) is not None and recipe.fit != fit:
+            warn(f"{as_given(field)} has no effect without {to_give('fit', fit)}.")
+    if recipe.fit == "short-side" and (stated.width or stated.height):
+        warn(
+            f"{as_given('width')} and {as_given('height')} have no effect with "
+            f"{to_give('fit', 'short-side')}; set short_side or fit."
+        )
+
+
+def _no_recipe_message() -> str:
+    return advice(
+        "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
+        "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
+        "model was trained with; evo.Preprocess() alone is RGB from 0 to 1. For a Hugging Face "
+        "export, put its JSON files beside it.",
+        "This model has no known recipe, and a guessed one would give wrong answers silently. Name "
+        "its family, as in --detect yolox, or say how it was trained, with --color, --scale, "
+        "--mean and --std, and what it gives with --task. In a config, these are the tables "
+        "`preprocess` and `postprocess`. For a Hugging Face export, put its JSON files beside it.",
+    )
