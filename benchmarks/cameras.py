@@ -15,9 +15,9 @@ import evo
 from benchmarks import by_hand
 from benchmarks.pairs import main, pairs, report, seconds
 from benchmarks.work import data, written
-from evo.pipeline.camera import Camera
-from evo.pipeline.camera_settings import CameraSettings
-from evo.pipeline.cameras import Cameras
+from evo.cameras.camera import Camera
+from evo.cameras.cameras import Cameras
+from evo.cameras.settings import CameraSettings
 from evo.tasks.detect import Detection
 from tests import mot
 

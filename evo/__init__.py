@@ -16,6 +16,9 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from evo.analysis.compare.engines import compare
     from evo.analysis.predict.estimate import estimate
+    from evo.cameras.tracking.line import Line
+    from evo.cameras.tracking.tracker import Tracker
+    from evo.cameras.tracking.zone import Zone
     from evo.config.engines import load_config
     from evo.descriptors import DeviceDescriptor, RunMode, parse_devices, parse_run_mode
     from evo.engine.engine import Engine
@@ -36,14 +39,11 @@ if TYPE_CHECKING:
     from evo.frames.frame import Frame
     from evo.frames.recipe import Preprocess
     from evo.frames.sources import open_source
+    from evo.integrations.ray_engine import RayEngine
+    from evo.integrations.supervision import to_supervision
     from evo.output.draw import draw
-    from evo.output.supervision import to_supervision
     from evo.pipeline import Pipeline
-    from evo.pipeline.tracking.line import Line
-    from evo.pipeline.tracking.tracker import Tracker
-    from evo.pipeline.tracking.zone import Zone
     from evo.precision.convert import convert
-    from evo.serving.ray_engine import RayEngine
     from evo.tasks.classify import Classify
     from evo.tasks.detect import Detect
     from evo.tasks.embed import Embed
@@ -106,15 +106,15 @@ _HOMES = {
     "PixelMap": "tasks.pixel_map",
     "Pose": "tasks.pose",
     "Preprocess": "frames.recipe",
-    "RayEngine": "serving.ray_engine",
+    "RayEngine": "integrations.ray_engine",
     "Result": "engine.result",
     "RunMode": "descriptors",
     "Runtime": "engine.runtime",
     "Segment": "tasks.segment",
     "Task": "tasks.task",
-    "Line": "pipeline.tracking.line",
-    "Tracker": "pipeline.tracking.tracker",
-    "Zone": "pipeline.tracking.zone",
+    "Line": "cameras.tracking.line",
+    "Tracker": "cameras.tracking.tracker",
+    "Zone": "cameras.tracking.zone",
     "compare": "analysis.compare.engines",
     "convert": "precision.convert",
     "draw": "output.draw",
@@ -123,7 +123,7 @@ _HOMES = {
     "open_source": "frames.sources",
     "parse_devices": "descriptors",
     "parse_run_mode": "descriptors",
-    "to_supervision": "output.supervision",
+    "to_supervision": "integrations.supervision",
 } | {name: "errors" for name in __all__ if name.endswith(("Error", "Warning"))}
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

@@ -10,8 +10,8 @@ import hypothesis
 import pytest
 
 import evo  # before onnxruntime, to turn its telemetry off
-from evo.backends import hardware
-from evo.models.cache import FORMAT_VERSION
+from evo.backends.selection import hardware
+from evo.cache import FORMAT_VERSION
 from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine
 from evo.scheduling.thread_pool import join
@@ -118,7 +118,9 @@ def real_gpu(monkeypatch):
 @pytest.fixture
 def openvino():
     """Makes its backend, from OpenVINO's name for a device."""
-    return pytest.importorskip("evo.backends.openvino", exc_type=ImportError).OpenVinoBackend
+    return pytest.importorskip(
+        "evo.backends.openvino.backend", exc_type=ImportError
+    ).OpenVinoBackend
 
 
 @pytest.fixture

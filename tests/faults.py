@@ -19,7 +19,7 @@ BATCH_FAULT_SITES = [
     "evo.scheduling.batching._gains_by_riding",
     "evo.scheduling.batching.create_batch",
     "evo.scheduling.recovery._retry_alone",
-    "evo.backends.stacking.unstack",
+    "evo.backends.batching.stacking.unstack",
 ]
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import typer.main
 
 import evo
+from evo.cameras.tracking.events import Event
+from evo.cameras.tracking.track import Track
 from evo.cli import app
 from evo.config import Engines
-from evo.pipeline.tracking.events import Event
-from evo.pipeline.tracking.track import Track
 from evo.tasks.classify import Prediction
 from evo.tasks.context import Context
 from evo.tasks.detect import Detection

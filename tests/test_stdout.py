@@ -12,7 +12,8 @@ from tests.programs import run
 
 NOISY_GPU = """
     import ctypes, os, sys, threading, evo
-    from evo.backends import hardware, registry
+    from evo.backends.selection import hardware
+    from evo.backends import registry
     from evo.backends.onnxruntime.provider import Provider
 
     def chatter():

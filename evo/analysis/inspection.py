@@ -7,7 +7,7 @@ from evo._util.tensors import TensorSpec
 from evo._util.text import counted, dimensions, labelled, listing, table
 from evo.analysis.predict.deployment import Shapes, input_shapes
 from evo.analysis.usage import Usage, describe_usage
-from evo.backends.catalogue import Catalogue, Choice
+from evo.backends.selection.catalogue import Catalogue, Choice
 from evo.backends.simulated.cost import CostModel
 from evo.engine.loader import ModelLoader
 from evo.engine.plan import DevicePlan, left_to_cpu

@@ -14,8 +14,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
+from evo import cache
 from evo.errors import DeviceError
-from evo.models import cache
 
 T = TypeVar("T")
 Progress = Callable[[float], None]

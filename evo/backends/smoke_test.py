@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from onnx import parser
 
+from evo import cache
 from evo.backends.protocols import Backend
-from evo.models import cache
 from evo.models.model import open_model
 
 _TINY_MODEL = """<ir_version: 8, opset_import: ["": 17]>

@@ -5,14 +5,14 @@ import re
 
 from evo._util import checks
 from evo._util.text import redacted
+from evo.cameras.settings import CameraSettings, Outlines
+from evo.cameras.tracking.events import ANCHORS
 from evo.cli.arguments import source_arguments
 from evo.cli.engines import cameras_of
 from evo.cli.inputs import Inputs
 from evo.cli.options import CAMERAS, Flags, spelled
 from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError
-from evo.pipeline.camera_settings import CameraSettings, Outlines
-from evo.pipeline.tracking.events import ANCHORS
 
 _EXAMPLES = {"zone": "table=200,150,600,150,600,432,200,432", "line": "gate=0,216,768,216"}
 

@@ -7,13 +7,13 @@ import os
 from typing import Any
 
 from evo._util.text import counted, escape_unprintable, table
+from evo.cameras.settings import CameraSettings
 from evo.cli.console import print_text
 from evo.cli.engines import cameras_of, open_engines
 from evo.cli.run_cameras import create_cameras
 from evo.engine.spec import EngineSetSpec
 from evo.errors import FrameError, warn
 from evo.frames.files import expand
-from evo.pipeline.camera_settings import CameraSettings
 
 
 def check_config(spec: EngineSetSpec, as_json: bool) -> None:

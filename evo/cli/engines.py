@@ -8,6 +8,7 @@ from typing import Any
 
 from evo._util.documents import error_context
 from evo.backends.simulated.profile import load_profile
+from evo.cameras.settings import CameraSettings
 from evo.cli.options import ENGINE, PREPROCESSING, Flags
 from evo.config.schema import read_cameras, read_config, read_runtime, read_task_arguments
 from evo.descriptors import RunMode
@@ -18,7 +19,6 @@ from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
 from evo.models.resolve import resolve
 from evo.models.spec import TaskSpec
-from evo.pipeline.camera_settings import CameraSettings
 from evo.tasks.registry import read_task_name
 
 _PER_CHANNEL = ("scale", "mean", "std", "pad")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo._util.text import labelled
+from evo.cameras.camera import Camera
 from evo.cli.inputs import Inputs
 from evo.engine.hosted import HostedEngine
 from evo.errors import ConfigError
@@ -17,7 +18,6 @@ from evo.output.overwrite_guard import check_no_overwrite
 from evo.output.spreadsheet import CsvWriter, open_csv_file
 from evo.output.tensors import TensorWriter
 from evo.output.writer import Writer
-from evo.pipeline.camera import Camera
 from evo.tasks.task import Postprocess, as_task
 
 

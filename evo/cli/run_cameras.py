@@ -9,6 +9,10 @@ from pathlib import Path
 from evo._util.documents import error_context
 from evo._util.progress import tracked
 from evo._util.text import escape_unprintable, table
+from evo.cameras.camera import Camera, CameraUpdate
+from evo.cameras.cameras import Cameras
+from evo.cameras.settings import CameraSettings
+from evo.cameras.tracking.events import ANCHORS, Event
 from evo.cli.camera_flags import cameras_of_config, cameras_of_inputs
 from evo.cli.console import print_status
 from evo.cli.engines import open_engines
@@ -23,11 +27,7 @@ from evo.errors import ConfigError, warn
 from evo.output.events import open_events_file
 from evo.output.records import Record
 from evo.output.writer import Writer
-from evo.pipeline.camera import Camera, CameraUpdate
-from evo.pipeline.camera_settings import CameraSettings
-from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import PipelineStats
-from evo.pipeline.tracking.events import ANCHORS, Event
 
 
 def run_cameras(

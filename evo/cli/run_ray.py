@@ -24,9 +24,9 @@ from evo.cli.run_local import RowCounts
 from evo.engine.runtime import open_runtime
 from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, DeviceError
+from evo.integrations.ray_engine import RayEngine
 from evo.models.resolve import resolve
 from evo.output.parquet import open_parquet_file
-from evo.serving.ray_engine import RayEngine
 from evo.tasks.task import Postprocess
 
 try:

@@ -18,6 +18,8 @@ from evo._util.documents import check_table, error_context, parse_numbers, read_
 from evo._util.options import in_file
 from evo._util.tables import RULES, read_by, read_table
 from evo.backends.remote.settings import parse_remotes
+from evo.cameras.config import read_camera
+from evo.cameras.settings import CameraSettings
 from evo.descriptors import parse_run_mode
 from evo.engine.spec import (
     DEFAULT_RUNTIME,
@@ -30,8 +32,6 @@ from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
 from evo.models.lookup import is_file_reference
 from evo.models.spec import TaskSpec
-from evo.pipeline.camera_config import read_camera
-from evo.pipeline.camera_settings import CameraSettings
 from evo.tasks.registry import TASKS, read_task_name, task_class
 
 

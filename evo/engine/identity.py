@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from evo.backends.catalogue import Catalogue
+from evo.backends.selection.catalogue import Catalogue
 from evo.engine.spec import EngineSpec
 from evo.models.resolve import ResolvedModel
 from evo.tasks.task import Task

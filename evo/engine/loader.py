@@ -4,12 +4,13 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evo.backends import auto, registry
-from evo.backends.batch_check import CannotBatchError, batchable_form, check_device
-from evo.backends.catalogue import Catalogue, Choice
+from evo.backends import registry
+from evo.backends.batching.batch_check import CannotBatchError, batchable_form, check_device
+from evo.backends.batching.stacking import StackingRunner
 from evo.backends.partition_runner import relays
 from evo.backends.protocols import Backend, BatchRunner, Runner
-from evo.backends.stacking import StackingRunner
+from evo.backends.selection import auto
+from evo.backends.selection.catalogue import Catalogue, Choice
 from evo.engine import batches
 from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
 from evo.errors import DeviceError, ModelError

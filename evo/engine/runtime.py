@@ -14,8 +14,8 @@ from typing import Any
 
 from evo._util.text import listing
 from evo.backends.arithmetic import precision_on_cpu
-from evo.backends.catalogue import Choice
 from evo.backends.remote.settings import PRECISION, parse_remotes
+from evo.backends.selection.catalogue import Choice
 from evo.compiler.runtime import helpers
 from evo.descriptors import split_unit
 from evo.engine import batches

@@ -23,8 +23,8 @@ from evo.models.spec import ModelSpec, TaskSpec, read_postprocess
 from evo.scheduling.dispatch import POLICIES
 
 if TYPE_CHECKING:
-    from evo.backends.catalogue import Catalogue
     from evo.backends.remote.settings import Remote
+    from evo.backends.selection.catalogue import Catalogue
     from evo.models.model import Model
     from evo.precision.samples import Frames
 
@@ -155,7 +155,7 @@ class RuntimeSpec:
     @functools.cached_property
     def catalogue(self) -> "Catalogue":
         """The devices that a descriptor may name on this runtime."""
-        from evo.backends.catalogue import Catalogue
+        from evo.backends.selection.catalogue import Catalogue
 
         return Catalogue(self.profiles, self.remotes)
 

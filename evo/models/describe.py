@@ -4,9 +4,10 @@ import os
 from dataclasses import replace
 
 from evo.errors import ModelError
-from evo.models import hub, hugging_face, stored_recipe, stored_task, ultralytics
+from evo.models import hub
 from evo.models.builtin import BUILT_IN
 from evo.models.description import Description
+from evo.models.formats import hugging_face, stored_recipe, stored_task, ultralytics
 from evo.models.lookup import is_file_reference
 from evo.models.model import Model
 from evo.models.spec import ModelReference

@@ -13,8 +13,10 @@ from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from evo import cache
 from evo.errors import ModelError
-from evo.models import cache, hugging_face, other_formats
+from evo.models import other_formats
+from evo.models.formats import hugging_face
 
 _REFERENCE = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@([\w%][\w.%-]*))?/(.+)")
 # What follows "refs/" in the only revisions whose slashes need no percent-encoding.

@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
+from evo import cache
 from evo._util.text import closest, listing
 from evo.errors import ModelError
-from evo.models import cache, hub, other_formats
+from evo.models import hub, other_formats
 from evo.models.builtin import BUILT_IN
 from evo.models.model import Model, open_model
 from evo.models.spec import ModelReference

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evo import cache
 from evo._util import limits
 from evo._util.tensors import ImageInput, OutputFacts, TensorSpec
 from evo.errors import ModelError
-from evo.models import cache
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from evo import cache
 from evo.graph import onnx_files, split
-from evo.models import cache
 from evo.models.model import Model, open_model
 
 

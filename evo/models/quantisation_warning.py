@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from evo import cache
 from evo.errors import warn
-from evo.models import cache
 from evo.models.model import Model
 
 _RULES_VERSION = 1

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evo._util.atomic import check_writable
+from evo.cameras.tracking.events import Event
 from evo.errors import ConfigError
 from evo.output.lines import open_lines_file, write_line
 from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
-from evo.pipeline.tracking.events import Event
 
 
 def round_times(event: Event) -> Event:

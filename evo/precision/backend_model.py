@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
+from evo import cache
 from evo._util.tensors import Tensors
-from evo.backends import auto, registry
+from evo.backends import registry
 from evo.backends.protocols import Runner
+from evo.backends.selection import auto
 from evo.errors import DeviceError
-from evo.models import cache
 from evo.models.model import Model, open_model
 
 _TIMING_SECONDS = 2

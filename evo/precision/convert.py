@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from evo import cache
 from evo._util.atomic import check_writable, replacing
-from evo.backends.auto import DEFAULT, select_backend
 from evo.backends.registry import AUTO
+from evo.backends.selection.auto import DEFAULT, select_backend
 from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.graph.metadata import FORMAT_KEY
-from evo.models import cache, stored_recipe, stored_task
 from evo.models.builtin import BUILT_IN
+from evo.models.formats import stored_recipe, stored_task
 from evo.models.model import Model, open_model
 from evo.models.processors import Processors
 from evo.models.resolve import ResolvedModel, resolve

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 
 from evo._util.text import redacted
+from evo.cameras.camera import Camera, CameraUpdate
+from evo.cameras.cameras import Cameras
+from evo.cameras.settings import CameraSettings
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
-from evo.pipeline.camera import Camera, CameraUpdate
-from evo.pipeline.camera_settings import CameraSettings
-from evo.pipeline.cameras import Cameras
 from evo.pipeline.items import SourceStats
 from evo.serving.monitoring.history import History
 

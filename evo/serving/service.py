@@ -16,12 +16,12 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 from evo._util.documents import error_context
 from evo._util.text import counted, listing, redacted, unknown
+from evo.cameras.camera import Camera, CameraUpdate
+from evo.cameras.settings import CameraSettings
 from evo.engine.engine_set import EngineSet
 from evo.engine.hosted import HostedEngine
 from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, EvoError
-from evo.pipeline.camera import Camera, CameraUpdate
-from evo.pipeline.camera_settings import CameraSettings
 from evo.serving.inference import takes_images
 from evo.serving.monitoring.event_log import EventLog
 from evo.serving.monitoring.history import History, Sample

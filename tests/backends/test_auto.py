@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import evo
-from evo.backends import auto, auto_timing, forking, isolation
+from evo.backends import forking, isolation
 from evo.backends.isolation import run_isolated
+from evo.backends.selection import auto, auto_timing
 from tests import nets
 
 
@@ -60,7 +61,7 @@ def test_the_choice_is_explained_and_kept(model, timings):
 def test_a_backend_with_other_outputs_is_not_chosen(model, timings, monkeypatch, openvino):
     timings["openvino"] = 0.1
     wrong = {"y": nets.noise(1, 400, 6)}
-    monkeypatch.setattr("evo.backends.openvino.OpenVinoRunner.infer", lambda *_: wrong)
+    monkeypatch.setattr("evo.backends.openvino.backend.OpenVinoRunner.infer", lambda *_: wrong)
     plan = cpu_plan(model)
     assert plan.backend == "native"
     assert "openvino was not timed: its output 'y' differs from onnxruntime's." in plan.notes

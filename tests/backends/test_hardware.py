@@ -11,15 +11,16 @@ import onnx
 import pytest
 
 import evo
-from evo.backends import cards, hardware, registry
+from evo.backends import registry
 from evo.backends.accelerator import Accelerator
 from evo.backends.arithmetic import accelerator_arithmetic
-from evo.backends.catalogue import Catalogue
-from evo.backends.hardware import INTEL, NVIDIA, Hardware
 from evo.backends.onnxruntime import cuda
 from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.backends.onnxruntime.provider import Provider
-from evo.backends.survey import survey
+from evo.backends.selection import cards, hardware
+from evo.backends.selection.catalogue import Catalogue
+from evo.backends.selection.hardware import INTEL, NVIDIA, Hardware
+from evo.backends.selection.survey import survey
 from evo.models.lookup import find_model
 from tests import nets
 from tests.nets import floats

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import evo
-from evo.backends import hardware
-from evo.backends.hardware import INTEL, Hardware
-from evo.models.cache.report import describe_cache
+from evo.backends.selection import hardware
+from evo.backends.selection.hardware import INTEL, Hardware
+from evo.cache.report import describe_cache
 from evo.models.model import open_model
 from tests import nets
 
@@ -19,7 +19,7 @@ RELU = "g (float[{0}] x) => (float[{0}] y) {{ y = Relu(x) }}"
 @pytest.fixture
 def compiled(openvino, monkeypatch, tmp_path):
     """Records each compilation, in an empty cache."""
-    from evo.backends import openvino as backend
+    from evo.backends.openvino import backend
 
     core, records = backend._core(), []
 
@@ -79,7 +79,7 @@ def test_the_npu_is_given_fixed_shapes(openvino, compiled, tmp_path, monkeypatch
     for batch in 1, 3, 1, 3:
         run(runner, batch, 4)
     assert [record.shape for record in compiled if not record.was_cached] == ["[1,4]", "[3,4]"]
-    monkeypatch.setattr("evo.backends.openvino._MOST_NPU_SHAPES", 2)
+    monkeypatch.setattr("evo.backends.openvino.backend._MOST_NPU_SHAPES", 2)
     with pytest.raises(evo.FrameError, match=r"cannot run on x \(2, 4\): it has already been"):
         run(runner, 2, 4)
 

@@ -17,9 +17,9 @@ import pytest
 import evo
 from evo.backends import forking, preparation
 from evo.backends.accelerator import Accelerator
-from evo.backends.hardware import INTEL, NVIDIA, UNKNOWN_VENDOR
 from evo.backends.onnxruntime import coreml, cuda, provider, tensorrt
 from evo.backends.onnxruntime.run_lock import RunLock
+from evo.backends.selection.hardware import INTEL, NVIDIA, UNKNOWN_VENDOR
 from evo.models.model import open_model
 from tests import nets
 

@@ -35,7 +35,7 @@ def test_it_runs_by_name_and_as_a_gpu(checkout, double, monkeypatch):
     printed = python(
         f"""
         import numpy, evo
-        from evo.backends.hardware import list_hardware
+        from evo.backends.selection.hardware import list_hardware
         last_gpu = f"FP32:GPU.{{len(list_hardware('GPU')) - 1}}"
         for devices in "FP32:CPU", last_gpu:
             with evo.Engine({str(double)!r}, devices, backend="toy") as engine:
@@ -49,7 +49,7 @@ def test_it_runs_by_name_and_as_a_gpu(checkout, double, monkeypatch):
 
 
 def test_auto_times_it_in_its_child_and_can_choose_it(checkout):
-    with (checkout / "evo/backends/auto_timing.py").open("a") as file:
+    with (checkout / "evo/backends/selection/auto_timing.py").open("a") as file:
         file.write("\nfastest = lambda seconds: list(seconds)[-1]\n")  # whatever the clock says
     text = "g (float[200,200] x) => (float[200,200] y) { y = MatMul(x, w) }"
     model = nets.save(checkout / "product.onnx", text, w=nets.noise(200, 200))

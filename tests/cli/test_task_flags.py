@@ -6,12 +6,12 @@ import warnings
 
 import numpy as np
 import pytest
+from evo.cli.task_flags import lend_stored_stages, share_thresholds
 from typer.testing import CliRunner
 
 import evo
 from evo.cli import app
 from evo.cli.arguments import engine_arguments, open_engine
-from evo.cli.task_flags import lend_stored_stages, share_thresholds
 from evo.config import config_text
 from evo.tasks import registry
 from tests import nets

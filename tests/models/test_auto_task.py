@@ -11,7 +11,7 @@ from PIL import Image
 import evo
 from evo.engine.engine import engine_core
 from evo.frames.recipe import given_fields
-from evo.models import image_processors
+from evo.models.formats import image_processors
 from evo.models.lookup import find_model
 from tests import nets
 

@@ -19,8 +19,8 @@ from huggingface_hub import constants
 from PIL import Image
 
 import evo
+from evo import cache
 from evo.backends import registry
-from evo.models import cache
 from evo.models.builtin import BUILT_IN
 from evo.models.lookup import find_model
 from tests import nets

@@ -6,8 +6,8 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from evo.cameras.tracking.events import Event
 from evo.engine.engine import engine_core
-from evo.pipeline.tracking.events import Event
 from evo.serving.http.limits import DEFAULT_LIMITS
 from evo.serving.monitoring.event_log import KEPT_EVENTS, EventLog
 from evo.serving.monitoring.routes import stream_events

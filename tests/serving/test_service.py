@@ -7,9 +7,9 @@ import pytest
 from prometheus_client import generate_latest
 
 import evo
+from evo.cameras.camera import Camera
 from evo.cli.serve_setup import open_service
 from evo.engine.engine import engine_core
-from evo.pipeline.camera import Camera
 from evo.serving.monitoring.history import INTERVALS, History
 from tests import clips
 from tests.fakes import until

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evo
-from evo.models import cache
+from evo import cache
 from evo.models.model import open_model
 from tests.nets import floats, save
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from evo.engine.spec import EngineSpec
 from evo.errors import warn
-from evo.models import stored_recipe, stored_task
+from evo.models.formats import stored_recipe, stored_task
 from evo.models.resolve import resolve
 from evo.models.spec import TaskSpec
 from evo.tasks.task import Task

@@ -11,7 +11,8 @@ from evo._util.progress import tracked
 from evo._util.text import duration, table
 from evo.analysis.compare.engines import compare
 from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
-from evo.backends import hardware, registry
+from evo.backends import registry
+from evo.backends.selection import hardware
 from evo.descriptors import (
     DEVICE_FORMATS,
     FORMATS,

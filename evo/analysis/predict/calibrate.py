@@ -19,10 +19,10 @@ from evo._util.text import unknown
 from evo.analysis.measure.timing import measure_interleaved, run_load
 from evo.analysis.predict import synthetic
 from evo.analysis.predict.device_fit import Measurement, fit_device
-from evo.backends.catalogue import Catalogue
 from evo.backends.host_cpu import cpu_identity
 from evo.backends.protocols import Backend
 from evo.backends.registry import AUTO
+from evo.backends.selection.catalogue import Catalogue
 from evo.descriptors import DEVICE_FORMATS, parse_devices
 from evo.engine.engine import Engine
 from evo.engine.runtime import Runtime

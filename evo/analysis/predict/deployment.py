@@ -8,7 +8,7 @@ from onnx import GraphProto
 from evo._util import checks
 from evo._util.tensors import TensorSpec
 from evo._util.text import counted, listing, unknown
-from evo.backends.catalogue import Catalogue
+from evo.backends.selection.catalogue import Catalogue
 from evo.backends.simulated.cost import CostModel, FrameCost
 from evo.backends.simulated.profile import Profile
 from evo.descriptors import split_unit

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evo import cache
 from evo._util.tensors import Array, ImageInput
 from evo.backends.host_cpu import cpu_identity
 from evo.backends.native.store import compiler_checksum
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flags
-from evo.models import cache
 
 if TYPE_CHECKING:
     from evo.backends.isolation import Progress

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import onnxruntime as ort
 
+from evo import cache
 from evo.backends.host_cpu import cpu_identity
-from evo.models import cache
 from evo.models.model import Model
 
 if TYPE_CHECKING:

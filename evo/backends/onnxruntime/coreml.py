@@ -2,8 +2,8 @@
 
 import onnxruntime as ort
 
-from evo.backends.hardware import APPLE, Hardware
 from evo.backends.onnxruntime.provider import Provider
+from evo.backends.selection.hardware import APPLE, Hardware
 
 _PROVIDER = "CoreMLExecutionProvider"
 # The older format and the Neural Engine would both compute FP32 in FP16.

@@ -7,8 +7,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from evo.backends.hardware import NVIDIA, Hardware, ask_in_child
 from evo.backends.onnxruntime.provider import Provider
+from evo.backends.selection.hardware import NVIDIA, Hardware, ask_in_child
 from evo.errors import DeviceError
 
 _PROVIDER = "CUDAExecutionProvider"

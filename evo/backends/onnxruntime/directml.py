@@ -2,9 +2,9 @@
 
 import onnxruntime as ort
 
-from evo.backends.hardware import Hardware
 from evo.backends.onnxruntime.provider import describe_adapter, list_adapters
 from evo.backends.onnxruntime.run_lock import RunLock
+from evo.backends.selection.hardware import Hardware
 
 _PROVIDER = "DmlExecutionProvider"
 _lock = RunLock()  # DirectML allows one run at a time

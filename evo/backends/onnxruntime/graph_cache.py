@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import onnxruntime as ort
 
+from evo import cache
 from evo.backends.arithmetic import Arithmetic
 from evo.backends.failures import device_error, is_resource_failure
 from evo.backends.host_cpu import cpu_identity, saturates_8_bit
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
 from evo.errors import ModelError
-from evo.models import cache
 from evo.models.model import Model
 
 if TYPE_CHECKING:

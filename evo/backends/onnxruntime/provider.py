@@ -10,17 +10,17 @@ from typing import Any
 
 import onnxruntime as ort
 
+from evo import cache
 from evo._util import limits
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import accelerator_arithmetic
 from evo.backends.forking import check_not_forked
-from evo.backends.hardware import Hardware
 from evo.backends.onnxruntime.graph_cache import export_portable
 from evo.backends.onnxruntime.options import Level, run_options, session_options
 from evo.backends.onnxruntime.run_lock import RunLock
 from evo.backends.protocols import Call, Runner
+from evo.backends.selection.hardware import Hardware
 from evo.errors import DeviceError
-from evo.models import cache
 from evo.models.model import Model
 
 _EMULATED_8_BIT = "8-bit values, computed in FP32"

@@ -5,9 +5,9 @@ import os
 
 import onnxruntime as ort
 
-from evo.backends.hardware import NVIDIA, Hardware, ask_in_child
 from evo.backends.onnxruntime.cuda import card_names
 from evo.backends.onnxruntime.provider import Provider, list_plugin_adapters
+from evo.backends.selection.hardware import NVIDIA, Hardware, ask_in_child
 from evo.errors import DeviceError
 
 

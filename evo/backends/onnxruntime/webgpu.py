@@ -5,10 +5,10 @@ from dataclasses import replace
 import onnxruntime as ort
 import onnxruntime_ep_webgpu as plugin
 
-from evo.backends import cards
-from evo.backends.hardware import UNKNOWN_VENDOR, Hardware, ask_in_child
 from evo.backends.onnxruntime.provider import describe_adapter, is_discrete, list_plugin_adapters
 from evo.backends.onnxruntime.run_lock import RunLock
+from evo.backends.selection import cards
+from evo.backends.selection.hardware import UNKNOWN_VENDOR, Hardware, ask_in_child
 from evo.backends.smoke_test import run_smoke_test
 from evo.errors import DeviceError
 

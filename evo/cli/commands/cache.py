@@ -21,6 +21,6 @@ def cache(
 
     EVO_CACHE_DIR sets its folder, and EVO_CACHE_LIMIT its size limit, such as 20GB.
     """
-    from evo.models.cache.report import clear_cache, describe_cache
+    from evo.cache.report import clear_cache, describe_cache
 
     print_report(clear_cache() if clear else describe_cache(), as_json)

@@ -35,7 +35,7 @@ def devices(
 
     problems = find_problems()
     try:
-        from evo.backends.survey import survey
+        from evo.backends.selection.survey import survey
         from evo.cli.engines import read_runtime_flags
 
         report = survey(read_runtime_flags(flags).catalogue)

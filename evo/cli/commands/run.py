@@ -95,7 +95,7 @@ def run(
         )
     if ray is not None:
         from evo.cli.run_ray import run_on_ray
-        from evo.serving.ray_engine import DEFAULTS
+        from evo.integrations.ray_engine import DEFAULTS
 
         spec = read_engines(model, flags, **DEFAULTS)
         passed = run_on_ray(ray, spec, flags, resources, sources, outputs, limit)

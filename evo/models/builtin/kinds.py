@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evo import cache
 from evo.frames.recipe import Preprocess
-from evo.models import cache
 from evo.models.builtin.downloads import HubFile, WebFile
 
 _MODEL_FILE = "model.onnx"

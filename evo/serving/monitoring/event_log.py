@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from evo.pipeline.tracking.events import Event
+from evo.cameras.tracking.events import Event
 
 KEPT_EVENTS = 10_000
 

@@ -16,8 +16,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from evo._util.text import redact_urls
+from evo.cameras.camera import CameraUpdate
 from evo.engine.hosted import HostedEngine
-from evo.pipeline.camera import CameraUpdate
 from evo.scheduling.bindings import Attempt, DeviceBinding
 from evo.scheduling.observer import Observer
 from evo.scheduling.request import Request

@@ -13,9 +13,9 @@ import cv2
 from starlette.responses import Response
 
 from evo._util.text import redact_urls
+from evo.cameras.camera import Camera, CameraUpdate
 from evo.frames.frame import Frame
 from evo.output.draw import draw
-from evo.pipeline.camera import Camera, CameraUpdate
 from evo.serving.http.bodies import Buffers, HeldResponse
 from evo.serving.running_camera import RunningCamera
 

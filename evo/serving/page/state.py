@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evo.cameras.camera import Camera
+from evo.cameras.tracking.events import shape_of
+from evo.cameras.tracking.line import Line
+from evo.cameras.tracking.shape import Point
+from evo.cameras.tracking.zone import Zone
 from evo.engine.hosted import HostedEngine
-from evo.pipeline.camera import Camera
-from evo.pipeline.tracking.events import shape_of
-from evo.pipeline.tracking.line import Line
-from evo.pipeline.tracking.shape import Point
-from evo.pipeline.tracking.zone import Zone
 from evo.serving.inference import takes_images
 from evo.serving.monitoring.history import INTERVAL_S, Sample
 from evo.serving.running_camera import RunningCamera

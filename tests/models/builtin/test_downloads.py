@@ -17,7 +17,7 @@ import huggingface_hub
 import pytest
 
 import evo
-from evo.models import cache
+from evo import cache
 from evo.models.builtin import BUILT_IN, downloads
 from evo.models.builtin.downloads import WebFile
 

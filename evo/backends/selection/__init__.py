@@ -1,0 +1,1 @@
+"""Finds the machine's devices, and chooses a backend for each."""

@@ -1,0 +1,29 @@
+"""The cache on disk: downloads, compiled code and optimised graphs, all of which can be rebuilt.
+
+An entry is the folder `v1/KIND/KEY`, with a manifest of its files' checksums. Beside it,
+`KEY.partial` is the entry while it is being built or removed. Two file locks guard an entry:
+
+- The write lock, on `KEY.lock`, is exclusive. It is held to build the entry or to remove it.
+- The read lock, on the manifest, is shared by all who have the entry open. To remove the entry, a
+  process takes the write lock and then this one exclusively, and waits for neither.
+
+The system releases both when a process dies, so a crash leaves nothing locked.
+"""
+
+from evo.cache.checksums import checksum, key_of, recorded_checksum
+from evo.cache.entries import entry, private_entry, scratch_folder
+from evo.cache.leases import Lease
+from evo.cache.locations import FORMAT_VERSION, root, writable_root
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Lease",
+    "checksum",
+    "entry",
+    "key_of",
+    "private_entry",
+    "recorded_checksum",
+    "root",
+    "scratch_folder",
+    "writable_root",
+]

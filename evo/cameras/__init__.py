@@ -1,0 +1,1 @@
+"""Cameras, their tracks, zones and lines, and the events that those give."""

@@ -1,0 +1,131 @@
+"""The Event record, and what zones and lines have in common."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from evo._util import checks
+from evo.cameras.tracking.clock import Clock
+from evo.cameras.tracking.shape import Point, Shape
+from evo.cameras.tracking.track import provenance_of
+from evo.errors import ConfigError, FrameError
+from evo.tasks.context import Box
+
+ANCHORS = ("bottom", "center")
+REGION_COLOR = (255, 214, 0)  # yellow, in which zones and lines are drawn
+
+
+class Event(NamedTuple):
+    """Something that an object did at a zone or a line.
+
+    source: the camera's name, or None straight from a Zone or a Line.
+    time: when it happened, in the source's seconds. It is reported a moment later, once it is sure.
+    name: the zone's or the line's.
+    kind: enter or leave for a zone; in or out for a line.
+    id, label: the track's.
+    seconds: for leave, how long the object stayed.
+    utc: for a live source, `time` as an ISO 8601 date and time.
+    """
+
+    source: str | None
+    time: float
+    name: str
+    kind: str
+    id: int
+    label: str
+    seconds: float | None = None
+    utc: str | None = None
+
+
+@dataclass(slots=True)
+class Sighting:
+    """Where and when an object was seen, in the first picture's pixels."""
+
+    id: int
+    label: str
+    box: Box
+    point: Point
+    size: float  # the geometric mean of its box's sides
+    time: float
+    watched: float  # by the Clock
+
+
+State = TypeVar("State")
+
+
+class EventSource(Generic[State]):
+    """Follows the tracks of one source, keeping a `State` for each, and reports events."""
+
+    def __init__(self, name: str, anchor: str, patience: float) -> None:
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"A {type(self).__name__} starts with its name, not {name!r:.60}.")
+        self.name = name
+        self.anchor = checks.choice("anchor", anchor, ANCHORS)
+        self.patience = checks.number("patience", patience, 0, 3600)
+        self._clock = Clock(type(self).__name__, self.patience)
+        self._objects: dict[int, tuple[Sighting, State]] = {}
+        self._shape: Shape
+
+    def update(self, tracks: Iterable[Any], time: float | None) -> list[Event]:
+        """Take one frame's tracks and its time in seconds, and return the events now certain."""
+        try:
+            seen = [(track.id, track.label, *self._boxes_of(track)) for track in tracks]
+        except FrameError:
+            raise
+        except (AttributeError, TypeError, ValueError):
+            raise FrameError(
+                f"A {type(self).__name__} takes what Tracker.update returns, not {tracks!r:.60}."
+            ) from None
+        now = self._clock.advance(time)
+        events = self._lose(list(self._objects)) if self._clock.after_long_outage else []
+        for id, label, earlier, box in seen:
+            for seen_at, place in (*earlier, (now, box)):
+                sighting = self._sighting(id, label, place, seen_at)
+                last, state = self._objects.get(id) or (sighting, self._first_state(sighting))
+                self._objects[id] = sighting, state
+                events += self._move(state, last, sighting)
+        has_given_up = self._clock.has_given_up
+        lost = [id for id, (last, _) in self._objects.items() if has_given_up(last.watched)]
+        return sorted(events + self._lose(lost), key=lambda event: event.time)
+
+    def finish(self) -> list[Event]:
+        """Say that the source has ended, and return the events of the objects that were in view."""
+        events = self._lose(list(self._objects))
+        self._clock = Clock(type(self).__name__, self.patience)
+        return sorted(events, key=lambda event: event.time)
+
+    def _lose(self, ids: list[int]) -> list[Event]:
+        lost = [self._objects.pop(id) for id in ids]
+        return [event for last, state in lost for event in self._vanish(state, last)]
+
+    def _boxes_of(self, track: Any) -> tuple[Sequence[tuple[float, Box]], Box]:
+        """Return a track's earlier sightings and its box, in the first picture's pixels."""
+        first_size, (x_scale, y_scale), earlier = provenance_of(track)
+        x1, y1, x2, y2 = track.box
+        box = x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
+        self._shape.meet(first_size, box)
+        return earlier, box
+
+    def _sighting(self, id: int, label: str, box: Box, time: float) -> Sighting:
+        x1, y1, x2, y2 = box
+        point = (x1 + x2) / 2, y2 if self.anchor == "bottom" else (y1 + y2) / 2
+        size = math.sqrt(abs((x2 - x1) * (y2 - y1)))
+        return Sighting(id, label, box, point, size, time, self._clock.watched)
+
+    def _event(self, kind: str, who: Sighting, time: float, seconds: float | None = None) -> Event:
+        return Event(None, time, self.name, kind, who.id, who.label, seconds)
+
+    def _first_state(self, sighting: Sighting) -> State:
+        raise NotImplementedError
+
+    def _move(self, state: State, last: Sighting, sighting: Sighting) -> list[Event]:
+        raise NotImplementedError
+
+    def _vanish(self, state: State, last: Sighting) -> list[Event]:
+        raise NotImplementedError
+
+
+def shape_of(region: EventSource[Any]) -> Shape:
+    """Return a zone's or a line's shape, which is no public member."""
+    return region._shape  # noqa: SLF001 (so that it is no public name)

@@ -1,0 +1,1 @@
+"""Evo inside other libraries' programs."""
