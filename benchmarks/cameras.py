@@ -20,6 +20,7 @@ from evo.cameras.cameras import Cameras
 from evo.cameras.settings import CameraSettings
 from evo.tasks.detect import Detection
 from tests import mot
+from tests.specs import hosted
 
 CORES = 2
 CAMERAS = 4
@@ -46,7 +47,7 @@ def cameras():
     expected_frames = CAMERAS * CLIP_SECONDS * MAX_FPS
 
     def ours():
-        with Cameras(Camera(str(n), settings, engine) for n in range(CAMERAS)) as updates:
+        with Cameras(Camera(str(n), settings, hosted(engine)) for n in range(CAMERAS)) as updates:
             assert sum(update.result is not None for update in updates) == expected_frames
 
     def theirs():

@@ -16,7 +16,7 @@ import psutil
 from benchmarks.pairs import main, pairs, report, seconds, speed_ratio
 from evo.models.lookup import find_model
 
-RESNET18 = find_model("resnet18")[0].path
+RESNET18 = find_model("resnet18").path
 FEED = {"input": np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)}
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from benchmarks.work import data, written
 from evo._util.text import table
 from evo.analysis.predict import fit
-from evo.analysis.predict.deployment import Deployment
+from evo.analysis.predict.deployment import deploy
 from evo.backends.simulated.profile import Profile, built_in_profiles
 from tests import nets
 
@@ -63,7 +63,7 @@ def published_samples():
     """Return each device's samples. A network's work is the same in each format of a device."""
     samples = {device: [] for device in PARAMETERS}
     for network, model in models().items():
-        stages = Deployment(model, f"FP16:{','.join(samples)}").stages
+        stages = deploy(model, f"FP16:{','.join(samples)}").stages
         workloads = {stage.name: stage.costs.workload(stage.shapes) for stage in stages}
         for (device, format), fps in zip(COLUMNS, PUBLISHED[network], strict=True):
             workload = replace(workloads[device], format=format)

@@ -37,7 +37,7 @@ class Network:
 
     @functools.cached_property
     def shapes(self):
-        model = find_model(self.reference)[0]
+        model = find_model(self.reference)
         if model.expected_shapes():
             return model.expected_shapes()
         return {model.inputs[0].name: (1, 3, self.recipe.height, self.recipe.width)}
@@ -61,7 +61,7 @@ class Network:
 
         path = Path(_scratch.name, f"{self.name}_{'i8' if format == 'I8' else 'float'}_slim.onnx")
         if not path.exists():
-            graph = find_model(self.int8_path if format == "I8" else self.reference)[0].load_graph()
+            graph = find_model(self.int8_path if format == "I8" else self.reference).load_graph()
             fix_input_shapes(graph, self.shapes)
             path.write_bytes(onnxslim.slim(graph).SerializeToString())
         return path

@@ -15,7 +15,7 @@ from benchmarks.work import written
 from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
 from evo.analysis.predict.calibrate import calibrate
 from evo.analysis.predict.capacity_planning import plan
-from evo.analysis.predict.deployment import Deployment
+from evo.analysis.predict.deployment import deploy
 from evo.graph.passes.input_shapes import fix_input_shapes
 from evo.models.lookup import find_model
 from tests import clips, nets
@@ -68,7 +68,7 @@ def _open_for_tensors(network, mode):
     """Open a network on Evo's own kernels, at a fixed size and with no preprocessing to time."""
     model = network.reference
     if network.recipe and network.recipe.width:  # the file leaves the size free
-        graph = find_model(model)[0].load_graph()
+        graph = find_model(model).load_graph()
         fix_input_shapes(graph, network.shapes)
         model = written(f"{network.name}_{mode}.onnx", graph.SerializeToString())
     return evo.Engine(model, "FP32:CPU", mode, backend="native", runtime=evo.Runtime())
@@ -102,7 +102,7 @@ def overlap():
 def plan_against_a_run(cameras=6, duration=10):
     model, runtime, x = slow_devices(QUICK=0.5, SLOW=0.2)
     deployment, mode = (
-        Deployment(model, "FP32:QUICK,SLOW", runtime),
+        deploy(model, "FP32:QUICK,SLOW", runtime),
         evo.parse_run_mode("throughput"),
     )
     for fps, policy in itertools.product((3, 8), ("round-robin", "earliest-finish")):
@@ -145,7 +145,7 @@ def plan_at_scale():
     for model, policy in itertools.product(
         ("resnet18", "resnet50"), ("round-robin", "earliest-finish")
     ):
-        deployment = Deployment(model, f"FP16:{','.join(units)}")
+        deployment = deploy(model, f"FP16:{','.join(units)}")
         took = seconds(partial(plan, deployment, mode, policy, 1000, 15, 60, 2))
         print(f"planning 1,000 cameras on 64 devices, {model}, {policy}: {took:.1f} s")
 

@@ -133,7 +133,7 @@ def _open_session(path, x):
 def first_opening():
     """Time opening with an empty cache: compiling alone, and with `auto`'s backend timing."""
     for network in NETWORKS:
-        path, times = find_model(network.reference)[0].path, []
+        path, times = find_model(network.reference).path, []
         for backend in "native", "auto":
             with (
                 tempfile.TemporaryDirectory() as cache,

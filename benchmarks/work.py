@@ -32,7 +32,7 @@ def data():
 
 @functools.cache
 def models():
-    built_in = {name: find_model(name)[0].path for name in ("resnet18", "resnet50")}
+    built_in = {name: find_model(name).path for name in ("resnet18", "resnet50")}
     return built_in | {name: data() / f"models/{name}.onnx" for name in FRAMES.keys() - built_in}
 
 
@@ -82,7 +82,7 @@ def _cleaned(model):
     """Return the path of a copy whose weights are not inputs, simplified by onnxslim."""
     import onnxslim
 
-    graph = onnxslim.slim(find_model(models()[model])[0].load_graph())
+    graph = onnxslim.slim(find_model(models()[model]).load_graph())
     return written(f"{model}.onnx", graph.SerializeToString())
 
 

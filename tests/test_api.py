@@ -9,7 +9,7 @@ import evo
 from evo.cameras.tracking.events import Event
 from evo.cameras.tracking.track import Track
 from evo.cli import app
-from evo.config import Engines
+from evo.config.engines import Engines
 from evo.tasks.classify import Prediction
 from evo.tasks.context import Context
 from evo.tasks.detect import Detection

@@ -125,7 +125,7 @@ def follow(folder):
 @pytest.fixture
 def classifier(folder, built_in):
     """ResNet-18 as a bare export would have it: without metadata, and with a file of labels."""
-    model = find_model(built_in("resnet18"))[0]
+    model = find_model(built_in("resnet18"))
     graph = model.load_graph()
     del graph.metadata_props[:]
     (folder / "model.onnx").write_bytes(graph.SerializeToString())

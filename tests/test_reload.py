@@ -10,6 +10,9 @@ import pytest
 import evo
 from evo.engine.engine import engine_core
 from evo.engine.identity import engine_identity
+from evo.engine.runtime import runtime_spec
+from evo.engine.spec import EngineSpec
+from evo.models.resolve import resolve
 from tests import nets
 from tests.fakes import until
 from tests.nets import floats
@@ -90,7 +93,9 @@ def test_new_content_in_a_file_replaces_only_the_engines_that_use_it(engines, co
 def test_a_remotes_settings_matter_only_to_the_engines_that_use_it(double):
     def identity(devices, model):
         runtime = evo.Runtime(remotes={"EDGE": f"http://127.0.0.1/v2/models/{model}"})
-        return engine_identity({"model": double, "devices": devices, "runtime": runtime})
+        settings = runtime_spec(runtime)
+        spec = EngineSpec(double).overridden(settings, devices=devices)
+        return engine_identity(spec, resolve(spec), settings.catalogue)
 
     assert identity("FP32:EDGE", "a") == identity("FP32:EDGE", "a") != identity("FP32:EDGE", "b")
     assert identity("FP32:CPU", "a") == identity("FP32:CPU", "b")

@@ -31,7 +31,7 @@ _BACKENDS = {
     "cuda": _Entry("onnxruntime.cuda", ("GPU",)),
     "directml": _Entry("onnxruntime.directml", ("GPU",)),
     "coreml": _Entry("onnxruntime.coreml", ("GPU",)),
-    "openvino": _Entry("openvino", ("CPU", "GPU", "NPU"), "openvino"),
+    "openvino": _Entry("openvino.backend", ("CPU", "GPU", "NPU"), "openvino"),
     "webgpu": _Entry("onnxruntime.webgpu", ("GPU",), "onnxruntime_ep_webgpu"),
     "remote": _Entry("remote.backend", ()),  # its devices are those that a runtime names
 }

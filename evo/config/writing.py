@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tomli_w
 
@@ -12,8 +12,10 @@ from evo.engine.spec import EngineSpec, RuntimeSpec
 from evo.errors import warn
 from evo.frames.recipe import given_fields
 from evo.models.lookup import is_file_reference
+from evo.models.resolve import resolve
 from evo.models.spec import TaskSpec
 from evo.tasks.registry import task_name
+from evo.tasks.task import Task
 
 
 def config_text(spec: EngineSpec, runtime: RuntimeSpec, folder: Path | None, name: str) -> str:
@@ -31,7 +33,7 @@ def config_text(spec: EngineSpec, runtime: RuntimeSpec, folder: Path | None, nam
     if spec.preprocess:
         keys["preprocess"] = given_fields(spec.preprocess)
     if "postprocess" in keys:
-        keys["postprocess"] = _task_table(keys["postprocess"], folder)
+        keys["postprocess"] = _task_table(spec, folder)
     tables: dict[str, Any] = {"engines": {name: keys}}
     if remotes := _remote_tables(spec, runtime):
         tables["runtime"] = {"remotes": remotes}
@@ -52,8 +54,11 @@ def _remote_tables(spec: EngineSpec, runtime: RuntimeSpec) -> dict[str, dict[str
     return tables
 
 
-def _task_table(task: TaskSpec, folder: Path | None) -> dict[str, Any]:
-    name = task_name(task.task) if isinstance(task.task, type) else task.task or "auto"
+def _task_table(spec: EngineSpec, folder: Path | None) -> dict[str, Any]:
+    task = spec.postprocess
+    assert isinstance(task, TaskSpec)
+    kind = task.task or type(resolve(spec).postprocess)  # the one that its arguments went to
+    name = kind if isinstance(kind, str) else task_name(cast(type[Task], kind))
     table = {"task": name, **task.settings}
     if isinstance(table.get("labels"), Path):
         table["labels"] = _path_text(table["labels"], folder)

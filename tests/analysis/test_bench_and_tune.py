@@ -6,6 +6,7 @@ from PIL import Image
 
 import evo
 from evo.analysis.measure.tune import candidates, tune
+from evo.engine.spec import DEFAULT_RUNTIME, EngineSpec
 from evo.scheduling.machine import Machine
 from tests import clips, nets
 from tests.programs import evo_command
@@ -48,8 +49,8 @@ def test_the_tuned_config_opens_and_gives_the_same_answers(colours, tmp_path):
 
 def test_a_candidate_whose_outputs_differ_is_left_out(tmp_path):
     frames = nets.feeds(24, 1, 3, 32, 32)
-    arguments = {"model": nets.convnet(tmp_path / "net.onnx"), "calibration": frames}
-    report = tune(arguments, [20 * x for x in frames[:4]], "throughput", 1, 0.05)
+    spec = EngineSpec(nets.convnet(tmp_path / "net.onnx"), calibration=frames)
+    report = tune(spec, DEFAULT_RUNTIME, [20 * x for x in frames[:4]], "throughput", 1, 0.05)
     assert report.best.devices == "FP32:CPU"
     quantised = [each for each in report.candidates if each.settings.devices == "I8:CPU"]
     assert quantised

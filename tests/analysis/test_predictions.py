@@ -8,7 +8,7 @@ import pytest
 import evo
 from evo.analysis.predict import fit, synthetic
 from evo.analysis.predict.capacity_planning import plan
-from evo.analysis.predict.deployment import Deployment
+from evo.analysis.predict.deployment import deploy
 from evo.analysis.predict.device_fit import Measurement, fit_device
 from evo.backends.simulated.cost import CostModel, Workload
 from evo.backends.simulated.profile import load_profile, parse_profile
@@ -104,7 +104,7 @@ def test_the_range_comes_from_each_profiles_margin(tmp_path):
     assert "Expect 100.0 to 170.0 frames a second" in str(both)
     split = evo.estimate(model, "FP32:FAST,SLOW", runtime, split_at=["a"])
     assert split.fps_range == pytest.approx((40, 90))
-    deployment = Deployment(model, "FP32:FAST,SLOW", runtime)
+    deployment = deploy(model, "FP32:FAST,SLOW", runtime)
     report = plan(deployment, evo.parse_run_mode("throughput"), "priority", 1, 5, 1, 2)
     assert "Expect 100.0 to 170.0 frames a second" in str(report)
 
@@ -137,7 +137,7 @@ def planned(tmp_path):
     runtime = evo.Runtime(profiles=list(tmp_path.glob("*.toml")))
 
     def run(devices, cameras, fps, dispatch="round-robin", in_flight=2, split_at=None):
-        deployment = Deployment(model, f"FP32:{devices}", runtime, split_at)
+        deployment = deploy(model, f"FP32:{devices}", runtime, split_at)
         return plan(
             deployment, evo.parse_run_mode("throughput"), dispatch, cameras, fps, 20, in_flight
         )
@@ -154,7 +154,7 @@ def test_a_plan_batches_the_frames_that_are_waiting(tmp_path):
     runtime = evo.Runtime(profiles=list(tmp_path.glob("*.toml")))
 
     def run(devices, cameras, dispatch="round-robin", split_at=None):
-        deployment = Deployment(model, f"FP32:{devices}", runtime, split_at)
+        deployment = deploy(model, f"FP32:{devices}", runtime, split_at)
         mode = evo.parse_run_mode("throughput:batch(6)")
         return plan(deployment, mode, dispatch, cameras, 20, 10, 2)
 

@@ -43,7 +43,7 @@ def case(request, tmp_path_factory, built_in):
     if request.param == "convnet":
         path = nets.convnet(tmp_path_factory.mktemp("net") / "net.onnx")
     elif request.param == "resnet18":
-        path = find_model(built_in("resnet18"))[0].path
+        path = find_model(built_in("resnet18")).path
     else:
         path = request.getfixturevalue("data") / "models" / f"{request.param}.onnx"
     shape, scale = MODELS[request.param]

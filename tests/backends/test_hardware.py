@@ -253,7 +253,7 @@ def test_a_provider_that_falls_back_whole_is_an_error_and_never_simulated(machin
 
 def test_fp16_is_a_real_fp16_graph_that_spares_huge_weights(tmp_path):
     text = ONE_INPUT.format("a = Mul(x, small)  b = Sqrt(a)  y = Div(b, huge)")
-    model, _ = find_model(nets.save(tmp_path / "m.onnx", text, small=floats(3), huge=floats(1e6)))
+    model = find_model(nets.save(tmp_path / "m.onnx", text, small=floats(3), huge=floats(1e6)))
     graph = onnx.load(export_portable(model, accelerator_arithmetic("FP16"))).graph
     kinds = sorted(onnx.numpy_helper.to_array(each).dtype.name for each in graph.initializer)
     assert kinds == ["float16", "float32"]
@@ -308,7 +308,7 @@ def test_a_wrong_answer_makes_a_device_broken(double):
     runner = SimpleNamespace(prepare=lambda *_: None, call=lambda *_: call)
     backend = SimpleNamespace(load=lambda *_: runner)
     with pytest.raises(evo.DeviceError, match="wrong answer"):
-        Accelerator("GPU", backend, ("FP32",)).load(find_model(double)[0], "FP32")
+        Accelerator("GPU", backend, ("FP32",)).load(find_model(double), "FP32")
 
 
 def test_openvino_shares_the_budget_and_owns_no_callers_array(openvino, double, four_cores):

@@ -95,7 +95,5 @@ def test_a_type_that_numpy_lacks_is_read_back_from_the_cache(tmp_path):
     path = nets.save(
         tmp_path / "m.onnx", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }"
     )
-    program = (
-        f"from evo.models.lookup import find_model; print(*find_model({str(path)!r})[0].inputs)"
-    )
+    program = f"from evo.models.lookup import find_model; print(*find_model({str(path)!r}).inputs)"
     assert [python(program), python(program)] == ["x bfloat16(2)\n"] * 2

@@ -5,7 +5,7 @@ import pytest
 
 import evo
 from evo.cameras.config import read_camera
-from evo.config import read_cameras, read_config
+from evo.config.schema import read_cameras, read_config
 
 PASSWORD = "p@ss/w:rd#?%41 é"
 
@@ -58,6 +58,6 @@ def test_a_mistake_is_named(keys, message):
 def test_engines_need_none_of_the_cameras_variables(tmp_path):
     path = tmp_path / "evo.yaml"
     path.write_text("engines: {a: {model: m.onnx}}\ncameras: {door: {source: '${EVO_UNSET}'}}")
-    assert list(read_config(path)) == ["a"]
+    assert list(read_config(path).engines) == ["a"]
     with pytest.raises(evo.ConfigError, match="EVO_UNSET is not set"):
         read_cameras(path)

@@ -16,6 +16,7 @@ from evo.cameras.settings import CameraSettings
 from evo.pipeline.items import Item
 from evo.tasks.detect import Detection
 from tests import clips
+from tests.specs import hosted
 from tests.tasks.test_detect import ROWS, fixed
 
 YARD = (("yard", ((100, 100), (500, 100), (500, 300), (100, 300))),)
@@ -27,7 +28,7 @@ def engine(tmp_path):
     fixed(tmp_path, ROWS.T)
     task = evo.Detect("yolov8", classes=["dog"])
     with evo.Engine(tmp_path / "m.onnx", postprocess=task) as engine:
-        yield engine
+        yield hosted(engine)
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_a_dead_cameras_error_shows_no_variables_value(engine, tmp_path, monkeyp
         settings = read_camera({"source": source}, tmp_path, ["main"])
         with Cameras([Camera("door", settings, engine)]) as cameras:
             message = str(next(cameras).error)
-    assert "${KEY}" in message
+    assert "rtsp://***@127.0.0.1" in message
     assert "hunter" not in message
     assert "encode" not in message
 
@@ -136,7 +137,7 @@ def test_a_change_of_size_neither_ends_a_visit_nor_stops_the_camera(
 
 def test_tasks_without_boxes_are_refused(settings, colours):
     with evo.Engine(colours) as engine, pytest.raises(evo.ConfigError, match="need boxes"):
-        Camera("door", settings, engine)
+        Camera("door", settings, hosted(engine))
 
 
 def test_each_id_has_a_colour_and_a_lines_arrow_points_in():

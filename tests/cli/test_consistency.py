@@ -128,5 +128,5 @@ def test_a_quantised_model_runs_as_i8_and_as_nothing_else(evo, tmp_path):
 
 def test_a_flag_can_turn_a_configs_task_off(evo, tmp_path):
     (tmp_path / "evo.toml").write_text('engines.a = {model = "m.onnx", postprocess = "classify"}')
-    done = evo("run --config evo.toml in --color rgb --no-classify --json")
+    done = evo("run --config evo.toml in --color rgb --task none --json")
     assert json.loads(done.stdout)["value"] is None

@@ -15,8 +15,7 @@ from typer.testing import CliRunner
 
 import evo
 from evo.cli import app
-from evo.cli.arguments import build_runtime
-from evo.engine.runtime import runtime_core
+from evo.cli.engines import read_runtime_flags
 from tests import clips, nets
 from tests.tasks.test_detect import ROWS, fixed
 
@@ -50,7 +49,7 @@ b = { source = "b.mp4", engine = "main", max_fps = 4 }
 c = { source = "c.mp4", engine = "other" }
 """
 FROM_CONFIG = "--config evo.toml --engine main"
-FROM_FLAGS = "free.onnx --devices FP16:MYRIAD,CPU --shape 1x3x16x24"
+FROM_FLAGS = "free.onnx --devices FP16:MYRIAD,CPU --width 24 --height 16"
 
 
 @pytest.fixture(autouse=True)
@@ -190,5 +189,5 @@ def test_a_profile_is_added_to_a_configs_runtime():
     for file, device in {"a": "A", "b": "B", "new_b": "B"}.items():
         Path(f"{file}.toml").write_text(sample.replace(f'"{name}"', f'"{device}"'))
     Path("evo.toml").write_text(f'runtime.profiles = ["a.toml", "b.toml"]\n{CONFIG}')
-    core = runtime_core(build_runtime(Path("evo.toml"), [Path("new_b.toml")]))
-    assert ([path.stem for path in core.profiles], core.stated_threads) == (["a", "new_b"], 1)
+    spec = read_runtime_flags({"config": Path("evo.toml"), "profile": [Path("new_b.toml")]})
+    assert ([path.stem for path in spec.profiles], spec.cpu_threads) == (["a", "new_b"], 1)

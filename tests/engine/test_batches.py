@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from evo.engine.options import EngineOptions
 
 import evo
 from evo.backends.accelerator import Accelerator
@@ -13,6 +12,7 @@ from evo.backends.onnxruntime.cpu import CpuBackend, CpuCall
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import engine_core
 from evo.engine.runtime import runtime_core
+from evo.engine.spec import EngineSpec
 from evo.models.model import open_model
 from evo.scheduling.observer import Observer
 from tests import nets
@@ -256,8 +256,8 @@ def test_a_simulated_device_pays_a_calls_overhead_once(tmp_path):
 )
 def test_the_plan_says_which_devices_cannot_batch(devices, settings, batches, reason):
     runtime = runtime_core(evo.Runtime(remotes={"EDGE": "http://127.0.0.1:1/v2/models/m"}))
-    options = EngineOptions(runtime.parse_devices(devices), evo.parse_run_mode(BATCH), **settings)
-    plan = runtime.plan(options)
+    spec = EngineSpec("m").overridden(runtime.spec, devices=devices, run_mode=BATCH, **settings)
+    plan = runtime.plan(spec)
     assert [device.batch for device in plan.devices] == batches
     assert reason in plan.devices[0].notes[0] and reason in str(plan)
     assert frames_to_fill(plan.devices) <= plan.max_pending

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-from evo.models.auto_task import describe_model
 from PIL import Image
 
 import evo
 from evo.engine.engine import engine_core
 from evo.frames.recipe import given_fields
+from evo.models.describe import describe_model
 from evo.models.formats import image_processors
 from evo.models.lookup import find_model
 from tests import nets
@@ -42,7 +42,7 @@ def best(model, **arguments):
 
 
 def described(path):
-    return describe_model(path, find_model(path)[0])
+    return describe_model(path, find_model(path))
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_the_labels_and_the_recipe_come_from_hugging_faces_files(tmp_path, name,
     assert best(model, preprocess=evo.Preprocess(mean=0)) == "rouge"
 
 
-def test_the_files_change_nothing_without_auto(tmp_path):
+def test_the_files_are_read_for_a_named_task_too(tmp_path):
     arguments = {"preprocess": evo.Preprocess(), "postprocess": evo.Classify()}
     with evo.Engine(export(tmp_path), backend="onnxruntime", **arguments) as engine:
-        assert engine.infer(RED).value[0].label == "0"
+        assert engine.infer(RED).value[0].label == "bleu"
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_an_unrelated_config_is_ignored_and_nothing_is_guessed(tmp_path, config)
 @pytest.mark.parametrize(
     ("config", "processor", "message"),
     [
-        (CONFIG, None, "no preprocessor_config.json. Give preprocess="),
+        (CONFIG, None, "needs preprocess="),
         (CONFIG, "{", "preprocessor_config.json is not valid JSON"),
         (CONFIG, {"size": "big"}, "missing or malformed"),
         (CONFIG, {"image_processor_type": "LevitImageProcessor"}, "LevitImageProcessor"),
@@ -168,7 +168,7 @@ def test_a_converted_file_remembers_its_task_labels_and_recipe(tmp_path):
     (tmp_path / "labels.txt").write_text("x\ny\nz\n")
     task = evo.Classify(labels=tmp_path / "labels.txt")
     original = tmp_path / "hub/model.onnx"
-    evo.convert(original, "FP16", tmp_path / "b.onnx", None, evo.Preprocess(), task)
+    evo.convert(original, "FP16", tmp_path / "b.onnx", None, evo.Preprocess(mean=0), task)
     (tmp_path / "labels.txt").unlink()
     assert best(tmp_path / "b.onnx") == "x"
 
@@ -178,7 +178,7 @@ def test_a_converted_file_remembers_its_task_labels_and_recipe(tmp_path):
     [
         ({"task": "own_task:Own"}, "not one of this Evo's own tasks"),
         ({"task": "classify", "labels": "labels.txt"}, "labels are not a list"),
-        ({"task": "classify", "depth": 1}, "unexpected keyword argument 'depth'"),
+        ({"task": "classify", "depth": 1}, "depth does not apply to Classify"),
     ],
 )
 def test_a_stored_task_names_no_module_and_no_path(tmp_path, fields, message):

@@ -175,7 +175,7 @@ def test_an_outage_is_not_taken_to_mean_that_a_json_file_is_absent(hub):
     fill_hugging_faces_cache(hub, without="config.json")
     hub.become("failing")
     find_model(MODEL)
-    with pytest.raises(evo.ModelError, match=r"Cannot download config\.json"):
+    with pytest.raises(evo.EvoError, match=r"Cannot download config\.json"):
         best(MODEL)
     hub.become(None)
     assert best(MODEL) == "rouge"
@@ -254,7 +254,7 @@ def test_a_snapshots_path_opens_everywhere(hub, tmp_path):
     with pytest.warns(evo.EvoWarning, match="Without sample frames"):
         evo.convert(model, "FP16", tmp_path / "half.onnx", postprocess="auto")
     assert best(tmp_path / "half.onnx") == "bleu"
-    copy = find_model(model)[0].copy_to(tmp_path / "copy")  # for a graph that cannot be optimised
+    copy = find_model(model).copy_to(tmp_path / "copy")  # for a graph that cannot be optimised
     assert onnx.load(copy).graph.initializer[1].raw_data == nets.floats(0, 0, 4).tobytes()
 
 

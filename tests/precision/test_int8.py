@@ -10,8 +10,9 @@ from PIL import Image
 import evo
 from evo.engine.engine import engine_core
 from evo.graph.passes import int8_weights
-from evo.models.lookup import find_model
 from evo.models.processors import Processors
+from evo.models.resolve import resolve
+from evo.models.spec import ModelSpec
 from evo.precision.ranges import observe
 from evo.precision.samples import sample_frames
 from tests import clips, nets
@@ -125,7 +126,7 @@ def test_version_1_of_the_stored_recipe_is_read(tmp_path):
     stored = '{"version": 1, "fields": {"color": "bgr", "mean": [1.0, 2.0, 3.0], "scale": 1.0}}'
     text = "g (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Identity(x) }"
     model = nets.save(tmp_path / "m.onnx", text, {"evo.preprocess": stored})
-    assert find_model(model)[1] == evo.Preprocess(color="bgr", mean=(1, 2, 3), scale=1)
+    assert resolve(ModelSpec(model)).recipe == evo.Preprocess(color="bgr", mean=(1, 2, 3), scale=1)
 
 
 def test_a_model_from_quantisation_aware_training_runs_without_saturating(tmp_path):
@@ -145,7 +146,7 @@ def test_a_model_from_quantisation_aware_training_runs_without_saturating(tmp_pa
 
 @pytest.mark.parametrize("kind", [list, iter])
 def test_samples_span_the_whole_source(double, kind):
-    stages = Processors(find_model(double)[0], None, None, None, None)
+    stages = Processors(resolve(ModelSpec(double)))
     with sample_frames(kind(map(nets.floats, range(1000))), stages, ["x"], limit=10) as samples:
         numbers = [feed["x"][0] for feed in samples]
     assert (len(numbers), numbers[0], numbers[-1] > 930) == (10, 0, True)

@@ -13,13 +13,14 @@ from evo.serving.app import create_app
 from evo.serving.http.connections import server_config
 from evo.serving.http.limits import DEFAULT_LIMITS
 from tests.fakes import HANG, until
+from tests.specs import hosted
 
 
 class FixedEngines:
     """An EngineProvider whose engines never change."""
 
     def __init__(self, engines):
-        self.engines = engines
+        self.engines = {name: hosted(engine) for name, engine in engines.items()}
         self.ready = True
 
     def use(self, name):

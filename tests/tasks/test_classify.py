@@ -5,7 +5,6 @@ import pytest
 
 import evo
 from evo import cache
-from evo.models.model import open_model
 from tests.nets import floats, save
 
 
@@ -52,7 +51,7 @@ def ending_in(folder, body, outputs="float[1,3] y", size=3):
 
 
 def classify(path, x=LOGITS, **settings):
-    devices, task = open_model(path).default_devices, evo.Classify(**settings)
+    devices, task = None, evo.Classify(**settings)
     with evo.Engine(path, devices, postprocess=task, backend="onnxruntime") as engine:
         return engine.infer(x).value
 

@@ -10,9 +10,9 @@ from PIL import Image
 
 import evo
 from evo._util.tensors import TensorSpec
-from evo.config import config_text, read_config
 from evo.tasks.task import ModelInfo
 from tests import programs
+from tests.specs import task_in, written
 from tests.tasks.exports import METADATA, WIDE, infer, poser, segmenter
 
 KINDS = {"segment": (evo.Segment, segmenter), "pose": (evo.Pose, poser)}
@@ -77,9 +77,8 @@ def test_evo_run_gives_the_same_records_in_every_form(kind, task, model, photo, 
 
 def test_it_survives_a_written_config(task, tmp_path):
     task = type(task)(score=0.5, classes=["dog"])
-    arguments = {"model": "resnet18", "devices": "FP32:CPU", "run_mode": "latency"}
-    (tmp_path / "evo.toml").write_text(config_text(arguments | {"postprocess": task}, tmp_path))
-    read = read_config(tmp_path / "evo.toml")["main"]["postprocess"]
+    (tmp_path / "evo.toml").write_text(written(type(task), tmp_path, **task.settings()))
+    read = task_in(tmp_path / "evo.toml")
     assert (type(read), read.settings()) == (type(task), task.settings())
 
 

@@ -12,13 +12,13 @@ from PIL import Image
 
 import evo
 from evo._util.tensors import TensorSpec
-from evo.cli.arguments import engine_arguments
-from evo.config import config_text, read_config
+from evo.cli.engines import read_engines
 from evo.output.parquet import open_parquet_file
 from evo.tasks.context import Context
 from evo.tasks.registry import TASKS
 from evo.tasks.task import Matches, ModelInfo, Task
 from tests import programs
+from tests.specs import built, task_in, written
 
 COLOURS = "red", "lime", "blue"
 PICTURES = [Image.new("RGB", (64, 64), colour) for colour in COLOURS]
@@ -79,14 +79,13 @@ def test_a_subclass_is_not_taken_for_its_parent():
     keys = [json.dumps(task.cache_key()) for task in (evo.Classify(1), task, BestId(2))]
     assert len(set(keys)) == 3
     assert pickle.loads(pickle.dumps(task)).cache_key() == task.cache_key()
-    arguments = {"model": "resnet18", "devices": "FP32:CPU", "run_mode": "latency"}
-    assert f'task = "{__name__}:BestId"' in config_text(arguments | {"postprocess": task}, None)
+    assert f'task = "{__name__}:BestId"' in written(BestId, None)
 
     class Local(BestId):
         pass
 
     with pytest.raises(evo.ConfigError, match="cannot name Local"):
-        config_text(arguments | {"postprocess": Local(1)}, None)
+        written(Local, None)
 
 
 def test_the_built_in_tasks_keep_the_keys_of_cached_models():
@@ -149,10 +148,9 @@ def test_a_registered_task_with_only_a_call_works_in_evo_run(colours, tmp_path):
 
 def test_a_registered_task_survives_a_written_config(tmp_path, monkeypatch):
     monkeypatch.setitem(TASKS, "strongest", f"{__name__}:Strongest")
-    arguments = {"model": "resnet18", "devices": "FP32:CPU", "run_mode": "latency"}
-    text = config_text(arguments | {"postprocess": Strongest(3.0)}, tmp_path)
+    text = written(Strongest, tmp_path, gain=3.0)
     (tmp_path / "evo.toml").write_text(text)
-    task = read_config(tmp_path / "evo.toml")["main"]["postprocess"]
+    task = task_in(tmp_path / "evo.toml")
     assert (type(task), task.gain) == (Strongest, 3.0)
 
 
@@ -178,11 +176,11 @@ def test_digits_name_a_label_before_a_class_number(tmp_path, labels, classes, cl
     task = f"{{task: detect, decoder: yolox, labels: {labels}, classes: {classes}}}"
     (path := tmp_path / "evo.yaml").write_text(f"engines: {{a: {{model: m, postprocess: {task}}}}}")
     outputs = [TensorSpec("y", (1, 3549, 8), np.dtype("f"))]
-    configured = read_config(path)["a"]["postprocess"]
+    configured = task_in(path)
     tasks = [configured, evo.Detect("yolox", labels=configured.labels, classes=configured.classes)]
     if isinstance(configured.classes[0], str):  # a flag has no other type
         flags = {"config": path, "classes": ",".join(configured.classes)}
-        tasks.append(engine_arguments(None, flags)["postprocess"])
+        tasks.append(built(read_engines(None, flags).only))
     assert [task.bind(ModelInfo(outputs))._class_ids for task in tasks] == [class_ids] * len(tasks)
 
 

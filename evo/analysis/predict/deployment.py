@@ -11,12 +11,14 @@ from evo._util.text import counted, listing, unknown
 from evo.backends.selection.catalogue import Catalogue
 from evo.backends.simulated.cost import CostModel, FrameCost
 from evo.backends.simulated.profile import Profile
-from evo.descriptors import split_unit
+from evo.descriptors import DeviceDescriptor, split_unit
+from evo.engine.runtime import Runtime, runtime_spec
 from evo.engine.spec import EngineSpec
 from evo.errors import ConfigError
 from evo.graph import split
 from evo.graph.layers import LayerCounter, Shape
 from evo.models.resolve import resolve
+from evo.models.spec import ModelReference
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
@@ -149,6 +151,20 @@ def _adopt_untrained_weights(graph: GraphProto) -> None:
         if value.name not in as_data and sizes and all(sizes):
             graph.initializer.add(name=value.name, data_type=tensor.elem_type, dims=sizes)
             graph.input.remove(value)
+
+
+def deploy(
+    model: ModelReference,
+    devices: str | DeviceDescriptor,
+    runtime: Runtime | None = None,
+    split_at: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+) -> Deployment:
+    """Return a deployment from arguments as Engine takes them."""
+    settings = runtime_spec(runtime)
+    descriptor = settings.catalogue.parse_devices(devices)
+    spec = EngineSpec(model, devices=descriptor).overridden(settings, split_at=split_at)
+    return Deployment(spec, settings.catalogue, shapes)
 
 
 def input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str, Shape]:

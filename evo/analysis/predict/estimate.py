@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo._util.text import dimensions, duration, table
-from evo.analysis.predict.deployment import Deployment, Shapes, Stage, describe_range
+from evo.analysis.predict.deployment import Deployment, Shapes, Stage, deploy, describe_range
 from evo.descriptors import DeviceDescriptor
-from evo.engine.runtime import Runtime, runtime_spec
-from evo.engine.spec import EngineSpec, read_tensor_names
+from evo.engine.runtime import Runtime
 from evo.models.spec import ModelReference
 
 
@@ -113,10 +112,7 @@ def estimate(
     split_at: as for Engine.
     shapes: of the input, or of each by name, where the model leaves them free.
     """
-    catalogue = runtime_spec(runtime).catalogue
-    descriptor, cuts = catalogue.parse_devices(devices), read_tensor_names(split_at)
-    spec = EngineSpec(model, devices=descriptor, split_at=cuts)
-    return estimate_deployment(Deployment(spec, catalogue, shapes))
+    return estimate_deployment(deploy(model, devices, runtime, split_at, shapes))
 
 
 def estimate_deployment(deployment: Deployment) -> Estimate:

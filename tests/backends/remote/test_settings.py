@@ -8,8 +8,9 @@ import pytest
 
 import evo
 from evo._util.text import redacted
-from evo.config import config_text, engine_in
-from evo.engine.runtime import runtime_core
+from evo.config.schema import read_config
+from evo.config.writing import config_text
+from evo.engine.runtime import runtime_spec
 from tests.backends.remote.scripted import ScriptedServer
 from tests.nets import floats
 from tests.programs import evo_command
@@ -18,7 +19,7 @@ URL = "http://127.0.0.1:8000/v2/models/m"
 
 
 def remotes_of(runtime):
-    return runtime_core(runtime).remotes
+    return runtime_spec(runtime).remotes
 
 
 @pytest.mark.parametrize("typed", [f" {URL}\n", f"{URL}/", f"{URL}/infer", {"url": URL}])
@@ -136,9 +137,10 @@ def test_tune_tries_a_configs_remote_and_writes_no_password(server, double, tmp_
     assert rates["FP32:EDGE"] and "cpu_threads(1)" in report["best"]["run_mode"]
     assert "[engines.twice]" in report["config"]
 
-    arguments = engine_in(config, None) | {"devices": "FP32:EDGE", "run_mode": "latency"}
+    stated = read_config(config)
+    spec = stated.only.overridden(stated.runtime, devices="FP32:EDGE")
     with pytest.warns(evo.EvoWarning, match="password are left out"):
-        config.write_text(config_text(arguments, tmp_path))
+        config.write_text(config_text(spec, stated.runtime, tmp_path, "main"))
     assert "s3cret" not in config.read_text() + done.stdout
     with evo.load_config(config) as engines:
         assert engines["main"].infer(floats(1)).device == "EDGE"

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from evo.config import read_cameras
+from evo.config.schema import read_cameras
 from evo.serving import server
 from evo.serving.http.limits import Limits
 
