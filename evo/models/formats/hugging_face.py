@@ -11,7 +11,11 @@ from evo.models.description import Description
 from evo.models.formats import image_processors
 from evo.models.model import Model
 
-CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+FILES = CONFIG, PREPROCESSOR, PROCESSOR = (
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
 FILE_BYTES = 2**24  # a config with ImageNet-21k's labels has about 2 MB
 _MAX_CLASS_ID = 10**6
 
