@@ -28,6 +28,7 @@ class CameraSettings:
     track: whether to follow objects even without a zone or a line.
     tracker_options: keyword arguments for `Tracker`.
     zones, lines: the name and the points of each.
+    dwells: the name of each zone that gives dwell events, and after how many seconds.
     has_variables: whether parts of the source came from environment variables.
     """
 
@@ -42,6 +43,7 @@ class CameraSettings:
     lines: Outlines = ()
     anchor: str = "bottom"
     has_variables: bool = False
+    dwells: tuple[tuple[str, float], ...] = ()
 
     def __post_init__(self) -> None:
         checks.choice("anchor", self.anchor, ANCHORS)
@@ -73,8 +75,10 @@ class CameraSettings:
     def create_regions(self) -> tuple[Zone | Line, ...]:
         """Return new zones and lines, which wait for an object longer than the tracker does."""
         patience = min(max(dict(self.tracker_options).get("patience", 0) + 1.0, 2.0), 3600)
+        dwells = dict(self.dwells)
         regions: list[Zone | Line] = [
-            Zone(name, points, anchor=self.anchor, patience=patience) for name, points in self.zones
+            Zone(name, points, anchor=self.anchor, patience=patience, dwell=dwells.get(name))
+            for name, points in self.zones
         ]
         for name, points in self.lines:
             if len(points) != 2:

@@ -50,7 +50,7 @@ def cameras_of_config(spec: EngineSetSpec, flags: Flags) -> dict[str, CameraSett
 
 
 def _apply_flags(settings: CameraSettings, flags: Flags) -> CameraSettings:
-    """Override a camera's settings. A zone or line replaces the one of the same name."""
+    """Override a camera's settings. A zone or line redraws the one of the same name."""
     options = dict(settings.source_options) | source_arguments(flags)
     changed = dataclasses.replace(
         settings,

@@ -12,6 +12,8 @@ from evo.errors import ConfigError
 from evo.output.lines import open_lines_file, write_line
 from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
 
+_COLUMNS = Event._fields[: Event._fields.index("seq")]  # fixed, since files are appended to
+
 
 def round_times(event: Event) -> Event:
     """Return an event with its times to the millisecond."""
@@ -28,10 +30,11 @@ def open_events_file(path: Path, append: bool) -> Iterator[Callable[[Event], Non
     is_csv = path.suffix.lower() == ".csv"
     with path.open("a", encoding="utf-8") if append else open_lines_file(path) as file:
         if is_csv and not os.fstat(file.fileno()).st_size:
-            write_line(file, BYTE_ORDER_MARK + format_rows([Event._fields]))
+            write_line(file, BYTE_ORDER_MARK + format_rows([_COLUMNS]))
 
         def write(event: Event) -> None:
             event = round_times(event)
-            write_line(file, format_rows([event]) if is_csv else json.dumps(event._asdict()))
+            row = event[: len(_COLUMNS)]
+            write_line(file, format_rows([row]) if is_csv else json.dumps(event._asdict()))
 
         yield write

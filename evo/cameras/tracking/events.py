@@ -1,7 +1,7 @@
 """The Event record, and what zones and lines have in common."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,10 +22,12 @@ class Event(NamedTuple):
     source: the camera's name, or None straight from a Zone or a Line.
     time: when it happened, in the source's seconds. It is reported a moment later, once it is sure.
     name: the zone's or the line's.
-    kind: enter or leave for a zone; in or out for a line.
+    kind: enter, dwell or leave for a zone; in or out for a line.
     id, label: the track's.
-    seconds: for leave, how long the object stayed.
+    seconds: for dwell and leave, how long the object had stayed.
     utc: for a live source, `time` as an ISO 8601 date and time.
+    seq: its number in the event store, once it is there.
+    box, score, attributes: the track's, in the last frame that showed it before this was reported.
     """
 
     source: str | None
@@ -36,6 +38,10 @@ class Event(NamedTuple):
     label: str
     seconds: float | None = None
     utc: str | None = None
+    seq: int | None = None
+    box: Box | None = None
+    score: float | None = None
+    attributes: Mapping[str, Any] = {}
 
 
 @dataclass(slots=True)
@@ -65,12 +71,13 @@ class EventSource(Generic[State]):
         self.patience = checks.number("patience", patience, 0, 3600)
         self._clock = Clock(type(self).__name__, self.patience)
         self._objects: dict[int, tuple[Sighting, State]] = {}
+        self._details: dict[int, dict[str, Any]] = {}  # for events, from each object's last track
         self._shape: Shape
 
     def update(self, tracks: Iterable[Any], time: float | None) -> list[Event]:
         """Take one frame's tracks and its time in seconds, and return the events now certain."""
         try:
-            seen = [(track.id, track.label, *self._boxes_of(track)) for track in tracks]
+            seen = [(each.id, each.label, _details(each), *self._boxes_of(each)) for each in tracks]
         except FrameError:
             raise
         except (AttributeError, TypeError, ValueError):
@@ -79,7 +86,8 @@ class EventSource(Generic[State]):
             ) from None
         now = self._clock.advance(time)
         events = self._lose(list(self._objects)) if self._clock.after_long_outage else []
-        for id, label, earlier, box in seen:
+        for id, label, details, earlier, box in seen:
+            self._details[id] = details
             for seen_at, place in (*earlier, (now, box)):
                 sighting = self._sighting(id, label, place, seen_at)
                 last, state = self._objects.get(id) or (sighting, self._first_state(sighting))
@@ -96,8 +104,12 @@ class EventSource(Generic[State]):
         return sorted(events, key=lambda event: event.time)
 
     def _lose(self, ids: list[int]) -> list[Event]:
-        lost = [self._objects.pop(id) for id in ids]
-        return [event for last, state in lost for event in self._vanish(state, last)]
+        events = []
+        for id in ids:
+            last, state = self._objects.pop(id)
+            events += self._vanish(state, last)
+            del self._details[id]
+        return events
 
     def _boxes_of(self, track: Any) -> tuple[Sequence[tuple[float, Box]], Box]:
         """Return a track's earlier sightings and its box, in the first picture's pixels."""
@@ -114,7 +126,9 @@ class EventSource(Generic[State]):
         return Sighting(id, label, box, point, size, time, self._clock.watched)
 
     def _event(self, kind: str, who: Sighting, time: float, seconds: float | None = None) -> Event:
-        return Event(None, time, self.name, kind, who.id, who.label, seconds)
+        return Event(
+            None, time, self.name, kind, who.id, who.label, seconds, **self._details[who.id]
+        )
 
     def _first_state(self, sighting: Sighting) -> State:
         raise NotImplementedError
@@ -124,6 +138,12 @@ class EventSource(Generic[State]):
 
     def _vanish(self, state: State, last: Sighting) -> list[Event]:
         raise NotImplementedError
+
+
+def _details(track: Any) -> dict[str, Any]:
+    attributes = dict(getattr(track, "attributes", ()))
+    box, score = tuple(map(float, track.box)), float(track.score)
+    return {"box": box, "score": score, "attributes": attributes}
 
 
 def shape_of(region: EventSource[Any]) -> Shape:

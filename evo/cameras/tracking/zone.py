@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cv2
 
+from evo._util import checks
 from evo._util.text import counted
 from evo.cameras.tracking.events import REGION_COLOR, Event, EventSource, Sighting
 from evo.cameras.tracking.shape import Shape
@@ -21,6 +22,7 @@ _SETTLING_TIME_S = 0.3
 class _Visit:
     entered_at: float | None = None  # None while the object counts as outside
     changing_since: float | None = None  # when it went to the other side, until that is certain
+    has_dwelt: bool = False
 
 
 class Zone(EventSource[_Visit]):
@@ -31,6 +33,7 @@ class Zone(EventSource[_Visit]):
     anchor: where an object is: the middle of its box's lower edge (bottom), or its center.
     patience: the seconds after which an object that is not seen has left. Keep it above the
         Tracker's.
+    dwell: the seconds after which a visit gives one `dwell` event.
 
     `counts` has the number of each kind of event so far.
     """
@@ -42,6 +45,7 @@ class Zone(EventSource[_Visit]):
         *,
         anchor: str = "bottom",
         patience: float = 2.0,
+        dwell: float | None = None,
     ) -> None:
         super().__init__(name, anchor, patience)
         if not isinstance(points, Iterable) or isinstance(points, str):
@@ -50,7 +54,8 @@ class Zone(EventSource[_Visit]):
         self.points = self._shape.points
         if len(self.points) < 3 or not cv2.contourArea(cv2.convexHull(self._shape.contour)):
             raise ConfigError(f"The zone {name!r} needs three or more points, not all in a line.")
-        self.counts = {"enter": 0, "leave": 0}
+        self.dwell = None if dwell is None else checks.positive("dwell", dwell)
+        self.counts = dict.fromkeys(["enter", "dwell", "leave"] if dwell else ["enter", "leave"], 0)
 
     def __repr__(self) -> str:
         return f"Zone({self.name!r}, {list(self.points)})"
@@ -71,7 +76,7 @@ class Zone(EventSource[_Visit]):
         is_inside = depth >= -margin if was_inside else depth >= 0
         if is_inside == was_inside:
             state.changing_since = None
-            return []
+            return self._dwell(state, sighting, sighting.time)
         if state.changing_since is None:
             state.changing_since = sighting.time
         settled = sighting.time - state.changing_since >= _SETTLING_TIME_S
@@ -82,7 +87,18 @@ class Zone(EventSource[_Visit]):
         entered_at = state.entered_at = state.changing_since
         state.changing_since = None
         self.counts["enter"] += 1
-        return [self._event("enter", sighting, entered_at)]
+        entry = self._event("enter", sighting, entered_at)
+        return [entry, *self._dwell(state, sighting, sighting.time)]
+
+    def _dwell(self, state: _Visit, who: Sighting, until: float) -> list[Event]:
+        """Return the visit's dwell event, if it is due by a time at which the visit still held."""
+        if not self.dwell or state.entered_at is None or state.has_dwelt:
+            return []
+        if until - state.entered_at < self.dwell - 1e-9:
+            return []
+        state.has_dwelt = True
+        self.counts["dwell"] += 1
+        return [self._event("dwell", who, min(state.entered_at + self.dwell, until), self.dwell)]
 
     def _vanish(self, state: _Visit, last: Sighting) -> list[Event]:
         left_at = last.time if state.changing_since is None else state.changing_since
@@ -91,7 +107,8 @@ class Zone(EventSource[_Visit]):
     def _leave(self, state: _Visit, who: Sighting, time: float) -> list[Event]:
         if state.entered_at is None:
             return []
-        seconds = time - state.entered_at
+        seconds, dwelt = time - state.entered_at, self._dwell(state, who, time)
         state.entered_at = state.changing_since = None
+        state.has_dwelt = False
         self.counts["leave"] += 1
-        return [self._event("leave", who, time, seconds)]
+        return [*dwelt, self._event("leave", who, time, seconds)]

@@ -97,3 +97,21 @@ def test_bad_shapes(make, message):
 def test_detections_in_place_of_tracks_are_refused():
     with pytest.raises(evo.FrameError, match=r"takes what Tracker\.update returns"):
         evo.Zone("z", SQUARE).update([(0, 0, 1, 1)], 0)
+
+
+def test_a_long_visit_gives_one_dwell_event_and_a_short_one_none():
+    zone, inside, outside = evo.Zone("z", SQUARE, dwell=2), [(100, 100)], [(400, 100)] * 10
+    assert walk(zone, inside * 50 + outside + inside * 19 + outside + inside * 20 + outside) == [
+        *[("enter", 0, None), ("dwell", 2, 2), ("leave", 5, 5)],
+        *[("enter", 6, None), ("leave", 7.9, 1.9)],
+        *[("enter", 8.9, None), ("dwell", 10.9, 2), ("leave", 10.9, 2)],
+    ]
+    assert zone.counts == {"enter": 3, "dwell": 2, "leave": 3}
+
+
+def test_an_event_has_the_box_and_the_score_of_the_last_sighting():
+    zone = evo.Zone("z", SQUARE)
+    for number, score in enumerate([0.9, 0.5]):
+        zone.update([Track(7, (number, 0, 99, 100), score, 0, "person", None)], number)
+    [leave] = zone.finish()
+    assert (leave.box, leave.score, leave.attributes, leave.seq) == ((1, 0, 99, 100), 0.5, {}, None)
