@@ -63,8 +63,8 @@ def published_samples():
     """Return each device's samples. A network's work is the same in each format of a device."""
     samples = {device: [] for device in PARAMETERS}
     for network, model in models().items():
-        stages = deploy(model, f"FP16:{','.join(samples)}").stages
-        workloads = {stage.name: stage.costs.workload(stage.shapes) for stage in stages}
+        devices = deploy(model, f"FP16:{','.join(samples)}").devices
+        workloads = {device.name: device.costs.workload(device.shapes) for device in devices}
         for (device, format), fps in zip(COLUMNS, PUBLISHED[network], strict=True):
             workload = replace(workloads[device], format=format)
             seconds = built_in_profiles()[device].streams / fps

@@ -21,7 +21,7 @@ from evo.scheduling.request import Request
 from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.window import Window
 
-Stage = Callable[[Input], Input | Prepared]
+Staging = Callable[[Input], Input | Prepared]
 """What is done to an input on the caller's thread, before a worker takes it over."""
 
 
@@ -87,7 +87,7 @@ class Executor:
         """Create a request for `stage` and `start`. An `index` marks it as part of a map."""
         return Request(self._queue, reply, window, index)
 
-    def stage(self, request: Request, x: Input, how: Stage) -> None:
+    def stage(self, request: Request, x: Input, how: Staging) -> None:
         """Give a request its input. If that is bad, the error is kept for its reply."""
         request.received_at = perf_counter()
         try:

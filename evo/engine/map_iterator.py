@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from evo.engine.executor import Executor, Stage
+from evo.engine.executor import Executor, Staging
 from evo.engine.result import Result, Timing
 from evo.models.processors import Input
 from evo.scheduling.reply import Reply
@@ -49,7 +49,7 @@ class MapIterator:
         self,
         executor: Executor,
         source: Iterator[Input],
-        stage: Stage,
+        stage: Staging,
         window: Window,
         ordered: bool,
     ) -> None:

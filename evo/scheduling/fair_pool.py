@@ -1,9 +1,9 @@
-"""Runs several owners' tasks in turn, a fixed number at a time, on a ThreadPool's threads.
+"""Runs several owners' jobs in turn, a fixed number at a time, on a ThreadPool's threads.
 
-A thread goes from one task straight to the next, whoever's it is. With threads for each engine,
+A thread goes from one job straight to the next, whoever's it is. With threads for each engine,
 every frame would wake one, and a core would stand idle until the system had placed it.
 
-A thread that is long over one task stops counting, and no owner has more than `size` tasks running,
+A thread that is long over one job stops counting, and no owner has more than `size` jobs running,
 so one engine's stalled file holds up no other engine. Only the ThreadPool's lock is taken under
 this pool's.
 """
@@ -17,17 +17,15 @@ from functools import partial
 from time import perf_counter
 
 from evo.scheduling.reentrancy import holds_lock
-from evo.scheduling.thread_pool import ThreadPool
+from evo.scheduling.thread_pool import Job, ThreadPool
 
 _STALLED_AFTER_S = 0.2
-
-Task = Callable[[], None]
 
 
 @dataclass(eq=False, slots=True)
 class _Worker:
     busy_since: float
-    owner: object = None  # of its current task
+    owner: object = None  # of its current job
 
 
 class FairPool:
@@ -36,29 +34,29 @@ class FairPool:
         self._threads = threads
         self._request_tick = request_tick
         self._lock = threading.Lock()
-        self._backlogs = OrderedDict[object, deque[Task]]()  # the longest unserved first
+        self._backlogs = OrderedDict[object, deque[Job]]()  # the longest unserved first
         self._active: set[_Worker] = set()
         self._stalled: set[_Worker] = set()
         self._ticking = False
 
     @holds_lock
-    def add(self, owner: object, task: Task) -> None:
-        """Queue a task, and start a worker if there are too few."""
+    def add(self, owner: object, job: Job) -> None:
+        """Queue a job, and start a worker if there are too few."""
         with self._lock:
             # In this order, Ctrl-C can only cause a worker or a tick too many.
             if not self._ticking:
                 self._request_tick()
                 self._ticking = True
             if owner in self._backlogs:
-                self._backlogs[owner].append(task)
+                self._backlogs[owner].append(job)
             else:
-                self._backlogs[owner] = deque([task])
+                self._backlogs[owner] = deque([job])
             if len(self._active) < self.size:
                 self._start_worker()
 
     @holds_lock
     def flush(self, owner: object) -> None:
-        """Run an owner's backlog now, out of turn. Its tasks are cancelled, so they are quick."""
+        """Run an owner's backlog now, out of turn. Its jobs are cancelled, so they are quick."""
         with self._lock:
             if backlog := self._backlogs.get(owner):
                 self._threads.spawn(partial(_run_all, backlog))
@@ -84,14 +82,14 @@ class FairPool:
 
     def _work(self, worker: _Worker) -> None:
         try:
-            while task := self._take(worker):
-                task()
+            while job := self._take(worker):
+                job()
         except BaseException:  # this thread logs it, and the worker goes on with another
             self._threads.spawn(partial(self._work, worker))
             raise
 
     @holds_lock
-    def _take(self, worker: _Worker) -> Task | None:
+    def _take(self, worker: _Worker) -> Job | None:
         with self._lock:
             self._active.discard(worker)
             self._stalled.discard(worker)
@@ -99,18 +97,18 @@ class FairPool:
             if not owner:
                 return None
             backlog = self._backlogs.pop(owner)
-            task = backlog.popleft()
+            job = backlog.popleft()
             if backlog:
                 self._backlogs[owner] = backlog
             worker.busy_since, worker.owner = perf_counter(), owner
             self._active.add(worker)
-            return task
+            return job
 
     def _next_owner(self) -> object:
         running = [worker.owner for worker in (*self._active, *self._stalled)]
         return next((owner for owner in self._backlogs if running.count(owner) < self.size), None)
 
 
-def _run_all(tasks: deque[Task]) -> None:
-    while tasks:
-        tasks.popleft()()
+def _run_all(jobs: deque[Job]) -> None:
+    while jobs:
+        jobs.popleft()()

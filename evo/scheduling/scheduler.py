@@ -31,7 +31,7 @@ from evo.scheduling.machine import Machine
 from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.request import Request
 from evo.scheduling.state import SchedulerState
-from evo.scheduling.thread_pool import Task, ThreadPool
+from evo.scheduling.thread_pool import Job, ThreadPool
 from evo.scheduling.watchdog import Watchdog
 
 # A call stops only between layers. A caller with a short timeout wants it kept to the second, so
@@ -49,7 +49,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._state = SchedulerState(
-            self._execute, lambda task: self.workers.spawn(task), lambda: self.watchdog.wake()
+            self._execute, lambda job: self.workers.spawn(job), lambda: self.watchdog.wake()
         )
         self.started = False
 
@@ -173,8 +173,8 @@ class Scheduler:
         self._change(lambda: recovery.withdraw(self._state, request, error))
 
     @holds_lock
-    def _execute(self, attempt: Attempt) -> Task | None:
-        """Make a call. Return a worker's next task, so that its stream never stands idle."""
+    def _execute(self, attempt: Attempt) -> Job | None:
+        """Make a call. Return a worker's next job, so that its stream never stands idle."""
         if attempt.called_at is not None:  # it was spawned twice, around an interrupt
             return None
         if attempt.batch_size > 1:
@@ -196,16 +196,16 @@ class Scheduler:
             try:
                 ended = self._record_answer(attempt, outputs, error)
                 if ended and request.completes_in_place and attempt.binding.runner.inline:
-                    on_end = self._state.tasks.pop()
-                next_task = self._state.advance(keep_one=not attempt.inline)
+                    on_end = self._state.jobs.pop()
+                next_job = self._state.advance(keep_one=not attempt.inline)
             except Exception as fault:  # in Evo's own bookkeeping, which must not lose the frame
                 self._drop_call([attempt], request, fault)
-                next_task = None
+                next_job = None
         if on_end:
             on_end()
-        return next_task
+        return next_job
 
-    def _execute_batch(self, batch: Batch) -> Task | None:
+    def _execute_batch(self, batch: Batch) -> Job | None:
         """Do what `_execute` does, for a call that several requests share. It is never inline."""
         called_at, error = perf_counter(), None
         for attempt in batch.attempts:
@@ -229,17 +229,17 @@ class Scheduler:
                         and attempt.request.completes_in_place
                         and attempt.binding.runner.inline
                     ):
-                        on_ends.append(self._state.tasks.pop())
-                next_task = self._state.advance(keep_one=True)
+                        on_ends.append(self._state.jobs.pop())
+                next_job = self._state.advance(keep_one=True)
             except Exception as fault:
                 self._drop_call(attempts, attempt.request, fault)
-                next_task = None
+                next_job = None
         for on_end in on_ends:
             try:
                 on_end()
             except Exception:  # which must not cost the other frames their results
                 log.exception("Evo failed as it finished a frame")
-        return next_task
+        return next_job
 
     def _drop_call(self, attempts: Sequence[Attempt], request: Request, fault: Exception) -> None:
         """Free a returned call's stream, fail one request, and queue any others of it again."""

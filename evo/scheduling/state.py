@@ -14,7 +14,7 @@ from evo.errors import EngineClosedError
 from evo.scheduling import batching, health, placement
 from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
 from evo.scheduling.request import Request
-from evo.scheduling.thread_pool import Task
+from evo.scheduling.thread_pool import Job
 
 # The watchdog looks at a running call this many times before its deadline. That is how it tells
 # a process that was suspended from a device that is slow.
@@ -24,15 +24,15 @@ log = logging.getLogger("evo")
 
 
 class SchedulerState:
-    """The engines' queues, whose turn it is, and the tasks that are due to go to workers.
+    """The engines' queues, whose turn it is, and the jobs that are due to go to workers.
 
-    `execute` makes a call, `spawn` gives a task to a worker, and `wake_watchdog` does as it says.
+    `execute` makes a call, `spawn` gives a job to a worker, and `wake_watchdog` does as it says.
     """
 
     def __init__(
         self,
-        execute: Callable[[Attempt], Task | None],
-        spawn: Callable[[Task], None],
+        execute: Callable[[Attempt], Job | None],
+        spawn: Callable[[Job], None],
         wake_watchdog: Callable[[], None],
     ) -> None:
         self._execute = execute
@@ -42,7 +42,7 @@ class SchedulerState:
         self.devices: set[Device] = set()
         self.ready_engines = OrderedDict[EngineQueue, None]()  # the longest unserved first
         self.cursors: placement.Cursors = {}
-        self.tasks = deque[Task]()
+        self.jobs = deque[Job]()
         self.abandoned: set[Attempt] = set()
         self.alarm = math.inf  # when the watchdog is next due
 
@@ -63,18 +63,18 @@ class SchedulerState:
         else:
             self._add_to_queue(request)
             attempt = self._start_waiting(request if inline else None)
-        if self.tasks:
-            self._spawn_tasks()
+        if self.jobs:
+            self._spawn_jobs()
         return attempt
 
-    def advance(self, keep_one: bool = False) -> Task | None:
-        """Start what can start, and give the tasks to workers. With `keep_one`, return one."""
+    def advance(self, keep_one: bool = False) -> Job | None:
+        """Start what can start, and give the jobs to workers. With `keep_one`, return one."""
         if self.ready_engines:
             self._start_waiting()
-        elif not self.tasks:
+        elif not self.jobs:
             return None
-        kept = self.tasks.pop() if keep_one and self.tasks else None
-        self._spawn_tasks()
+        kept = self.jobs.pop() if keep_one and self.jobs else None
+        self._spawn_jobs()
         return kept
 
     def retry(self, request: Request) -> None:
@@ -138,7 +138,7 @@ class SchedulerState:
         elif request.waiter:
             request.waiter.put(None)
         elif request.on_end:
-            self.tasks.append(request.call_on_end)
+            self.jobs.append(request.call_on_end)
         request.engine.live.pop(request, None)
 
     def end_queued(
@@ -244,7 +244,7 @@ class SchedulerState:
             self.wake_by(now + timeout / CHECKS_PER_TIMEOUT)
         if attempt.inline:
             return attempt
-        self.tasks.append(partial(self._execute, attempt))
+        self.jobs.append(partial(self._execute, attempt))
         return None
 
     def _start_batch(self, leader: Request, binding: DeviceBinding, units: int) -> bool:
@@ -268,14 +268,14 @@ class SchedulerState:
             binding.device.running.update(attempts)
             shortest_timeout = min(attempt.deadline for attempt in attempts) - now
             self.wake_by(now + shortest_timeout / CHECKS_PER_TIMEOUT)
-            self.tasks.append(partial(self._execute, attempts[0]))
+            self.jobs.append(partial(self._execute, attempts[0]))
         return True
 
-    def _spawn_tasks(self) -> None:
-        while self.tasks:
-            # In this order, Ctrl-C can make a task run twice, which is harmless, but not lose it.
-            self._spawn(self.tasks[0])
-            self.tasks.popleft()
+    def _spawn_jobs(self) -> None:
+        while self.jobs:
+            # In this order, Ctrl-C can make a job run twice, which is harmless, but not lose it.
+            self._spawn(self.jobs[0])
+            self.jobs.popleft()
 
 
 def cancellation() -> EngineClosedError:

@@ -15,44 +15,44 @@ from typing import TypeAlias
 from evo.scheduling import host_pools
 from evo.scheduling.reentrancy import holds_lock
 
-Task: TypeAlias = Callable[[], "Task | None"]
-"""A task may return another, which its thread runs next without a hand-off."""
+Job: TypeAlias = Callable[[], "Job | None"]
+"""A job may return another, which its thread runs next without a hand-off."""
 
 log = logging.getLogger("evo")
 
 
 class ThreadPool:
-    """Runs tasks on threads called `name`. Past `limit` threads, a task waits for one."""
+    """Runs jobs on threads called `name`. Past `limit` threads, a job waits for one."""
 
     def __init__(self, name: str, limit: float = math.inf) -> None:
         self._name = name
         self._limit = limit
-        self._tasks = queue.SimpleQueue[Task | None]()
+        self._jobs = queue.SimpleQueue[Job | None]()
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
-        self._spare = 0  # idle threads, less queued tasks
+        self._spare = 0  # idle threads, less queued jobs
 
     @holds_lock
-    def spawn(self, task: Task) -> None:
-        """Queue a task, and start a thread if none is idle."""
+    def spawn(self, job: Job) -> None:
+        """Queue a job, and start a thread if none is idle."""
         with self._lock:
             self._spare -= 1  # first, so that Ctrl-C can only make a thread too many
-            self._tasks.put(task)
+            self._jobs.put(job)
             if self._spare < 0 and len(self._threads) < self._limit:
                 self._start_thread()
 
     @holds_lock
     def stop(self) -> list[threading.Thread]:
-        """Let each thread end once the tasks have run out, and return the threads."""
+        """Let each thread end once the jobs have run out, and return the threads."""
         with self._lock:
-            self._tasks.put(None)
+            self._jobs.put(None)
             return list(self._threads)
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
         try:
             thread.start()
-        except RuntimeError:  # the system allows no more, so the task waits for one that exists
+        except RuntimeError:  # the system allows no more, so the job waits for one that exists
             if not self._threads:
                 raise
         else:
@@ -61,17 +61,17 @@ class ThreadPool:
 
     def _serve(self) -> None:
         host_pools.limit_this_thread()
-        task: Task | None
-        while (task := self._tasks.get()) is not None:
+        job: Job | None
+        while (job := self._jobs.get()) is not None:
             try:
-                while task is not None:
-                    task = task()
+                while job is not None:
+                    job = job()
             except BaseException:  # the thread is still counted on, so it has to live
-                log.exception("A task failed on one of Evo's threads")
-                task = None
+                log.exception("A job failed on one of Evo's threads")
+                job = None
             with self._lock:
                 self._spare += 1
-        self._tasks.put(None)  # for the next thread
+        self._jobs.put(None)  # for the next thread
 
 
 def join(threads: list[threading.Thread], timeout: float) -> None:

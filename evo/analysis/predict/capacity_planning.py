@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evo._util import checks, limits
 from evo._util.text import counted, duration, listing, table
-from evo.analysis.predict.deployment import Deployment, Stage, describe_range
+from evo.analysis.predict.deployment import DeployedDevice, Deployment, describe_range
 from evo.analysis.predict.queue_simulation import Device, DevicePool, QueueSimulation
 from evo.backends.simulated.cost import CostModel
 from evo.descriptors import RunMode, split_unit
@@ -100,9 +100,9 @@ def plan(
 
     used = (usage for pool in pools for usage in zip(pool.frames, pool.busy, strict=True))
     loads = tuple(
-        DeviceLoad(stage.name, len(streams), streams[0](1), frames, busy / len(streams) / seconds)
-        for stage, (streams, _), (frames, busy) in zip(
-            deployment.stages, devices, used, strict=True
+        DeviceLoad(device.name, len(streams), streams[0](1), frames, busy / len(streams) / seconds)
+        for device, (streams, _), (frames, busy) in zip(
+            deployment.devices, devices, used, strict=True
         )
     )
     rates = [sum(device.max_fps for device in group) for group in groups]
@@ -130,33 +130,34 @@ def plan(
 
 def _model_devices(deployment: Deployment, mode: RunMode) -> list[Device]:
     """Return, for each device, the time of a call on each of its streams."""
-    stages = {stage.costs: stage for stage in deployment.stages}  # units of one kind share theirs
+    # Units of one kind share their costs.
+    by_costs = {device.costs: device for device in deployment.devices}
 
     @functools.cache
     def call_seconds(costs: CostModel, units: int, frames: int) -> float:
-        return stages[costs].frame(units, frames).seconds or _MIN_SECONDS
+        return by_costs[costs].frame(units, frames).seconds or _MIN_SECONDS
 
-    def widths(stage: Stage) -> tuple[int, ...]:
-        if stage.name != "CPU":
-            return stream_widths(mode.mode, stage.profile.streams)
-        threads = min(mode.cpu_threads, limits.STREAMS) or stage.profile.streams
+    def widths(device: DeployedDevice) -> tuple[int, ...]:
+        if device.name != "CPU":
+            return stream_widths(mode.mode, device.profile.streams)
+        threads = min(mode.cpu_threads, limits.STREAMS) or device.profile.streams
         return stream_widths(mode.mode, threads, mode.streams)
 
     return [
         Device(
-            [functools.partial(call_seconds, stage.costs, width) for width in widths(stage)],
-            1 if _why_unbatched(deployment, stage) else max(mode.batch, 1),
+            [functools.partial(call_seconds, device.costs, width) for width in widths(device)],
+            1 if _why_unbatched(deployment, device) else max(mode.batch, 1),
         )
-        for stage in deployment.stages
+        for device in deployment.devices
     ]
 
 
-def _why_unbatched(deployment: Deployment, stage: Stage) -> str | None:
+def _why_unbatched(deployment: Deployment, device: DeployedDevice) -> str | None:
     """Return why a device takes one frame in each call whatever the run mode, or None."""
-    kind = split_unit(stage.name)[0]
+    kind = split_unit(device.name)[0]
     if deployment.chained:
         return "a split model passes on one frame at a time"
-    if any(stage.shapes[spec.name][:1] != (1,) for spec in deployment.inputs):
+    if any(device.shapes[spec.name][:1] != (1,) for spec in deployment.inputs):
         return "the first axis of an input is not 1"
     if kind == "CPU":
         return "it is modelled on Evo's own kernels, which are compiled for one frame"
@@ -172,8 +173,8 @@ def _batch_notes(deployment: Deployment, mode: RunMode) -> list[str]:
     if mode.batch <= 1:
         return []
     names_by_reason = defaultdict[str | None, list[str]](list)
-    for stage in deployment.stages:
-        names_by_reason[_why_unbatched(deployment, stage)].append(stage.name)
+    for device in deployment.devices:
+        names_by_reason[_why_unbatched(deployment, device)].append(device.name)
     return [
         f"Frames are not batched on {listing(names, 'and')}, because {reason}."
         if reason
@@ -186,10 +187,10 @@ def _batch_notes(deployment: Deployment, mode: RunMode) -> list[str]:
 def _scaling_notes(deployment: Deployment, mode: RunMode) -> list[str]:
     """Return a note if the run mode has more CPU threads than the profile was measured with."""
     return [
-        f"CPU's profile is of {counted(stage.profile.streams, 'thread')}; scaling it to "
+        f"CPU's profile is of {counted(device.profile.streams, 'thread')}; scaling it to "
         f"{mode.cpu_threads:,} is a guess."
-        for stage in deployment.stages
-        if stage.name == "CPU" and mode.cpu_threads > stage.profile.streams
+        for device in deployment.devices
+        if device.name == "CPU" and mode.cpu_threads > device.profile.streams
     ]
 
 

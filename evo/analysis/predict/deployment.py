@@ -30,7 +30,7 @@ _BUILT_IN_PROFILE_ORIGINS = {
 
 
 @dataclass(frozen=True)
-class Stage:
+class DeployedDevice:
     """One device, and the layers that it gets."""
 
     name: str
@@ -77,7 +77,7 @@ class Deployment:
         known = {name: shape for name, shape in self.count.shapes.items() if shape is not None}
         groups = split.extract(graph, split.at(graph.graph, cuts)) if cuts else []
 
-        self.stages: list[Stage] = []
+        self.devices: list[DeployedDevice] = []
         cost_models: dict[object, CostModel] = {}
         for number, name in enumerate(descriptor.devices):
             profile, host = catalogue.profile(name), catalogue.profile("CPU")
@@ -86,7 +86,7 @@ class Deployment:
                 part = groups[number] if cuts else graph
                 cost_models[key] = CostModel(part, profile, host, descriptor.format)
             margin = profile.error_margin.get(descriptor.format)
-            self.stages.append(Stage(name, profile, cost_models[key], known, margin))
+            self.devices.append(DeployedDevice(name, profile, cost_models[key], known, margin))
 
     def total_fps(self, rates: Iterable[float]) -> float:
         """Return the frames a second of all the devices together, given those of each."""
@@ -94,7 +94,7 @@ class Deployment:
 
     def total_fps_range(self, rates: Iterable[float]) -> tuple[float, float] | None:
         """Return the likely range of `total_fps`, or None if any device's error is not known."""
-        ranges = [stage.fps_range(fps) for stage, fps in zip(self.stages, rates, strict=True)]
+        ranges = [device.fps_range(fps) for device, fps in zip(self.devices, rates, strict=True)]
         if None in ranges:
             return None
         lows, highs = zip(*filter(None, ranges), strict=True)
@@ -102,8 +102,8 @@ class Deployment:
 
     def notes(self) -> tuple[str, ...]:
         """Return the caveats that a reader needs before trusting the figures."""
-        kinds = {split_unit(stage.name)[0] for stage in self.stages}
-        kinds |= {"CPU" for stage in self.stages if stage.costs.fallbacks}
+        kinds = {split_unit(device.name)[0] for device in self.devices}
+        kinds |= {"CPU" for device in self.devices if device.costs.fallbacks}
         notes = [
             f"{origin}; `evo calibrate` writes a profile of yours."
             for kind, origin in _BUILT_IN_PROFILE_ORIGINS.items()
@@ -114,7 +114,7 @@ class Deployment:
                 f"The work of {counted(len(unsized), 'layer')}, from {unsized[0]!r} on, is not "
                 "counted: it depends on the data, lies in a body, or follows a custom operator."
             )
-        if unstated := {x.profile.name: None for x in self.stages if x.error_margin is None}:
+        if unstated := {x.profile.name: None for x in self.devices if x.error_margin is None}:
             notes.append(
                 f"No range is given, because the error of {listing(list(unstated), 'and')} in "
                 f"{self.descriptor.format} is not known: there is no error_margin for it in "

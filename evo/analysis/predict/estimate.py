@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo._util.text import dimensions, duration, table
-from evo.analysis.predict.deployment import Deployment, Shapes, Stage, deploy, describe_range
+from evo.analysis.predict.deployment import (
+    DeployedDevice,
+    Deployment,
+    Shapes,
+    deploy,
+    describe_range,
+)
 from evo.descriptors import DeviceDescriptor
 from evo.engine.runtime import Runtime
 from evo.models.spec import ModelReference
@@ -117,9 +123,9 @@ def estimate(
 
 def estimate_deployment(deployment: Deployment) -> Estimate:
     """Predict the speed of a model that has been placed on its devices."""
-    per_device = tuple(map(_estimate_device, deployment.stages))
-    route = deployment.stages if deployment.chained else deployment.stages[:1]
-    layers = tuple(layer for stage in route for layer in _estimate_layers(stage))
+    per_device = tuple(map(_estimate_device, deployment.devices))
+    route = deployment.devices if deployment.chained else deployment.devices[:1]
+    layers = tuple(layer for device in route for layer in _estimate_layers(device))
     rates = [device.fps for device in per_device]
     return Estimate(
         macs=sum(layer.macs for layer in layers),
@@ -133,28 +139,28 @@ def estimate_deployment(deployment: Deployment) -> Estimate:
     )
 
 
-def _estimate_device(stage: Stage) -> DeviceEstimate:
-    streams = stage.profile.streams
-    alone = stage.frame(streams)  # one frame on the whole device
-    shared = stage.frame(1).seconds  # one frame on each stream
+def _estimate_device(device: DeployedDevice) -> DeviceEstimate:
+    streams = device.profile.streams
+    alone = device.frame(streams)  # one frame on the whole device
+    shared = device.frame(1).seconds  # one frame on each stream
     fps = streams / shared if shared else math.inf
-    pieces = len(stage.costs.pieces)
+    pieces = len(device.costs.pieces)
     return DeviceEstimate(
-        stage.name, alone.seconds, alone.transfers, fps, pieces, stage.fps_range(fps)
+        device.name, alone.seconds, alone.transfers, fps, pieces, device.fps_range(fps)
     )
 
 
-def _estimate_layers(stage: Stage) -> list[LayerEstimate]:
+def _estimate_layers(device: DeployedDevice) -> list[LayerEstimate]:
     return [
         LayerEstimate(
             cost.layer.name,
             cost.layer.op,
-            "CPU" if cost.on_cpu else stage.name,
+            "CPU" if cost.on_cpu else device.name,
             cost.layer.inputs,
             cost.layer.shape,
             cost.layer.macs,
             cost.cycles,
             cost.seconds,
         )
-        for cost in stage.frame(stage.profile.streams).layers
+        for cost in device.frame(device.profile.streams).layers
     ]

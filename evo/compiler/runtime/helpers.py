@@ -10,19 +10,17 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-Task = Callable[[], None]
-
 
 class _Helper:
     def __init__(self) -> None:
-        self.inbox = queue.SimpleQueue[Task | None]()
+        self.inbox = queue.SimpleQueue[Callable[[], None] | None]()
         self.thread = threading.Thread(target=self._serve, name="evo-kernels", daemon=True)
         self.thread.start()
 
     def _serve(self) -> None:
-        while task := self.inbox.get():
-            task()
-            del task  # it holds the frame's arrays
+        while job := self.inbox.get():
+            job()
+            del job  # it holds the frame's arrays
 
 
 _idle: list[_Helper] = []
@@ -31,17 +29,17 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def helped_by(tasks: Sequence[Task]) -> Iterator[None]:
-    """Start each task on a thread of its own, without waiting for any of them.
+def helped_by(jobs: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Start each job on a thread of its own, without waiting for any of them.
 
     A call does the work of a helper that never comes, so failing to start one is only slower.
     """
     borrowed = []
     try:
         with contextlib.suppress(RuntimeError):
-            for task in tasks:
+            for job in jobs:
                 borrowed.append(helper := _take_idle() or _Helper())
-                helper.inbox.put(task)
+                helper.inbox.put(job)
         yield
     finally:
         _idle.extend(reversed(borrowed))  # so that each gets the same part of the next frame
