@@ -41,7 +41,8 @@ def test_the_cache_is_rebuilt(tmp_path, monkeypatch, size, killed):
 
 
 @pytest.mark.parametrize(
-    "changed", ["evo.backends.onnxruntime.graph_cache.cpu_identity", "onnxruntime.__version__"]
+    "changed",
+    ["evo.backends.onnxruntime.graph_cache.cpu_identity", "evo.cache.keys.library_versions"],
 )
 def test_another_cpu_or_onnxruntime_gets_its_own_entry(tmp_path, monkeypatch, double, changed):
     from evo.backends.arithmetic import Arithmetic
@@ -49,7 +50,7 @@ def test_another_cpu_or_onnxruntime_gets_its_own_entry(tmp_path, monkeypatch, do
     from evo.models.model import open_model
 
     before = optimise_model(open_model(double), Arithmetic()).path
-    monkeypatch.setattr(changed, "99.0" if "version" in changed else lambda: ["other", ""])
+    monkeypatch.setattr(changed, lambda: ["other", ""])
     assert optimise_model(open_model(double), Arithmetic()).path != before
     assert before.parents[2].name == "v1"
 

@@ -10,8 +10,9 @@ An entry is the folder `v1/KIND/KEY`, with a manifest of its files' checksums. B
 The system releases both when a process dies, so a crash leaves nothing locked.
 """
 
-from evo.cache.checksums import checksum, key_of, recorded_checksum
+from evo.cache.checksums import checksum, digest, recorded_checksum
 from evo.cache.entries import entry, private_entry, scratch_folder
+from evo.cache.keys import key_of
 from evo.cache.leases import Lease
 from evo.cache.locations import FORMAT_VERSION, root, writable_root
 
@@ -19,6 +20,7 @@ __all__ = [
     "FORMAT_VERSION",
     "Lease",
     "checksum",
+    "digest",
     "entry",
     "key_of",
     "private_entry",

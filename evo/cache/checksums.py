@@ -1,4 +1,4 @@
-"""Checksums of files, the keys of entries, and the manifest that shows an entry to be intact."""
+"""Checksums of files and of values, and the manifest that shows an entry to be intact."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +16,15 @@ def checksum(path: Path) -> str:
     """Hash a file. A large one is hashed in parallel parts, as one core is slower than memory."""
 
     def hash_part(start: int) -> bytes:
-        digest = xxhash.xxh3_128()
+        state = xxhash.xxh3_128()
         with path.open("rb") as file:
             file.seek(start)
             for _ in range(_PART_BYTES // _BLOCK_BYTES):
                 block = file.read(_BLOCK_BYTES)
                 if not block:
                     break
-                digest.update(block)
-        return digest.digest()
+                state.update(block)
+        return state.digest()
 
     starts = range(0, path.stat().st_size, _PART_BYTES)
     if len(starts) < 2:
@@ -42,8 +42,11 @@ def recorded_checksum(file: Path) -> str:
     return str(json.loads((file.parent / MANIFEST).read_bytes())[file.name])
 
 
-def key_of(*parts: object) -> str:
-    """Hash values that JSON can hold into a key of 32 hexadecimal digits."""
+def digest(*parts: object) -> str:
+    """Hash values that JSON can hold into 32 hexadecimal digits.
+
+    Downloads are stored under it, so it must never change. All else is stored under `key_of`.
+    """
     return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
 
 

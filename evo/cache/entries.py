@@ -28,8 +28,8 @@ _PROCESS_LEASE = Lease()
 def entry(kind: Kind, key: str, build: Build, lease: Lease = _PROCESS_LEASE) -> Path:
     """Open an entry and return its folder. If it is absent or damaged, `build` makes it first.
 
-    `key` comes from `key_of` or `checksum`. The entry is not evicted while `lease` exists, which by
-    default is until the process ends.
+    `key` comes from `key_of`, or for a download from `digest`. The entry is not evicted while
+    `lease` exists, which by default is until the process ends.
     """
     folder = locations.kind_folder(locations.root(), kind) / key
     if not _try_open(folder, is_intact, lease):

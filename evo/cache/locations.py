@@ -15,7 +15,7 @@ import platformdirs
 from evo.errors import ConfigError, warn
 
 FORMAT_VERSION = 1
-"""Part of every entry's path. Raise it when the same key would be built differently."""
+"""Part of every entry's path. Raising it would lose the downloads that users have stored."""
 
 Kind = Literal[
     "batched",  # whether a model takes batches, and its graph with a free batch axis

@@ -65,7 +65,7 @@ def fetch(reference: str, lease: cache.Lease) -> Path:
             name = str(PurePosixPath(model.name).parent / location)
             _save(replace(model, name=name), files, snapshot)
 
-    key = cache.key_of(stated.repo, stated.revision, stated.name)
+    key = cache.digest(stated.repo, stated.revision, stated.name)
     path = cache.entry("hub", key, build, lease) / "files" / stated.name
     if is_new:
         # Fetched now, these match the model and serve offline. Whoever needs them gets the error.
@@ -96,7 +96,7 @@ def fetch_configs(reference: str, lease: cache.Lease) -> Path:
                     if _status_of(missing) != HTTPStatus.NOT_FOUND:
                         raise
 
-    key = cache.key_of(stated.repo, stated.revision, stated.name, "configs")
+    key = cache.digest(stated.repo, stated.revision, stated.name, "configs")
     try:
         return cache.entry("hub", key, build, lease) / "files" / stated.name
     except HubUnavailableError:

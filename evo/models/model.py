@@ -105,16 +105,12 @@ def open_model(path: Path, checksum: str | None = None) -> Model:
         (folder / "facts.json").write_text(json.dumps(facts))
 
     while_reading = cache.Lease()
-    folder = cache.entry("facts", checksum, describe, while_reading)
+    folder = cache.entry("facts", cache.key_of(checksum), describe, while_reading)
     facts = json.loads((folder / "facts.json").read_bytes())
-    if "output_facts" not in facts:  # an earlier release wrote the entry, and may still read it
-        key = cache.key_of(checksum, "output_facts")
-        folder = cache.entry("facts", key, describe, while_reading)
-        facts = json.loads((folder / "facts.json").read_bytes())
     external = [_checksum(path.parent / name, path) for name in facts["external"]]
     return Model(
         path,
-        cache.key_of(checksum, *external),
+        cache.digest(checksum, *external),
         _specs(facts["inputs"]),
         _specs(facts["outputs"]),
         facts["metadata"],

@@ -7,9 +7,6 @@ from evo import cache
 from evo.errors import warn
 from evo.models.model import Model
 
-_RULES_VERSION = 1
-"""Part of the cache key. Raise it when the same graph would give other findings."""
-
 
 def warn_if_badly_quantised(model: Model) -> None:
     """Warn of each damaged output. The findings are cached, so a model is parsed only once."""
@@ -23,7 +20,7 @@ def warn_if_badly_quantised(model: Model) -> None:
         findings = {output: fault._asdict() for output, fault in faults.items()}
         (folder / "faults.json").write_text(json.dumps(findings))
 
-    key = cache.key_of(model.fingerprint, _RULES_VERSION)
+    key = cache.key_of(model.fingerprint)
     while_reading = cache.Lease()
     folder = cache.entry("faults", key, examine, while_reading)
     for output, fault in json.loads((folder / "faults.json").read_bytes()).items():

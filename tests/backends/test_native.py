@@ -251,10 +251,12 @@ def test_a_damaged_or_foreign_entry_is_rebuilt(model, own_cache, in_process, spo
     assert len(in_process) == 2
 
 
-@pytest.mark.parametrize("changed", ["cpu_identity", "compiler_checksum"])
+@pytest.mark.parametrize(
+    "changed", ["backends.native.store.cpu_identity", "cache.keys.evo_version"]
+)
 def test_another_cpu_or_compiler_gets_its_own_entry(model, monkeypatch, changed):
     before = store.key_for(open_model(model), "FP32")
-    monkeypatch.setattr(store, changed, lambda: "another")
+    monkeypatch.setattr(f"evo.{changed}", lambda: "another")
     assert store.key_for(open_model(model), "FP32") != before
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import evo
-from evo import cache
 from tests.nets import floats, save
 
 
@@ -109,17 +108,6 @@ def test_other_outputs_are_ignored_unless_they_could_be_the_scores(tmp_path):
     assert list(SOFTMAX) == scores(path, output="y")
     with pytest.raises(evo.ConfigError, match=r"could be wide .* or y .*output='wide'"):
         classify(path)
-
-
-def test_an_earlier_releases_cache_entry_gains_the_activation(tmp_path):
-    path = ending_in(tmp_path, "p = Sigmoid(x) y = Dropout(p)")
-    specs = {"inputs": [["x", [1, 3], "float32"]], "outputs": [["y", [1, 3], "float32"]]}
-    old = json.dumps({**specs, "metadata": {}, "quantised": False, "external": []})
-    folder = cache.entry(
-        "facts", cache.checksum(path), lambda to: (to / "facts.json").write_text(old)
-    )
-    assert list(SIGMOID) == scores(path)
-    assert (folder / "facts.json").read_text() == old
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,6 @@ from evo.models.model import Model, open_model
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
-_CACHE_VERSION = 3  # increase it when the same model would be rewritten or judged differently
 # The range of each trial frame's values. A model may take normalised values or raw pixels, and
 # may be blind to the other kind. Each kind is a batch of its own, so that neither drowns the other.
 _NORMALISED = ((0.0, 1.0), (0.0, 0.25), (-1.0, 1.0))
@@ -61,7 +60,7 @@ def batchable_form(model: Model) -> Model:
             reason = str(error)
         (folder / "verdict.json").write_text(json.dumps(reason))
 
-    key = cache.key_of(model.fingerprint, _trial_shapes(model), _CACHE_VERSION, ort.__version__)
+    key = cache.key_of(model.fingerprint, _trial_shapes(model))
     folder = cache.entry("batched", key, build, model.lease)
     if reason := json.loads((folder / "verdict.json").read_bytes()):
         raise CannotBatchError(reason)

@@ -12,7 +12,6 @@ import numpy as np
 from evo import cache
 from evo._util.tensors import Array, ImageInput
 from evo.backends.host_cpu import cpu_identity
-from evo.backends.native.store import compiler_checksum
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flags
 
@@ -36,7 +35,7 @@ class PixelConverter:
 
             run_isolated("Compiling the preprocessing", _compile, image, folder)
 
-        key = cache.key_of(image, cpu_identity(), compiler_checksum())
+        key = cache.key_of(image, cpu_identity())
         self._lease = cache.Lease()
         folder = cache.private_entry("native", key, build, self._lease)
         self._same, self._reversed = (Executable(folder / order) for order in _CHANNEL_ORDERS)

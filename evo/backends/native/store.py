@@ -1,13 +1,10 @@
 """Compiles models into the cache, and reads them back."""
 
-import functools
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-
-import onnxruntime as ort
 
 from evo import cache
 from evo.backends.host_cpu import cpu_identity
@@ -22,7 +19,6 @@ UNKNOWN_SIZE = (
 )
 _ON_WINDOWS = "Nothing is compiled, because the compiler does not run on Windows."
 _MANIFEST = "compiled.json"
-_SOURCE_FOLDERS = ("compiler", "graph", "backends/native")
 
 
 class Stage(NamedTuple):
@@ -44,12 +40,8 @@ class CompiledModel:
 
 
 def key_for(model: Model, format: str) -> str:
-    """Return the cache key of a model's code for this format, input size, CPU and compiler.
-
-    onnxruntime counts as part of the compiler, since it folds the graph and settles ties.
-    """
-    shapes, compiler = model.expected_shapes(), (compiler_checksum(), ort.__version__)
-    return cache.key_of(model.fingerprint, format, shapes, cpu_identity(), compiler)
+    """Return the cache key of a model's code for this format, input size and CPU."""
+    return cache.key_of(model.fingerprint, format, model.expected_shapes(), cpu_identity())
 
 
 def compile_cached(model: Model, format: str) -> CompiledModel:
@@ -77,12 +69,3 @@ def _compile(model: Model, format: str, folder: Path, progress: "Progress") -> C
     from evo.backends.native.build import compile_model
 
     return compile_model(model, format, folder, progress)
-
-
-@functools.cache
-def compiler_checksum() -> str:
-    """Hash the compiler's source, so that any change to it invalidates the cached code."""
-    root = Path(__file__).parents[2]
-    files = (file for name in _SOURCE_FOLDERS for file in (root / name).rglob("*.*"))
-    sources = sorted(file for file in files if file.suffix in (".py", ".ll"))
-    return cache.key_of([cache.checksum(file) for file in sources])

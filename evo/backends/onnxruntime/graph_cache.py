@@ -28,8 +28,6 @@ from evo.models.model import Model
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_CACHE_VERSION = 6  # increase it when the same model would be optimised differently
-
 
 @dataclass(frozen=True)
 class OptimisedGraph:
@@ -63,8 +61,7 @@ def optimise_model(model: Model, arithmetic: Arithmetic) -> OptimisedGraph:
         (folder / "facts.json").write_text(json.dumps(facts))
         _return_freed_memory()
 
-    recipe = arithmetic.cache_key(), _CACHE_VERSION
-    key = cache.key_of(model.fingerprint, recipe, ort.__version__, cpu_identity())
+    key = cache.key_of(model.fingerprint, arithmetic.cache_key(), cpu_identity())
     folder = cache.entry("optimised", key, build, model.lease)
     facts = json.loads((folder / "facts.json").read_bytes())
     too_large, notes = tuple(facts["too_large"]), tuple(facts["notes"])
@@ -86,7 +83,7 @@ def export_portable(model: Model, arithmetic: Arithmetic) -> Path:
         name_nodes(graph.graph)
         onnx_files.save(graph, folder / "model.onnx")
 
-    key = cache.key_of(model.fingerprint, arithmetic.cache_key(), _CACHE_VERSION, ort.__version__)
+    key = cache.key_of(model.fingerprint, arithmetic.cache_key())
     return cache.entry("portable", key, build, model.lease) / "model.onnx"
 
 

@@ -37,7 +37,7 @@ def compile_cached(
         # OpenVINO's key covers the graph, so each attempt must start from an untouched one.
         return core.compile_model(graph.clone(), device, settings | {"CACHE_DIR": str(folder)})
 
-    key = cache.key_of(path.parent.name, ov.get_version(), device, settings, shapes)
+    key = cache.key_of(path.parent.name, device, settings, shapes)
     entry = cache.entry if sys.platform == "win32" else cache.private_entry
     return compile_in(entry("native", key, compile_in, model.lease))
 

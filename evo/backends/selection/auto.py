@@ -9,8 +9,6 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import onnxruntime as ort
-
 from evo import cache
 from evo.backends import registry
 from evo.backends.native import store
@@ -44,7 +42,7 @@ def select_backend(model: Model, format: str) -> Selection:
         (folder / "selection.json").write_text(json.dumps(_select(model, format)))
 
     installed = registry.installed_for("CPU")
-    versions = [ort.__version__, *map(registry.package_version, installed)]
+    versions = [registry.package_version(name) for name in installed]
     key = cache.key_of(store.key_for(model, format), installed, versions)
     folder = cache.entry("selection", key, write_selection, model.lease)
     backend, notes = json.loads((folder / "selection.json").read_bytes())

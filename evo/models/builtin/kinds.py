@@ -47,7 +47,7 @@ class PublishedOnnx(BuiltIn):
     file: WebFile
 
     def _cache_key(self) -> str:
-        return cache.key_of(self.file.sha256)
+        return cache.digest(self.file.sha256)
 
     def _write(self, folder: Path) -> None:
         (folder / _MODEL_FILE).write_bytes(self.file.download())
@@ -62,7 +62,7 @@ class PublishedWeights(BuiltIn):
     builder: str  # "module:function", by name because importing it imports onnx
 
     def _cache_key(self) -> str:
-        return cache.key_of(self.weights.sha256, self.labels.sha256)
+        return cache.digest(self.weights.sha256, self.labels.sha256)
 
     def _write(self, folder: Path) -> None:
         from safetensors.numpy import load_file
