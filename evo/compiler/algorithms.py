@@ -1,4 +1,4 @@
-"""Chooses how each dense convolution is computed: directly, by Winograd's method, or narrow."""
+"""Chooses how convolutions and attention are computed: directly, by Winograd, or narrow."""
 
 import itertools
 import math
@@ -12,16 +12,20 @@ from evo._util.tensors import Array
 from evo.compiler.dot_products import BFLOAT16_PAIRS, DotProduct
 from evo.compiler.encodings import BFLOAT16, Encoding
 from evo.compiler.expressions import Apply, Number
-from evo.compiler.integer_weights import integer_weights
+from evo.compiler.integer_weights import integer_weights, rounded_weights
 from evo.compiler.kernels.winograd_transforms import TILE_SIZES
 from evo.compiler.operations import (
+    Attention,
     Convolution,
     Graph,
     NarrowConvolution,
     Operation,
+    RowQuantisedConvolution,
+    Sweep,
     WinogradConvolution,
 )
 from evo.compiler.target import Target
+from evo.compiler.views import Tensor
 
 # Costs are in float multiply-adds.
 _MACS_PER_WEIGHT = 12  # that a core can do while one float weight arrives from main memory
@@ -37,11 +41,13 @@ class Options:
 
     sensitive_outputs: the outputs that go on to unknown operators; see `choose_algorithms`.
     bfloat16: the layers that may use it. "rounded" are those whose weights it holds exactly.
+    quantised_by_row: the nodes that may use 8 bits, with a range for each row of their input.
     """
 
     winograd: bool = True
     sensitive_outputs: Collection[str] = ()
     bfloat16: Literal["none", "rounded", "all"] = "none"
+    quantised_by_row: Collection[str] = ()
 
 
 def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
@@ -65,7 +71,32 @@ def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
                 candidates += _winograd_forms(operation, target)
             operation = min(candidates, key=lambda candidate: _cost(candidate, target))
         operations.append(operation)
-    return replace(graph, operations=operations[::-1])
+    operations.reverse()
+    if options.bfloat16 != "none" and BFLOAT16_PAIRS in target.dot_products:
+        operations = _with_narrow_attention(operations, options)
+    return replace(graph, operations=operations)
+
+
+def _with_narrow_attention(operations: list[Operation], options: Options) -> list[Operation]:
+    """Use BF16 in all attention or, for a converted model, where it follows narrow layers alone.
+
+    So keeping the layer that makes its queries, keys or values in float keeps it in float too.
+    """
+    exact, rounded, result = set[Tensor](), set[Tensor](), []  # by the last layers before them
+    for operation in operations:
+        read = {view.tensor for view in operation.inputs or operation.reads()}
+        if isinstance(operation, Convolution):
+            is_narrow = isinstance(operation, NarrowConvolution)
+            (rounded if is_narrow else exact).add(operation.output.tensor)
+        else:
+            for tensors in exact, rounded:
+                if read & tensors:
+                    tensors.add(operation.output.tensor)
+        follows_narrow = read & rounded and not read & exact
+        if isinstance(operation, Attention) and (options.bfloat16 == "all" or follows_narrow):
+            operation = replace(operation, dot=BFLOAT16_PAIRS)
+        result.append(operation)
+    return result
 
 
 def _is_singular(operation: Operation) -> bool:
@@ -107,28 +138,45 @@ def _winograd_forms(convolution: Convolution, target: Target) -> Iterator[Convol
             yield WinogradConvolution(**vars(convolution), tile=tile)
 
 
+def _is_pointwise(convolution: Convolution) -> bool:
+    keeps_size = convolution.inputs[0].shape[2:] == convolution.output.shape[2:]
+    return (
+        convolution.rows == convolution.columns == Sweep()
+        and convolution.groups == 1
+        and keeps_size
+    )
+
+
 def _narrow_forms(
     convolution: Convolution, target: Target, options: Options
 ) -> Iterator[Convolution]:
     weights, quantisation = convolution.weights, convolution.inputs[0].tensor.quantisation
 
     def form(
-        dot: DotProduct, encoding: Encoding, narrow: Array, scales: Array
+        dot: DotProduct,
+        encoding: Encoding,
+        narrow: Array,
+        scales: Array,
+        kind: type[NarrowConvolution] = NarrowConvolution,
     ) -> Iterator[Convolution]:
         if weights.shape[1] >= dot.per_lane or convolution.groups == 1:
-            fields: dict[str, Any] = vars(convolution) | {
-                "narrow_weights": narrow,
-                "weight_scales": scales,
-            }
-            yield NarrowConvolution(**fields, dot=dot, encoding=encoding)
+            fields: dict[str, Any] = vars(convolution) | {"dot": dot, "encoding": encoding}
+            yield kind(**fields, narrow_weights=narrow, weight_scales=scales)
 
     integer_kinds = [dot for dot in target.dot_products if dot.weights.kind == "i"]
-    may_be_integer = quantisation and integer_kinds and weights[0].size <= _MAX_INTEGER_DEPTH
-    if may_be_integer and (found := integer_weights(weights)):
+    is_by_row = convolution.source.name in options.quantised_by_row and _is_pointwise(convolution)
+    found = None
+    if integer_kinds and weights[0].size <= _MAX_INTEGER_DEPTH:
+        if quantisation:
+            found = integer_weights(weights)
+        elif is_by_row and np.isfinite(weights).all():
+            found = integer_weights(weights) or rounded_weights(weights)
+    if found:
         largest = max(-int(found[0].min()), int(found[0].max()))
+        kind = NarrowConvolution if quantisation else RowQuantisedConvolution
         for dot in integer_kinds:
             if largest <= dot.max_weight:
-                yield from form(dot, Encoding(dot.inputs, quantisation), *found)
+                yield from form(dot, Encoding(dot.inputs, quantisation), *found, kind)
     if options.bfloat16 != "none" and BFLOAT16_PAIRS in target.dot_products:
         rounded = weights.astype(BFLOAT16).astype(np.float32)
         if options.bfloat16 == "all" or np.array_equal(rounded, weights):

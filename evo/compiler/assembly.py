@@ -18,7 +18,8 @@ from evo.compiler.codegen.machine_code import assemble
 from evo.compiler.fusion import fuse, remove_unused
 from evo.compiler.layout import Buffer, Layout, choose_layout
 from evo.compiler.memory import aligned, plan_arena, require_room
-from evo.compiler.operations import Convolution, Depthwise, Graph, NarrowConvolution, Operation
+from evo.compiler.operations import Convolution, Depthwise, Graph, Operation
+from evo.compiler.patterns import find_patterns
 from evo.compiler.probes import find_probes
 from evo.compiler.runtime.program import (
     CODE_FILE,
@@ -30,7 +31,7 @@ from evo.compiler.runtime.program import (
     Segment,
     Step,
 )
-from evo.compiler.storage import choose_storage
+from evo.compiler.storage import choose_storage, coarsen
 from evo.compiler.target import Target
 from evo.compiler.views import Tensor
 
@@ -46,8 +47,8 @@ def build_program(
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Program:
     """Compile a graph into `folder`."""
-    graph = choose_algorithms(remove_unused(graph), target, options)
-    graph, layout = choose_layout(fuse(choose_storage(graph)))
+    graph = choose_algorithms(find_patterns(remove_unused(graph)), target, options)
+    graph, layout = choose_layout(coarsen(fuse(choose_storage(graph))))
     addresses, arena_bytes = _addresses(graph, layout)
     require_room(arena_bytes)
 
@@ -102,9 +103,7 @@ def _append(file: BinaryIO, array: Array) -> Address:
 
 
 def _describe(operation: Operation) -> Layer:
-    arithmetic, shapes = "FP32", dimensions(operation.output.shape)
-    if isinstance(operation, NarrowConvolution):
-        arithmetic = "I8" if operation.encoding.quantisation else "BF16"
+    arithmetic, shapes = operation.dot.arithmetic, dimensions(operation.output.shape)
     if isinstance(operation, Convolution | Depthwise):
         shapes += f" by {dimensions(operation.weights.shape[1:])}"
     return Layer(*operation.source, type(operation).__name__, operation.macs, arithmetic, shapes)
@@ -112,8 +111,7 @@ def _describe(operation: Operation) -> Layer:
 
 def _work(operation: Operation) -> int:
     elements = sum(view.size for view in (*operation.reads(), operation.output))
-    speed = operation.dot.speed if isinstance(operation, NarrowConvolution) else 1
-    return int(operation.macs / speed) + elements * _MACS_PER_ELEMENT
+    return int(operation.macs / operation.dot.speed) + elements * _MACS_PER_ELEMENT
 
 
 def _ports(tensors: dict[str, Tensor]) -> tuple[Port, ...]:

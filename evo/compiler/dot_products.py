@@ -21,6 +21,11 @@ class DotProduct(NamedTuple):
     min_lanes: int = 4  # since no narrow instruction has fewer than 128 bits
 
     @property
+    def arithmetic(self) -> str:
+        """The name of its format: FP32, BF16 or I8."""
+        return {_F32: "FP32", BFLOAT16: "BF16"}.get(self.weights, "I8")
+
+    @property
     def per_lane(self) -> int:
         return 4 // self.inputs.itemsize
 

@@ -1,5 +1,6 @@
 """Element-wise formulas, which kernels evaluate in registers before they store a result."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,8 +87,41 @@ def apply(function: str, *arguments: Expression | float) -> Expression:
     """Apply a function by name, and recognise the compositions that have a cheaper form."""
     terms = tuple(x if isinstance(x, Expression) else Number(float(x)) for x in arguments)
     if function == "multiply":
-        for value, gate in terms, terms[::-1]:
-            for sigmoid, silu in ("sigmoid", "silu"), ("coarse_sigmoid", "coarse_silu"):
-                if gate == Apply(sigmoid, (value,)):
-                    return Apply(silu, (value,))
+        for one, other in terms, terms[::-1]:
+            if cheaper := _cheaper_product(one, other):
+                return cheaper
     return Apply(function, terms)
+
+
+def _cheaper_product(one: Expression, other: Expression) -> Expression | None:
+    if other == Apply("sigmoid", (one,)):
+        return Apply("silu", (one,))
+    (x, factor), (gate, gate_factor) = _without_factor(one), _without_factor(other)
+    if isinstance(other, Number) and isinstance(x, Apply) and x.function == "gelu":
+        factor *= other.value
+    elif _is_gelu_gate(gate, x):
+        x, factor = Apply("gelu", (x,)), 2 * factor * gate_factor
+    else:
+        return None
+    return x if factor == 1 else Apply("multiply", (x, Number(factor)))
+
+
+def _without_factor(x: Expression) -> tuple[Expression, float]:
+    """Split a formula into a rest and the number that it is multiplied by."""
+    match x:
+        case Apply("multiply", (rest, Number(value)) | (Number(value), rest)):
+            return rest, value
+        case Apply("divide", (rest, Number(value))) if value:
+            return rest, 1 / value
+    return x, 1
+
+
+def _is_gelu_gate(gate: Expression, x: Expression) -> bool:
+    """Whether it is 1 + erf(x / sqrt 2)."""
+    match gate:
+        case Apply(
+            "add", (Apply("erf", (inner,)), Number(1)) | (Number(1), Apply("erf", (inner,)))
+        ):
+            scaled, factor = _without_factor(inner)
+            return scaled == x and math.isclose(factor, math.sqrt(0.5), rel_tol=1e-6)
+    return False

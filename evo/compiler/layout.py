@@ -14,6 +14,7 @@ from evo.compiler.encodings import Encoding
 from evo.compiler.expressions import Load
 from evo.compiler.operations import (
     CHANNELS,
+    Attention,
     Convolution,
     Elementwise,
     Graph,
@@ -99,7 +100,7 @@ def _preferred_order(operation: Operation, layout: Layout) -> Sequence[int]:
     if isinstance(operation, Windowed | GridSample):
         return _CHANNELS_LAST
     variables = [layout.locate(view) for view in operation.reads() if view.tensor in layout]
-    if isinstance(operation, MatrixProduct) or not variables:
+    if isinstance(operation, Attention | MatrixProduct) or not variables:
         return range(rank)
 
     def distinct_elements(source: Strided) -> int:

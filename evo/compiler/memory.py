@@ -2,8 +2,10 @@
 
 import bisect
 from collections import defaultdict
+from dataclasses import replace
 
 from evo.compiler.errors import require
+from evo.compiler.expressions import RESULT
 from evo.compiler.layout import Buffer, Layout
 from evo.compiler.operations import Graph, Operation
 from evo.compiler.target import CACHE_LINE_BYTES
@@ -58,10 +60,10 @@ def plan_arena(graph: Graph, layout: Layout) -> tuple[dict[Buffer, int], int]:
 def _overwritable(operation: Operation, layout: Layout) -> list[Buffer]:
     """The buffers of which the operation reads each element only just before it would write it."""
     output = layout.locate(operation.output)
-    inputs = [layout.locate(view) for view in operation.inputs if view.tensor in layout]
     operands = [layout.locate(x) for x in operation.epilogue.views() if x.tensor in layout]
     others = {x.buffer for x in operands if x._replace(buffer=output.buffer) != output}
-    others.update(x.buffer for x in inputs)
+    inputs = replace(operation, epilogue=RESULT).reads()
+    others.update(layout[view.tensor].buffer for view in inputs if view.tensor in layout)
     return [
         x.buffer for x in operands if x.buffer not in others and x.buffer.size >= output.buffer.size
     ]

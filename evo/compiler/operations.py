@@ -6,16 +6,23 @@ Every view here is strided, and those in an epilogue have the output's shape.
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evo._util.tensors import Array
-from evo.compiler.dot_products import DotProduct
+from evo.compiler.dot_products import FMA, DotProduct
 from evo.compiler.encodings import Encoding
 from evo.compiler.expressions import RESULT, Expression, Load
 from evo.compiler.views import Tensor, View
 
 CHANNELS = 1
 """The axis of the channels in a view of an image, whose axes are N, C, H and W."""
+
+
+ROW_RANGE_BYTES = 8
+"""What follows each row that `QuantiseRows` writes: its scale and its offset."""
+
+Zeroed = Literal["none", "masked", "nan"]
+"""The queries for which attention gives zeros, not NaN: none, the fully masked, or all of those."""
 
 
 class Source(NamedTuple):
@@ -42,6 +49,7 @@ class Operation:
     output: View
     inputs: tuple[View, ...] = ()
     epilogue: Expression = RESULT
+    dot: DotProduct = FMA  # that its products use, if it has any
 
     def reads(self) -> list[View]:
         return [*self.inputs, *self.epilogue.views()]
@@ -95,10 +103,19 @@ class WinogradConvolution(Convolution):
 class NarrowConvolution(Convolution):
     """A convolution by dot products of 8-bit or 16-bit values."""
 
-    dot: DotProduct
     encoding: Encoding  # of its input
     narrow_weights: Array
     weight_scales: Array  # of each filter
+
+
+@dataclass(eq=False, kw_only=True)
+class RowQuantisedConvolution(NarrowConvolution):
+    """A pointwise convolution of what `QuantiseRows` writes."""
+
+
+@dataclass(eq=False, kw_only=True)
+class QuantiseRows(Windowed):
+    """Rounds each pixel's channels to 8 bits in their own range, which it stores after them."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -126,6 +143,14 @@ class Reduce(Operation):
     """The input has the output's axes, followed by those to be reduced."""
 
     function: str  # "add", "maximum" or "minimum"
+
+
+@dataclass(eq=False, kw_only=True)
+class Normalise(Operation):
+    """Scales each row, along the last axis, by what it measures of that row."""
+
+    function: str  # "softmax", "standardise" or "root_mean_square"
+    epsilon: float = 0  # is added to the mean square
 
 
 @dataclass(eq=False, kw_only=True)
@@ -175,6 +200,25 @@ class MatrixProduct(Operation):
     @property
     def macs(self) -> int:
         return self.output.size * self.inputs[0].shape[-1]
+
+
+@dataclass(eq=False, kw_only=True)
+class Attention(Operation):
+    """Computes `softmax(scores) @ values` from queries, keys and values, a row for each token.
+
+    `scores` is a formula of `queries @ keys.T`, and its views have that product's shape.
+    """
+
+    scores: Expression = RESULT
+    zeroed: Zeroed = "none"
+
+    def reads(self) -> list[View]:
+        return [*super().reads(), *self.scores.views()]
+
+    @property
+    def macs(self) -> int:
+        queries, keys, _ = self.inputs
+        return (queries.size + self.output.size) * keys.shape[-2]
 
 
 @dataclass

@@ -11,6 +11,7 @@ from evo.compiler.expressions import Apply, Expression, Load, apply
 from evo.compiler.fusion import remove_unused
 from evo.compiler.operations import (
     CHANNELS,
+    ROW_RANGE_BYTES,
     Depthwise,
     Elementwise,
     Graph,
@@ -18,6 +19,8 @@ from evo.compiler.operations import (
     NarrowConvolution,
     Operation,
     Pool,
+    QuantiseRows,
+    RowQuantisedConvolution,
     readers_of,
     writers_of,
 )
@@ -43,8 +46,6 @@ def choose_storage(graph: Graph) -> Graph:
     # A conversion saturates too, so it can read what a saturating copy would have read.
     unclamped = {x.output: x.reads()[0] for x in graph.operations if _saturates(x)}
     operations = _with_conversions(operations[::-1], encodings, unclamped)
-    if encodings:
-        operations = [replace(x, epilogue=_coarse(x.epilogue)) for x in operations]
     return remove_unused(replace(graph, operations=operations, encodings=encodings))
 
 
@@ -64,7 +65,7 @@ def _encoding_for(
 def _wish(reader: Operation, encodings: dict[Tensor, Encoding]) -> Encoding | None:
     """The narrow encoding in which an operation would like its input, if any."""
     if isinstance(reader, NarrowConvolution):
-        return None if _needs_padding(reader) else reader.encoding
+        return None if _needs_own_copy(reader) else reader.encoding
     only_selects = (isinstance(reader, Elementwise) and reader.is_copy) or (
         isinstance(reader, Pool) and reader.function == "maximum"
     )
@@ -97,6 +98,11 @@ def _needs_padding(convolution: NarrowConvolution) -> bool:
     return convolution.inputs[0].shape[CHANNELS] < convolution.dot.per_lane
 
 
+def _needs_own_copy(convolution: NarrowConvolution) -> bool:
+    """Whether its input has more channels than the tensor that it is made from."""
+    return _needs_padding(convolution) or isinstance(convolution, RowQuantisedConvolution)
+
+
 def _with_conversions(
     operations: list[Operation], encodings: dict[Tensor, Encoding], unclamped: dict[View, View]
 ) -> list[Operation]:
@@ -105,7 +111,7 @@ def _with_conversions(
     for operation in operations:
         if isinstance(operation, NarrowConvolution):
             [view], encoding = operation.inputs, operation.encoding
-            if encodings.get(view.tensor) != encoding or _needs_padding(operation):
+            if encodings.get(view.tensor) != encoding or _needs_own_copy(operation):
                 if (view, encoding) not in copies:
                     saturates = encoding.quantisation and _needs_padding(operation)
                     source = unclamped.get(view, view) if saturates else view
@@ -119,15 +125,28 @@ def _with_conversions(
 
 def _conversion(convolution: NarrowConvolution, view: View) -> Operation:
     source = convolution.source
+    if isinstance(convolution, RowQuantisedConvolution):
+        (batch, depth, *sizes), dot = view.shape, convolution.dot
+        channels = depth + -depth % dot.per_lane + ROW_RANGE_BYTES // dot.inputs.itemsize
+        rows = View.of(Tensor((batch, channels, *sizes)))
+        return QuantiseRows(source=source, output=rows, inputs=(view,))
     if _needs_padding(convolution):
         padded = Tensor((view.shape[0], convolution.dot.per_lane, *view.shape[2:]))
         return Interleave(source=source, output=View.of(padded), inputs=(view,))
     return Elementwise(source=source, output=View.of(Tensor(view.shape)), epilogue=Load(view))
 
 
+def coarsen(graph: Graph) -> Graph:
+    """In a graph with narrow tensors, use cheaper activations, whose error is about 1e-4."""
+    if not graph.encodings:
+        return graph
+    operations = [replace(x, epilogue=_coarse(x.epilogue)) for x in graph.operations]
+    return replace(graph, operations=operations)
+
+
 def _coarse(formula: Expression) -> Expression:
-    """Use a cheaper sigmoid, whose error of 1e-4 is far below that of a narrow type."""
     if not isinstance(formula, Apply):
         return formula
-    function = "coarse_sigmoid" if formula.function == "sigmoid" else formula.function
+    name = formula.function
+    function = f"coarse_{name}" if name in ("gelu", "sigmoid", "silu") else name
     return Apply(function, tuple(map(_coarse, formula.arguments)))

@@ -108,6 +108,49 @@ class View:
         axes.insert(destination % self.rank, axes.pop(source))
         return replace(self, axes=tuple(axes))
 
+    def repeats(self, axis: int) -> bool:
+        """Whether an axis has several positions, all with the same value."""
+        return bool(self.axes[axis]) and not any(factor.step for factor in self.axes[axis])
+
+    def with_axis(self, place: int, axis: Axis) -> "View":
+        axes = list(self.axes)
+        axes[place] = axis
+        return replace(self, axes=tuple(axes))
+
+    def through(self, written: "View", read: "View") -> "View | None":
+        """Return this view as it would be of another tensor, from which its own was copied.
+
+        `written` is a whole and strided view of its tensor, and got the elements of `read`.
+        Returns None if the factors do not divide so.
+        """
+        place = [[(factor.axis, -factor.step) for factor in axis] for axis in written.axes]
+        source = read.transpose(sorted(range(read.rank), key=place.__getitem__))
+        whole = source.reshape(self.tensor.shape)
+        if whole is None:
+            return None
+        origin = list(whole.origin)
+        for start, axis in zip(self.origin, whole.axes, strict=True):
+            if start and len(axis) > 1:
+                return None
+            if start and axis[0].step:
+                origin[axis[0].axis] += start * axis[0].step
+        axes = []
+        for axis in self.axes:
+            factors: list[Factor] = []
+            for size, tensor_axis, step in axis:
+                inner = whole.axes[tensor_axis] if step else (Factor(size, 0, 0),)
+                if len(inner) == 1:
+                    factors.append(Factor(size, inner[0].axis, inner[0].step * step))
+                    continue
+                outer, rest = divmod(_length(inner), size * step)
+                line = replace(whole, axes=(inner,))
+                parts = None if rest or step < 0 else line.reshape((outer, size, step))
+                if parts is None:
+                    return None
+                factors += parts.axes[1]
+            axes.append(_simplify(factors))
+        return View(read.tensor, tuple(origin), tuple(axes))
+
     def broadcast(self, shape: Sequence[int]) -> "View":
         """Repeat axes of size 1, by numpy's rules."""
         require(len(shape) >= self.rank, "its shapes do not broadcast")

@@ -326,6 +326,38 @@ def triangle(graph, x):
     return graph.add("Trilu", x, graph.pick(-2, 0, 1), upper=graph.pick(0, 1))
 
 
+def attention(graph, x):
+    """Self-attention or attention to other keys, with a bias, a mask or huge scores."""
+    *outer, tokens, depth = graph.shapes[x]
+    swapped, count = [*range(len(outer)), len(outer) + 1, len(outer)], graph.pick(tokens, 1, 6, 150)
+    keys = x if count == tokens else graph.add("MatMul", graph.weights(count, tokens), x)
+    values = graph.add("MatMul", keys, graph.weights(graph.pick(*CHANNELS), depth).T)
+    scores = graph.add("MatMul", graph.add("Tanh", x), graph.add("Transpose", keys, perm=swapped))
+    scores = graph.add("Div", scores, float(depth))
+    shape = [size if graph.chance(0.7) else 1 for size in (*outer, tokens, count)]
+    hidden = graph.random.random(shape) < 0.4
+    hidden[..., 0, :] = True  # a whole row
+    match graph.pick("plain", "bias", "huge", "lowest", "infinite"):
+        case "bias":
+            scores = graph.add("Add", scores, graph.random.normal(size=shape))
+        case "huge":
+            scores = graph.add("Add", scores, graph.random.normal(size=shape) * 1e30)
+        case "lowest":
+            scores = graph.add("Add", scores, hidden * np.finfo("f").min)
+        case "infinite":
+            weights = graph.add("Softmax", graph.add("Where", hidden, -np.inf, scores))
+            weights = graph.add("Where", graph.add("IsNaN", weights), 0.0, weights)
+            return graph.add("MatMul", weights, values)
+    return graph.add("MatMul", graph.add("Softmax", scores), values)
+
+
+def written_out_normalisation(graph, x):
+    axes = [graph.axis(x)]
+    centred = graph.add("Sub", x, graph.add("ReduceMean", x, axes)) if graph.chance(0.7) else x
+    variance = graph.add("ReduceMean", graph.add("Pow", centred, 2.0), axes)
+    return graph.add("Div", centred, graph.add("Sqrt", graph.add("Add", variance, 0.1)))
+
+
 # onnxruntime's own result for a NaN or an infinity in the remaining steps depends on where it lies.
 WELL_DEFINED_ON_NAN = (
     *(conv, usual_conv, usual_conv, average_pool, arithmetic, squeeze_and_excite, concat, split),
@@ -336,4 +368,5 @@ STEPS = (
     *(*WELL_DEFINED_ON_NAN, conv, conv, usual_conv, conv_transpose, max_pool, arithmetic, concat),
     *(activation, activation, activation, resize, extreme, softmax, normalisation),
     *(einsum, tile, running_sum, triangle, *DECIDING_STEPS),
+    *(attention, written_out_normalisation),
 )

@@ -21,7 +21,8 @@ VARIADIC = {
 }
 # How many of each operator's cases compile, in onnx 1.24. The others must be declined.
 COUNTS = """
-Abs:1 Add:6 And:8 ArgMax:16 ArgMin:16 AveragePool:16 BatchNormalization:2 Cast:4 Ceil:2 Clip:12
+Abs:1 Add:6 And:8 ArgMax:16 ArgMin:16 Attention:64
+AveragePool:16 BatchNormalization:2 Cast:4 Ceil:2 Clip:12
 Concat:12 Conv:6 ConvTranspose:9 Cos:2 CumSum:9 DepthToSpace:2 Div:8 Einsum:5 Elu:3 Equal:6
 Erf:1 Exp:2 Expand:2 Flatten:9 Floor:2 Gather:4 GatherElements:3 GatherND:4 Gelu:4 Gemm:11
 GlobalAveragePool:2 GlobalMaxPool:3 Greater:6 GreaterOrEqual:6 GridSample:10

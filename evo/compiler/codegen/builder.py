@@ -44,6 +44,19 @@ class Builder:
             for counter in self.loop_between(I64(0), I64(count), carried):
                 yield bounded(counter, 0, count - 1)
 
+    def loop_at_most(
+        self, count: Index, most: int, carried: list[Vector] | None = None
+    ) -> Iterator[Index]:
+        """Loop from 0 up to a `count` that is at least 1, or up to `most` if that is less."""
+        low, high = bounds(count)
+        assert low > 0
+        if low >= most or low == high:
+            yield from self.loop(min(low, most), carried)
+            return
+        end = self.call("llvm.smin.i64", I64, self.value(count), I64(most))
+        for counter in self.loop_between(I64(0), end, carried):
+            yield bounded(counter, 0, min(high, most) - 1)
+
     def loop_between(
         self, first: ir.Value, end: ir.Value, carried: list[Vector] | None = None
     ) -> Iterator[ir.Value]:

@@ -58,9 +58,14 @@ class Kernel(Builder):
             self._unit = unit
             yield self.unravel(bounded(unit, 0, self.units - 1), shape)
 
-    def is_first_unit(self) -> ir.Value:
-        """Whether the current unit is the first of this call."""
-        return self.code.icmp_signed("==", self._unit, self._first)
+    def is_first_of_run(self, coordinate: Index) -> ir.Value:
+        """Whether a unit's last coordinate is 0, or the unit is the first of this call.
+
+        That is when to prepare, in scratch memory, what the units along the last axis share.
+        """
+        code = self.code
+        starts_run = code.icmp_signed("==", self.value(coordinate), I64(0))
+        return code.or_(starts_run, code.icmp_signed("==", self._unit, self._first))
 
     def bind(self, view: View, like: StridedArray | None = None) -> StridedArray:
         """Make a view available as an array. A constant gets the order of axes of `like`."""

@@ -80,6 +80,17 @@ class Vector:
     def pick(self, lanes: Iterable[int]) -> "Vector":
         return Vector(self.builder, shuffle(self.builder.code, self.value, lanes))
 
+    def padded(self, count: int, width: int, value: float) -> "Vector":
+        """Keep the first `count` lanes, and fill the rest of `width` with a value."""
+        if count == width:
+            return self.resized(width)
+        both = concatenate([self.resized(width), self.builder.number(value, width)])
+        return both.pick(lane if lane < count else width + lane for lane in range(width))
+
+    def split(self, width: int) -> list["Vector"]:
+        """Cut it into vectors of this width."""
+        return [self.pick(range(start, start + width)) for start in range(0, self.width, width)]
+
     def __add__(self, other: "Operand") -> "Vector":
         return self._arithmetic(self.builder.code.fadd, other)
 
@@ -159,6 +170,40 @@ class Vector:
 
 
 Operand = Vector | float
+
+
+def transpose(rows: Sequence[Vector]) -> list[Vector]:
+    """Return the columns of a square matrix, whose size is a multiple of 4.
+
+    Blocks of 4 by 4 are transposed within 128 bits, where shuffles are cheapest, and then moved.
+    """
+    builder, size, fours = rows[0].builder, len(rows), range(0, len(rows), 4)
+
+    def mix(one: Vector, other: Vector, lanes: Iterable[int]) -> Vector:
+        return Vector(
+            builder, builder.code.shuffle_vector(one.value, other.value, integers(tuple(lanes)))
+        )
+
+    def unpack(one: Vector, other: Vector, picks: Sequence[int]) -> list[Vector]:
+        return [mix(one, other, (n + half + x for n in fours for x in picks)) for half in (0, 2)]
+
+    columns = []
+    for top in fours:
+        pairs = (unpack(rows[n], rows[n + 1], (0, size, 1, size + 1)) for n in (top, top + 2))
+        for one, other in zip(*pairs, strict=True):
+            columns += unpack(one, other, (0, 1, size, size + 1))
+    for _ in range((size // 4).bit_length() - 1):
+        columns = [
+            mix(
+                columns[top + n],
+                columns[top + 4 + n],
+                (2 * x + odd + k for x in fours for k in range(4)),
+            )
+            for odd in (0, 4)
+            for top in range(0, size, 8)
+            for n in range(4)
+        ]
+    return columns
 
 
 def concatenate(vectors: Sequence[Vector]) -> Vector:

@@ -6,6 +6,7 @@ from typing import Any
 from evo.compiler import operations
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.kernels import (
+    attention,
     convolution,
     elementwise,
     grid_sample,
@@ -13,15 +14,18 @@ from evo.compiler.kernels import (
     lookup,
     matrix_product,
     narrow_convolution,
+    normalise,
     ranking,
     reduce,
     resample,
+    row_quantisation,
     running_sum,
     window,
     winograd,
 )
 
 _EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
+    operations.Attention: attention.emit,
     operations.Convolution: convolution.emit,
     operations.Depthwise: window.emit_depthwise,
     operations.Elementwise: elementwise.emit,
@@ -30,10 +34,13 @@ _EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
     operations.Lookup: lookup.emit,
     operations.MatrixProduct: matrix_product.emit,
     operations.NarrowConvolution: narrow_convolution.emit,
+    operations.Normalise: normalise.emit,
     operations.Pool: window.emit_pool,
+    operations.QuantiseRows: row_quantisation.emit_quantiser,
     operations.Ranking: ranking.emit,
     operations.Reduce: reduce.emit,
     operations.Resample: resample.emit,
+    operations.RowQuantisedConvolution: row_quantisation.emit_convolution,
     operations.RunningSum: running_sum.emit,
     operations.WinogradConvolution: winograd.emit,
 }

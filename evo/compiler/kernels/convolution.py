@@ -83,7 +83,9 @@ class DirectConvolution:
     def load_inputs(self, image: Index, group: Index, step: Index, y: Index, x: Index) -> Vector:
         return self.source[image, Lanes(group * self.depth + step * self.fold, self.fold), y, x]
 
-    def finish_sums(self, sums: list[Vector], panel: Index, outputs: list[Lanes]) -> list[Vector]:
+    def finish_sums(
+        self, sums: list[Vector], pixel: Sequence[Index], panel: Index, outputs: list[Lanes]
+    ) -> list[Vector]:
         """Return one vector for each pixel and each of `outputs`."""
         count = math.ceil(sum(x.count for x in outputs) * self.fold / self.kernel.target.lanes)
         by_pixel = (sums[start : start + count] for start in range(0, len(sums), count))
@@ -156,7 +158,7 @@ class DirectConvolution:
                         place = panel, self.tile_in_block, self.block, step, self.steps
                         prefetch_next_panel(self.weights, *place)
         outputs = split_lanes(group * self.filters + filters.start, filters.count, lanes)
-        results = self.finish_sums(sums, panel, outputs)
+        results = self.finish_sums(sums, pixel, panel, outputs)
         self.output.store_tile(results, outputs, lambda number, part: (image, part, y, x + number))
 
     def _row_of_taps(

@@ -20,6 +20,10 @@ _LOG_ERFC = (
     *(-1.62790735, -0.91842542, -0.148519874, 0.0285847974),
     *(-0.00149644891, -0.000810426258, 0.000156546586),
 )
+# Likewise of (log2 P(X > t) + 1) / t for a normal X, weighted by the error that GELU gets from it.
+_LOG_TAIL = (-1.15112768, -0.459001827, -0.0531052176, 0.0078856768, -0.000711012907, 2.6573506e-05)
+_COARSE_LOG_TAIL = (-1.14333254, -0.484835571, -0.0287245907)  # good to 1e-4
+_MAX_TAIL = 5.65  # beyond which 1 + erf rounds to 0 or 2
 _ATANH = tuple(1 / (2 * n + 1) for n in range(8))  # atanh(s) / s as a series in s^2
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))  # likewise sin(r) / r
 
@@ -62,6 +66,12 @@ def exp(x: Vector) -> Vector:
     return root * root
 
 
+def exp_of_negative(x: Vector, is_coarse: bool = False) -> Vector:
+    """A cheaper `exp` for x up to 0. Its relative error grows with -x, and below -88 it is 0."""
+    scale, fraction = _split_power((x * _LOG2_E).at_least(-127))
+    return _polynomial(fraction, (1, *(_COARSE_EXP2 if is_coarse else _EXP2))) * scale
+
+
 def _one_plus_exp_of_negative(x: Vector, fit: Sequence[float] = _EXP2) -> Vector:
     scale, fraction = _split_power((x * -_LOG2_E).at_least(-127).at_most(128))
     return _polynomial(fraction, (1, *fit)).fma(scale, 1)
@@ -75,6 +85,14 @@ def tanh(x: Vector) -> Vector:
 def erf(x: Vector) -> Vector:
     size = x.intrinsic("fabs").at_most(4)
     return _exp2_minus_one(_polynomial(size, _LOG_ERFC) * size).intrinsic("copysign", x)
+
+
+def gelu(x: Vector, fit: Sequence[float] = _LOG_TAIL, exp2: Sequence[float] = _EXP2) -> Vector:
+    """x P(X < x) is max(x, 0) - |x| P(X > |x|), and that tail has a smooth logarithm."""
+    size, positive = x.intrinsic("fabs"), x.at_least(0)
+    scale, fraction = _split_power(_polynomial(size, (-1, *fit)))
+    result = positive - _polynomial(fraction, (1, *exp2)) * (size * scale)
+    return size.where("<", _MAX_TAIL, result, positive)
 
 
 def softplus(x: Vector) -> Vector:
@@ -126,6 +144,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "at_least": Vector.at_least,
     "at_most": Vector.at_most,
     "ceil": lambda x: x.intrinsic("ceil"),
+    "coarse_gelu": lambda x: gelu(x, _COARSE_LOG_TAIL, _COARSE_EXP2),
     "coarse_sigmoid": lambda x: 1 / _one_plus_exp_of_negative(x, _COARSE_EXP2),
     "coarse_silu": lambda x: x / _one_plus_exp_of_negative(x, _COARSE_EXP2),
     "cos": lambda x: _sine(x, 0.5),
@@ -134,6 +153,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "erf": erf,
     "exp": exp,
     "floor": lambda x: x.intrinsic("floor"),
+    "gelu": gelu,
     "if_negative": lambda x, yes, no: x.where("<", 0, yes, no),
     "less": lambda a, b: a.where("<", b, 1, 0),
     "less_or_equal": lambda a, b: a.where("<=", b, 1, 0),
@@ -154,7 +174,8 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 }
 
 LONG_FUNCTIONS = frozenset(
-    "coarse_sigmoid coarse_silu cos erf exp log sigmoid silu sin softplus tanh".split()  # noqa: SIM905
+    "coarse_gelu coarse_sigmoid coarse_silu cos erf exp gelu log sigmoid silu sin softplus "  # noqa: SIM905
+    "tanh".split()
 )
 """Those that take a dozen instructions or more."""
 

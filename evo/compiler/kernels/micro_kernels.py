@@ -104,12 +104,18 @@ def choose_micro_kernel(
         )
         return total * (1.15 if panel_bytes > L2_BYTES else 1)
 
-    shapes, spare = [], target.registers // 16 + dot.temporaries  # beside the sums and the weights
+    shapes = []
     for width in range(1, min(vectors, _MAX_VECTORS) + 1):
-        most = min((target.registers - spare) // width - 1, _MAX_ROWS)
+        most = most_rows(target, width, dot)
         heights = (even_part(rows, height) for height in range(most, 0, -1))
         shapes += [MicroKernel(dot, height, width, target.lanes) for height in heights]
     return min(shapes, key=cycles)
+
+
+def most_rows(target: Target, vectors: int, dot: DotProduct) -> int:
+    """The height of the tallest tile of this width that fits the registers."""
+    spare = target.registers // 16 + dot.temporaries  # beside the sums and the weights
+    return min((target.registers - spare) // vectors - 1, _MAX_ROWS)
 
 
 def _cycles_per_step(target: Target, rows: int, vectors: int, panel_bytes: int) -> float:

@@ -3,9 +3,12 @@
 Its loops are the float kernel's, over words in place of channels.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from evo._util.tensors import Array
+from evo.compiler.codegen.arrays import StridedArray
 from evo.compiler.codegen.indices import Index, Lanes, bounded
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import F32, I32, I64, Vector, vector_type
@@ -18,20 +21,20 @@ from evo.compiler.runtime.program import Segment
 
 
 def emit(kernel: Kernel, operation: NarrowConvolution) -> None:
-    _NarrowConvolution(kernel, operation).emit()
+    kind = _QuantisedConvolution if operation.encoding.quantisation else WordConvolution
+    kind(kernel, operation, operation.inputs[0].shape[CHANNELS] // operation.groups).emit()
 
 
-class _NarrowConvolution(DirectConvolution):
-    def __init__(self, kernel: Kernel, operation: NarrowConvolution) -> None:
-        self.dot = operation.dot
-        self.channels = operation.inputs[0].shape[CHANNELS] // operation.groups  # in a group
-        self.is_integer = operation.encoding.quantisation is not None
+class WordConvolution(DirectConvolution):
+    """The BF16 kernel, and the base of the integer ones."""
+
+    def __init__(self, kernel: Kernel, operation: NarrowConvolution, channels: int) -> None:
+        """It reads this many `channels` for each group."""
+        self.dot, self.channels = operation.dot, channels
         super().__init__(kernel, operation, self._as_words(operation.narrow_weights))
         is_ready = self.source.encoding == operation.encoding and self.source.strides[CHANNELS] == 1
         require(is_ready, "a narrow convolution has the wrong input")
         self.can_loop_over_last_step = self.channels % self.dot.per_lane == 0
-        if self.is_integer:
-            self._store_integer_constants(operation)
 
     def _as_words(self, weights: Array) -> Array:
         """Return (filters, words, rows, columns).
@@ -44,19 +47,48 @@ class _NarrowConvolution(DirectConvolution):
         padded = np.insert(by_tap, [whole] * overlap, 0, axis=3).astype(self.dot.weights)
         return np.ascontiguousarray(padded).view(np.int32).transpose(0, 3, 1, 2)
 
-    def _store_integer_constants(self, operation: NarrowConvolution) -> None:
+    def possible_folds(self) -> list[int]:
+        folds = super().possible_folds()
+        return [
+            fold for fold in folds if fold == 1 or self.channels % (fold * self.dot.per_lane) == 0
+        ]
+
+    def load_inputs(self, image: Index, group: Index, step: Index, y: Index, x: Index) -> Vector:
+        count = self.fold * self.dot.per_lane
+        first = min(step * count, self.channels - count) if isinstance(step, int) else step * count
+        narrow = self.source.load_raw((image, Lanes(group * self.channels + first, count), y, x))
+        return Vector(self.kernel, self.kernel.code.bitcast(narrow, vector_type(I32, self.fold)))
+
+    def pack_by_filter(self, values: Array) -> StridedArray:
+        """Store a float for each filter, as (panels, whole vectors)."""
+        panels = pack_panels(values.astype(np.float32), self.groups, self.panel_filters)
+        padding = [(0, 0), (0, -self.panel_filters % self.kernel.target.lanes)]
+        return self.kernel.constant(np.pad(panels, padding))
+
+    def integer_totals(
+        self, sums: list[Vector], pixel: Sequence[Index], panel: Index, outputs: list[Lanes]
+    ) -> list[Vector]:
+        """Finish sums of integers, as floats that are still to be scaled."""
+        kernel = self.kernel
+        floats = [
+            Vector(kernel, kernel.code.sitofp(x.value, vector_type(F32, x.width))) for x in sums
+        ]
+        return super().finish_sums(floats, pixel, panel, outputs)
+
+
+class _QuantisedConvolution(WordConvolution):
+    """For an input with one fixed range."""
+
+    def __init__(self, kernel: Kernel, operation: NarrowConvolution, channels: int) -> None:
         """Store each filter's scale and bias, and what its sums start from.
 
         That start cancels the inputs' zero point. It depends on which taps are inside the image,
         so there is one for each kind of row and of column.
         """
+        super().__init__(kernel, operation, channels)
         assert operation.encoding.quantisation
         scales = operation.weight_scales * np.float32(operation.encoding.quantisation.scale)
-        to_whole_vectors = [(0, 0), (0, -self.panel_filters % self.kernel.target.lanes)]
-        panels = (pack_panels(x, self.groups, self.panel_filters) for x in (scales, operation.bias))
-        self.scales, self.offsets = (
-            self.kernel.constant(np.pad(x, to_whole_vectors)) for x in panels
-        )
+        self.scales, self.offsets = map(self.pack_by_filter, (scales, operation.bias))
         sweeps = zip((self.rows, self.columns), self.source.shape[2:], strict=True)
         sizes = self.output.destination.shape[2:]
         (rows, row_kinds), (columns, _) = (
@@ -73,8 +105,6 @@ class _NarrowConvolution(DirectConvolution):
         self.starts = self.pack_first_lanes((-operation.encoding.zero * totals).astype(np.int32))
 
     def start_sums(self, panel: Index, y: Index, run: TileRun, parts: list[Lanes]) -> list[Vector]:
-        if not self.is_integer:
-            return super().start_sums(panel, y, run, parts)
         code = self.kernel.code
         entry = code.sext(code.extract_element(self.row_kinds.load_raw([y]), I32(0)), I64)
         row = bounded(entry, 0, self.row_kind_count - 1)
@@ -88,24 +118,10 @@ class _NarrowConvolution(DirectConvolution):
         }
         return [vector for kind in kinds for vector in starts[kind]]
 
-    def load_inputs(self, image: Index, group: Index, step: Index, y: Index, x: Index) -> Vector:
-        count = self.fold * self.dot.per_lane
-        first = min(step * count, self.channels - count) if isinstance(step, int) else step * count
-        narrow = self.source.load_raw((image, Lanes(group * self.channels + first, count), y, x))
-        return Vector(self.kernel, self.kernel.code.bitcast(narrow, vector_type(I32, self.fold)))
-
-    def finish_sums(self, sums: list[Vector], panel: Index, outputs: list[Lanes]) -> list[Vector]:
-        if not self.is_integer:
-            return super().finish_sums(sums, panel, outputs)
-        kernel = self.kernel
-        floats = (kernel.code.sitofp(x.value, vector_type(F32, x.width)) for x in sums)
-        totals = super().finish_sums([Vector(kernel, x) for x in floats], panel, outputs)
-        parts = [Lanes(n * kernel.target.lanes, x.width) for n, x in enumerate(outputs)]
+    def finish_sums(
+        self, sums: list[Vector], pixel: Sequence[Index], panel: Index, outputs: list[Lanes]
+    ) -> list[Vector]:
+        totals = self.integer_totals(sums, pixel, panel, outputs)
+        parts = [Lanes(n * self.kernel.target.lanes, x.width) for n, x in enumerate(outputs)]
         factors = [(self.scales[panel, part], self.offsets[panel, part]) for part in parts]
         return [total.fma(*factors[n % len(parts)]) for n, total in enumerate(totals)]
-
-    def possible_folds(self) -> list[int]:
-        folds = super().possible_folds()
-        return [
-            fold for fold in folds if fold == 1 or self.channels % (fold * self.dot.per_lane) == 0
-        ]

@@ -15,28 +15,19 @@ _MAX_UNROLLED_SIZE = 16  # nodes of an epilogue
 _REGISTERS_PER_CHAIN = 5
 
 
-class Output:
-    def __init__(self, kernel: Kernel, operation: Operation) -> None:
-        self._kernel, self._epilogue = kernel, operation.epilogue
-        self.destination = kernel.bind(operation.output)
-        self._operands = {
-            view: kernel.bind(view, like=self.destination) for view in self._epilogue.views()
-        }
-        functions = {x.function for x in self._epilogue.nodes() if isinstance(x, Apply)}
-        self.is_long = self._epilogue.size > _MAX_UNROLLED_SIZE or bool(functions & LONG_FUNCTIONS)
-        self.vectors_at_once = (
-            kernel.target.registers // _REGISTERS_PER_CHAIN if self.is_long else 1
-        )
+class Formula:
+    """An expression, with the arrays that it loads. Its constants are laid out `like` another."""
 
-    @property
-    def arrays(self) -> list[StridedArray]:
-        """The destination, and the other arrays that are indexed like it."""
-        return [self.destination, *self._operands.values()]
+    def __init__(
+        self, kernel: Kernel, expression: Expression, like: StridedArray | None = None
+    ) -> None:
+        self._kernel, self._expression = kernel, expression
+        self.operands = {view: kernel.bind(view, like) for view in expression.views()}
 
     def evaluate(
         self, positions: Sequence[Position], results: Sequence[Vector] = ()
     ) -> list[Vector]:
-        """Return the epilogue's value at each position.
+        """Return its value at each position.
 
         A long function is one chain of dependent instructions. Evaluating it on several vectors
         joined into one interleaves their chains, which keeps the CPU's pipelines full.
@@ -53,17 +44,35 @@ class Output:
                 return self._kernel.number(node.value)
             if node not in known:
                 if isinstance(node, Load):
-                    known[node] = join(self._operands[node.view][at] for at in positions)
+                    known[node] = join(self.operands[node.view][at] for at in positions)
                 else:
                     assert isinstance(node, Apply)
                     known[node] = FUNCTIONS[node.function](*map(value_of, node.arguments))
             return known[node]
 
-        joined = value_of(self._epilogue)
+        joined = value_of(self._expression)
         if len(positions) == 1:
             return [joined]
         joined = joined.resized(width * Lanes(0, len(positions)).width)  # if it is one number
         return [joined.pick(range(n * width, (n + 1) * width)) for n in range(len(positions))]
+
+
+class Output(Formula):
+    def __init__(self, kernel: Kernel, operation: Operation) -> None:
+        self.destination = kernel.bind(operation.output)
+        super().__init__(kernel, operation.epilogue, self.destination)
+        functions = {x.function for x in self._expression.nodes() if isinstance(x, Apply)}
+        self.is_long = self._expression.size > _MAX_UNROLLED_SIZE or bool(
+            functions & LONG_FUNCTIONS
+        )
+        self.vectors_at_once = (
+            kernel.target.registers // _REGISTERS_PER_CHAIN if self.is_long else 1
+        )
+
+    @property
+    def arrays(self) -> list[StridedArray]:
+        """The destination, and the other arrays that are indexed like it."""
+        return [self.destination, *self.operands.values()]
 
     def store(self, positions: Sequence[Position], results: Sequence[Vector] = ()) -> None:
         for position, value in zip(positions, self.evaluate(positions, results), strict=True):

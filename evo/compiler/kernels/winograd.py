@@ -94,8 +94,7 @@ class _Winograd:
     def emit(self) -> None:
         kernel = self.kernel
         for block, group in kernel.parallel(math.ceil(self.tiles / self.block), self.groups):
-            starts_block = kernel.code.icmp_signed("==", kernel.value(group), kernel.value(0))
-            for _ in kernel.when(kernel.code.or_(starts_block, kernel.is_first_unit())):
+            for _ in kernel.when(kernel.is_first_of_run(group)):
                 for slot, pixel in self._tiles_of(block):
                     self._mix_inputs(slot, *pixel)
             self._multiply(block, group)

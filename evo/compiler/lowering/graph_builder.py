@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.operations: list[Operation] = []
         self.source = Source("", "")
+        self._copies: dict[tuple[View, Shape], View] = {}  # that readers share, by their shapes
 
     def add(self, kind: type[Operation], output: View, *inputs: View, **fields: Any) -> View:
         """Append an operation, and return its output."""
@@ -39,6 +41,11 @@ class GraphBuilder:
 
     def compute(self, formula: Expression, dtype: np.dtype[Any] = FLOAT) -> View:
         """Evaluate a formula over views that broadcast against each other."""
+        match formula.views():
+            case [view] if view.is_whole and view != (whole := View.of(view.tensor)):
+                # In the tensor's own shape, it can be fused with the operation before.
+                result = self.compute(formula.change_views(lambda _: whole), dtype)
+                return replace(view, tensor=result.tensor)
         shape = np.broadcast_shapes(*(view.shape for view in formula.views()))
         formula, split_shape = self._align(formula, shape)
         output = self.add(Elementwise, new_view(split_shape, dtype), epilogue=formula)
@@ -66,14 +73,20 @@ class GraphBuilder:
         return output
 
     def strided(self, view: View) -> View:
-        return view if view.is_strided else self.copy(view)
+        if view.is_strided:
+            return view
+        if (view, view.shape) not in self._copies:
+            self._copies[view, view.shape] = self.copy(view)
+        return self._copies[view, view.shape]
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         if reshaped := view.reshape(shape):
             return reshaped
-        flat = new_view([view.size], view.tensor.dtype)
-        self.assign(self.reshape(flat, view.shape), Load(view))
-        return self.reshape(flat, shape)
+        key = view, (view.size,)
+        if key not in self._copies:
+            self._copies[key] = flat = new_view([view.size], view.tensor.dtype)
+            self.assign(self.reshape(flat, view.shape), Load(view))
+        return self.reshape(self._copies[key], shape)
 
     def slice(self, view: View, axis: int, positions: range) -> View:
         return view.slice(axis, positions) or self.slice(self.copy(view), axis, positions)

@@ -7,7 +7,7 @@ from evo.compiler.errors import require
 from evo.compiler.expressions import Expression, Load, apply
 from evo.compiler.lowering.graph_builder import GraphBuilder, new_view
 from evo.compiler.lowering.node import Node, Rule, axis_of
-from evo.compiler.operations import RunningSum
+from evo.compiler.operations import Normalise, RunningSum
 from evo.compiler.views import View
 
 
@@ -95,10 +95,12 @@ def log_softmax(builder: GraphBuilder, node: Node) -> View:
 
 def softmax(builder: GraphBuilder, node: Node) -> View:
     x, axes = node.view(), _softmax_axes(node)
-    highest = builder.reduce("maximum", x, axes)
-    weights = builder.compute(apply("exp", Load(x) - Load(highest)))
-    scale = builder.compute(apply("divide", 1, Load(builder.reduce("add", weights, axes))))
-    return builder.compute(Load(weights) * Load(scale))
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    ordered = x.transpose(order := [*kept, *axes])
+    outer = [factor.size for axis in kept for factor in x.axes[axis]]
+    rows = builder.reshape(ordered, [*outer, x.size // math.prod(outer)])
+    result = builder.add(Normalise, new_view(rows.shape), rows, function="softmax")
+    return builder.reshape(result, ordered.shape).transpose(list(map(order.index, range(x.rank))))
 
 
 def _standardise(builder: GraphBuilder, node: Node, x: View, axes: Sequence[int]) -> Expression:
