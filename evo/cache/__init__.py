@@ -11,10 +11,11 @@ The system releases both when a process dies, so a crash leaves nothing locked.
 """
 
 from evo.cache.checksums import checksum, digest, recorded_checksum
-from evo.cache.entries import entry, private_entry, scratch_folder
+from evo.cache.entries import entry, find, has, private_entry, scratch_folder
 from evo.cache.keys import key_of
 from evo.cache.leases import Lease
 from evo.cache.locations import FORMAT_VERSION, root, writable_root
+from evo.cache.records import read_record, write_record
 
 __all__ = [
     "FORMAT_VERSION",
@@ -22,10 +23,14 @@ __all__ = [
     "checksum",
     "digest",
     "entry",
+    "find",
+    "has",
     "key_of",
     "private_entry",
+    "read_record",
     "recorded_checksum",
     "root",
     "scratch_folder",
     "writable_root",
+    "write_record",
 ]

@@ -14,7 +14,7 @@ from pathlib import Path
 import filelock
 
 from evo.cache import eviction, locations
-from evo.cache.checksums import is_intact, write_manifest
+from evo.cache.checksums import MANIFEST, is_intact, write_manifest
 from evo.cache.leases import Lease, lock_for_reading
 from evo.cache.locations import Kind
 from evo.errors import ModelError
@@ -29,13 +29,26 @@ def entry(kind: Kind, key: str, build: Build, lease: Lease = _PROCESS_LEASE) -> 
     """Open an entry and return its folder. If it is absent or damaged, `build` makes it first.
 
     `key` comes from `key_of`, or for a download from `digest`. The entry is not evicted while
-    `lease` exists, which by default is until the process ends.
+    `lease` exists, which by default is until the process ends. If `build` raises, nothing is kept:
+    so it must raise, and not record, a failure that may pass.
     """
-    folder = locations.kind_folder(locations.root(), kind) / key
-    if not _try_open(folder, is_intact, lease):
-        folder = locations.kind_folder(locations.writable_root(), kind) / key
-        _build_and_open(folder, build, is_intact, lease, is_private=False)
-    return folder
+
+    def build_in(cache: Path) -> Path:
+        folder = locations.kind_folder(cache, kind) / key
+        return _build_and_open(folder, build, is_intact, lease, is_private=False)
+
+    return find(kind, key, lease) or _in_cache_or_stand_in(build_in)
+
+
+def find(kind: Kind, key: str, lease: Lease = _PROCESS_LEASE) -> Path | None:
+    """Open an entry and return its folder, or None if it is absent or damaged."""
+    folders = (place / key for place in locations.places(kind))
+    return next((folder for folder in folders if _try_open(folder, is_intact, lease)), None)
+
+
+def has(kind: Kind, key: str) -> bool:
+    """Whether an entry is there, without locking or checking it."""
+    return any(os.access(place / key / MANIFEST, os.R_OK) for place in locations.places(kind))
 
 
 def private_entry(kind: Kind, key: str, build: Build, lease: Lease = _PROCESS_LEASE) -> Path:
@@ -53,12 +66,19 @@ def private_entry(kind: Kind, key: str, build: Build, lease: Lease = _PROCESS_LE
         is_ours = (folder / f"{key}.key").exists() and is_safe_place(folder.parent)
         return is_ours and is_intact(folder) and is_private(folder)
 
-    # Links are followed once, here, so that the place that is checked is the place that is read.
-    folder = locations.kind_folder(locations.root(), kind).resolve() / key
-    if not _try_open(folder, is_trusted, lease):
-        folder = locations.private_folder(kind) / key
-        _build_and_open(folder, build_with_key, is_trusted, lease, is_private=True)
-    return folder
+    # Links are followed once, so that the place that is checked is the place that is read.
+    def build_in(cache: Path) -> Path:
+        place = locations.kind_folder(cache, kind).resolve()
+        place.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if not (is_safe_place(place) and os.access(place, os.W_OK)):  # a cache that users share
+            place = locations.kind_folder(locations.create_stand_in(), kind)
+            place.mkdir(mode=0o755, exist_ok=True)
+        return _build_and_open(place / key, build_with_key, is_trusted, lease, is_private=True)
+
+    for place in locations.places(kind):
+        if _try_open(folder := place.resolve() / key, is_trusted, lease):
+            return folder
+    return _in_cache_or_stand_in(build_in)
 
 
 @contextlib.contextmanager
@@ -93,23 +113,35 @@ def _try_open(folder: Path, is_usable: Callable[[Path], bool], lease: Lease) -> 
     return True
 
 
+def _in_cache_or_stand_in(build_in: Callable[[Path], Path]) -> Path:
+    """Build an entry in the cache or, if that is read-only or full, in its stand-in."""
+    cache = locations.root()
+    try:
+        return build_in(cache)
+    except OSError as error:
+        try:
+            folder = build_in(locations.create_stand_in())
+        except OSError:
+            raise ModelError(
+                f"Cannot write to the cache at {cache}: {error.strerror or error}. "
+                "Make room there, or set EVO_CACHE_DIR to another folder."
+            ) from error
+        locations.warn_of_stand_in(cache, error.strerror)
+        return folder
+
+
 def _build_and_open(
     folder: Path, build: Build, is_usable: Callable[[Path], bool], lease: Lease, is_private: bool
-) -> None:
+) -> Path:
     """Build an entry unless another process has just done so, and then enforce the size limit."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{folder}.lock"):
-            if _try_open(folder, is_usable, lease):
-                return
-            _build(folder, build, is_private)
-            lease.add(lock_for_reading(folder))  # before the write lock goes, or it may be evicted
-    except OSError as error:
-        raise ModelError(
-            f"Cannot write to the cache at {folder.parent}: {error.strerror or error}. "
-            "Make room there, or set EVO_CACHE_DIR to another folder."
-        ) from error
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):
+        if _try_open(folder, is_usable, lease):
+            return folder
+        _build(folder, build, is_private)
+        lease.add(lock_for_reading(folder))  # before the write lock goes, or it may be evicted
     eviction.make_room_for(folder)
+    return folder
 
 
 def _build(folder: Path, build: Build, is_private: bool) -> None:

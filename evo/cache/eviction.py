@@ -13,7 +13,7 @@ from evo.errors import ConfigError
 LIMIT_VARIABLE = "EVO_CACHE_LIMIT"
 _DEFAULT_LIMIT = "10GB"
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgt])(i?))?b?", re.ASCII)
-_DOWNLOADS = ("hub", "zoo")
+_NEED_NETWORK = ("hub", "records", "zoo")  # a record pins each hf:// model
 
 # For each cache and limit, the bytes that this process may add before it measures the cache again.
 _allowances: dict[tuple[Path, int], int] = {}
@@ -66,4 +66,4 @@ def _eviction_order(entry: StoredEntry) -> tuple[bool, float]:
     """Sort unfinished entries first and downloads last, as only those need the network again."""
     if entry.last_used is None:
         return False, float("-inf")
-    return entry.kind in _DOWNLOADS, entry.last_used
+    return entry.kind in _NEED_NETWORK, entry.last_used

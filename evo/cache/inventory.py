@@ -30,9 +30,7 @@ class StoredEntry:
 
 def list_entries() -> list[StoredEntry]:
     """List the cache's entries. Whatever else is in its folder is not Evo's, and is left out."""
-    places = [(kind, locations.kind_folder(locations.root(), kind)) for kind in get_args(Kind)]
-    if outside := locations.outside_code_folder():
-        places.append(("native", outside))
+    places = [(kind, place) for kind in get_args(Kind) for place in locations.places(kind)]
     return [_measure(kind, place / key) for kind, place in places for key in _keys_in(place)]
 
 

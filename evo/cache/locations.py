@@ -1,4 +1,9 @@
-"""Where the cache is, and which folders stand in for it when it is read-only or shared."""
+"""Where the cache is, and the folder that stands in for it.
+
+The stand-in takes what the cache cannot: any entry if the cache is read-only or full, and machine
+code if other users can write there. It lies in the system's temporary folder, and is laid out,
+evicted and cleared as the cache is.
+"""
 
 import atexit
 import contextlib
@@ -7,11 +12,13 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 import platformdirs
 
+from evo.cache.checksums import digest
 from evo.errors import ConfigError, warn
 
 FORMAT_VERSION = 1
@@ -21,12 +28,13 @@ Kind = Literal[
     "batched",  # whether a model takes batches, and its graph with a free batch axis
     "facts",  # a model's inputs, outputs and metadata
     "faults",  # what is wrong with a quantised model
-    "hub",  # hf:// downloads
+    "hub",  # hf:// downloads, as earlier releases stored them
     "native",  # machine code
     "optimised",  # graphs that onnxruntime has optimised for this CPU
     "pieces",  # the parts of split models
     "portable",  # graphs prepared for other backends
     "quantised",  # engines' I8 models
+    "records",  # short texts that can be replaced
     "scratch",  # temporary files
     "selection",  # the choices of backend="auto"
     "tiny",  # the model that tries a device
@@ -41,46 +49,52 @@ def root() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def writable_root() -> Path:
-    """Create and return the cache's folder, or a temporary one if it cannot be written to."""
-    folder = root()
-    check_utf8(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        return _fallback_for_read_only(folder, error.strerror)
-    return folder
-
-
 def kind_folder(cache: Path, kind: Kind) -> Path:
     """Return the folder in which a cache keeps its entries of one kind."""
     return cache / f"v{FORMAT_VERSION}" / kind
 
 
-def private_folder(kind: Kind) -> Path:
-    """Create and return a folder for machine code, which no other user can write to."""
-    from evo.cache.permissions import is_safe_place
-
-    # A cache that several users share still serves for the rest, so each keeps code apart.
-    for folder in kind_folder(writable_root(), kind).resolve(), _per_user_folder(kind):
-        with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
-        if is_safe_place(folder) and os.access(folder, os.W_OK):
-            return folder
-    return _fallback_for_shared(root())
+def places(kind: Kind) -> Iterator[Path]:
+    """Yield the folders in which entries of one kind may be, the cache's own first."""
+    yield kind_folder(root(), kind)
+    with contextlib.suppress(FileNotFoundError):  # the system has no temporary folder
+        if _is_ours(folder := _stand_in()):
+            yield kind_folder(folder, kind)
 
 
-def outside_code_folder() -> Path | None:
-    """Return the folder that holds this user's machine code, if the cache is too open for it."""
-    if sys.platform == "win32":
-        return None
-    from evo.cache.permissions import is_safe_place
+def writable_root() -> Path:
+    """Create and return the cache's folder, or its stand-in if nothing can be written there."""
+    folder = root()
+    check_utf8(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"?")  # a full disk still takes an empty file
+    except OSError as error:
+        warn_of_stand_in(folder, error.strerror)
+        return create_stand_in()
+    return folder
 
-    inside, outside = kind_folder(root(), "native"), _per_user_folder("native")
-    if inside.is_dir() and not is_safe_place(inside.resolve()) and is_safe_place(outside):
-        return outside
-    return None
+
+def create_stand_in() -> Path:
+    """Create and return the stand-in, which only this user can enter."""
+    folder = _stand_in()
+    check_utf8(folder)
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    if not _is_ours(folder):
+        folder = _temporary_folder(folder)
+    (folder / f"v{FORMAT_VERSION}").mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@functools.cache
+def warn_of_stand_in(cache: Path, reason: str | None) -> None:
+    """Warn, once for each cause, that the stand-in is in use."""
+    warn(
+        f"Cannot write to the cache at {cache} ({reason}), so a temporary folder stands in for "
+        "it. Make room there, or set EVO_CACHE_DIR to a writable folder."
+    )
 
 
 def check_utf8(folder: Path) -> None:
@@ -92,33 +106,27 @@ def check_utf8(folder: Path) -> None:
         )
 
 
-def _per_user_folder(kind: Kind) -> Path:
-    return Path(tempfile.gettempdir(), f"evo-{os.geteuid()}-{kind}").resolve()
+def _stand_in() -> Path:
+    user = None if sys.platform == "win32" else os.geteuid()
+    return Path(tempfile.gettempdir()).resolve() / f"evo-{digest(user, str(root()))[:12]}"
+
+
+def _is_ours(folder: Path) -> bool:
+    if sys.platform == "win32":  # where each user has a temporary folder of their own
+        return folder.is_dir()
+    from evo.cache.permissions import is_safe_place
+
+    return is_safe_place(folder)
 
 
 @functools.cache
-def _fallback_for_read_only(cache: Path, reason: str | None) -> Path:
-    warn(
-        f"Cannot write to the cache at {cache} ({reason}), so models will be prepared anew in "
-        "each run. Set EVO_CACHE_DIR to a writable folder."
-    )
-    return _temporary_folder()
-
-
-@functools.cache
-def _fallback_for_shared(cache: Path) -> Path:
-    warn(
-        f"The cache at {cache} is not yours alone, and machine code is never read from a place "
-        "that another user can write to. So models will be compiled anew in each run. Set "
-        "EVO_CACHE_DIR to a folder that only you can write to."
-    )
-    return _temporary_folder().resolve()
-
-
-def _temporary_folder() -> Path:
+def _temporary_folder(taken: Path) -> Path:
     """Create a folder that only this user can enter, and that lasts as long as this process."""
-    check_utf8(Path(tempfile.gettempdir()))
-    folder, owner = Path(tempfile.mkdtemp(prefix="evo-")), os.getpid()
+    warn(
+        f"{taken}, which stands in for the cache, is not yours alone, so models will be prepared "
+        "anew in each run. Set EVO_CACHE_DIR to a folder that only you can write to."
+    )
+    folder, owner = Path(tempfile.mkdtemp(prefix="evo-", dir=taken.parent)), os.getpid()
 
     @atexit.register
     def remove() -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 
 def is_safe_place(folder: Path) -> bool:
-    """Whether no other user can add to a folder, or put another in its place."""
+    """Whether no other user can add to a folder, or put another in its place. A link is not."""
     try:
         # In a sticky folder such as /tmp, users cannot rename what is not theirs.
         above = (parent.stat() for parent in folder.parents)
-        return _is_write_protected(folder.stat()) and all(
+        return _is_write_protected(folder.lstat()) and all(
             _is_write_protected(status)
             or (_is_trusted_owner(status) and status.st_mode & stat.S_ISVTX)
             for status in above

@@ -268,7 +268,7 @@ def test_code_is_not_read_from_a_cache_that_others_can_write_to(
     own_cache.chmod(0o777)
     assert run(model).compiled_share == run(model).compiled_share == 1
     assert len(in_process) == 2  # once more, into a folder of this user's
-    next(tmp_path.glob("evo-*-native")).chmod(0o777)
+    next(tmp_path.glob("evo-*")).chmod(0o777)
     with pytest.warns(evo.EvoWarning, match="not yours alone"):
         assert run(model).compiled_share == 1
     assert len(in_process) == 3

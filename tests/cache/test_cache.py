@@ -1,5 +1,6 @@
 import errno
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,13 +8,19 @@ import pytest
 
 import evo
 from evo import cache
+from evo.backends.onnxruntime import optimiser
+from evo.cache.report import clear_cache
 from tests import nets
 from tests.programs import python
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     return tmp_path / "cache"
 
 
@@ -35,7 +42,7 @@ def test_a_failed_write_leaves_nothing_behind(root):
 
     with pytest.raises(evo.ModelError, match=r"No space left.*EVO_CACHE_DIR"):
         cache.entry("tiny", "key", fill_the_disk)
-    assert list(root.rglob("file")) == []
+    assert list(root.parent.rglob("file")) == []
 
 
 def test_processes_that_race_build_an_entry_once(tmp_path):
@@ -57,6 +64,96 @@ def test_an_unwritable_cache_is_only_a_warning(root, tmp_path):
     root.write_text("a file in the folder's place")
     with pytest.warns(evo.EvoWarning, match="Cannot write to the cache"):
         assert (cache.entry("tiny", "key", write("still")) / "file").read_text() == "still"
+
+
+@pytest.mark.parametrize(
+    "entry", [cache.entry, pytest.param(cache.private_entry, marks=posix_only)]
+)
+def test_on_a_full_disk_an_entry_goes_to_the_stand_in_and_is_cleared_there(root, entry):
+    def build(folder):
+        if folder.is_relative_to(root):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write("whole")(folder)
+
+    key = cache.key_of()
+    assert not cache.has("native", key)
+    with pytest.warns(evo.EvoWarning, match="No space left"):
+        file = entry("native", key, build, cache.Lease()) / "file"
+    assert (entry("native", key, None, cache.Lease()), file.read_text()) == (file.parent, "whole")
+    assert cache.has("native", key)
+    clear_cache()
+    assert not file.exists()
+
+
+@posix_only
+def test_processes_that_never_clean_up_share_one_stand_in(root, tmp_path):
+    root.write_text("a file in the folder's place")
+    code = """
+        import os
+        from evo import cache
+        cache.entry("tiny", "key", lambda to: print((to / "file").write_text("x"), flush=True))
+        os._exit(0)
+    """
+    assert [python(code), python(code)] == ["1\n", ""]
+    assert len(list(tmp_path.glob("evo-*"))) == 1
+
+
+@posix_only
+def test_a_stand_in_that_others_can_write_to_is_not_read(root, tmp_path):
+    root.write_text("a file in the folder's place")
+    with pytest.warns(evo.EvoWarning, match="Cannot write to the cache"):
+        cache.entry("tiny", "key", write("theirs"))
+    next(tmp_path.glob("evo-*")).chmod(0o777)
+    with pytest.warns(evo.EvoWarning, match="not yours alone"):
+        assert (cache.entry("tiny", "key", write("ours")) / "file").read_text() == "ours"
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_record_is_replaced_and_cleared(root, is_writable):
+    root.mkdir()
+    if not is_writable:
+        (root / "v1").touch()
+    key = cache.key_of()
+    assert cache.read_record(key) is None
+    for text in "first", "deuxième":
+        cache.write_record(key, text)
+        assert cache.read_record(key) == text
+    assert clear_cache().freed == len(text.encode())
+    assert cache.read_record(key) is None
+
+
+@posix_only
+def test_a_child_forked_during_a_build_does_not_keep_its_lock():
+    printed = python("""
+        import os, signal, threading, time
+        from evo import cache
+        building = threading.Event()
+        def hang(folder):
+            building.set()
+            time.sleep(60)
+        threading.Thread(target=cache.entry, args=["tiny", "key", hang], daemon=True).start()
+        building.wait()
+        if os.fork():
+            os._exit(0)
+        signal.alarm(10)
+        cache.entry("tiny", "key", lambda folder: (folder / "file").touch())
+        print("built")
+    """)
+    assert printed == "built\n"
+
+
+@pytest.mark.parametrize("devices", ["FP32:CPU", "FP16:MYRIAD"])
+@pytest.mark.parametrize("message", ["std::bad_alloc", "pthread_create failed, error code: 11"])
+def test_a_lack_of_resources_while_optimising_is_not_cached(tmp_path, devices, message):
+    def fail(*arguments):
+        raise RuntimeError(message)
+
+    model = nets.double(tmp_path / "m.onnx")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(evo.DeviceError, match=message):
+        patch.setattr(optimiser, "cpu_session", fail)
+        evo.Engine(model, devices, backend="onnxruntime")
+    with evo.Engine(model, devices, backend="onnxruntime") as engine:
+        assert "The error was" not in str(engine.plan)
 
 
 def test_clearing_the_cache_does_not_harm_an_open_engine(root, tmp_path, four_cores):

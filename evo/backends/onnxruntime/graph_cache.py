@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,7 +23,7 @@ from evo.backends.arithmetic import Arithmetic
 from evo.backends.failures import device_error, is_resource_failure
 from evo.backends.host_cpu import cpu_identity, saturates_8_bit
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
-from evo.errors import ModelError
+from evo.errors import DeviceError, ModelError
 from evo.models.model import Model
 
 if TYPE_CHECKING:
@@ -129,15 +130,14 @@ def _fold(model: Model, min_opset: int = 0) -> _PreparedGraph:
         try:
             optimise(upgrade(model.load_graph()), path, Level.ORT_ENABLE_BASIC)
             graph = onnx_files.load(path)
-        except (OSError, MemoryError):
-            raise
         except Exception as error:
+            _raise_if_passing(error)
             cause = _describe_error(error, path.parent)
             notes = (f"The graph's constants are not folded. {cause}",)
         else:
             _remove_unused_opsets(graph)
             return _PreparedGraph(graph)
-        with contextlib.suppress(Exception):  # the cleaning may be what fails
+        with _suppress_lasting_failure():  # the cleaning may be what fails
             onnx_files.save(upgrade(model.load_graph()), path)
             check_loads(path)
             return _PreparedGraph(onnx_files.load(path), notes=notes)
@@ -193,15 +193,14 @@ def _build(model: Model, arithmetic: Arithmetic, folder: Path) -> OptimisedGraph
         graph, too_large, notes = _apply_rounding(model, arithmetic)
         optimise(graph, path, Level.ORT_ENABLE_ALL)
         return OptimisedGraph(path, too_large, notes)
-    except (OSError, MemoryError):
-        raise
     except Exception as error:
+        _raise_if_passing(error)
         cause = _describe_error(error, folder)
         note = f"The source graph is used, because optimising it failed. {cause}"
     _empty_folder(folder)
     notes = (note,)
     if arithmetic.weights:
-        with contextlib.suppress(Exception):  # the rounding may be what fails
+        with _suppress_lasting_failure():  # the rounding may be what fails
             graph, too_large, _ = _apply_rounding(model, arithmetic)
             onnx_files.save(graph, path)
             return _find_settings_that_load(OptimisedGraph(path, too_large, notes), model)
@@ -224,11 +223,29 @@ def _find_settings_that_load(source: OptimisedGraph, model: Model) -> OptimisedG
         basic = int(Level.ORT_ENABLE_BASIC)
         choices.append(replace(defaults, level=basic, notes=(*defaults.notes, note)))
     for choice in choices:
-        with contextlib.suppress(ModelError):
+        with _suppress_lasting_failure():
             open_session(choice.path, choice.options(1), model)
             return choice
     open_session(defaults.path, defaults.options(1), model)
     return defaults
+
+
+def _raise_if_passing(error: Exception) -> None:
+    """Raise a failure that need not happen again, since a way around it must not be cached."""
+    if isinstance(error, OSError | MemoryError | DeviceError):
+        raise error
+    if isinstance(error.__context__, OSError):  # the model's file could not be read
+        raise error
+    if is_resource_failure(error):
+        raise device_error("onnxruntime", error) from None
+
+
+@contextlib.contextmanager
+def _suppress_lasting_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        _raise_if_passing(error)
 
 
 def _describe_error(error: Exception, folder: Path) -> str:
