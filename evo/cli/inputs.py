@@ -20,7 +20,7 @@ from evo.frames.files import expand
 from evo.frames.frame import Frame
 from evo.frames.images import read_image
 from evo.frames.sources import Source
-from evo.frames.sources.opening import UnopenedSource, is_camera, is_video, open_source
+from evo.frames.sources.opening import UnopenedSource, has_frames, is_camera, open_source
 from evo.output.records import Record
 from evo.pipeline import Pipeline
 from evo.pipeline.items import Item, PipelineStats
@@ -154,7 +154,7 @@ class Inputs:
             self.unmatched.append(Record(redacted(pattern), error=error))
             return
         for path in paths:
-            if is_video(path):
+            if has_frames(path):
                 self.videos[self._unique_name(redacted(str(path)))] = path
             else:
                 self.images.append(path)

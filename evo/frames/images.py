@@ -2,7 +2,8 @@
 
 import io
 import os
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -13,14 +14,14 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from evo._util import limits
 from evo._util.text import redacted
 from evo.errors import FrameError
-from evo.frames import bit_depth, jpeg, photo_formats
+from evo.frames import bit_depth, jpeg, pages, photo_formats
 from evo.frames.frame import Frame
-from evo.frames.notices import warn_about_file
 from evo.frames.reduced import MaxReduction, decode_reduced, reduction_factor
 
 _CHECK_HEADER_ABOVE_BYTES = 2**24
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF")
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+_JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
+SUFFIXES = {*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".tif", ".tiff"}
 """The suffixes of the images that Evo both reads and writes."""
 
 
@@ -66,28 +67,47 @@ def is_image(path: Path) -> bool:
         return False
 
 
+def has_pages(file: Path | bytes) -> bool:
+    """Return whether an image holds several pictures, as a TIFF or an animation may."""
+    try:
+        if isinstance(file, Path) and (file.suffix.lower() in _JPEG_SUFFIXES or not file.is_file()):
+            return False
+        with _open(file) as stream:
+            return pages.has_several(_read_header(stream, getattr(file, "name", "")))
+    except (OSError, ValueError, FrameError):  # which is reported when it comes to be read
+        return False
+
+
+def read_pages(file: Path | bytes, name: str) -> Iterator[Frame | FrameError]:
+    """Yield each of an image's pictures, or the error that came in its place."""
+    try:
+        if has_pages(file):
+            yield from _decode_pages(file, name)
+        else:
+            yield decode_image(file if isinstance(file, bytes) else read_file(file), name)
+    except FrameError as error:
+        yield error
+    except OSError as error:
+        yield FrameError(f"Cannot read the image {name}: {error.strerror}.")
+
+
 def decode_image(
     data: bytes, name: str = "The encoded image", max_reduction: MaxReduction | None = None
 ) -> Frame:
-    """Decode an image. With `max_reduction`, a large JPEG may give a `ReducedFrame`."""
+    """Decode one picture. With `max_reduction`, a large JPEG may give a `ReducedFrame`."""
     if size := jpeg.stored_size(data):
         check_size(*size, name)
         decode = partial(_decode_with_opencv, data, name, "JPEG")
         reduced = decode_reduced(data, size, max_reduction, decode) if max_reduction else None
         return reduced or decode()
     image = _read_header(io.BytesIO(data), name)
-    if photo_formats.seek_full_picture(image):
-        warn_about_file(
-            name,
-            "several pages or frames",
-            "Only one is read; save the others as images of their own, or as a video.",
+    if pages.has_several(image) and image.format != "HEIF":  # which names its main picture
+        raise FrameError(
+            f"{name} has several pages or frames, where one picture is expected. Read them all "
+            "with evo.open_source or `evo run`, or save each as an image of its own."
         )
-    # OpenCV reads only a TIFF's first page, and scrambles separate 16-bit planes.
-    suits_opencv = image.tell() == 0 and not bit_depth.has_separate_planes(image)
-    if image.format == "TIFF" and suits_opencv and bit_depth.is_deep_colour(image):
-        return _decode_deep_tiff(image, data, name)
     if image.format in ("TIFF", "AVIF", "HEIF"):  # OpenCV would multiply a TIFF by its alpha
-        return from_pil(image, name)
+        return _decode_page(image, lambda: data, name)
     stated_bits = bit_depth.png_stated_bits(data) if image.format == "PNG" else None
     return _decode_with_opencv(data, name, image.format, stated_bits)
 
@@ -99,24 +119,57 @@ def decoded_pixels(data: bytes, name: str, max_reduction: MaxReduction | None) -
         factor = reduction_factor(size, max_reduction) if max_reduction else 1
         return size[0] * size[1] // factor**2
     image = _read_header(io.BytesIO(data), name)
-    photo_formats.seek_full_picture(image)
+    pages.has_several(image)  # which moves past a thumbnail
     return image.width * image.height
 
 
-def _decode_deep_tiff(image: Image.Image, data: bytes, name: str) -> Frame:
-    """Decode a 16-bit colour TIFF, with OpenCV if the low bytes that Pillow drops matter."""
+def _open(file: Path | bytes) -> IO[bytes]:
+    return io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
+
+
+def _decode_pages(file: Path | bytes, name: str) -> Iterator[Frame | FrameError]:
+    """Decode one picture at a time. An animation's frames get their times."""
+    with _open(file) as stream:
+        image, time = _read_header(stream, name), 0.0
+        whole_file = cache(lambda: file if isinstance(file, bytes) else read_file(file))
+        for index, problem in enumerate(pages.visit(image, name)):
+            if problem:
+                yield problem
+                continue
+            try:
+                frame = _decode_page(image, whole_file, name)
+            except FrameError as error:
+                yield FrameError(f"Frame {index}: {error}")
+                continue
+            frame.index = index
+            if "duration" in image.info:
+                frame.time, time = time, time + image.info["duration"] / 1000
+            yield frame
+
+
+def _decode_page(image: Image.Image, whole_file: Callable[[], bytes], name: str) -> Frame:
+    """Decode the open picture with Pillow, or with OpenCV if the low bytes that it drops matter."""
+    # OpenCV scrambles separate 16-bit planes.
+    is_deep = bit_depth.is_deep_colour(image) and not bit_depth.has_separate_planes(image)
+    if image.format != "TIFF" or not is_deep:
+        return from_pil(image, name)
     frame = _convert_pil(image, name)
     if frame.planes[0].max() >= bit_depth.DARK_BELOW:
         return frame
-    return _decode_with_opencv(data, name, "TIFF", bit_depth.tiff_stated_bits(image))
+    bits = bit_depth.tiff_stated_bits(image)
+    return _decode_with_opencv(whole_file(), name, "TIFF", bits, image.tell())
 
 
 def _decode_with_opencv(
-    data: bytes, name: str, kind: str | None, stated_bits: int | None = None
+    data: bytes, name: str, kind: str | None, stated_bits: int | None = None, page: int = 0
 ) -> Frame:
     """Decode an image at its full size, as RGB."""
     # Unlike imread, imdecode refuses a truncated file. It applies the EXIF orientation.
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    buffer, flags = np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH
+    if page:
+        pixels = next(iter(cv2.imdecodemulti(buffer, flags, range=(page, page + 1))[1]), None)
+    else:
+        pixels = cv2.imdecode(buffer, flags)
     if pixels is None:
         raise FrameError(f"{name} is a truncated or damaged {kind} file.")
     if pixels.dtype == np.uint16:

@@ -30,7 +30,6 @@ _RAW_SIGNATURE = re.compile(
 )
 _NEW_SUBFILE_TYPE, _OLD_SUBFILE_TYPE, _DNG_VERSION = 254, 255, 50706
 _REDUCED_OR_MASK, _OLD_REDUCED = 0b101, 2
-_MAX_PAGES_SEARCHED = 256
 
 
 def is_photo(head: bytes) -> bool:
@@ -84,37 +83,15 @@ def check_not_preview(image: Image.Image, name: str) -> None:
         return
     if _DNG_VERSION in image.tag_v2:
         raise raw_photo_error(name)
-    if _is_preview(image):
+    if is_preview(image):
         raise FrameError(
             f"{name} gives only a {image.width}x{image.height} preview, as raw photos do. "
             "Export the full picture as JPEG, PNG or TIFF."
         )
 
 
-def seek_full_picture(image: Image.Image) -> bool:
-    """Move a TIFF past any previews, and return whether the image has further pictures."""
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return bool(getattr(image, "is_animated", False)) and image.format != "MPO"
-    if not image.is_animated or _DNG_VERSION in image.tag_v2:
-        return False
-    full_pages: list[int] = []
-    for page in range(_MAX_PAGES_SEARCHED):
-        try:
-            image.seek(page)
-        except EOFError:
-            break
-        except (OSError, SyntaxError, TypeError, ValueError):  # a page that Pillow cannot read
-            full_pages += [page] if full_pages else []
-            break
-        if not _is_preview(image):
-            full_pages.append(page)
-        if len(full_pages) > 1:
-            break
-    image.seek(full_pages[0] if full_pages else 0)
-    return len(full_pages) > 1
-
-
-def _is_preview(image: TiffImagePlugin.TiffImageFile) -> bool:
+def is_preview(image: TiffImagePlugin.TiffImageFile) -> bool:
+    """Return whether the open page of a TIFF is marked as a thumbnail or a mask."""
     tags = image.tag_v2
     marked = tags.get(_NEW_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK
     return bool(marked) or tags.get(_OLD_SUBFILE_TYPE) == _OLD_REDUCED

@@ -22,7 +22,8 @@ from evo.engine.runtime import Runtime, open_runtime, runtime_spec
 from evo.engine.spec import EngineSpec, RuntimeSpec
 from evo.errors import ConfigError, EvoError, FrameError
 from evo.frames.frame import Frame
-from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.frames.images import has_pages, read_pages
+from evo.frames.sources.opening import has_frames, is_camera, open_source
 from evo.frames.sources.source import read_next
 from evo.models.lookup import is_file_reference
 from evo.models.spec import ModelReference
@@ -179,11 +180,13 @@ def _read_row(batch: Batch, position: int) -> Iterator[Any]:
     cell = next((cell for cell in cells if cell is not None), None)
     if cell is None:
         yield FrameError("The row has no picture and no path.")
+    elif isinstance(cell, bytes) and has_pages(cell):
+        yield from read_pages(cell, "The encoded image")
     elif not isinstance(cell, str):
         yield cell
     elif is_camera(cell):
         yield FrameError("A URL needs its content in a `bytes` column, as read_binary_files gives.")
-    elif not os.path.isfile(cell) or not is_video(Path(cell)):  # noqa: PTH113  (Path's may raise)
+    elif not os.path.isfile(cell) or not has_frames(Path(cell)):  # noqa: PTH113  (Path's may raise)
         yield cell
     else:
         try:

@@ -26,7 +26,7 @@ _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov")
 
 
 class AnnotationWriter(Writer):
-    """Writes an image for each image and a video for each other source."""
+    """Writes an image for each image or page, and a video for each other source."""
 
     def __init__(
         self, target: Path, inputs: Sequence[Path], images: int, videos: int, task: Task
@@ -58,8 +58,9 @@ class AnnotationWriter(Writer):
             return
         value = [*record.regions, *record.result.value] if record.regions else record.result.value
         [picture] = draw(record.frame, value, task=record.task or self._task).planes
-        if record.index is None:
-            self._write_image(record.source, picture)
+        is_page = record.frame.time is None and not self._file
+        if record.index is None or is_page:
+            self._write_image(record.source, record.index, picture)
             return
         if record.source not in self._videos:
             self._open_video(record.source, picture, record.frame)
@@ -73,8 +74,10 @@ class AnnotationWriter(Writer):
             encoder.is_whole = True
             cleanup.close()
 
-    def _write_image(self, source: str, picture: Array) -> None:
+    def _write_image(self, source: str, page: int | None, picture: Array) -> None:
         suffix = ".png" if source.lower().endswith(".png") else ".jpg"
+        if page is not None:
+            suffix = f".{page:06}{suffix}"
         target = self._file or self._namer.new_path(source, suffix)
         encoding = target.suffix.lower().replace(".jfif", ".jpg")
         with replacing(target) as path:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import hashlib
 import io
 import json
 import re
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from evo._util.atomic import replacing
 from evo._util.text import plain
 from evo.errors import warn
 from evo.output.lines import describe_outputs, open_lines_file, write_line
@@ -27,9 +29,9 @@ _BOX_COLUMNS = "x1", "y1", "x2", "y2"
 _KEYPOINT_COLUMNS = "x", "y", "confidence"
 _DETECTION_COLUMNS = *_BOX_COLUMNS, "score", "class_id", "label"
 
-# Excel has room for 16,384 columns, and spills a longer cell than this into the rows below.
+# Excel has room for 16,384 columns, and spills a cell of about 2**15 characters into the next row.
 _MAX_VECTOR_COLUMNS = 16_000
-_MAX_CELL_LENGTH = 32_767
+_MAX_CELL_LENGTH = 32_000
 BYTE_ORDER_MARK = "\ufeff"  # without which Excel does not read UTF-8
 
 # Where a formula could start. In many countries, spreadsheets split a line at semicolons.
@@ -42,18 +44,21 @@ _FORMULA_START = re.compile(
 class CsvWriter(Writer):
     """Writes a row for each object, and one for each frame that has none.
 
-    The first object's fields name the columns, so the frames before it wait in `backlog`.
+    The first object's fields name the columns, so the frames before it wait in `backlog`. A value
+    too long for a spreadsheet's cell goes in a file in `long_values`, and the cell names that file.
     """
 
     def __init__(
         self,
         file: TextIO,
         backlog: TextIO,
+        long_values: Path,
         postprocess: Postprocess | None,
         marks_skipped: bool = False,
     ) -> None:
         self._file = file
         self._backlog = backlog
+        self._long_values = long_values
         self._task = as_task(postprocess)
         self._has_task = postprocess is not None
         self._trailing_columns = _TRAILING_COLUMNS + (("skipped",) if marks_skipped else ())
@@ -111,7 +116,24 @@ class CsvWriter(Writer):
             other = {name: cell for name, cell in cells.items() if name not in known}
             rows.append(frame | cells | {"object": index, "other": other or None})
         columns = *_LEADING_COLUMNS, *known, *self._trailing_columns
-        write_line(self._file, format_rows(map(row.get, columns) for row in rows or [frame]))
+        table = ([self._fitted(row.get(name)) for name in columns] for row in rows or [frame])
+        write_line(self._file, format_rows(table))
+
+    def _fitted(self, cell: Any) -> Any:
+        """Return a value that fits a cell as it is. Store any other, and return its file's path."""
+        if isinstance(cell, int | float | None):
+            return cell
+        text = _format_cell(cell)
+        if len(text.encode("utf-16-le", "replace")) <= 2 * _MAX_CELL_LENGTH:  # as Excel counts
+            return cell
+        is_json = isinstance(cell, list | dict)
+        data = (text if is_json else str(cell)).encode(errors="backslashreplace")
+        # Named by content, so that an earlier CSV stays whole until this one replaces it.
+        name = hashlib.sha256(data).hexdigest()[:20] + (".json" if is_json else ".txt")
+        self._long_values.mkdir(exist_ok=True)
+        with replacing(self._long_values / name) as partial:
+            partial.write_bytes(data)
+        return f"{self._long_values.name}/{name}"
 
 
 @contextlib.contextmanager
@@ -122,7 +144,7 @@ def open_csv_file(
     if postprocess is None:
         warn("With no task, CSV holds only the outputs' shapes; --tensors saves their elements.")
     with open_lines_file(path) as file, tempfile.TemporaryFile("w+", encoding="utf-8") as backlog:
-        writer = CsvWriter(file, backlog, postprocess, marks_skipped)
+        writer = CsvWriter(file, backlog, path.with_suffix(".values"), postprocess, marks_skipped)
         try:
             yield writer
         finally:
@@ -183,13 +205,5 @@ def _format_cell(cell: Any) -> Any:
         return cell
     if isinstance(cell, list | dict):
         text = json.dumps(cell, ensure_ascii=False, separators=(",", ":"), default=str)
-        text = text.replace(";", r"\u003b")  # which JSON reads as the same character
-    else:
-        text = _FORMULA_START.sub("'", str(cell).replace("\0", r"\x00"))
-    if len(text) > _MAX_CELL_LENGTH:
-        warn(
-            f"A value has more than the {_MAX_CELL_LENGTH:,} characters that a spreadsheet's cell "
-            'holds, so the CSV has "(too long)" there; write .jsonl or .parquet to keep it.'
-        )
-        return "(too long)"
-    return text
+        return text.replace(";", r"\u003b")  # which JSON reads as the same character
+    return _FORMULA_START.sub("'", str(cell).replace("\0", r"\x00"))

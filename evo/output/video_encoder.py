@@ -11,6 +11,7 @@ from av.container import OutputContainer
 
 from evo._util.tensors import Array
 from evo.frames.frame import Frame
+from evo.frames.sources.settings import DEFAULT_FPS
 from evo.frames.sources.sound import Cue, Samples, Sound, cue_of
 
 _TIME_BASE = Fraction(1, 90_000)
@@ -38,7 +39,7 @@ class VideoEncoder:
 
     def write(self, pixels: Array, frame: Frame) -> None:
         """Add a picture, and the sound up to the end of the frame that it was drawn on."""
-        time = frame.time or 0
+        time = (frame.index or 0) / DEFAULT_FPS if frame.time is None else frame.time
         picture = av.VideoFrame.from_ndarray(pixels, format="bgr24")
         self._last_pts = max(self._last_pts + 1, round(time / _TIME_BASE))
         picture.pts, picture.time_base = self._last_pts, _TIME_BASE

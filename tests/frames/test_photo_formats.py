@@ -139,14 +139,6 @@ def test_other_makers_raw_photos_are_refused(tmp_path, head):
         list(evo.open_source(tmp_path / "photo"))
 
 
-@pytest.mark.parametrize("suffix", [".tif", ".png", ".webp", ".avif"])
-def test_further_pages_and_frames_are_reported(tmp_path, suffix):
-    first, second = Image.fromarray(PICTURE), Image.fromarray(255 - PICTURE)
-    first.save(tmp_path / f"a{suffix}", save_all=True, append_images=[second])
-    with pytest.warns(evo.EvoWarning, match=f"a{suffix} has several pages or frames"):
-        assert_whole(read_image(tmp_path / f"a{suffix}"))
-
-
 @pytest.mark.parametrize("suffix", [".gif", ".avif"])
 def test_an_animation_that_is_a_video_gives_every_frame(tmp_path, suffix):
     first, second = Image.fromarray(PICTURE), Image.fromarray(255 - PICTURE)

@@ -111,10 +111,12 @@ def test_fields_that_come_later_are_kept(rows_of):
     assert (row["a"], json.loads(row["other"])) == ("", {"b": 2})
 
 
-def test_a_value_too_long_for_a_cell_gets_a_warning(rows_of):
-    with pytest.warns(evo.EvoWarning, match="jsonl"):
-        [row] = rows_of(record({"text": "a" * 40_000, "count": 1}))
-    assert (row["text"], row["count"]) == ("(too long)", "1")
+@pytest.mark.parametrize("value", ["=a" * 20_000, "😀" * 20_000, [[0.5, 1]] * 9000], ids=range(3))
+def test_a_value_too_long_for_a_cell_is_kept_in_a_file(rows_of, path, value):
+    [row] = rows_of(record({"long": value, "count": 1}))
+    assert (row["long"].startswith("rows.values/"), row["count"]) == (True, "1")
+    text = (path.parent / row["long"]).read_text(encoding="utf-8")
+    assert (text if isinstance(value, str) else json.loads(text)) == value
 
 
 def test_without_a_task_the_outputs_are_named(rows_of):

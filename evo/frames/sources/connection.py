@@ -6,6 +6,7 @@ only its reason, and that is raised outside the handler, where it has no link to
 
 import contextlib
 import errno
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from av.container import InputContainer
 from evo._util import limits
 from evo._util.text import redacted, redacted_url
 from evo.errors import EvoError, FrameError
+from evo.frames.images import read_file
 from evo.frames.sources import av_frames, credentials, srt
 from evo.frames.sources.certificates import (
     NO_VERIFY,
@@ -28,6 +30,7 @@ from evo.frames.sources.certificates import (
     find_trust,
 )
 from evo.frames.sources.hls_fetching import PlaylistFetcher
+from evo.frames.sources.http_body import HttpBody
 from evo.frames.sources.http_client import FetchError, HttpClient
 from evo.frames.sources.settings import DEFAULT_FPS, VideoSettings
 
@@ -47,16 +50,14 @@ _HLS_OPTIONS = {
 _SHORT_PROBE = {"analyzeduration": "1000000", "fpsprobesize": "3"}
 _MAX_PROBED_FRAMES = 12
 # The protocols that pass FFmpeg's TLS options on, and the formats that open no other address.
-_CHECKED_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmps", "tls")
+_CHECKED_SCHEMES = ("rtsp", "rtsps", "rtmps", "tls")
 _SELF_CONTAINED_FORMATS = ",".join(sorted(av.formats_available - {"hls", "dash", "imf", "concat"}))
+_NETWORK_PROBE = _SHORT_PROBE | {"format_whitelist": _SELF_CONTAINED_FORMATS}
+_DEFAULT_RATE = {"framerate": f"{DEFAULT_FPS:g}"}  # for raw H.264 or HEVC that states none
 
 
 class PhotoError(FrameError):
     """The address holds a photo, which only the image decoder can read whole."""
-
-
-class _PlaylistError(Exception):
-    """The address holds a list of other addresses, which FFmpeg must not fetch by itself."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Connection:
     resources: contextlib.ExitStack
     timeout: float | None  # the seconds to wait for video; None for a local file
     playlist: PlaylistFetcher | None = None
+    body: HttpBody | None = None
 
 
 class Connector:
@@ -92,15 +94,17 @@ class Connector:
     def connect(self) -> Connection:
         """Open the address, or raise a FrameError that says why it cannot be."""
         with contextlib.ExitStack() as resources:
-            playlist = None
-            if not self._is_hls:
-                try:
-                    container = self._open_or_explain(resources)
-                except _PlaylistError:
-                    self._is_hls = True
+            playlist = body = None
+            if self._is_http and not self._is_hls:
+                body = resources.enter_context(contextlib.closing(self._get()))
+                self._is_hls = body.starts_with(b"#EXTM3U")
             if self._is_hls:
-                playlist = PlaylistFetcher(self._client())
+                playlist, body = PlaylistFetcher(self._client()), None
                 container = self._open_playlist(playlist, resources)
+            elif body:
+                container = resources.enter_context(self._open_body(body))
+            else:
+                container = self._open_or_explain(resources)
             if refusal := av_frames.refusal_reason(container):
                 raise FrameError(f"Cannot open {self.name}: {refusal}.")
             if av_frames.is_photo(container):
@@ -108,37 +112,56 @@ class Connector:
                     f"Cannot open {self.name}: it is a photo that may be stored as tiles or "
                     "behind a preview; give it as an image."
                 )
-            return Connection(container, resources.pop_all(), self._read_timeout(), playlist)
+            return Connection(container, resources.pop_all(), self._read_timeout(), playlist, body)
 
     def download(self) -> bytes:
-        """Return the bytes at the address, with the same password, certificates and timeout."""
+        """Return the bytes of the photo at the address."""
+        if self._scheme == "file":
+            return read_file(self._address.removeprefix("file://"))
+        if not self._is_http:
+            raise FrameError(f"Cannot read {self.name}: give a photo as a file, or over HTTP.")
         data = bytearray()
-        with contextlib.ExitStack() as resources:
-            container = self._open_or_explain(resources, as_bytes=True)
-            try:
-                for packet in container.demux():
-                    data += bytes(packet)
-                    if max(len(data), container.size or 0) > _MAX_DOWNLOAD_BYTES:
-                        problem = f"it is over the limit of {_MAX_DOWNLOAD_BYTES:,} bytes"
-                        break
-                else:
-                    return bytes(data)
-            except (av.FFmpegError, OSError) as error:
-                if self.is_end_of_response(container, error):
-                    return bytes(data)
-                problem = describe_error(error, self.settings.timeout)
-        raise FrameError(f"Cannot read {self.name}: {problem}.")
-
-    def is_end_of_response(self, container: InputContainer, error: Exception) -> bool:
-        """Return whether an error is how FFmpeg reports the end of a response without a length."""
-        is_response = self._is_http and not self._is_hls
-        return is_response and (container.size or 0) <= 0 and _is_io_error(error)
+        with contextlib.closing(self._get()) as body:
+            while block := body.read(_MAX_DOWNLOAD_BYTES):
+                data += block
+                if max(len(data), body.size or 0) > _MAX_DOWNLOAD_BYTES:
+                    raise FrameError(
+                        f"Cannot read {self.name}: it is over the limit of "
+                        f"{_MAX_DOWNLOAD_BYTES:,} bytes."
+                    )
+        if body.problem:
+            raise FrameError(f"Cannot read {self.name}: {body.problem}.")
+        return bytes(data)
 
     def _trust(self) -> Trust:
         return find_trust(self._address, self.settings.verify, self.settings.timeout)
 
     def _client(self) -> HttpClient:
         return HttpClient(self._trust(), self.settings.timeout)
+
+    def _cannot_open(self, problem: str) -> FrameError:
+        return FrameError(f"Cannot open {self.name}: {problem}.{self._advice}")
+
+    def _get(self) -> HttpBody:
+        try:
+            return HttpBody(self._client(), self._address)
+        except (FetchError, UntrustedError) as error:
+            problem = str(error)
+        raise self._cannot_open(problem)
+
+    def _open_body(self, body: HttpBody) -> InputContainer:
+        timeout = self.settings.timeout
+        body.deadline = perf_counter() + _MAX_PROBED_FRAMES * timeout
+        # Only a description of RTP streams (SDP) may lead FFmpeg to another address.
+        options = _DEFAULT_RATE | _NETWORK_PROBE | {"protocol_whitelist": "rtp,udp"}
+        format = "mpjpeg" if body.content_type == "multipart/x-mixed-replace" else None
+        try:
+            return self._open_url(body, options, format)
+        except (av.FFmpegError, OSError, ValueError) as error:
+            problem = body.problem or describe_error(error, timeout)
+        finally:
+            body.deadline = math.inf
+        raise self._cannot_open(problem)
 
     def _open_playlist(
         self, playlist: PlaylistFetcher, resources: contextlib.ExitStack
@@ -151,59 +174,44 @@ class Connector:
             resources.enter_context(container)
             if playlist.refusal is None:
                 return container
-        raise FrameError(f"Cannot open {self.name}: {playlist.refusal or problem}.{self._advice}")
+        raise self._cannot_open(playlist.refusal or problem)
 
-    def _open_or_explain(
-        self, resources: contextlib.ExitStack, as_bytes: bool = False
-    ) -> InputContainer:
+    def _open_or_explain(self, resources: contextlib.ExitStack) -> InputContainer:
         timeout, trust, started = self.settings.timeout, self._trust(), perf_counter()
         try:
-            return resources.enter_context(self._open(resources, trust, as_bytes))
+            return resources.enter_context(self._open(resources, trust))
         except EvoError:
             raise
         except (av.FFmpegError, OSError, ValueError) as error:
             problem, code = describe_error(error, timeout), getattr(error, "errno", None)
-        if code == errno.EINVAL and self._is_http and not as_bytes:
-            raise _PlaylistError
         if self._read_timeout() and perf_counter() - started >= timeout:
             problem = f"no answer for {timeout:g} s"  # RTSP reports a timeout as bad data
         elif code == errno.EINVAL and self._must_avoid_tls():
             problem += f". If it uses TLS, which cannot be checked over {self._scheme}, {NO_VERIFY}"
         elif code == errno.EIO and self.settings.verify:  # which is all that FFmpeg says of TLS
             problem = self._certificate_problem(trust) or problem
-        raise FrameError(f"Cannot open {self.name}: {problem}.{self._advice}")
+        raise self._cannot_open(problem)
 
     def _certificate_problem(self, trust: Trust) -> str | None:
-        """Connect again, and return why the server, or one it redirects to, is not trusted."""
+        """Connect again, and return why the server is not trusted."""
         try:
-            if self._is_http:
-                HttpClient(trust, self.settings.timeout).get(self._address).close()
-            else:
-                check_server(self._address, trust, self.settings.timeout)
+            check_server(self._address, trust, self.settings.timeout)
         except UntrustedError as error:
             return str(error)
-        except FetchError:
-            return None
         return trust.unnamed_problem(self._address)
 
     def _must_avoid_tls(self) -> bool:
         """Return whether FFmpeg would check no certificate if this protocol were to use TLS."""
         return bool(self._scheme and self.settings.verify) and self._scheme not in _CHECKED_SCHEMES
 
-    def _open(
-        self, resources: contextlib.ExitStack, trust: Trust, as_bytes: bool
-    ) -> InputContainer:
+    def _open(self, resources: contextlib.ExitStack, trust: Trust) -> InputContainer:
         if self.is_webcam:
             driver = _WEBCAM_DRIVERS.get(sys.platform)
             return self._open_url(self._address, _webcam_options(self.settings), driver)
-        options = {"framerate": f"{DEFAULT_FPS:g}"}  # for raw H.264 or HEVC that states none
         if self._scheme in (None, "file"):
             # Without its prefix, a file with a colon in its name would be taken for a protocol.
-            return self._open_url(("" if self._scheme else "file:") + self._address, options)
-        options |= self._network_options() | trust.ffmpeg_options()
-        if as_bytes:
-            del options["format_whitelist"]
-            return self._open_url(self._address, options | {"raw_packet_size": "65536"}, "data")
+            return self._open_url(("" if self._scheme else "file:") + self._address, _DEFAULT_RATE)
+        options = _DEFAULT_RATE | self._network_options() | trust.ffmpeg_options()
         try:
             return self._open_url(self._address, options)
         except av.ProtocolNotFoundError:
@@ -221,7 +229,7 @@ class Connector:
         """Return FFmpeg's options for reading from any server."""
         assert self._scheme
         timeout = str(min(round(self.settings.timeout * 1e6), 2**31 - 1))
-        options = _SHORT_PROBE | {"format_whitelist": _SELF_CONTAINED_FORMATS}
+        options = dict(_NETWORK_PROBE)
         # Each of these bounds one silence. To RTMP, `timeout` would mean to listen for a caller.
         options["rw_timeout" if self._scheme.startswith("rtmp") else "timeout"] = timeout
         if self._scheme == "srt":
@@ -236,7 +244,7 @@ class Connector:
 
     def _open_url(
         self,
-        url: str,
+        url: str | HttpBody,
         options: dict[str, str],
         format: str | None = None,
         io_open: Callable[..., Any] | None = None,
@@ -281,7 +289,3 @@ def _webcam_options(settings: VideoSettings) -> dict[str, str]:
     if settings.fps or sys.platform == "darwin":
         options["framerate"] = f"{settings.fps or DEFAULT_FPS:g}"
     return options
-
-
-def _is_io_error(error: Exception) -> bool:
-    return getattr(error, "errno", None) == errno.EIO

@@ -14,6 +14,7 @@ from evo.errors import FrameError
 from evo.frames.sources.connection import Connector
 from evo.frames.sources.decoding import VideoPacket
 from evo.frames.sources.hls import SegmentCheck
+from evo.frames.sources.http_body import HttpBody
 from evo.frames.sources.pace import PaceCheck
 from evo.frames.sources.sound import find_sound
 
@@ -27,7 +28,7 @@ _NO_TIMESTAMPS: Any = av.format.Flags.no_timestamps.value
 class Demuxer:
     """Connects, and reads the packets of the best video stream."""
 
-    def __init__(self, connector: Connector) -> None:
+    def __init__(self, connector: Connector, is_second_try: bool = False) -> None:
         self._name, self._is_webcam = connector.name, connector.is_webcam
         self._connector, started = connector, perf_counter()
         self._connection = connector.connect()
@@ -58,7 +59,8 @@ class Demuxer:
         is_live = self._is_webcam or self.is_hls or self.format == "mpjpeg"
         self._pace = None
         if connector.settings.live is None and not is_live and not self.is_finite:
-            self._pace = PaceCheck(self.all_packets, started, self._seconds_of, self._is_sent_again)
+            confirm = (lambda _: True) if is_second_try else self._is_sent_again
+            self._pace = PaceCheck(self.all_packets, started, self._seconds_of, confirm)
 
     def close(self) -> None:
         self._connection.resources.close()
@@ -92,7 +94,9 @@ class Demuxer:
                 self.sound.remember(packet)
 
     def check_length(self) -> None:
-        """Raise if less was read than the file or playlist states."""
+        """Raise if less was read than the file or playlist states, or its server meant to send."""
+        if body := self._connection.body:
+            self._report(body.problem)
         stated = (self._container.duration or 0) / av.time_base
         missing = stated - self._segments.seconds_received
         if self.is_hls and missing > _DURATION_TOLERANCE_S:
@@ -110,7 +114,7 @@ class Demuxer:
         """Return whether there is a duration or a size, as a file has and a live stream has not."""
         if self.format in ("mpjpeg", "rtsp") or self._is_webcam:  # some state a made-up length
             return False
-        has_size = not self.is_hls and (self._container.size or 0) > 0
+        has_size = not self.is_hls and ((self._connection.body or self._container).size or 0) > 0
         return has_size or (bool(self._container.duration) and not self.is_pictures)
 
     def _seconds_of(self, packet: Any) -> float | None:
@@ -122,17 +126,23 @@ class Demuxer:
         return None if packet.dts is None else float(packet.dts * packet.time_base)
 
     def _is_sent_again(self, packets: Iterable[Any]) -> bool:
-        """Return whether the server, asked again, sends this very video and then ends."""
+        """Return whether the server, asked again, sends this very video as a recording.
+
+        Either download may have been cut short, even within a packet.
+        """
         if self.closed.is_set():
             return False
         sent = itertools.chain(self._read_ahead, packets)
         video = (packet for packet in sent if packet.stream is self.stream and packet.size)
         try:
-            with contextlib.closing(Demuxer(self._connector)) as again:
+            with contextlib.closing(Demuxer(self._connector, is_second_try=True)) as again:
                 again.closed = self.closed
-                copy = (p for p in again.all_packets if p.stream is again.stream and p.size)
-                pairs = itertools.zip_longest(map(bytes, video), map(bytes, copy))
-                return all(first == second for first, second in pairs)
+                if not again.proves_to_be_a_file():
+                    return False
+                copy = (packet for packet in again.packets() if packet.size)
+                pairs = zip(map(bytes, video), map(bytes, copy), strict=False)
+                alike = [one.startswith(other) or other.startswith(one) for one, other in pairs]
+                return bool(alike) and all(alike)
         except (FrameError, av.FFmpegError, OSError):
             return False
 
@@ -164,25 +174,33 @@ class Demuxer:
 
     def _demux(self) -> Iterator[Any]:
         """Yield every stream's packets, and None whenever a webcam has none ready."""
+        body = self._connection.body
         while True:
             try:
-                yield from self._container.demux()
+                yield from self._demux_body(body) if body else self._container.demux()
             except av.BlockingIOError:  # avfoundation does not wait for its next frame
                 if not self._is_webcam:
                     raise
                 sleep(_WEBCAM_POLL_S)
                 yield None
-            except (av.FFmpegError, OSError) as error:
+            except (av.FFmpegError, OSError):
                 if playlist := self._connection.playlist:
                     self._report(playlist.refusal or playlist.problem)
-                if not self._connector.is_end_of_response(self._container, error):
-                    raise
-                end: Any = av.Packet()  # which makes the decoder give its last frames
-                end.stream = self.stream
-                yield end
-                return
+                if body:
+                    self._report(body.problem)
+                raise
             else:
                 return
+
+    def _demux_body(self, body: HttpBody) -> Iterator[Any]:
+        """Yield a download's packets, each within the timeout. A cut is left to `check_length`."""
+        timeout = self._connector.settings.timeout
+        body.deadline = perf_counter() + timeout
+        for packet in self._container.demux():
+            if not packet.size and not body.is_cut:
+                self._report(body.problem)
+            yield packet
+            body.deadline = perf_counter() + timeout
 
     def _note_progress(self, packet: Any) -> None:
         """Record how far the packets reach, and report a gap in live HLS."""

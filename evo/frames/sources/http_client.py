@@ -58,6 +58,7 @@ class HttpClient:
             urllib.request.HTTPDefaultErrorHandler(),
         ):
             self._opener.add_handler(handler)
+        self._opener.addheaders = [("User-Agent", "evo"), ("Accept", "*/*")]
 
     def get(self, url: str, headers: dict[str, str] | None = None) -> Any:
         """Return the open response, or raise FetchError or UntrustedError."""

@@ -15,6 +15,7 @@ from evo._util import checks, limits
 from evo._util.text import redacted
 from evo.errors import ConfigError, FrameError
 from evo.frames import color, files, images
+from evo.frames.frame import Frame
 from evo.frames.sources import raw_video
 from evo.frames.sources.certificates import check_verify
 from evo.frames.sources.live import LiveSource, SourceEndedError, pace_frames, read_with_reconnects
@@ -128,6 +129,11 @@ def is_camera(address: str) -> bool:
     return bool(re.match(r"[A-Za-z][\w+.-]+://|/dev/(video|v4l/)|video=", address))
 
 
+def has_frames(path: Path) -> bool:
+    """Return whether a file gives numbered frames, as a video or a multi-page image does."""
+    return is_video(path) or images.has_pages(path)
+
+
 def is_video(path: Path) -> bool:
     """Return whether to read a file as video: true unless its name or content is an image's."""
     if path.suffix.lower() in (*raw_video.RAW_SUFFIXES, ".mjpeg", ".mjpg"):
@@ -136,26 +142,26 @@ def is_video(path: Path) -> bool:
 
 
 def _read_images(paths: list[Path]) -> FrameGenerator:
-    """Yield a frame for each image file, or the error that reading it gave."""
-    for index, path in enumerate(paths):
-        try:
-            frame = images.read_image(path)
-        except FrameError as error:
-            yield error
-        else:
-            frame.index = index
-            yield frame
+    """Yield a frame for each picture in the files, or the error that reading it gave."""
+    pictures = (page for path in paths for page in images.read_pages(path, str(path)))
+    for index, content in enumerate(pictures):
+        if isinstance(content, Frame):
+            content.index = index
+            content.time = content.time if len(paths) == 1 else None  # each file has its own clock
+        yield content
 
 
 def _read_photo(name: str, download: Callable[[], bytes]) -> FrameGenerator:
-    """Yield the frame of the photo at a URL, or the error that reading it gave."""
+    """Yield the pictures of the photo at a URL, or the error that reading one gave."""
     try:
-        frame = images.decode_image(download(), name)
+        data = download()
     except FrameError as error:
         yield error
-    else:
-        frame.index, frame.time = 0, 0.0
-        yield frame
+        return
+    for content in images.read_pages(data, name):
+        if isinstance(content, Frame) and content.index is None:
+            content.index, content.time = 0, 0.0
+        yield content
 
 
 def _webcam_address(number: int) -> str:

@@ -60,6 +60,8 @@ class Sound:
                 stream = connection.container.streams[self._index]
                 for packet in connection.container.demux(stream):
                     yield from _decode(stream.codec_context, packet, _timestamp(packet))
+                if connection.body and connection.body.problem:
+                    raise FrameError(connection.body.problem)
         except (FrameError, av.FFmpegError, OSError, IndexError):
             warn(f"The sound of {connector.name} cannot all be read, so its copy lacks some.")
 

@@ -115,7 +115,8 @@ def test_a_cameras_own_certificate_need_not_name_its_address(
 def test_a_certificate_without_a_usable_name_is_explained(certify, serve):
     own, context = certify("192.0.2.9", None)
     with pytest.raises(evo.FrameError, match="holds no name that can be checked"):
-        count_frames(f"{serve(tls=context)}/a.mp4", verify=own)
+        count_frames(serve(tls=context).replace("https", "rtsps"), verify=own)
+    assert count_frames(f"{serve(tls=context)}/a.mp4", verify=own) == 3  # Python needs no name
 
 
 def test_an_authoritys_certificates_must_name_the_host(certify, serve, monkeypatch):

@@ -95,6 +95,56 @@ def test_a_recording_whose_server_was_down_at_first_waits_too(
     assert (indices, source.dropped) == (list(range(120)), 0)
 
 
+def send_chunks(data, ends):
+    """Send `data` in chunked encoding, up to each of `ends` in turn. None is the whole of it."""
+
+    def respond(request):
+        end = ends.pop(0) if len(ends) > 1 else ends[0]
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        request.wfile.write(b"%x\r\n%s\r\n" % (len(data[:end]), data[:end]))
+        return request.wfile.write(b"" if end else b"0\r\n\r\n") + 1
+
+    return respond
+
+
+@pytest.mark.parametrize("settings", [{}, {"live": False}, {"max_fps": FPS}])
+@pytest.mark.parametrize(("frames", "kept"), [(200, 150), (60, 40)])
+@pytest.mark.parametrize("is_cut_again", [True, False])
+def test_a_chunked_recording_that_is_cut_between_frames_says_so(
+    tmp_path, ffmpeg, serve, frames, kept, is_cut_again, settings
+):
+    data = encode(ffmpeg, tmp_path, frames // FPS)
+    with av.open(tmp_path / "a.ts") as file:
+        cut = [packet.pos for packet in file.demux()][kept]
+    url, indices = serve(send_chunks(data, [cut] if is_cut_again else [cut, None])), []
+    with (
+        pytest.raises(evo.FrameError, match="cut short"),
+        evo.open_source(url, **settings) as video,
+    ):
+        indices.extend(frame.index for frame in video)
+    assert indices == list(range(kept))
+    assert len(list(evo.open_source(serve(send_chunks(data, [None])), **settings))) == frames
+
+
+@pytest.mark.parametrize("most", [3000, 10**9])
+def test_a_recording_whose_index_is_at_its_end_is_read_in_ranges(tmp_path, ffmpeg, serve, most):
+    ffmpeg("-f lavfi -i testsrc=s=64x48:r=10:d=3 -c:v rawvideo -pix_fmt rgb24 a.mov")
+    data = (tmp_path / "a.mov").read_bytes()
+
+    def respond(request):
+        start = int(re.search(r"\d+", request.headers["Range"])[0])
+        part = data[start : start + most]
+        request.send_response(206)
+        request.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(data)}")
+        request.send_header("Content-Length", len(part))
+        request.end_headers()
+        return request.wfile.write(part)
+
+    fetched, local = (list(evo.open_source(x)) for x in (serve(respond), tmp_path / "a.mov"))
+    assert len(fetched) == 30
+    assert all((a.planes[0] == b.planes[0]).all() for a, b in zip(fetched, local, strict=True))
+
+
 def play(path, rate, burst, connections):
     """Send a file's frames in real time, after a burst of the first ones."""
     data = path.read_bytes()
