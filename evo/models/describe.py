@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from evo.errors import ModelError
+from evo.errors import ModelError, warn
 from evo.models import hub
 from evo.models.builtin import BUILT_IN
 from evo.models.description import Description
@@ -37,6 +37,18 @@ def _describe(reference: ModelReference, model: Model) -> Description | None:
         return Description(_STORED, table)
     if found := ultralytics.describe(model.metadata):
         return found
-    is_local = is_file_reference(reference)
-    path = model.path if is_local else hub.fetch_configs(os.fspath(reference), model.lease)
-    return hugging_face.describe(model, hugging_face.folders_of(path))
+    if is_file_reference(reference):
+        return hugging_face.describe(model, hugging_face.folders_of(model.path))
+    return _describe_from_hub(os.fspath(reference), model)
+
+
+def _describe_from_hub(reference: str, model: Model) -> Description | None:
+    """Read a download's JSON files. If some that matter could not be had, say so."""
+    folders, failure = hub.fetch_json(reference, model.path, model.lease)
+    found = hugging_face.describe(model, folders)
+    if not failure or (found and (found.recipe or found.recipe_problem)):
+        return found
+    warn(f"{reference} lacks JSON files that may state its task, labels and recipe. {failure}.")
+    if found:  # an image model's config.json, which nearly always has a processor's beside it
+        return replace(found, recipe_problem=failure)
+    return Description("its files", None, task_problem=failure)

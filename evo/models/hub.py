@@ -1,16 +1,17 @@
-"""Downloads models from Hugging Face.
+"""Downloads models from Hugging Face, into huggingface_hub's own cache.
 
-Downloads are kept in Evo's cache, as plain files. While the hub is unavailable, what Evo's cache
-lacks is taken from Hugging Face's own cache, which other programs fill and Evo only reads.
+A model's data and JSON files come from the commit that its .onnx file came from. Evo's cache
+records where they are, so that later openings neither ask the hub nor follow a branch that moves.
 """
 
 import contextlib
+import json
 import re
-import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from evo import cache
@@ -18,17 +19,18 @@ from evo.errors import ModelError
 from evo.models import other_formats
 from evo.models.formats import hugging_face
 
-_REFERENCE = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@([\w%][\w.%-]*))?/(.+)")
-# What follows "refs/" in the only revisions whose slashes need no percent-encoding.
-_SPECIAL_REF = re.compile(r"(pr/[0-9]+|convert/[\w.-]+)/(.+)")
+# As in Hugging Face's own hf:// paths, only these revisions keep their slashes unencoded.
+_SPECIAL_REVISION = r"refs/pr/[0-9]+|refs/convert/[\w.-]+"
+_REFERENCE = re.compile(
+    rf"hf://(\w[\w.-]*/\w[\w.-]*)(?:@({_SPECIAL_REVISION}|[\w%][\w.%-]*))?/(.+)"
+)
+_PROBE_TIMEOUT_S = 10
+_PAUSE_S = 300  # after a probe has timed out, before the hub is probed again
+
+_silent_until: dict[str, float] = {}  # for each hub's address
 
 
-class HubUnavailableError(ModelError):
-    """A file is in no cache, and the hub is switched off, out of reach or failing."""
-
-
-@dataclass(frozen=True)
-class _File:
+class File(NamedTuple):
     """A file in one revision of a repository."""
 
     repo: str
@@ -36,184 +38,152 @@ class _File:
     name: str
 
 
-def download(repo: str, revision: str, file: str, folder: Path) -> Path:
-    """Fetch one file into `folder`, and return its path."""
-    wanted = _File(repo, revision, file)
-    return _save(wanted, folder, _snapshot_if_unavailable(wanted))
-
-
 def fetch(reference: str, lease: cache.Lease) -> Path:
-    """Download hf://owner/repo[@revision]/file.onnx with its external data, and return its path.
-
-    A cached file is never checked for updates, so it does not change under a deployment.
-    """
-    stated = _parse(reference)
-    if advice := other_formats.advice_by_name(reference):
+    """Return the path of hf://owner/repo[@revision]/file.onnx, with its external data beside it."""
+    file = _parse(reference)
+    if advice := other_formats.advice(reference):
         raise ModelError(advice)
-    is_new = False
 
-    def build(folder: Path) -> None:
+    def download_model() -> list[Path]:
         from evo.graph import onnx_files
 
-        nonlocal is_new
-        is_new = True
-        model, files = _resolve_special_ref(stated, folder / "files")
-        # One source serves all the files, since the snapshot may be older than the hub's revision.
-        snapshot = _snapshot_if_unavailable(model)
-        path = _save(model, files, snapshot)
+        cached = find_cached(file)
+        outage = _probe(file) if cached else None
+        path = cached if cached and outage else download(file)
+        paths, commit = [path], _commit_of(path, file) or file.revision
         for location in onnx_files.external_files(onnx_files.read(path), path):
-            name = str(PurePosixPath(model.name).parent / location)
-            _save(replace(model, name=name), files, snapshot)
+            data = File(file.repo, commit, str(PurePosixPath(file.name).parent / location))
+            if outage and not find_cached(data):
+                raise _download_error(data, outage)
+            paths.append(download(data))
+        return paths
 
-    key = cache.digest(stated.repo, stated.revision, stated.name)
-    path = cache.entry("hub", key, build, lease) / "files" / stated.name
-    if is_new:
-        # Fetched now, these match the model and serve offline. Whoever needs them gets the error.
-        with contextlib.suppress(ModelError):
-            fetch_configs(reference, lease)
-    return path
+    return _in_own_cache(reference, lease) or _once(cache.digest(file), download_model)[0]
 
 
-def fetch_configs(reference: str, lease: cache.Lease) -> Path:
-    """Download the JSON files that describe a model, and return its own place among them.
+def fetch_json(reference: str, model: Path, lease: cache.Lease) -> tuple[list[Path], str | None]:
+    """Return the folders, nearest first, with the JSON files of the model that `fetch` gave.
 
-    That a repository lacks them is cached too, so that the model then opens offline.
+    If the hub cannot say which files there are, the second result is the reason, and the folders
+    hold those that happen to be cached.
     """
-    stated = _parse(reference)
+    if place := _in_own_cache(reference, lease, "configs"):
+        return hugging_face.folders_of(place), None
+    file = _parse(reference)
+    commit = _commit_of(model, file)
+    if commit is None:
+        return [], "Its commit is not known; `evo cache --clear` has it downloaded again"
+    file = file._replace(revision=commit)
+    places = hugging_face.folders_of(PurePosixPath(file.name))
+    wanted = [file._replace(name=str(to / name)) for to in places for name in hugging_face.FILES]
 
-    def build(folder: Path) -> None:
-        model, files = _resolve_special_ref(stated, folder / "files")
-        files.mkdir(parents=True)
-        error = _probe(model)
-        if error and _is_unavailable(error):  # the client would retry for half a minute
-            raise _download_error(replace(model, name=hugging_face.CONFIG), error)
-        for file in hugging_face.CONFIG, hugging_face.PREPROCESSOR:
-            for place in hugging_face.folders_of(PurePosixPath(model.name)):
-                try:
-                    _save(replace(model, name=str(place / file)), files, None)
-                    break
-                except ModelError as missing:
-                    if _status_of(missing) != HTTPStatus.NOT_FOUND:
-                        raise
+    def download_json() -> list[Path]:
+        if error := _probe(file):  # after which a 404 can only mean that the file is absent
+            raise _download_error(wanted[0], error)
+        return [path for each in wanted if (path := _download_if_present(each))]
 
-    key = cache.digest(stated.repo, stated.revision, stated.name, "configs")
     try:
-        return cache.entry("hub", key, build, lease) / "files" / stated.name
-    except HubUnavailableError:
-        # They are read in place: a snapshot may lack some, and a copy would lack them for ever.
-        model = _as_special_ref(stated) or stated
-        for place in hugging_face.folders_of(PurePosixPath(model.name)):
-            snapshot = _find_snapshot(replace(model, name=str(place / hugging_face.CONFIG)))
-            if snapshot:
-                return snapshot / model.name
-        raise
+        paths, failure = _once(cache.digest(wanted), download_json), None
+    except ModelError as error:
+        paths = [path for each in wanted if (path := find_cached(each))]
+        failure = str(error).partition("\n")[0].rstrip(".")
+    return list(dict.fromkeys(path.parent for path in paths)), failure
 
 
-def _parse(reference: str) -> _File:
-    """Split an hf:// reference. Its revision ends at the first slash, and is percent-decoded."""
-    match = _REFERENCE.fullmatch(reference)
-    if match:
-        file = _File(match[1], unquote(match[2] or "main"), match[3])
-        if _stays_inside(file.revision) and _stays_inside(file.name):
-            return file
+def download(file: File, folder: Path | None = None) -> Path:
+    """Download a file into Hugging Face's cache, or into `folder`, and return its path."""
+    import huggingface_hub
+
+    with _reporting_failure(file):
+        path = huggingface_hub.hf_hub_download(
+            file.repo, file.name, revision=file.revision, local_dir=folder
+        )
+    return Path(path).absolute()
+
+
+def find_cached(file: File) -> Path | None:
+    """Return a file's path if Hugging Face's cache has it."""
+    import huggingface_hub
+
+    with _reporting_failure(file):
+        path = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=file.revision)
+    return Path(path).absolute() if isinstance(path, str) else None
+
+
+def _parse(reference: str) -> File:
+    if match := _REFERENCE.fullmatch(reference):
+        file = File(match[1], unquote(match[2] or "main"), match[3])
+        if not any(part in ("", "..") for part in re.split(r"[/\\]", "/".join(file))):
+            return file._replace(name=str(PurePosixPath(file.name)))
     raise ModelError(
         f"{reference} is not of the form hf://owner/repo/file.onnx or "
         "hf://owner/repo@revision/file.onnx."
     )
 
 
-def _stays_inside(name: str) -> bool:
-    """Whether a name, joined to a folder, names something inside it."""
-    return not name.startswith("/") and ".." not in re.split(r"[/\\]", name)
+def _once(key: str, download_all: Callable[[], list[Path]]) -> list[Path]:
+    """Return the files that were downloaded under a key, or download them if any is gone."""
+    with contextlib.suppress(TypeError, ValueError):  # no record, or a damaged one
+        paths = [Path(name) for name in json.loads(cache.read_record(key) or "")]
+        if all(path.is_file() for path in paths):
+            return paths
+    paths = download_all()
+    cache.write_record(key, json.dumps(list(map(str, paths))))
+    return paths
 
 
-def _as_special_ref(stated: _File) -> _File | None:
-    """Read @refs/pr/1/m.onnx as the file m.onnx in refs/pr/1. Other references give None."""
-    match = _SPECIAL_REF.fullmatch(stated.name) if stated.revision == "refs" else None
-    return _File(stated.repo, f"refs/{match[1]}", match[2]) if match else None
+def _in_own_cache(reference: str, lease: cache.Lease, *suffix: str) -> Path | None:
+    """Return the model's place in the entry in which an earlier release of Evo stored its files."""
+    owner, repo, name = reference.removeprefix("hf://").split("/", 2)
+    repo, _, revision = repo.partition("@")
+    key = cache.digest(f"{owner}/{repo}", unquote(revision or "main"), name, *suffix)
+    folder = cache.find("hub", key, lease)
+    return folder / "files" / name if folder else None
 
 
-def _resolve_special_ref(stated: _File, folder: Path) -> tuple[_File, Path]:
-    """Return the file that is meant, and where to save it so that it is `folder / stated.name`.
+def _commit_of(model: Path, file: File) -> str | None:
+    """Return the commit that a model is from, in Hugging Face's cache or in Evo's."""
+    folder = model.parents[len(PurePosixPath(file.name).parts) - 1]
+    if folder.parent.name == "snapshots":
+        return folder.name
+    note = folder / ".cache/huggingface/download" / f"{file.name}.metadata"
+    if note.is_file():
+        return note.read_text().partition("\n")[0]
+    source = find_cached(file)  # from which it was copied
+    is_same = source and cache.checksum(source) == cache.checksum(model)
+    return _commit_of(source, file) if source and is_same else None
 
-    A branch named "refs" that has such a file comes before the special revision.
-    """
-    special = _as_special_ref(stated)
-    if special is None or _probe(stated) is None:
-        return stated, folder
-    return special, folder / special.revision.removeprefix("refs/")
 
-
-def _save(file: _File, folder: Path, snapshot: Path | None) -> Path:
-    """Copy a file from a snapshot into `folder`, or without one, download it there."""
+def _probe(file: File) -> Exception | None:
+    """Ask the hub once for a file, and return any error. A download would retry for long."""
     import huggingface_hub
 
-    if snapshot is None:
-        with _reporting_failure(file):
-            return Path(
-                huggingface_hub.hf_hub_download(
-                    file.repo, file.name, revision=file.revision, local_dir=folder
-                )
-            )
-    if not (snapshot / file.name).is_file():
-        raise HubUnavailableError(
-            f"Cannot download {file.name} from {file.repo} on Hugging Face: the hub is "
-            f"unavailable, and the copy in {snapshot} lacks this file. Open the model once online."
-        )
-    (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
-    return shutil.copyfile(snapshot / file.name, folder / file.name)
-
-
-def _snapshot_if_unavailable(file: _File) -> Path | None:
-    """Return the snapshot that holds a file, but only if the hub cannot give the current one."""
-    snapshot = _find_snapshot(file)
-    return snapshot if snapshot and _is_unavailable(_probe(file)) else None
-
-
-def _find_snapshot(file: _File) -> Path | None:
-    """Return the revision's folder in Hugging Face's own cache, if that holds the file."""
-    import huggingface_hub
-
-    with _reporting_failure(file):
-        path = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=file.revision)
-    if not isinstance(path, str):
-        return None
-    return Path(path).parents[len(PurePosixPath(file.name).parts) - 1]
-
-
-def _probe(file: _File) -> Exception | None:
-    """Ask the hub once whether it has a file, and return the error if there is one."""
-    import huggingface_hub
-
+    address, started = huggingface_hub.constants.ENDPOINT, time.monotonic()
+    if started < _silent_until.get(address, 0):
+        return TimeoutError("the hub did not answer a moment ago")
     try:
         url = huggingface_hub.hf_hub_url(file.repo, file.name, revision=file.revision)
-        huggingface_hub.get_hf_file_metadata(url)
+        huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S)
     except Exception as error:  # the hub's errors and its HTTP client's share no base
+        if time.monotonic() - started > _PROBE_TIMEOUT_S / 2:
+            _silent_until[address] = time.monotonic() + _PAUSE_S
         return error
     return None
 
 
-def _is_unavailable(error: Exception | None) -> bool:
-    """Whether an error means that the hub gave no answer about the file, not even a refusal."""
-    if error is None:
-        return False
-    status = _status_of(error)
-    is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-    return status is None or is_busy or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-
-
-def _status_of(error: BaseException | None) -> int | None:
-    """Return the HTTP status that caused an error. The client wraps a mirror's in other errors."""
-    while error is not None:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status is not None:
-            return int(status)
-        error = error.__cause__
-    return None
+def _download_if_present(file: File) -> Path | None:
+    try:
+        return download(file)
+    except ModelError as error:
+        cause: BaseException | None = error
+        while cause := cause and cause.__cause__:  # the client wraps a mirror's 404 in other errors
+            if getattr(getattr(cause, "response", None), "status_code", 0) == HTTPStatus.NOT_FOUND:
+                return None
+        raise
 
 
 @contextlib.contextmanager
-def _reporting_failure(file: _File) -> Iterator[None]:
+def _reporting_failure(file: File) -> Iterator[None]:
     """Turn any error of the hub's client into a ModelError."""
     try:
         yield
@@ -221,10 +191,10 @@ def _reporting_failure(file: _File) -> Iterator[None]:
         raise _download_error(file, error) from error
 
 
-def _download_error(file: _File, error: Exception) -> ModelError:
+def _download_error(file: File, error: Exception) -> ModelError:
     reason = str(error.__cause__ or error).strip().partition("\n")[0]
-    kind = HubUnavailableError if _is_unavailable(error) else ModelError
-    return kind(
+    return ModelError(
         f"Cannot download {file.name} from {file.repo} on Hugging Face: {reason}\n"
-        "Check the name and the connection; a private repository needs HF_TOKEN."
+        "Check the name and the connection. A private repository needs HF_TOKEN, and the download "
+        "needs a folder that can be written to, which HF_HOME names."
     )

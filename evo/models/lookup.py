@@ -37,6 +37,6 @@ def find_model(reference: ModelReference) -> Model:
     try:
         return open_model(Path(name))
     except ModelError:
-        if advice := other_formats.advice(Path(name)):
+        if advice := other_formats.advice(name):
             raise ModelError(advice) from None
         raise

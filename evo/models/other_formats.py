@@ -1,6 +1,6 @@
-"""Advice for model files that are not ONNX, by their kind."""
+"""Advice for model files that are not ONNX, by their extension."""
 
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 _FROM_ORIGINAL = "Export the model that it was made from to ONNX"
 _OPENVINO = (
@@ -47,48 +47,7 @@ _KINDS = {
 _BY_SUFFIX = {suffix: kind for suffixes, kind in _KINDS.items() for suffix in suffixes}
 
 
-def advice_by_name(name: str) -> str | None:
+def advice(name: str) -> str | None:
     """Return what to do with a file whose extension is another format's, or else None."""
-    return _sentence(name, _BY_SUFFIX.get(PurePath(name).suffix.lower()))
-
-
-def advice(path: Path) -> str | None:
-    """Return what to do with a file or folder that is in another format, or else None."""
-    try:
-        kind = _kind_of_folder(path) if path.is_dir() else _kind_of_file(path)
-    except OSError:
-        return None  # the caller has the error of reading it
-    return _sentence(str(path), kind) or advice_by_name(str(path))
-
-
-def _sentence(name: str, kind: str | None) -> str | None:
+    kind = _BY_SUFFIX.get(PurePath(name).suffix.lower())
     return f"Evo runs ONNX files, and {name} is {kind}." if kind else None
-
-
-def _kind_of_file(path: Path) -> str | None:
-    """Recognise the formats that a file's extension does not settle."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        start = file.read(256)
-    if start[4:8] == b"TFL3":
-        return _TFLITE
-    if start.lstrip().startswith(b"<") and b"<net " in start:
-        return _OPENVINO
-    if path.suffix.lower() != ".bin":
-        return None
-    if path.with_suffix(".xml").exists():
-        return _OPENVINO
-    return _BY_SUFFIX[".param"] if path.with_suffix(".param").exists() else _WEIGHTS
-
-
-def _kind_of_folder(folder: Path) -> str | None:
-    """Recognise an exported folder by the files in it, unless one of them is ONNX."""
-    suffixes = {file.suffix.lower() for file in folder.iterdir()}
-    if ".onnx" in suffixes or (folder / "onnx").is_dir():
-        return None
-    if {".xml", ".bin"} <= suffixes:
-        return _OPENVINO
-    if (folder / "saved_model.pb").exists():
-        return _SAVED_MODEL
-    return _WEIGHTS if ".safetensors" in suffixes else None

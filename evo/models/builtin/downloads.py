@@ -23,16 +23,20 @@ class HubFile:
     sha256: str
 
     def download(self, folder: Path) -> Path:
-        """Download the file into a scratch folder, check it, and return its path."""
-        path = hub.download(self.repo, self.revision, self.file, folder)
-        with path.open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
-        if checksum != self.sha256:
+        """Return the file from Hugging Face's cache, or else download it into a scratch folder."""
+        file = hub.File(self.repo, self.revision, self.file)
+        if (path := hub.find_cached(file)) and self._is_intact(path):
+            return path
+        if not self._is_intact(path := hub.download(file, folder)):
             raise ModelError(
                 f"The download of {self.file} from {self.repo} has the wrong checksum, so it was "
                 "discarded. Try again, and check any proxy or mirror (HF_ENDPOINT)."
             )
         return path
+
+    def _is_intact(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class BuiltIn(ABC):
 
     @abstractmethod
     def _cache_key(self) -> str:
-        """Return a key that changes when the published files do."""
+        """Return a key of the published files alone, so that an upgrade needs no network."""
 
     @abstractmethod
     def _write(self, folder: Path) -> None:
