@@ -1,21 +1,19 @@
 """One camera's state, which turns each of its frames into tracks and events."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
-from time import perf_counter
+from typing import Self
 
 from evo._util.text import redacted
 from evo.cameras.motion import MotionGate
+from evo.cameras.scene import Report, Scene
 from evo.cameras.settings import CameraSettings
-from evo.cameras.tracking.bounds import place_in_picture
 from evo.cameras.tracking.clock import SHORT_OUTAGE_S
 from evo.cameras.tracking.events import Event
 from evo.cameras.tracking.track import Track
-from evo.cameras.tracking.tracked_task import TrackedTask
-from evo.cameras.tracking.tracker import forget_objects
+from evo.cameras.tracking.tracked_task import TrackedTask, require_boxes
 from evo.engine.batches import frames_to_read_ahead
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result, Timing
@@ -38,6 +36,7 @@ class CameraUpdate:
     tracks: None if the camera is not tracked, or there is no result.
     counts: by the name of each zone and line, its number of each kind of event so far.
     dropped: the frames that the source dropped since the last update.
+    event_frames: by id, the frame that an event's box is in, which may be an earlier one.
     """
 
     source: str
@@ -50,6 +49,17 @@ class CameraUpdate:
     dropped: int = 0
     error: BaseException | None = None
     ended: bool = False
+    event_frames: Mapping[int, Frame] = field(default_factory=dict)
+
+    @property
+    def occupancy(self) -> dict[str, int]:
+        """The number of objects in each zone."""
+        zones = ((name, kinds) for name, kinds in self.counts.items() if "enter" in kinds)
+        return {name: kinds["enter"] - kinds["leave"] for name, kinds in zones}
+
+    def frame_of(self, event: Event) -> Frame | None:
+        """Return the frame that shows the object of one of its events, at the event's box."""
+        return self.event_frames.get(event.id)
 
 
 class Camera:
@@ -60,26 +70,61 @@ class Camera:
     outage: why no frames are coming, or None while they are.
     outages: how many times they have stopped coming.
     has_failed: whether it was stopped because its settings do not fit its frames.
-    has_changed_size: whether its pictures have come in more than one size.
+    engines: all that it uses, by name.
     """
 
-    def __init__(self, name: str, settings: CameraSettings, engine: HostedEngine) -> None:
-        """Check that the engine suits the settings. The source is not opened."""
+    def __init__(
+        self,
+        name: str,
+        settings: CameraSettings,
+        engine: HostedEngine,
+        engines: Mapping[str, HostedEngine] | None = None,
+    ) -> None:
+        """Check that the engines suit the settings. The source is not opened.
+
+        `engines` must have those that the settings name for the tracker.
+        """
         self.name, self.settings, self.engine = name, settings, engine
+        known = {**(engines or {}), settings.engine: engine}
+        self.engines = {name: known[name] for name in settings.engine_names}
         postprocess = engine.processors.postprocess
-        self.task = TrackedTask(postprocess) if settings.is_tracked else as_task(postprocess)
-        self.regions = settings.create_regions()
+        if settings.ignore:
+            require_boxes("Ignored areas", postprocess)
+        self.task = as_task(postprocess)
+        if settings.is_tracked:
+            tasks = {name: known[each].processors.postprocess for name, each in settings.attributes}
+            self.task = TrackedTask(postprocess, tasks)
+        self._scene = Scene(name, settings, self.engines)
+        self.regions = self._scene.regions
         self.outage: str | None = None
         self.outages = 0
         self.has_failed = False
-        self.has_changed_size = False
-        self._size: tuple[int, int] | None = None
-        self._has_placed_regions = False
         self._options = dict(settings.source_options)
-        self._tracker = settings.create_tracker() if settings.is_tracked else None
         self._gate = MotionGate(self._options.get("fps", DEFAULT_FPS)) if settings.motion else None
         self._last_result: Result | None = None
-        self._last_frame_at = perf_counter()
+
+    @property
+    def has_changed_size(self) -> bool:
+        """Whether its pictures have come in more than one size."""
+        return self._scene.has_changed_size
+
+    def take_over(self, previous: Self) -> None:
+        """Keep whatever has not changed of the camera that this one replaces in a reload.
+
+        Call this before stopping that one, and start this one once it has stopped. A zone or line
+        with the same name, points and anchor keeps its counts. If the live source is the same, it
+        keeps its visits too, tracks keep their ids, and time runs on. A file is read again, and
+        they count only what they have not yet seen of it.
+        """
+        self._scene.take_over(previous._scene)
+
+    def number_after(self, id: int) -> None:
+        """Give new objects only ids above this one. Call it before the first frame."""
+        self._scene.number_after(id)
+
+    def open_visits(self) -> list[Event]:
+        """Return the `leave` that each open visit would have if it ended at its last sighting."""
+        return self._scene.open_visits()
 
     def unopened_source(self) -> UnopenedSource:
         return UnopenedSource(self.settings.source, self._options)
@@ -106,42 +151,44 @@ class Camera:
     def update(self, item: Item, source: Source | None) -> CameraUpdate:
         """Take the camera's next item, and return it with its tracks and events."""
         result, skipped = item.value if self._gate and item.value else (item.value, False)
-        error, tracks, events = item.error, None, []
-        if item.frame is None:
+        error, frame, tracks, report = item.error, item.frame, None, Report([], {})
+        if frame is None:
             error = self._hide_source(error)
-            events = self._note_outage(error, source)
+            report = self._note_outage(error, source)
         else:
-            self.outage, self._last_frame_at = None, perf_counter()
-            size = item.frame.width, item.frame.height
-            self.has_changed_size |= self._size not in (None, size)
-            self._size = size
-        if result and self._tracker:
+            self.outage = None
             try:
-                time = self._time_of(item.frame)
-                self._place_regions(item.frame)
-                tracks = self._tracker.update(result.value, time, item.frame)
+                self._scene.meet(frame)
+                if result and self.settings.ignore:
+                    kept = self._scene.without_ignored(result.value, frame)
+                    result = dataclasses.replace(result, value=kept)
+                if result and self.settings.is_tracked:
+                    time, epoch = self._time_of(frame), utc_of(source, 0) if source else None
+                    tracks, report = self._scene.update(result.value, time, frame, epoch)
             except EvoError as problem:
                 error, result = problem, None
                 self.outage, self.has_failed = str(problem), True
-            else:
-                events = [event for region in self.regions for event in region.update(tracks, time)]
         return CameraUpdate(
             self.name,
-            item.frame,
+            frame,
             result,
             tracks,
-            self._stamp(events, source),
+            report.events,
             self.counts(),
             skipped,
             item.dropped,
             error,
+            event_frames=report.frames,
         )
 
-    def finish(self, source: Source | None) -> CameraUpdate:
-        """Return the camera's last update, in which everyone who was in a zone leaves it."""
-        events = self._stamp(self._lose_objects(), source)
+    def finish(self) -> CameraUpdate:
+        """Return the camera's last update, in which every visit ends that is not taken over."""
+        events, frames = self._scene.finish()
         self._gate = self._last_result = None  # they hold tensors, and a run may have many videos
-        return CameraUpdate(self.name, events=events, counts=self.counts(), ended=True)
+        counts = self.counts()
+        return CameraUpdate(
+            self.name, events=events, counts=counts, ended=True, event_frames=frames
+        )
 
     def _reuse_result(self, gate: MotionGate, item: Item) -> tuple[Result, bool]:
         """Return a frame's own result or an earlier one, and whether the frame was skipped."""
@@ -160,32 +207,15 @@ class Camera:
             raise ConfigError("Still images have no times to track by; give the camera's fps.")
         return float((frame.index or 0) / self._options["fps"])
 
-    def _place_regions(self, frame: Frame) -> None:
-        if not self._has_placed_regions:
-            self._has_placed_regions = True
-            for region in self.regions:
-                place_in_picture(region, self.name, frame.width, frame.height)
-
-    def _note_outage(self, error: BaseException | None, source: Source | None) -> list[Event]:
+    def _note_outage(self, error: BaseException | None, source: Source | None) -> Report:
         """Record the source's own error, and end the visits if it has been silent for long."""
         self.outages += self.outage is None
         self.outage = str(error)
-        if source is not None and not source.live:  # a file's events must not depend on the clock
-            return []
+        is_file = source is not None and not source.live  # whose events must not go by the clock
         patience = max([SHORT_OUTAGE_S, *(region.patience for region in self.regions)])
-        return self._lose_objects() if perf_counter() - self._last_frame_at > patience else []
-
-    def _lose_objects(self) -> list[Event]:
-        if self._tracker:
-            forget_objects(self._tracker)
-        return [event for region in self.regions for event in region.finish()]
-
-    def _stamp(self, events: Iterable[Event], source: Source | None) -> list[Event]:
-        """Return the events in order of time, with the camera's name and, if it is live, UTC."""
-        return [
-            event._replace(source=self.name, utc=_utc_text(source, event.time))
-            for event in sorted(events, key=lambda event: event.time)
-        ]
+        if is_file or self._scene.seconds_without_frames() <= patience:
+            return Report([], {})
+        return self._scene.lose_objects()
 
     def _hide_source(self, error: BaseException | None) -> BaseException | None:
         """Return a source's error without the values of the variables in its address."""
@@ -195,10 +225,3 @@ class Camera:
         # A variable is encoded as it is expanded, so encoding it by hand would spoil it.
         message = str(error).replace(password_advice(address), "")
         return FrameError(message.replace(redacted(address), self.settings.shown_source))
-
-
-def _utc_text(source: Source | None, time: float) -> str | None:
-    unix_time = None if source is None else utc_of(source, time)
-    if unix_time is None:
-        return None
-    return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds")

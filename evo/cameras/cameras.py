@@ -36,7 +36,7 @@ class Cameras(Iterator[CameraUpdate]):
             item = self._pipeline.next_item_or_end()
             if not isinstance(item, Item):
                 name = next(iter(self._unfinished)) if item is None else item.name
-                return self._unfinished.pop(name).finish(self._pipeline.source_of(name))
+                return self._unfinished.pop(name).finish()
             camera = self._unfinished[item.source]
             if not camera.has_failed:
                 update = camera.update(item, self._pipeline.source_of(camera.name))

@@ -6,19 +6,17 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from evo._util import checks
 from evo._util.documents import check_table, error_context, parse_numbers
 from evo._util.tables import read_by, read_table
 from evo._util.text import listing, redacted
-from evo.cameras.settings import CameraSettings, Outlines
+from evo._util.variables import expand_variables
+from evo.cameras.settings import CameraSettings, Outlines, ignored_area
 from evo.cameras.tracking.shape import Point, checked_point
 from evo.errors import ConfigError
 from evo.frames import color
 from evo.frames.sources.opening import is_camera
-
-_VARIABLE = re.compile(r"\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 
 # The keyword arguments of `open_source`, besides `verify`: each one's type, and its check.
 _SOURCE_OPTIONS: dict[str, tuple[type, Callable[[str, Any], object]]] = {
@@ -29,7 +27,6 @@ _SOURCE_OPTIONS: dict[str, tuple[type, Callable[[str, Any], object]]] = {
     "color_space": (str, partial(checks.choice, options=color.LUMA_WEIGHTS)),
     "color_range": (str, partial(checks.choice, options=color.RANGES)),
 }
-_TRACKER_OPTIONS = {"score": float, "patience": float}
 
 
 def read_camera(table: object, folder: Path, engines: Collection[str]) -> CameraSettings:
@@ -39,7 +36,7 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
     types = {
         "source": read_by(partial(_read_source, folder=folder)),
         "motion": bool,
-        **dict.fromkeys(["engine", "track", "zones", "lines", "verify"], Any),
+        **dict.fromkeys(["engine", "track", "zones", "lines", "ignore", "verify"], Any),
         "anchor": str,
         **{name: kind for name, (kind, _) in _SOURCE_OPTIONS.items()},
     }
@@ -53,7 +50,9 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
     }
     if "verify" in keys:
         options["verify"] = _read_verify(keys["verify"], folder)
-    tracker = _read_track(keys.get("track", False))
+    track = keys.get("track", False)
+    tracker = _read_tracker(track, engines) if isinstance(track, dict) else {}
+    attributes = tracker.pop("attributes", ())
     zones = _read_shapes("zone", keys.get("zones", {}), {"dwell": float})
     written_source = str(table["source"]).strip()
     return CameraSettings(
@@ -62,13 +61,15 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
         _read_engine_name(keys.get("engine", next(iter(engines))), engines),
         source_options=tuple(sorted(options.items())),
         motion=keys.get("motion", False),
-        track=tracker is not None,
-        tracker_options=tuple(sorted((tracker or {}).items())),
+        track=isinstance(track, dict) or _read_boolean("track", track),
+        tracker_options=tuple(sorted(tracker.items())),
         zones=_outlines(zones),
         lines=_outlines(_read_shapes("line", keys.get("lines", {}), {})),
         anchor=keys.get("anchor", "bottom"),
         has_variables="${" in written_source,
         dwells=tuple((name, zone["dwell"]) for name, zone in zones.items() if "dwell" in zone),
+        ignore=_read_ignore(keys.get("ignore", [])),
+        attributes=attributes,
     )
 
 
@@ -76,12 +77,16 @@ def _read_engine_name(value: object, engines: Collection[str]) -> str:
     return checks.choice("engine", str(value).strip(), engines)
 
 
-def _read_track(value: object) -> dict[str, Any] | None:
-    """Return the tracker's arguments from true or a table, or None from false."""
-    if not isinstance(value, dict):
-        return {} if _read_boolean("track", value) else None
+def _read_tracker(table: object, engines: Collection[str]) -> dict[str, Any]:
+    """Return Tracker's arguments, with names in place of engines."""
+
+    def read_attributes(value: object) -> tuple[tuple[str, str], ...]:
+        names = check_table(value)
+        return tuple((name, _read_engine_name(names[name], engines)) for name in names)
+
+    types = {"score": float, "patience": float, "attributes": read_by(read_attributes)}
     with error_context("track"):
-        return read_table(value, _TRACKER_OPTIONS)
+        return read_table(table, types)
 
 
 def _read_verify(value: object, folder: Path) -> bool | str:
@@ -112,6 +117,19 @@ def _read_shapes(kind: str, table: object, types: Mapping[str, Any]) -> dict[str
     return shapes
 
 
+def _read_ignore(areas: object) -> tuple[tuple[Point, ...], ...]:
+    """Return the points of each area in a list. One area may stand alone."""
+    if not isinstance(areas, list):
+        raise ConfigError("ignore is a list of areas, as in [[[0, 0], [0.2, 0], [0.2, 0.3]]].")
+    first = areas[0] if areas else None
+    if isinstance(first, list) and first and not isinstance(first[0], list):
+        areas = [areas]
+    with error_context("ignore"):
+        tables = (area if isinstance(area, dict) else {"points": area} for area in areas)
+        outlines = [read_table(table, {"points": Any}, ["points"])["points"] for table in tables]
+    return tuple(_read_points(points, ignored_area(index)) for index, points in enumerate(outlines))
+
+
 def _read_points(points: object, owner: str) -> tuple[Point, ...]:
     if not isinstance(points, list):
         raise ConfigError(f"{owner} needs a list of points, as in [[0, 216], [768, 216]].")
@@ -126,29 +144,12 @@ def _read_source(value: object, folder: Path) -> str | int:
     """Return a URL, a webcam's number or a path, with its variables expanded."""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ConfigError(f"expected a URL, a path or a number, not a {type(value).__name__}")
-    address = _VARIABLE.sub(_expand_variable, str(value).strip())
+    address = expand_variables(str(value).strip())
     if not address:
         raise ConfigError("it is empty; give a URL, a path or a webcam's number")
     if re.fullmatch(r"[0-9]{1,9}", address):
         return int(address)
     return address if is_camera(address) else _resolve(address, folder)
-
-
-def _expand_variable(match: re.Match[str]) -> str:
-    """Return a variable's value, percent-encoded if it is a URL's credential or a query's value."""
-    name = match[1]
-    if name is None:
-        raise ConfigError("a variable is written as ${NAME}, with letters, digits and _ alone")
-    if name not in os.environ:
-        raise ConfigError(f"the environment variable {name} is not set")
-    before, after = match.string[: match.start()], match.string[match.end() :]
-    value = os.environ[name]
-    if re.fullmatch(r"[^/]+://[^/]*", before) and re.match(r"[^/]*@", after):
-        is_whole_login = before.endswith("://") and after.startswith("@")  # user:password
-        return quote(os.fsencode(value), safe=":" if is_whole_login else "")
-    if re.search(r"[?&][^?&=/]+=$", before):
-        return quote(os.fsencode(value), safe="")
-    return value
 
 
 def _resolve(path: str, folder: Path) -> str:

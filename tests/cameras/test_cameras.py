@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import evo
-from evo.cameras import camera as camera_module
+from evo.cameras import scene
 from evo.cameras.camera import Camera
 from evo.cameras.cameras import Cameras
 from evo.cameras.config import read_camera
@@ -68,7 +68,7 @@ def test_only_a_long_outage_ends_a_visit(engine, settings, monkeypatch):
     camera = Camera("door", settings, engine)
 
     def update(now, is_up):
-        monkeypatch.setattr(camera_module, "perf_counter", lambda: now)
+        monkeypatch.setattr(scene, "perf_counter", lambda: now)
         if not is_up:
             return camera.update(Item("door", None, None, None, evo.FrameError("Down."), 0), None)
         frame = evo.Frame(clips.flat(0, 640, 320), "rgb", time=now)
@@ -88,7 +88,7 @@ def test_a_files_damaged_frame_ends_no_visit_however_slow_the_run(engine, settin
     with evo.open_source(settings.source) as source:
         frame = next(source)
         assert camera.update(Item("door", 0, frame, engine.infer(frame), None, 0), source).events
-        monkeypatch.setattr(camera_module, "perf_counter", lambda: float("inf"))
+        monkeypatch.setattr(scene, "perf_counter", lambda: float("inf"))
         damaged = Item("door", None, None, None, evo.FrameError("Damaged."), 0)
         assert camera.update(damaged, source).events == []
 

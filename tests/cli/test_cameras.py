@@ -98,7 +98,7 @@ def test_a_configs_cameras_run_on_their_own_engines(folder):
     command = "run --config evo.toml --events e.csv -o rows.parquet --annotate drawn"
     done = evo_command(*command.split(), cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"door +20 +20 +0 +17 .*\nback +20 +10 +10 +0 ", done.stderr)
+    assert re.search(r"door +20 +20 +0 +17 .*\nback +10 +10 +0 +0 ", done.stderr)
     assert re.search(r"door +=yard +1 enter, 1 leave", done.stderr)
     with (folder / "e.csv").open(encoding="utf-8-sig") as file:
         events = [(row["name"], row["kind"], row["seconds"]) for row in csv.DictReader(file)]

@@ -1,24 +1,20 @@
-"""Places a zone or a line in a camera's first picture, and checks that it lies there."""
+"""Places a shape in a camera's first picture, and checks that it lies there."""
 
 import cv2
 import numpy as np
 
-from evo.cameras.tracking.events import shape_of
-from evo.cameras.tracking.line import Line
-from evo.cameras.tracking.shape import Point
-from evo.cameras.tracking.zone import Zone
+from evo.cameras.tracking.shape import Point, Shape
 from evo.errors import ConfigError, warn
 
 _MAX_COORDINATE = 2**30  # inside OpenCV's integers
 
 
-def place_in_picture(region: Zone | Line, source: str, width: int, height: int) -> None:
-    """Raise ConfigError if a zone or line is outside the picture, and warn if a part of it is."""
-    shape = shape_of(region)
+def place_in_picture(shape: Shape, source: str, width: int, height: int) -> None:
+    """Raise ConfigError if a shape is outside the picture, and warn if a part of it is."""
     shape.place((width, height))
     if all(0 <= x <= width and 0 <= y <= height for x, y in shape.pixels):
         return
-    subject = f"The {type(region).__name__.lower()} {region.name!r} of {source}"
+    subject = f"{shape.owner} of {source}"
     picture = f"the picture, which is {width}x{height} pixels"
     if not _touches_picture(shape.pixels, width, height):
         raise ConfigError(

@@ -49,6 +49,10 @@ class Clock:
         self.now, self.step = now, step
         return now
 
+    def continue_from(self, other: "Clock") -> None:
+        self.now, self.started_at = other.now, other.started_at
+        self.step, self.watched = other.step, other.watched
+
     def has_given_up(self, watched_then: float) -> bool:
         """Return whether patience has run out for what was last seen at that value of `watched`."""
         return self.watched - watched_then > self._patience + 1e-9

@@ -13,6 +13,7 @@ from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Box
 
 ANCHORS = ("bottom", "center")
+KINDS = ("enter", "dwell", "leave", "in", "out")
 REGION_COLOR = (255, 214, 0)  # yellow, in which zones and lines are drawn
 
 
@@ -121,14 +122,18 @@ class EventSource(Generic[State]):
 
     def _sighting(self, id: int, label: str, box: Box, time: float) -> Sighting:
         x1, y1, x2, y2 = box
-        point = (x1 + x2) / 2, y2 if self.anchor == "bottom" else (y1 + y2) / 2
         size = math.sqrt(abs((x2 - x1) * (y2 - y1)))
-        return Sighting(id, label, box, point, size, time, self._clock.watched)
+        return Sighting(
+            id, label, box, position_of(box, self.anchor), size, time, self._clock.watched
+        )
 
     def _event(self, kind: str, who: Sighting, time: float, seconds: float | None = None) -> Event:
         return Event(
             None, time, self.name, kind, who.id, who.label, seconds, **self._details[who.id]
         )
+
+    def _owed(self, state: State, last: Sighting) -> list[Event]:
+        return []
 
     def _first_state(self, sighting: Sighting) -> State:
         raise NotImplementedError
@@ -140,12 +145,39 @@ class EventSource(Generic[State]):
         raise NotImplementedError
 
 
+def position_of(box: Box, anchor: str) -> Point:
+    """Return where an object is taken to be."""
+    x1, y1, x2, y2 = box
+    return (x1 + x2) / 2, y2 if anchor == "bottom" else (y1 + y2) / 2
+
+
 def _details(track: Any) -> dict[str, Any]:
     attributes = dict(getattr(track, "attributes", ()))
     box, score = tuple(map(float, track.box)), float(track.score)
     return {"box": box, "score": score, "attributes": attributes}
 
 
+# ruff: disable[SLF001] (these are functions so that they are no public names)
 def shape_of(region: EventSource[Any]) -> Shape:
-    """Return a zone's or a line's shape, which is no public member."""
-    return region._shape  # noqa: SLF001 (so that it is no public name)
+    return region._shape
+
+
+def followed_ids(region: EventSource[Any]) -> Iterable[int]:
+    """Return the ids of the objects that may yet cause an event."""
+    return region._objects.keys()
+
+
+def pending_events(region: EventSource[Any]) -> list[Event]:
+    """Return the events that the objects in view are sure to cause, as of their last sightings."""
+    return [
+        event for last, state in region._objects.values() for event in region._owed(state, last)
+    ]
+
+
+def continue_region(region: EventSource[Any], old: EventSource[Any]) -> None:
+    """Give a new zone or line the objects of one that has the same shape, and has stopped."""
+    region._clock.continue_from(old._clock)
+    region._objects, region._details = old._objects, old._details
+
+
+# ruff: enable[SLF001]

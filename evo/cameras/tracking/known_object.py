@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from evo.cameras.tracking.attributes import Answers
 from evo.cameras.tracking.track import Provenance, Track, with_provenance
 from evo.tasks.context import Box
 
@@ -23,6 +24,7 @@ class KnownObject:
     misses: int = 0  # frames since it was seen
     unreported: list[tuple[float, Box]] = field(default_factory=list)  # sightings before its id
     votes: dict[tuple[int, str], float] = field(default_factory=dict)  # by class and label
+    answers: Answers = field(default_factory=Answers)
 
     @property
     def is_stray(self) -> bool:
@@ -49,6 +51,7 @@ class KnownObject:
         if self.unreported:
             provenance, self.unreported = provenance._replace(earlier=self.unreported), []
         track = Track(self.id, detection.box, detection.score, *kind, detection)
+        track.attributes = self.answers.values
         return with_provenance(track, provenance)
 
     def retire(self) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import cv2
 import numpy as np
 
 from evo.cameras.tracking.track import Size
@@ -18,13 +19,14 @@ _MIN_PIXELS = 2  # a shape or a box with no number so large is not in pixels
 class Shape:
     """Points that keep their place in the picture when its size changes.
 
+    owner: what it outlines, as a message would start.
     points: as they were given: pixels of the first picture, or fractions if none is above 1.
     pixels, contour: the same in the first picture's pixels, as tuples and for OpenCV.
     first_size: that picture's width and height, once they are known.
     """
 
     def __init__(self, owner: str, points: Iterable[Any]) -> None:
-        self._owner = owner
+        self.owner = owner
         self.points = tuple(checked_point(point, owner) for point in points)
         largest = max(map(max, self.points), default=0)
         if 1 < largest < _MIN_PIXELS:
@@ -48,7 +50,7 @@ class Shape:
             self.place(first_size)
         if self.is_in_fractions and not self.first_size and max(box) >= _MIN_PIXELS:
             raise FrameError(
-                f"{self._owner} is in fractions, so it needs the picture's size. Give the tracker "
+                f"{self.owner} is in fractions, so it needs the picture's size. Give the tracker "
                 "each frame, as in tracker.update(detections, frame.time, frame)."
             )
 
@@ -57,6 +59,14 @@ class Shape:
         units = (1, 1) if self.is_in_fractions else self.first_size or (width, height)
         x_scale, y_scale = width / units[0], height / units[1]
         return tuple((x * x_scale, y * y_scale) for x, y in self.points)
+
+
+def polygon(owner: str, points: Iterable[Any]) -> Shape:
+    """Return a shape that has an inside, or raise ConfigError."""
+    shape = Shape(owner, points)
+    if len(shape.points) < 3 or not cv2.contourArea(cv2.convexHull(shape.contour)):
+        raise ConfigError(f"{owner} needs three or more points, not all in a line.")
+    return shape
 
 
 def checked_point(point: Any, owner: str) -> Point:

@@ -1,7 +1,8 @@
 """The Track record, and what it tells zones and lines besides its fields."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from evo.tasks import drawing
@@ -37,13 +38,17 @@ class Track(_Fields):
     """One object in one frame. `detection` is the record that it was matched to, mask and all.
 
     Its class is the one that it has mostly had, so a detector's flicker does not show.
+    `attributes` has what the tracker's other engines say of it.
     """
 
-    _provenance: Provenance  # not a field, so it is neither unpacked, compared nor stored
+    # These are not fields, so they are neither unpacked nor compared.
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    _provenance: Provenance
 
     def draw(self, canvas: drawing.Canvas) -> None:
         """Draw the box with its id, and any mask or keypoints, in a colour of the id's own."""
-        label = f"#{self.id} {self.label}"
+        texts = (value for value in self.attributes.values() if isinstance(value, str))
+        label = ", ".join([f"#{self.id} {self.label}", *texts])
         if isinstance(self.detection, ExtendedDetection):
             drawing.draw_record(canvas, replace(self.detection, class_id=self.id, label=label))
         else:

@@ -1,5 +1,6 @@
 """Stores and shows tracks as a task does its own records."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from evo._util.tensors import Tensors
@@ -7,6 +8,7 @@ from evo.errors import ConfigError
 from evo.tasks import drawing
 from evo.tasks.classify import Classify
 from evo.tasks.context import Context
+from evo.tasks.detect import Detect
 from evo.tasks.embed import Embed
 from evo.tasks.pixel_map import PixelMap
 from evo.tasks.task import Postprocess, Task, as_task, to_builtins
@@ -15,17 +17,22 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+def require_boxes(users: str, postprocess: Postprocess | None) -> None:
+    if postprocess is None or type(postprocess) in (Classify, Embed, PixelMap):
+        found = "no task" if postprocess is None else f"the task {type(postprocess).__name__}"
+        raise ConfigError(
+            f"{users} need boxes, but the engine has {found}. Use a model that finds objects, "
+            "with the task detect, segment or pose."
+        )
+
+
 class TrackedTask(Task):
     """Wraps a task that finds boxes. A track is stored as its detection, with an `id` in front."""
 
-    def __init__(self, postprocess: Postprocess | None) -> None:
-        if postprocess is None or type(postprocess) in (Classify, Embed, PixelMap):
-            found = "no task" if postprocess is None else f"the task {type(postprocess).__name__}"
-            raise ConfigError(
-                f"Tracks, zones and lines need boxes, but the engine has {found}. Use a model that "
-                "finds objects, with the task detect, segment or pose."
-            )
-        self._task = as_task(postprocess)
+    def __init__(self, postprocess: Postprocess | None, attributes: Mapping[str, object]) -> None:
+        """`attributes` has the task of each of the tracker's."""
+        require_boxes("Tracks, zones and lines", postprocess)
+        self._task, self._attributes = as_task(postprocess), attributes
 
     def __call__(self, outputs: Tensors, context: Context) -> Any:
         return self._task(outputs, context)
@@ -38,15 +45,21 @@ class TrackedTask(Task):
             own = to_builtins(track._replace(detection=None))
             del own["detection"]
             rows.append(own | {name: field for name, field in fields.items() if name not in own})
+            if self._attributes:
+                rows[-1]["attributes"] = dict(track.attributes)
         return rows
 
     def arrow_type(self) -> "pa.DataType | None":
         import pyarrow as pa
 
         detections = self._task.arrow_type()
-        if detections is None:
+        gives_labels = (isinstance(task, Classify | Detect) for task in self._attributes.values())
+        if detections is None or not all(gives_labels):
             return None
         fields = [field for field in detections.value_type if field.name != "id"]
+        if self._attributes:
+            labels = pa.struct([(name, pa.string()) for name in self._attributes])
+            fields.append(pa.field("attributes", labels))
         return pa.list_(pa.struct([pa.field("id", pa.int64()), *fields]))
 
     def describe(self, data: Any) -> str:

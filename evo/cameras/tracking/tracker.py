@@ -5,7 +5,7 @@ Boxes are kept in the pixels of the first picture, so a change of its size does 
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from evo._util import checks
 from evo._util.tensors import Array
+from evo.cameras.tracking.attributes import Answers, Attributes
 from evo.cameras.tracking.clock import Clock
 from evo.cameras.tracking.kalman import BoxFilters
 from evo.cameras.tracking.known_object import KnownObject
 from evo.cameras.tracking.track import Provenance, Size, Track
+from evo.engine.engine import Engine
 from evo.errors import FrameError
 from evo.frames.frame import Frame
 from evo.tasks.context import Box
@@ -41,9 +43,17 @@ class Tracker:
     score: the least that a detection must score to start a track. Those below only continue one.
         By default, whatever is detected steadily is tracked.
     patience: the seconds for which an object that is not seen keeps its id.
+    attributes: engines by name. Each runs on a few crops of a track, and what it mostly says is
+        in the `attributes` of tracks and events.
     """
 
-    def __init__(self, *, score: float | None = None, patience: float = 1.0) -> None:
+    def __init__(
+        self,
+        *,
+        score: float | None = None,
+        patience: float = 1.0,
+        attributes: Mapping[str, Engine] | None = None,
+    ) -> None:
         # SciPy is slow to import, which should delay neither a command without tracks nor a frame.
         from evo.cameras.tracking.matching import match_detections
         from evo.cameras.tracking.quick import straight_paths
@@ -52,6 +62,7 @@ class Tracker:
         self._min_score = -math.inf if score is None else checks.number("score", score, 0, 1)
         self._sure_score = _SURE_SCORE if score is None else self._min_score
         self._patience = checks.number("patience", patience, 0, 3600)
+        self._attributes = Attributes(attributes) if attributes else None
         self._clock = Clock("Tracker", self._patience)
         self._filters = BoxFilters()
         self._objects: list[KnownObject] = []
@@ -69,14 +80,19 @@ class Tracker:
         picture's size. A new object is known only once it has been seen again, so that one false
         detection takes no id.
         """
-        detections, boxes, scores = _checked(detections)
+        detections, boxes, scores = checked_detections(detections)
         size = _size_of(frame)
+        if frame is None and self._attributes:
+            raise FrameError(
+                "A Tracker with engines needs each frame, as in "
+                "tracker.update(detections, frame.time, frame)."
+            )
         is_first_frame = self._clock.now is None
         now = self._clock.advance(time)
         if size:
             first = self._first_size = self._first_size or size
             self._scale = first[0] / size[0], first[1] / size[1]
-        boxes *= self._scale * 2
+        in_frame, boxes = boxes, boxes * (self._scale * 2)
         self._forget()
         seconds = min(self._clock.step, max(self._patience, 1.0))
         self._filters.predict(seconds)
@@ -101,12 +117,13 @@ class Tracker:
             known.see(detections[column], tuple(box_list[column]), now, self._clock.watched)
         if seconds or is_first_frame:
             self._follow_quick_objects(list(pairs.values()), now, seconds)
+        seen = {column: self._objects[row] for column, row in pairs.items()}
+        seen = {column: known for column, known in seen.items() if known.id}
+        if frame and self._attributes:
+            answers = {column: known.answers for column, known in seen.items()}
+            self._attributes.look(answers, in_frame, frame, now)
         provenance = Provenance(self._first_size, self._scale)
-        return [
-            self._objects[row].report(detections[column], provenance)
-            for column, row in pairs.items()
-            if self._objects[row].id
-        ]
+        return [known.report(detections[column], provenance) for column, known in seen.items()]
 
     def _earns_id(self, known: KnownObject, score: float, is_first_frame: bool) -> bool:
         """Return whether a new sighting, with this score, gives an object its id."""
@@ -174,12 +191,36 @@ class Tracker:
             self._filters.keep(rows)
 
 
+# ruff: disable[SLF001] (these are functions so that they are no public names)
 def forget_objects(tracker: Tracker) -> None:
     """Make a tracker give new ids to whatever it sees next."""
-    tracker._forget_all()  # noqa: SLF001 (so that it is no public name)
+    tracker._forget_all()
 
 
-def _checked(detections: Iterable[Any]) -> tuple[list[Any], Array, list[float]]:
+def last_id(tracker: Tracker) -> int:
+    return tracker._last_id
+
+
+def number_after(tracker: Tracker, id: int) -> None:
+    """Make a tracker give new objects only ids above this one."""
+    tracker._last_id = max(tracker._last_id, id)
+
+
+def continue_tracker(tracker: Tracker, old: Tracker) -> None:
+    """Give a new tracker the objects of one that has stopped. Their settings may differ."""
+    tracker._clock.continue_from(old._clock)
+    tracker._objects, tracker._filters, tracker._strays = old._objects, old._filters, old._strays
+    tracker._first_size = old._first_size
+    engines = [each._attributes and each._attributes.engines for each in (tracker, old)]
+    if engines[0] != engines[1]:
+        for known in tracker._objects:
+            known.answers = Answers()
+
+
+# ruff: enable[SLF001]
+
+
+def checked_detections(detections: Iterable[Any]) -> tuple[list[Any], Array, list[float]]:
     """Return the detections as a list, with their boxes and scores, or raise FrameError."""
     try:
         records = list(detections)

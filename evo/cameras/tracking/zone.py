@@ -8,7 +8,7 @@ import cv2
 from evo._util import checks
 from evo._util.text import counted
 from evo.cameras.tracking.events import REGION_COLOR, Event, EventSource, Sighting
-from evo.cameras.tracking.shape import Shape
+from evo.cameras.tracking.shape import polygon
 from evo.errors import ConfigError
 from evo.tasks.drawing import Canvas
 
@@ -23,6 +23,9 @@ class _Visit:
     entered_at: float | None = None  # None while the object counts as outside
     changing_since: float | None = None  # when it went to the other side, until that is certain
     has_dwelt: bool = False
+
+    def inside_until(self, last: Sighting) -> float:
+        return last.time if self.changing_since is None else self.changing_since
 
 
 class Zone(EventSource[_Visit]):
@@ -50,10 +53,8 @@ class Zone(EventSource[_Visit]):
         super().__init__(name, anchor, patience)
         if not isinstance(points, Iterable) or isinstance(points, str):
             raise ConfigError(f"The zone {name!r} needs a list of points, not {points!r:.60}.")
-        self._shape = Shape(f"The zone {name!r}", points)
+        self._shape = polygon(f"The zone {name!r}", points)
         self.points = self._shape.points
-        if len(self.points) < 3 or not cv2.contourArea(cv2.convexHull(self._shape.contour)):
-            raise ConfigError(f"The zone {name!r} needs three or more points, not all in a line.")
         self.dwell = None if dwell is None else checks.positive("dwell", dwell)
         self.counts = dict.fromkeys(["enter", "dwell", "leave"] if dwell else ["enter", "leave"], 0)
 
@@ -101,8 +102,13 @@ class Zone(EventSource[_Visit]):
         return [self._event("dwell", who, min(state.entered_at + self.dwell, until), self.dwell)]
 
     def _vanish(self, state: _Visit, last: Sighting) -> list[Event]:
-        left_at = last.time if state.changing_since is None else state.changing_since
-        return self._leave(state, last, left_at)
+        return self._leave(state, last, state.inside_until(last))
+
+    def _owed(self, state: _Visit, last: Sighting) -> list[Event]:
+        if state.entered_at is None:
+            return []
+        time = state.inside_until(last)
+        return [self._event("leave", last, time, time - state.entered_at)]
 
     def _leave(self, state: _Visit, who: Sighting, time: float) -> list[Event]:
         if state.entered_at is None:

@@ -162,8 +162,6 @@ class _LatestFrameBuffer:
                 if content.time is not None:
                     self._clock_offsets.append(time.time() - content.time)
             if isinstance(content, LazyFrame) and content.load is None:
-                self.produced += 1
-                self.dropped += 1
                 return
             if isinstance(content, LazyFrame) and content.is_recorded:
                 # A source that is dropped unclosed sets `closed`, but wakes nobody.

@@ -43,7 +43,7 @@ class ReadResult(NamedTuple):
 
     content: Any  # a frame, or the exception that came in its place
     time: float  # by perf_counter
-    dropped: int = 0  # frames skipped since the previous read
+    dropped: int = 0  # frames dropped since the previous read
 
 
 class Source(Iterator[Frame]):
@@ -55,11 +55,11 @@ class Source(Iterator[Frame]):
     @property
     @abc.abstractmethod
     def produced(self) -> int:
-        """The number of frames read so far."""
+        """The number of frames so far, without those that `max_fps` leaves out."""
 
     @property
     def dropped(self) -> int:
-        """The number of frames left out by `max_fps`, or replaced by a newer one while unread."""
+        """The number of frames that were replaced by a newer one while unread."""
         return 0
 
     def __repr__(self) -> str:
@@ -118,7 +118,7 @@ def utc_of(source: Source, time: float) -> float | None:
 
 
 class OnDemandSource(Source):
-    """A source that reads a frame only when asked, and so drops none but for `max_fps`."""
+    """A source that reads a frame only when asked, and so drops none."""
 
     def __init__(
         self,
@@ -129,15 +129,11 @@ class OnDemandSource(Source):
         """`release` frees what `frames` would free at their end, in case they never start."""
         self.name = name
         self._frames, self._release = frames, release
-        self._produced = self._dropped = 0
+        self._produced = 0
 
     @property
     def produced(self) -> int:
         return self._produced
-
-    @property
-    def dropped(self) -> int:
-        return self._dropped
 
     def close(self) -> None:
         self._frames.close()
@@ -145,14 +141,11 @@ class OnDemandSource(Source):
             self._release()
 
     def __evo_read__(self) -> ReadResult | None:
-        dropped_before = self._dropped
         for content in self._frames:
             if isinstance(content, LazyFrame):
                 if content.load is None:
-                    self._produced += 1
-                    self._dropped += 1
                     continue
                 content = content.to_frame()
             self._produced += not isinstance(content, Exception)
-            return ReadResult(content, perf_counter(), self._dropped - dropped_before)
+            return ReadResult(content, perf_counter())
         return None

@@ -51,7 +51,7 @@ def test_the_frames_kept_are_those_of_a_full_decoding(tmp_path, ffmpeg, name):
         kept = described(source)
         assert [frame[:2] for frame in kept] == [frame[:2] for frame in everything[::step]]
         assert kept == everything[::step]
-        assert (source.produced, source.dropped) == (90, 90 - len(kept))
+        assert (source.produced, source.dropped) == (len(kept), 0)
 
 
 def test_joined_recordings_keep_their_indices_and_times(tmp_path, ffmpeg):
@@ -79,7 +79,7 @@ def test_uneven_timestamps_choose_the_frames(tmp_path):
     path = clips.write(tmp_path / "a.mkv", [clips.flat(9)] * 7, times=times)
     items = list(evo.Pipeline({"a": evo.open_source(path, max_fps=1)}, id))
     found = [(item.index, round(item.frame.time, 3), item.dropped) for item in items]
-    assert found == [(0, 0, 0), (3, 1.05, 2), (5, 4.5, 1)]
+    assert found == [(0, 0, 0), (3, 1.05, 0), (5, 4.5, 0)]
 
 
 def test_raw_video_is_limited_too(tmp_path):
@@ -92,8 +92,8 @@ def test_a_live_source_converts_only_the_frames_that_are_read(tmp_path, monkeypa
     converted, to_frame = [], av_frames.to_frame
     monkeypatch.setattr(av_frames, "to_frame", lambda *a: converted.append(a) or to_frame(*a))
     with evo.open_source(path, live=True, max_fps=12.5) as source:
-        until(lambda: source.produced == 8)
-        assert ([frame.index for frame in source], source.dropped, len(converted)) == ([6], 7, 1)
+        until(lambda: source.produced == 4)
+        assert ([frame.index for frame in source], source.dropped, len(converted)) == ([6], 3, 1)
 
 
 def test_live_motion_jpeg_is_decoded_only_when_read(tmp_path, ffmpeg, decoded):
