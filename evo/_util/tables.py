@@ -18,16 +18,23 @@ _EXPECTED = {
     "bool": "true or false",
     "string": "text",
     "dict": "a table",
+    "finite": "a finite number",
 }
+_BOUNDS = {"gt": "above", "ge": "at least", "le": "at most"}
 
 
 def read_table(
-    table: object, types: Mapping[str, Any], required: Collection[str] = ()
+    table: object, types: Mapping[str, Any], required: Collection[str] = (), others: Any = None
 ) -> dict[str, Any]:
-    """Return a table's values as their `types`, without its nulls. A number may be in quotes."""
+    """Return a table's values as their `types`, without its nulls. A number may be in quotes.
+
+    `others` is the type of the keys that `types` lacks, which are otherwise refused.
+    """
     if not isinstance(table, dict):
         raise ConfigError(f"expected a table of keys and values, not {table!r:.60}")
     stated = {str(key): value for key, value in table.items()}
+    if others:
+        types = {**dict.fromkeys(stated, others), **types}
     stated = {key: value for key, value in stated.items() if value is not None or key not in types}
     fields = {key: kind if key in required else NotRequired[kind] for key, kind in types.items()}
     schema = with_config(RULES)(TypedDict("Table", fields))  # type: ignore[operator]
@@ -38,8 +45,8 @@ def read_table(
         cause = errors[0].get("ctx", {}).get("error")
         raise ConfigError(_describe(errors, stated, types)) from cause
     for key, value in stated.items():
-        if isinstance(value, bool) and type(values[key]) in (int, float):
-            values[key] = value  # pydantic takes true for 1, and Evo's own checks do not
+        if isinstance(value, bool) and type(values[key]) in (int, float):  # pydantic gives 0 or 1
+            raise ConfigError(f"{key} must be {_EXPECTED[type(values[key]).__name__]}, not {value}")
     return values
 
 
@@ -65,6 +72,9 @@ def _describe(errors: list[ErrorDetails], table: Mapping[str, Any], keys: Collec
         return f"the key {key!r} is missing"
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}"
+    for bound, limit in error.get("ctx", {}).items():
+        if bound in _BOUNDS:
+            return f"{key} must be {_BOUNDS[bound]} {limit:,.15g}, not {table[key]!r:.60}"
     kinds = (each["type"].partition("_")[0] for each in errors if each["loc"][0] == key)
     expected = dict.fromkeys(_EXPECTED.get(kind, "a list") for kind in kinds)
     return f"{key} must be {listing(expected)}, not {table[key]!r:.60}"

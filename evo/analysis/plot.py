@@ -1,7 +1,8 @@
 """Draws the charts of `evo compare` and `evo bench`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from evo._util import checks
 from evo._util.atomic import check_writable, replacing
@@ -9,7 +10,6 @@ from evo._util.requirements import extra_advice
 from evo.errors import ConfigError
 
 if TYPE_CHECKING:
-    from evo.analysis.compare.report import Comparison
     from evo.analysis.measure.bench import Bench
 
 try:
@@ -27,24 +27,34 @@ def check_chart(path: Path) -> None:
     check_writable(path)
 
 
-def plot_layers(report: "Comparison", path: Path) -> None:
+class LayerPoint(NamedTuple):
+    """One layer's error, and whether it has NaN or infinity on one side only."""
+
+    name: str
+    distance: float
+    mismatched: bool
+
+
+def plot_layers(
+    layers: Sequence[LayerPoint], suspect: str | None, simulated: bool, path: Path
+) -> None:
     """Draw each layer's error, and mark overflows and the first suspect."""
-    if not report.layers:
+    if not layers:
         raise ConfigError("There is no layer to draw; compare with layers=True.")
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     axes = figure.subplots()
-    distances = [max(layer.distance, _FLOOR) for layer in report.layers]
+    distances = [max(layer.distance, _FLOOR) for layer in layers]
     axes.semilogy(distances, marker=".")
-    overflowing = [index for index, layer in enumerate(report.layers) if layer.mismatched]
+    overflowing = [index for index, layer in enumerate(layers) if layer.mismatched]
     if overflowing:
         heights = [distances[index] for index in overflowing]
         axes.plot(overflowing, heights, "rx", label="NaN or infinity on one side")
-    for index, layer in enumerate(report.layers):
-        if layer.name == report.suspect:
+    for index, layer in enumerate(layers):
+        if layer.name == suspect:
             label = f"first suspect: {layer.name}".replace("$", r"\$")
             axes.axvline(index, color="darkorange", linestyle="--", label=label)
             axes.legend()
-    axes.set_title("Error by layer (simulated device)" if report.simulated else "Error by layer")
+    axes.set_title("Error by layer (simulated device)" if simulated else "Error by layer")
     axes.set(xlabel="layer, in the graph's order", ylabel="relative Euclidean distance")
     axes.grid(alpha=0.3)
     _save(figure, path)

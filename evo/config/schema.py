@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, StrictBool, TypeAdapter, ValidationError
 
-from evo._util.documents import check_table, error_context, parse_numbers, read_document
+from evo._util.documents import error_context, read_document
 from evo._util.options import in_file
 from evo._util.tables import RULES, read_by, read_table
 from evo.backends.remote.settings import parse_remotes
@@ -90,7 +90,7 @@ def _reading(path: Path) -> Iterator[dict[str, Any]]:
     """Yield a config's top-level tables, to a block whose errors name the file and its keys."""
 
     def read_engines(table: object) -> dict[str, Any]:
-        if engines := check_table(table):
+        if engines := read_table(table, {}, others=Any):
             return engines
         raise ConfigError("there are none; add a table such as [engines.main]")
 
@@ -149,7 +149,8 @@ def _read_tensor_names(value: Any) -> tuple[str, ...]:
 
 def _read_task(table: object, folder: Path) -> TaskSpec:
     """Read a task's table, or its bare name. The other keys are its constructor's arguments."""
-    keys = check_table({"task": table} if isinstance(table, str) else table, required=["task"])
+    table = {"task": table} if isinstance(table, str) else table
+    keys = read_table(table, {"task": Any}, required=["task"], others=Any)
     task = read_task_name(_strip(keys.pop("task")), folder)
     return TaskSpec(task, read_task_arguments(task, keys, folder))
 
@@ -173,7 +174,8 @@ def _read_task_argument(parameter: inspect.Parameter, folder: Path, value: objec
         return value if isinstance(value, list) else _path(value, folder).absolute()
     annotation = parameter.annotation
     if annotation in (parameter.empty, Any) or isinstance(annotation, str):
-        return _strip(value) if isinstance(parameter.default, str) else parse_numbers(value)
+        numbers = StrictBool | int | float | list[StrictBool | int | float]
+        annotation = str if isinstance(parameter.default, str) else numbers
     with contextlib.suppress(ValidationError, PydanticUserError):
         converted = TypeAdapter(annotation, config=RULES).validate_python(value)
         if not isinstance(converted, Iterator) and not isinstance(value, bool):

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import evo
+from evo.backends.simulated import profile
 from tests import nets
 from tests.nets import floats
 
@@ -118,13 +121,18 @@ def test_a_profile_belongs_to_its_own_runtime(double, runtime_with):
     [
         ("streams", "stream", "unknown key 'stream'; did you mean 'streams'"),
         ("clock_mhz = 1", "", "'clock_mhz' is missing"),
-        ("clock_mhz = 1", "clock_mhz = 0", "clock_mhz must be above 0"),
+        ("clock_mhz = 1", "clock_mhz = 0", "clock_mhz must be at least 1e-09, not 0"),
         ("Conv", "conv", "unknown operator 'conv'; did you mean 'Conv'"),
         (", default = 2", "", "macs_per_cycle: the key 'default' is missing"),
         ("streams = 2", "fusable = ['Window']", "unknown operator 'Window'"),
         ("streams = 2", "tile = { width = 0 }", "tile: width must be"),
         ("streams = 2", "error_margin = { I8 = 0.1 }", "error_margin: unknown key 'I8'"),
         ('"FP32"', '"F32"', "did you mean 'FP32'"),
+        ("streams = 2", "streams = true", "streams must be a whole number, not True"),
+        ("streams = 2", "streams = 2000", "streams must be at most 1,024, not 2000"),
+        ("streams = 2", "parallel_share = nan", "parallel_share must be"),
+        ("streams = 2", "fused = 'Relu'", "fused must be a list, not 'Relu'"),
+        ("default = 2", "default = '2,5'", "macs_per_cycle: default must be a number, not '2,5'"),
         ("STICK", "my stick", "name must be capitals"),
         ('"STICK"', '"CPU"\nunsupported = ["Add"]', "the CPU runs every operator"),
     ],
@@ -132,6 +140,11 @@ def test_a_profile_belongs_to_its_own_runtime(double, runtime_with):
 def test_bad_profiles(runtime_with, old, new, message):
     with pytest.raises(evo.ConfigError, match=rf"stick\.toml: .*{message}"):
         runtime_with(STICK.replace(old, new))
+
+
+def test_the_built_in_profiles_pass_the_checks_that_they_are_spared():
+    files = Path(profile.__file__).with_name("profiles").glob("*.toml")
+    assert {x.name: x for x in map(profile.load_profile, files)} == profile.built_in_profiles()
 
 
 def test_fp16_on_the_cpu_keeps_an_epsilon(tmp_path):

@@ -53,9 +53,10 @@ class Comparison:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw error by layer in an image file. Needs the `plot` extra."""
-        from evo.analysis.plot import plot_layers
+        from evo.analysis.plot import LayerPoint, plot_layers
 
-        plot_layers(self, Path(path))
+        points = [LayerPoint(x.name, x.distance, bool(x.mismatched)) for x in self.layers]
+        plot_layers(points, self.suspect, self.simulated, Path(path))
 
     def __str__(self) -> str:
         columns = self.outputs or {"value": self.metrics}

@@ -6,12 +6,13 @@ No message here quotes a URL or `token_env`: a mistyped one may hold a secret an
 import base64
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from evo._util import checks, limits
-from evo._util.documents import check_table, error_context, parse_numbers
+from evo._util.documents import error_context
 from evo._util.text import public_url, redacted
 from evo.descriptors import DEVICE_FORMATS, FORMATS
 from evo.errors import ConfigError
@@ -73,13 +74,16 @@ def _check_name(name: object) -> None:
 
 
 def _parse_remote(value: object) -> Remote:
+    from evo._util.tables import read_table  # pydantic is slow to import
+
     if isinstance(value, str):
         value = {"url": value}
     if not isinstance(value, Mapping):
         raise ConfigError(f"expected a URL or a table with `url`, not {type(value).__name__}")
-    keys = check_table(dict(value), ("url", "streams", "formats", "token_env"), required=["url"])
+    types = {"url": Any, "streams": int, "formats": str | list[str], "token_env": Any}
+    keys = read_table(dict(value), types, required=["url"])  # no error quotes a value of Any
     url, credentials = _parse_url(keys["url"])
-    streams = parse_numbers(keys.get("streams", _DEFAULT_STREAMS))
+    streams = keys.get("streams", _DEFAULT_STREAMS)
     token_env = _parse_token_env(keys["token_env"]) if "token_env" in keys else None
     if token_env and credentials:
         raise ConfigError("give token_env or a password in the URL, and not both")
@@ -127,9 +131,8 @@ def _parse_token_env(name: object) -> str:
     return name.strip()
 
 
-def _parse_formats(value: object) -> tuple[str, ...]:
-    formats = [value] if isinstance(value, str) else value
-    if not isinstance(formats, list | tuple) or not formats:
-        raise ConfigError(f"formats must be a list such as ['FP16', 'I8'], not {value!r:.60}")
-    checked = (checks.choice("format", name, FORMATS) for name in parse_numbers(list(formats)))
-    return tuple(dict.fromkeys(checked))
+def _parse_formats(value: str | Sequence[str]) -> tuple[str, ...]:
+    if not value:
+        raise ConfigError("formats must be a list such as ['FP16', 'I8'], and not empty")
+    names = [value] if isinstance(value, str) else value
+    return tuple(dict.fromkeys(checks.choice("format", name, FORMATS) for name in names))

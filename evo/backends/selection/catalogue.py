@@ -14,7 +14,7 @@ from evo.backends.protocols import Backend
 from evo.backends.remote.settings import Remote
 from evo.backends.selection import hardware
 from evo.backends.selection.hardware import Hardware
-from evo.backends.simulated.profile import Profile, built_in_profiles, check_operators, load_profile
+from evo.backends.simulated.profile import Profile, built_in_profiles, load_profile
 from evo.descriptors import (
     DEVICE_FORMATS,
     DeviceDescriptor,
@@ -69,7 +69,6 @@ class Catalogue:
         for path in map(Path, profiles):
             profile = load_profile(path)
             with error_context(path):
-                check_operators(profile)
                 if profile.name in self._profile_files:
                     raise ConfigError(
                         f"{self._profile_files[profile.name]} already names {profile.name}"

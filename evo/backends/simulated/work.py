@@ -10,9 +10,6 @@ from onnx import GraphProto, helper
 from evo.backends.simulated.profile import Profile
 from evo.graph.layers import MOVES, VIEWS, Layer, Shape
 
-KINDS = ("ConvFlat", "ConvWinograd", "Window")
-"""Kinds of work that `macs_per_cycle` may name, beside operators and their variants."""
-
 _WINOGRAD_CHANNELS = 8  # in and out, from which the method is worth its transforms
 _WINOGRAD_WEIGHTS = 2.5  # times the plain ones: between 16/9 for the smallest tile and 4
 _SCALES_AND_SHIFTS = ("Add", "Div", "Mul", "Sub")
