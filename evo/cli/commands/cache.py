@@ -12,12 +12,12 @@ def cache(
     clear: Annotated[
         bool,
         typer.Option(
-            "--clear", help="Remove every entry that no process has open, including downloads."
+            "--clear", help="Remove every entry that no process has open, built-in models too."
         ),
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show or clear the cache of downloaded and compiled models.
+    """Show or clear the cache of built-in and compiled models.
 
     EVO_CACHE_DIR sets its folder, and EVO_CACHE_LIMIT its size limit, such as 20GB.
     """
