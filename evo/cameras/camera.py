@@ -86,6 +86,8 @@ class Camera:
         """
         self.name, self.settings, self.engine = name, settings, engine
         known = {**(engines or {}), settings.engine: engine}
+        if missing := [each for each in settings.engine_names if each not in known]:
+            raise ConfigError(f"its tracker needs the engine {missing[0]!r}, which is not open")
         self.engines = {name: known[name] for name in settings.engine_names}
         postprocess = engine.processors.postprocess
         if settings.ignore:

@@ -52,7 +52,7 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
         options["verify"] = _read_verify(keys["verify"], folder)
     track = keys.get("track", False)
     tracker = _read_tracker(track, engines) if isinstance(track, dict) else {}
-    attributes = tracker.pop("attributes", ())
+    appearance, attributes = tracker.pop("appearance", None), tracker.pop("attributes", ())
     zones = _read_shapes("zone", keys.get("zones", {}), {"dwell": float})
     written_source = str(table["source"]).strip()
     return CameraSettings(
@@ -69,6 +69,7 @@ def read_camera(table: object, folder: Path, engines: Collection[str]) -> Camera
         has_variables="${" in written_source,
         dwells=tuple((name, zone["dwell"]) for name, zone in zones.items() if "dwell" in zone),
         ignore=_read_ignore(keys.get("ignore", [])),
+        appearance=appearance,
         attributes=attributes,
     )
 
@@ -84,9 +85,16 @@ def _read_tracker(table: object, engines: Collection[str]) -> dict[str, Any]:
         names = check_table(value)
         return tuple((name, _read_engine_name(names[name], engines)) for name in names)
 
-    types = {"score": float, "patience": float, "attributes": read_by(read_attributes)}
+    types = {
+        **dict.fromkeys(["score", "patience", "similarity", "remember"], float),
+        "appearance": read_by(partial(_read_engine_name, engines=engines)),
+        "attributes": read_by(read_attributes),
+    }
     with error_context("track"):
-        return read_table(table, types)
+        keys = read_table(table, types)
+        if "appearance" not in keys and (unused := keys.keys() & {"similarity", "remember"}):
+            raise ConfigError(f"{min(unused)} needs appearance, the name of an embedding engine")
+    return keys
 
 
 def _read_verify(value: object, folder: Path) -> bool | str:

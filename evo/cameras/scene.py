@@ -20,13 +20,14 @@ from evo.cameras.tracking.events import (
     shape_of,
 )
 from evo.cameras.tracking.line import Line
-from evo.cameras.tracking.track import Size, Track
+from evo.cameras.tracking.track import Size, Track, provenance_of
 from evo.cameras.tracking.tracker import (
     checked_detections,
     continue_tracker,
     forget_objects,
     last_id,
     number_after,
+    waiting_tracks,
 )
 from evo.cameras.tracking.zone import Zone
 from evo.engine.engine import Engine
@@ -119,12 +120,7 @@ class Scene:
         self._time, self._seen_at = time + self._offset, perf_counter()
         self._epoch = None if epoch is None else epoch - self._offset
         tracks = self._tracker.update(detections, self._time, frame)
-        self._frames |= dict.fromkeys((track.id for track in tracks), frame)
-        events = []
-        for region in self.regions:
-            if self._time > self._counted_until.get(region.name, -math.inf):
-                events += region.update(tracks, self._time)
-        return tracks, self._report(events)
+        return tracks, self._report(self._count(tracks, frame))
 
     def seconds_without_frames(self) -> float:
         self._resume()
@@ -132,22 +128,39 @@ class Scene:
 
     def lose_objects(self) -> Report:
         """End every visit."""
+        report = self._end_visits(self.regions)
         if self._tracker:
             forget_objects(self._tracker)
-        return self._report([event for region in self.regions for event in region.finish()])
+        return report
 
     def finish(self) -> Report:
         """Do as `lose_objects` does, but leave alone whatever another scene will take over."""
         self._resume()
         if self._handed_over is None:
             return self.lose_objects()
-        ending = [region for region in self.regions if region not in self._handed_over]
-        return self._report([event for region in ending for event in region.finish()])
+        return self._end_visits(each for each in self.regions if each not in self._handed_over)
 
     def open_visits(self) -> list[Event]:
         """Return the `leave` that each open visit would have if it ended at its last sighting."""
         self._resume()
         return self._stamp(event for region in self.regions for event in pending_events(region))
+
+    def _count(self, tracks: list[Track], frame: Frame | None) -> list[Event]:
+        """Give the regions the tracks as of the last frame's time, and return their events."""
+        assert self._time is not None
+        for track in tracks:
+            if shown_in := provenance_of(track).last_frame or frame:
+                self._frames[track.id] = shown_in
+        events = []
+        for region in self.regions:
+            if self._time > self._counted_until.get(region.name, -math.inf):
+                events += region.update(tracks, self._time)
+        return events
+
+    def _end_visits(self, regions: Iterable[Region]) -> Report:
+        waiting = waiting_tracks(self._tracker) if self._tracker else []
+        events = self._count(waiting, None) if waiting else []
+        return self._report(events + [event for region in regions for event in region.finish()])
 
     def _resume(self) -> None:
         """Take what is to be kept from the previous scene, which has finished by now."""

@@ -33,6 +33,7 @@ class CameraSettings:
     dwells: the name of each zone that gives dwell events, and after how many seconds.
     has_variables: whether parts of the source came from environment variables.
     ignore: the points of each area whose objects are left out.
+    appearance: the name of the engine by which the tracker recognises objects.
     attributes: the name of each of the tracker's, and of its engine.
     """
 
@@ -49,6 +50,7 @@ class CameraSettings:
     has_variables: bool = False
     dwells: tuple[tuple[str, float], ...] = ()
     ignore: tuple[tuple[Point, ...], ...] = ()
+    appearance: str | None = None
     attributes: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
@@ -69,7 +71,8 @@ class CameraSettings:
     @property
     def engine_names(self) -> tuple[str, ...]:
         """The engine that runs its frames, and then those that its tracker runs on crops."""
-        return self.engine, *(engine for _, engine in self.attributes)
+        names = self.engine, self.appearance, *(engine for _, engine in self.attributes)
+        return tuple(name for name in names if name is not None)
 
     @property
     def file(self) -> Path | None:
@@ -83,7 +86,8 @@ class CameraSettings:
 
     def create_tracker(self, engines: Mapping[str, Engine]) -> Tracker:
         attributes = {name: engines[engine] for name, engine in self.attributes}
-        return Tracker(**dict(self.tracker_options), attributes=attributes)
+        appearance = None if self.appearance is None else engines[self.appearance]
+        return Tracker(**dict(self.tracker_options), appearance=appearance, attributes=attributes)
 
     def create_ignored_areas(self) -> list[Shape]:
         return [polygon(ignored_area(index), points) for index, points in enumerate(self.ignore)]

@@ -61,9 +61,11 @@ def _apply_flags(settings: CameraSettings, flags: Flags) -> CameraSettings:
         lines=_merge_outlines(settings.lines, "line", flags),
         anchor=checks.choice("--track-anchor", flags.get("track_anchor", settings.anchor), ANCHORS),
     )
-    if flags.get("track") is False and changed.is_tracked:
+    if flags.get("track") is not False:
+        return changed
+    if changed.is_tracked:
         raise ConfigError("--no-track does not go with zones or lines, which need tracks.")
-    return changed
+    return dataclasses.replace(changed, appearance=None, attributes=())
 
 
 def _merge_outlines(configured: Outlines, kind: str, flags: Flags) -> Outlines:

@@ -1,3 +1,4 @@
+import traceback
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -8,6 +9,8 @@ from evo.cameras.config import read_camera
 from evo.config.schema import read_cameras, read_config
 
 PASSWORD = "p@ss/w:rd#?%41 é"
+URL = "rtsp://me:hunter2@door/live"
+AREA = [[0, 0], [0.2, 0], [0.2, 0.3]]
 
 
 def read(**keys):
@@ -35,6 +38,19 @@ def test_a_shape_is_a_list_or_a_table():
     assert read(lines={"a": {"points": points}}) == read(lines={"a": points})
 
 
+def test_a_zone_may_have_a_dwell_and_one_ignored_area_needs_no_list():
+    camera = read(zones={"a": {"points": AREA, "dwell": "20"}, "b": AREA}, ignore=AREA)
+    assert [zone.dwell for zone in camera.create_regions()] == [20, None]
+    assert camera.ignore == read(ignore=[AREA]).ignore == (((0, 0), (0.2, 0), (0.2, 0.3)),)
+
+
+@pytest.mark.parametrize("keys", [{"source": [URL]}, {"source": {"url": URL}}, {"sorce": URL}])
+def test_no_message_or_cause_quotes_a_password(keys):
+    with pytest.raises(evo.ConfigError) as caught:
+        read(**keys)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -48,6 +64,15 @@ def test_a_shape_is_a_list_or_a_table():
         ({"zones": {"a": [1, 2, 3]}}, "The zone 'a': a point is x and y"),
         ({"zones": {"a": {"point": []}}}, "did you mean 'points'"),
         ({"lines": {"a": [[0, 0], [5, 5], [9, 9]]}}, "The line 'a' needs two points"),
+        ({"lines": {"a": {"points": [], "dwell": 2}}}, "line 'a': unknown key 'dwell'"),
+        ({"zones": {"a": {"points": AREA, "dwell": 0}}}, "zone 'a': dwell must be above 0"),
+        ({"width": 1.5}, "width must be a whole number, not 1.5"),
+        ({"max_fps": True}, "max_fps must be a finite number, not True"),
+        ({"ignore": [AREA, AREA[:2]]}, "The ignored area 2 needs three or more points"),
+        ({"ignore": "left"}, "ignore is a list of areas"),
+        ({"track": {"appearance": "mian"}}, "track: appearance: unknown engine 'mian'"),
+        ({"track": {"attributes": ["main"]}}, "track: attributes: expected a table"),
+        ({"track": {"remember": 9}}, "remember needs appearance"),
     ],
 )
 def test_a_mistake_is_named(keys, message):

@@ -51,7 +51,7 @@ class Attributes:
         ]
         for name, engine in self.engines.items():
             role = f"the attribute {name!r}"
-            for position, value in crops.run_on_crops(role, engine, frame, [*boxes[rows]]).items():
+            for position, value in crops.run_on_crops(role, engine, frame, boxes[rows]).items():
                 answers = seen[rows[position]]
                 votes = answers.votes.setdefault(name, [])
                 votes.append(_vote(value))

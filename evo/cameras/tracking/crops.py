@@ -1,6 +1,5 @@
 """Runs other engines on the parts of a frame that show objects."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from evo._util.tensors import Array
@@ -52,9 +51,9 @@ def is_covered(row: int, boxes: Array) -> bool:
     return bool(shared.max() > _MAX_COVERED * (box[2:] - box[:2]).prod())
 
 
-def run_on_crops(role: str, engine: Engine, frame: Frame, boxes: Sequence[Array]) -> dict[int, Any]:
+def run_on_crops(role: str, engine: Engine, frame: Frame, boxes: Array) -> dict[int, Any]:
     """Return the engine's value for each box, by its position. One that fails gets a warning."""
-    if not boxes:
+    if not len(boxes):
         return {}
     values = {}
     crops = [frame.crop(box.tolist()) for box in boxes]

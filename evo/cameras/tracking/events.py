@@ -89,7 +89,7 @@ class EventSource(Generic[State]):
         events = self._lose(list(self._objects)) if self._clock.after_long_outage else []
         for id, label, details, earlier, box in seen:
             self._details[id] = details
-            for seen_at, place in (*earlier, (now, box)):
+            for seen_at, place in (*earlier, (now, box)) if box else earlier:
                 sighting = self._sighting(id, label, place, seen_at)
                 last, state = self._objects.get(id) or (sighting, self._first_state(sighting))
                 self._objects[id] = sighting, state
@@ -112,13 +112,12 @@ class EventSource(Generic[State]):
             del self._details[id]
         return events
 
-    def _boxes_of(self, track: Any) -> tuple[Sequence[tuple[float, Box]], Box]:
-        """Return a track's earlier sightings and its box, in the first picture's pixels."""
-        first_size, (x_scale, y_scale), earlier = provenance_of(track)
-        x1, y1, x2, y2 = track.box
-        box = x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
-        self._shape.meet(first_size, box)
-        return earlier, box
+    def _boxes_of(self, track: Any) -> tuple[Sequence[tuple[float, Box]], Box | None]:
+        """Return a track's earlier sightings and its box now, in the first picture's pixels."""
+        provenance = provenance_of(track)
+        box = provenance.scaled(track.box)
+        self._shape.meet(provenance.first_size, box)
+        return provenance.earlier, None if provenance.last_frame else box
 
     def _sighting(self, id: int, label: str, box: Box, time: float) -> Sighting:
         x1, y1, x2, y2 = box

@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from evo.frames.frame import Frame
 from evo.tasks import drawing
 from evo.tasks.context import Box
 from evo.tasks.extended_detect import ExtendedDetection
@@ -18,11 +19,19 @@ class Provenance(NamedTuple):
     first_size: the width and height of the source's first picture, if the tracker is given frames.
     scale: what takes an x and a y from this frame's pixels to that picture's.
     earlier: for a new id, the time and the box of each sighting before it, in those pixels.
+    last_frame: for an object that went before it had its id, the frame that last showed it. All
+        its sightings are then in `earlier`.
     """
 
     first_size: Size | None = None
     scale: tuple[float, float] = (1.0, 1.0)
     earlier: Sequence[tuple[float, Box]] = ()
+    last_frame: Frame | None = None
+
+    def scaled(self, box: Box) -> Box:
+        """Return a box of this frame in the first picture's pixels."""
+        (x1, y1, x2, y2), (x_scale, y_scale) = box, self.scale
+        return x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
 
 
 class _Fields(NamedTuple):
@@ -58,6 +67,13 @@ class Track(_Fields):
 def with_provenance(track: Track, provenance: Provenance) -> Track:
     track._provenance = provenance  # noqa: SLF001 (so that it is no public name)
     return track
+
+
+def renamed(track: Track, id: int, provenance: Provenance) -> Track:
+    """Return a copy of a track with another id."""
+    copy = track._replace(id=id)
+    copy.attributes = track.attributes
+    return with_provenance(copy, provenance)
 
 
 def provenance_of(track: Any) -> Provenance:

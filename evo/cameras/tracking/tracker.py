@@ -13,6 +13,7 @@ import numpy as np
 
 from evo._util import checks
 from evo._util.tensors import Array
+from evo.cameras.tracking.appearance import Appearance
 from evo.cameras.tracking.attributes import Answers, Attributes
 from evo.cameras.tracking.clock import Clock
 from evo.cameras.tracking.kalman import BoxFilters
@@ -43,6 +44,9 @@ class Tracker:
     score: the least that a detection must score to start a track. Those below only continue one.
         By default, whatever is detected steadily is tracked.
     patience: the seconds for which an object that is not seen keeps its id.
+    appearance: an Embed engine. An object that comes back gets its old id if the cosine of their
+        embeddings reaches `similarity`, and it was seen in the last `remember` seconds. With
+        people, this goes by their clothes.
     attributes: engines by name. Each runs on a few crops of a track, and what it mostly says is
         in the `attributes` of tracks and events.
     """
@@ -52,6 +56,9 @@ class Tracker:
         *,
         score: float | None = None,
         patience: float = 1.0,
+        appearance: Engine | None = None,
+        similarity: float = 0.93,
+        remember: float = 600.0,
         attributes: Mapping[str, Engine] | None = None,
     ) -> None:
         # SciPy is slow to import, which should delay neither a command without tracks nor a frame.
@@ -62,6 +69,13 @@ class Tracker:
         self._min_score = -math.inf if score is None else checks.number("score", score, 0, 1)
         self._sure_score = _SURE_SCORE if score is None else self._min_score
         self._patience = checks.number("patience", patience, 0, 3600)
+        limits = (
+            checks.number("similarity", similarity, 0, 1),
+            checks.positive("remember", remember),
+        )
+        self._appearance = None
+        if appearance is not None:
+            self._appearance = Appearance(appearance, *limits, self._give_id)
         self._attributes = Attributes(attributes) if attributes else None
         self._clock = Clock("Tracker", self._patience)
         self._filters = BoxFilters()
@@ -69,7 +83,7 @@ class Tracker:
         self._strays = deque[list[_Stray]](maxlen=_PATH_FRAMES)  # by frame, newest first
         self._first_size: Size | None = None
         self._scale = 1.0, 1.0
-        self._last_id = 0
+        self._last_id = self._last_provisional_id = 0
 
     def update(
         self, detections: Iterable[Any], time: float | None, frame: Frame | None = None
@@ -82,7 +96,7 @@ class Tracker:
         """
         detections, boxes, scores = checked_detections(detections)
         size = _size_of(frame)
-        if frame is None and self._attributes:
+        if frame is None and (self._appearance or self._attributes):
             raise FrameError(
                 "A Tracker with engines needs each frame, as in "
                 "tracker.update(detections, frame.time, frame)."
@@ -123,7 +137,10 @@ class Tracker:
             answers = {column: known.answers for column, known in seen.items()}
             self._attributes.look(answers, in_frame, frame, now)
         provenance = Provenance(self._first_size, self._scale)
-        return [known.report(detections[column], provenance) for column, known in seen.items()]
+        tracks = {column: seen[column].report(detections[column], provenance) for column in seen}
+        if frame and self._appearance:
+            return self._appearance.identify(tracks, in_frame, frame, now)
+        return list(tracks.values())
 
     def _earns_id(self, known: KnownObject, score: float, is_first_frame: bool) -> bool:
         """Return whether a new sighting, with this score, gives an object its id."""
@@ -132,8 +149,22 @@ class Tracker:
         return known.was_sure(self._sure_score) or known.sightings + 1 >= _STEADY_SIGHTINGS
 
     def _new_id(self) -> int:
+        if self._appearance:
+            self._last_provisional_id -= 1
+            return self._last_provisional_id
         self._last_id += 1
         return self._last_id
+
+    def _give_id(self, provisional: int, earlier: int | None) -> int:
+        """Replace a provisional id with an earlier object's, or else with a new one."""
+        self._last_id += earlier is None
+        id = earlier or self._last_id
+        for known in self._objects:
+            if known.id == id:  # still looked for where it was last seen
+                known.retire()
+            elif known.id == provisional:
+                known.id = id
+        return id
 
     def _follow_quick_objects(self, seen: list[int], now: float, seconds: float) -> None:
         """Give an id to each object just seen that ends a straight path of strays."""
@@ -197,6 +228,11 @@ def forget_objects(tracker: Tracker) -> None:
     tracker._forget_all()
 
 
+def waiting_tracks(tracker: Tracker) -> list[Track]:
+    """Return the objects that are waiting to be recognised, when no more frames will come."""
+    return tracker._appearance.release() if tracker._appearance else []
+
+
 def last_id(tracker: Tracker) -> int:
     return tracker._last_id
 
@@ -211,6 +247,9 @@ def continue_tracker(tracker: Tracker, old: Tracker) -> None:
     tracker._clock.continue_from(old._clock)
     tracker._objects, tracker._filters, tracker._strays = old._objects, old._filters, old._strays
     tracker._first_size = old._first_size
+    appearance, earlier = tracker._appearance, old._appearance
+    if appearance and earlier and appearance.engine is earlier.engine:
+        appearance.looks = earlier.looks
     engines = [each._attributes and each._attributes.engines for each in (tracker, old)]
     if engines[0] != engines[1]:
         for known in tracker._objects:
