@@ -12,7 +12,7 @@ from evo._util.tensors import Array
 from evo.compiler.dot_products import BFLOAT16_PAIRS, DotProduct
 from evo.compiler.encodings import BFLOAT16, Encoding
 from evo.compiler.expressions import Apply, Number
-from evo.compiler.integer_weights import integer_weights, rounded_weights
+from evo.compiler.integer_weights import integer_weights
 from evo.compiler.kernels.winograd_transforms import TILE_SIZES
 from evo.compiler.operations import (
     Attention,
@@ -41,13 +41,11 @@ class Options:
 
     sensitive_outputs: the outputs that go on to unknown operators; see `choose_algorithms`.
     bfloat16: the layers that may use it. "rounded" are those whose weights it holds exactly.
-    quantised_by_row: the nodes that may use 8 bits, with a range for each row of their input.
     """
 
     winograd: bool = True
     sensitive_outputs: Collection[str] = ()
     bfloat16: Literal["none", "rounded", "all"] = "none"
-    quantised_by_row: Collection[str] = ()
 
 
 def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
@@ -164,19 +162,15 @@ def _narrow_forms(
             yield kind(**fields, narrow_weights=narrow, weight_scales=scales)
 
     integer_kinds = [dot for dot in target.dot_products if dot.weights.kind == "i"]
-    is_by_row = convolution.source.name in options.quantised_by_row and _is_pointwise(convolution)
-    found = None
-    if integer_kinds and weights[0].size <= _MAX_INTEGER_DEPTH:
-        if quantisation:
-            found = integer_weights(weights)
-        elif is_by_row and np.isfinite(weights).all():
-            found = integer_weights(weights) or rounded_weights(weights)
-    if found:
+    is_by_row = convolution.may_quantise_rows and _is_pointwise(convolution)
+    may_be_integer = (is_by_row or quantisation) and weights[0].size <= _MAX_INTEGER_DEPTH
+    if may_be_integer and integer_kinds and (found := integer_weights(weights)):
         largest = max(-int(found[0].min()), int(found[0].max()))
-        kind = NarrowConvolution if quantisation else RowQuantisedConvolution
+        kind = RowQuantisedConvolution if is_by_row else NarrowConvolution
         for dot in integer_kinds:
             if largest <= dot.max_weight:
-                yield from form(dot, Encoding(dot.inputs, quantisation), *found, kind)
+                encoding = Encoding(dot.inputs, None if is_by_row else quantisation)
+                yield from form(dot, encoding, *found, kind)
     if options.bfloat16 != "none" and BFLOAT16_PAIRS in target.dot_products:
         rounded = weights.astype(BFLOAT16).astype(np.float32)
         if options.bfloat16 == "all" or np.array_equal(rounded, weights):

@@ -1,4 +1,4 @@
-"""Turns float weights into 8-bit ones: exactly if they were dequantised, or else by rounding."""
+"""Recovers the integers behind weights that were dequantised from 8 bits."""
 
 import numpy as np
 
@@ -17,8 +17,6 @@ def integer_weights(weights: Array) -> tuple[Array, Array] | None:
     """
     filters = weights.reshape(len(weights), -1)
     largest = abs(filters).max(axis=1)
-    if len(filters) > 1 and not integer_weights(filters[largest.argmax(), None]):
-        return None  # which one filter shows much sooner than all
     scales = np.ones(len(filters), np.float32)
     unsolved = np.flatnonzero(largest)
     for steps in _STEP_COUNTS:
@@ -31,13 +29,6 @@ def integer_weights(weights: Array) -> tuple[Array, Array] | None:
         unsolved = np.setdiff1d(unsolved, solved, assume_unique=True)
     if unsolved.size:
         return None
-    return (filters / scales[:, None]).round().astype(np.int8).reshape(weights.shape), scales
-
-
-def rounded_weights(weights: Array) -> tuple[Array, Array]:
-    """Return the nearest int8 weights within ±127, and a scale for each filter."""
-    filters = weights.reshape(len(weights), -1)
-    scales = np.maximum(abs(filters).max(axis=1) / 127, np.finfo(np.float32).tiny)
     return (filters / scales[:, None]).round().astype(np.int8).reshape(weights.shape), scales
 
 

@@ -86,6 +86,7 @@ class Convolution(Windowed):
     weights: Array  # (output channels, input channels of a group, rows, columns)
     bias: Array
     groups: int = 1
+    may_quantise_rows: bool = False  # to 8 bits, each in its own range
 
     @property
     def macs(self) -> int:

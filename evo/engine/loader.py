@@ -14,6 +14,7 @@ from evo.backends.selection.catalogue import Catalogue, Choice
 from evo.engine import batches
 from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
 from evo.errors import DeviceError, ModelError
+from evo.graph.by_row import BY_ROW_KEY, UNCHECKED_KEY
 from evo.models.model import Model
 from evo.scheduling.reentrancy import holds_lock
 
@@ -60,12 +61,13 @@ class ModelLoader:
                 self.backends.setdefault(place, self._catalogue.backend(choice))
             runner = self._runners.setdefault(key, self.backends[place].load(model, format))
         _prepare(runner, device)
+        precision, row_notes = _describe_rows(model, runner)
         return runner, replace(
             device,
             backend=choice.backend,
-            precision=runner.precision or device.precision,
+            precision=precision or runner.precision or device.precision,
             fallbacks=runner.fallbacks,
-            notes=(*runner.notes, *device.notes),
+            notes=(*runner.notes, *row_notes, *device.notes),
             compiled_share=runner.compiled_share,
         )
 
@@ -118,6 +120,24 @@ class ModelLoader:
             return load(auto.select_backend(model, format))
         except DeviceError as error:  # such as OpenVINO's, in a forked child
             return load(auto.Selection(auto.DEFAULT, (str(error),)))
+
+
+def _describe_rows(model: Model, runner: Runner) -> tuple[str | None, list[str]]:
+    """Say what comes of the layers that find their ranges as they run: a precision, and notes."""
+    layers = model.metadata.get(BY_ROW_KEY)
+    if not layers:
+        return None, []
+    subject = "Matrix products" if layers == "all" else "Some layers"
+    if runner.compiled_share:
+        precision, notes = None, [f"{subject} may use 8 bits, with a range for each row of inputs."]
+    else:
+        precision = "8-bit weights, computed in float" if layers == "all" else None
+        notes = [f"{subject} compute in float, as only compiled code finds each row's range."]
+    if UNCHECKED_KEY in model.metadata:
+        notes.append(
+            "No accuracy check was run. `evo compare` runs one, as does `evo convert` with frames."
+        )
+    return precision, notes
 
 
 def _prepare(runner: Runner, device: DevicePlan) -> None:

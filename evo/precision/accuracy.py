@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from evo._util.progress import tracked
 from evo._util.tensors import Tensors
 from evo.errors import ConfigError, FrameError
 from evo.models.processors import Prepared, Processors
 from evo.precision.agreement import Agreement
 from evo.precision.metrics import Difference, comparable
+from evo.precision.progress import tracked
 from evo.precision.samples import Samples, evenly_spaced
 from evo.tasks.task import Matches, as_task
 
 Runnable = Callable[[Tensors], Tensors]
 
 _RANKING_FRAMES = 8
+_MAX_KEPT_BYTES = 2**28  # of the original's outputs, which every check needs again
 BY_DISTANCE = "1 - relative distance"
 
 
@@ -46,6 +47,8 @@ class AccuracyChecker:
         self._tolerance = tolerance
         self._calibration, self._held_out = samples.split()
         self._task = as_task(processors.postprocess)
+        self._outputs: dict[tuple[Samples, int], Tensors] = {}
+        self._kept_bytes = 0
         self.measure = BY_DISTANCE
         self.has_one_class = False
         self._answers: dict[Samples, list[Any]] = {}
@@ -144,7 +147,8 @@ class AccuracyChecker:
     def measure_error(self, tested: Runnable) -> float:
         """Return a continuous measure of error on a few calibration frames, for ranking layers."""
         if self.measure == BY_DISTANCE or not self._has_smooth_error():
-            return self._worst_distance(tested, evenly_spaced(self._calibration, _RANKING_FRAMES))
+            places = evenly_spaced(range(len(self._calibration)), _RANKING_FRAMES)
+            return self._worst_distance(tested, self._calibration, places)
         answers, counts = self._answers[self._calibration], self._counts[self._calibration]
         answered = (index for index, answer in enumerate(answers) if answer is not None)
         busiest_first = sorted(answered, key=lambda index: -counts[index].expected)
@@ -178,13 +182,25 @@ class AccuracyChecker:
         if not count.is_measurable:
             raise FrameError("The task cannot match the converted model's answers.")
 
-    def _worst_distance(self, tested: Runnable, feeds: Sequence[Tensors]) -> float:
-        """Return the largest relative distance of any output from the original's."""
+    def _original_outputs(self, part: Samples, index: int) -> Tensors:
+        if outputs := self._outputs.get((part, index)):
+            return outputs
+        outputs = self._original(part[index])
+        self._kept_bytes += sum(getattr(values, "nbytes", 0) for values in outputs.values())
+        if self._kept_bytes <= _MAX_KEPT_BYTES:
+            self._outputs[part, index] = outputs
+        return outputs
+
+    def _worst_distance(self, tested: Runnable, part: Samples, places: Sequence[int] = ()) -> float:
+        """Return the largest relative distance of any output from the original's.
+
+        It goes by the samples at some `places`, or else by all.
+        """
         differences: dict[str, Difference] = {}
         integer_outputs = set()
-        for feed in feeds:
-            found = tested(feed)
-            for name, expected in self._original(feed).items():
+        for index in places or tracked(range(len(part)), "Checking"):
+            found = tested(part[index])
+            for name, expected in self._original_outputs(part, index).items():
                 if isinstance(expected, np.ndarray) and expected.dtype.kind in "biuf":
                     if not comparable(found[name], expected):
                         return math.inf

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from evo import cache
 from evo._util.atomic import check_writable, replacing
+from evo._util.options import to_give
 from evo.backends.registry import AUTO
 from evo.backends.selection.auto import DEFAULT, select_backend
 from evo.errors import ConfigError, DeviceError, ModelError, warn
@@ -20,9 +21,10 @@ from evo.models.model import Model, open_model
 from evo.models.processors import Processors
 from evo.models.resolve import ResolvedModel, resolve
 from evo.models.spec import ModelReference, ModelSpec, TaskSpec, read_postprocess
+from evo.precision.progress import logging_progress
 from evo.precision.report import Conversion
 from evo.precision.samples import Frames, Samples, sample_frames
-from evo.precision.settings import Settings
+from evo.precision.settings import BY_ROW, Settings
 from evo.scheduling.machine import read_machine
 from evo.tasks.task import Postprocess, Task, as_task
 
@@ -47,10 +49,12 @@ def convert(
 ) -> Conversion:
     """Write `model` in FP16, BF16 or I8 to `path`, checked against the original, and report on it.
 
-    calibration: typical frames, as a folder, a glob, a video or an iterable. I8 needs them.
+    calibration: typical frames, as a folder, a glob, a video or an iterable. I8 needs them,
+        unless the model is mostly matrix products. Without them, nothing is checked.
     preprocess, postprocess, pixel_format: as for Engine. With a task, the check is on the
         answers themselves. The file remembers the recipe, and any of Evo's own tasks.
-    method: how I8 chooses each tensor's range: minmax, percentile or kl.
+    method: how I8 chooses each tensor's range: minmax, percentile or kl. With rows, each row
+        gets its range as the model runs, which is also what happens without calibration.
     tolerance: the share of answers that may change. Sensitive layers stay in float to meet it.
     keep_float: more layers to leave in float, by name or by glob.
     max_frames: how many frames to sample, across the whole source.
@@ -66,13 +70,16 @@ def convert_to_file(
     spec: ModelSpec, path: Path, calibration: Frames | None, settings: Settings, force: bool
 ) -> Conversion:
     """Do what `convert` does, from checked settings."""
-    if settings.format == "I8" and calibration is None:
-        raise ConfigError("I8 needs calibration: a folder or a video of around 100 typical frames.")
     source = _with_task_for_check(spec, resolve(spec))
+    if settings.format == "I8" and calibration is None and not _needs_no_calibration(source.model):
+        raise ConfigError(
+            "I8 needs calibration, as this model is not mostly matrix products: give a folder or "
+            "a video of around 100 typical frames."
+        )
     check_writable(path)
     if path.resolve() == source.model.path.resolve():
         raise ConfigError(f"Writing {path} would overwrite the original model.")
-    with _sample_if_given(calibration, source, settings) as samples:
+    with _converting(calibration, source, settings) as samples:
         graph, report = _convert(source, samples, settings, read_machine().cores, path, AUTO, force)
     _check_opens(graph, source.model, settings.format)
     _write(graph, path)
@@ -82,16 +89,18 @@ def convert_to_file(
 
 
 def quantise_for_engine(
-    spec: ModelSpec, source: ResolvedModel, calibration: Frames, threads: int, backend: str
+    spec: ModelSpec, source: ResolvedModel, calibration: Frames | None, threads: int, backend: str
 ) -> Model:
     """Return the I8 version of `source`, converting it unless it is in the cache.
 
     The cache key covers the original model, the task, the backend and the sampled tensors, which
     reflect both the calibration data and the recipe.
     """
+    if calibration is None:
+        return _quantise_by_row(spec, source, threads, backend)
     settings, source = Settings("I8"), _with_task_for_check(spec, source)
     model = source.model
-    with _sample_if_given(calibration, source, settings) as samples:
+    with _converting(calibration, source, settings) as samples:
 
         def build(folder: Path) -> None:
             path = folder / "model.onnx"
@@ -111,6 +120,37 @@ def quantise_for_engine(
     return open_model(folder / "model.onnx")
 
 
+def _quantise_by_row(spec: ModelSpec, source: ResolvedModel, threads: int, backend: str) -> Model:
+    """Return the I8 version that needs no frames, or raise ModelError if there is none."""
+    settings, model = Settings("I8", BY_ROW), source.model
+
+    def refusal(reason: str) -> ModelError:
+        return ModelError(
+            f"I8 needs a quantised model, and {os.fspath(spec.model)} is not one. Give "
+            f"{to_give('calibration')} a folder or a video of around 100 typical frames, or make "
+            f"one with `evo convert`. {reason}"
+        )
+
+    def build(folder: Path) -> None:
+        if not _needs_no_calibration(model):
+            raise refusal("Only a model that is mostly matrix products needs neither.")
+        path = folder / "model.onnx"
+        with logging_progress(f"Converting {model.path.name} to I8"):
+            _write(_convert(source, None, settings, threads, path, backend)[0], path)
+
+    if backend not in (AUTO, "native"):
+        raise refusal("Only the CPU's native backend can do without.")
+    key = cache.key_of(model.fingerprint, vars(settings))
+    return open_model(cache.entry("quantised", key, build, model.lease) / "model.onnx")
+
+
+def _needs_no_calibration(model: Model) -> bool:
+    from evo.backends.onnxruntime.graph_cache import fold_constants
+    from evo.graph.passes.row_quantisation import is_mostly_products
+
+    return is_mostly_products(fold_constants(model), model.expected_shapes())
+
+
 def _runs_natively(model: Model, backend: str) -> bool:
     """Return whether `backend` is the native one, or is "auto" and would choose it."""
     if backend == AUTO:
@@ -127,13 +167,18 @@ def _with_task_for_check(spec: ModelSpec, source: ResolvedModel) -> ResolvedMode
     return source
 
 
-def _sample_if_given(
+@contextlib.contextmanager
+def _converting(
     frames: Frames | None, source: ResolvedModel, settings: Settings
-) -> contextlib.AbstractContextManager[Samples | None]:
-    if frames is None:
-        return contextlib.nullcontext()
-    names = [spec.name for spec in source.model.inputs]
-    return sample_frames(frames, Processors(source), names, settings.max_frames)
+) -> Iterator[Samples | None]:
+    """Show a conversion's progress, and hold its samples, if it has frames."""
+    with logging_progress(f"Converting {source.model.path.name} to {settings.format}"):
+        if frames is None:
+            yield None
+            return
+        names = [spec.name for spec in source.model.inputs]
+        with sample_frames(frames, Processors(source), names, settings.max_frames) as samples:
+            yield samples
 
 
 def _convert(

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
-from evo._util.progress import tracked
 from evo._util.text import unknown
 from evo.backends.host_cpu import has_bfloat16
 from evo.backends.onnxruntime.graph_cache import fold_constants
 from evo.compiler.runtime import helpers
 from evo.errors import ConfigError, ModelError
+from evo.graph.by_row import BY_ROW_KEY, UNCHECKED_KEY
 from evo.graph.layers import LayerCounter
-from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation
+from evo.graph.passes import bf16_conversion, fp16_conversion, fp16_emulation, row_quantisation
 from evo.graph.passes.int8_conversion import Quantiser
 from evo.graph.passes.node_names import name_nodes
 from evo.models.model import Model
@@ -23,11 +23,12 @@ from evo.models.processors import Processors
 from evo.precision.accuracy import BY_DISTANCE, AccuracyChecker, CheckResult
 from evo.precision.backend_model import BackendModel
 from evo.precision.exact_session import ExactSession
+from evo.precision.progress import announce, tracked
 from evo.precision.ranges import Observer, observe
 from evo.precision.report import Conversion
 from evo.precision.samples import Samples
 from evo.precision.search import Build, find_sensitive_layers
-from evo.precision.settings import Settings
+from evo.precision.settings import BY_ROW, Settings
 
 _MIN_OPSET = {"I8": 13, "BF16": 13}  # for scales by channel, and for casting bfloat16
 _SENSITIVE = "it is sensitive"
@@ -104,7 +105,9 @@ class Converter:
 
     def _to_i8(self) -> _Converted:
         """Calibrate each activation's range, then quantise all but the sensitive layers."""
-        assert self._samples and self._checker
+        if not self._samples or self._settings.method == BY_ROW:
+            return self._to_i8_by_row()
+        assert self._checker
         quantiser, method = Quantiser(self._graph), self._settings.method
         float_layers = self._kept_by_user(quantiser.layers)
         layers = list(quantiser.layers)
@@ -122,40 +125,88 @@ class Converter:
         candidates = [name for name in layers if name not in float_layers]
         if not candidates:
             raise ModelError("There is no convolution or matrix product left to quantise.")
-        as_compiled = self._original.is_compiled
+        announce("Compiling the original")
+        as_compiled, by_row = self._original.is_compiled, set[str]()
+
+        def build(chosen: Collection[str]) -> ModelProto:
+            fixed = quantiser.build({*chosen} - by_row)
+            return row_quantisation.round_weights(fixed, by_row.intersection(chosen))
 
         def emulate(chosen: Collection[str]) -> ExactSession:
-            return ExactSession(quantiser.build(chosen, as_compiled), self._threads)
+            fixed = quantiser.build({*chosen} - by_row, as_compiled)
+            graph = row_quantisation.emulate(fixed, by_row.intersection(chosen))
+            return ExactSession(graph, self._threads)
 
-        converted, loaded = self._search(
-            len(layers), float_layers, candidates, emulate, quantiser.build
-        )
+        # A transformer's outliers spoil the fixed ranges of most of its layers. Finding which takes
+        # minutes, and would gain only a few percent over a range for each row in all of them.
+        if (
+            as_compiled
+            and row_quantisation.is_mostly_products(self._graph, self._model.expected_shapes())
+            and not self._checker.check(emulate(candidates)).passed
+        ):
+            by_row.update(row_quantisation.convertible_nodes(self._graph))
+        converted, loaded = self._search(len(layers), float_layers, candidates, emulate, build)
+        if loaded.is_compiled and not by_row:
+            converted, loaded = self._try_rows_for_sensitive_layers(converted, loaded)
         if loaded.is_compiled and has_bfloat16():
             converted, loaded = self._try_bf16_for_sensitive_layers(converted, loaded)
         return self._with_speedup(converted, loaded)
+
+    def _to_i8_by_row(self) -> _Converted:
+        """Give each row its range as the model runs, in all the layers that are not sensitive."""
+        layers = row_quantisation.convertible_nodes(self._graph)
+        float_layers = self._kept_by_user(layers)
+        candidates = [name for name in layers if name not in float_layers]
+        if not candidates:
+            raise ModelError("There is no matrix product with constant weights left to quantise.")
+        build = functools.partial(row_quantisation.round_weights, self._graph)
+
+        def emulate(chosen: Collection[str]) -> ExactSession:
+            return ExactSession(row_quantisation.emulate(self._graph, chosen), self._threads)
+
+        if self._checker is None:
+            return _Converted(build(candidates), len(layers), float_layers)
+        return self._with_speedup(
+            *self._search(len(layers), float_layers, candidates, emulate, build)
+        )
+
+    def _try_rows_for_sensitive_layers(
+        self, converted: _Converted, loaded: BackendModel
+    ) -> tuple[_Converted, BackendModel]:
+        """Give the sensitive layers a range for each row, if the model passes and is faster."""
+        assert self._checker
+        possible = row_quantisation.convertible_nodes(converted.graph)
+        offered = {name for name in possible if converted.float_layers.get(name) == _SENSITIVE}
+        if not offered:
+            return converted, loaded
+        graph = row_quantisation.round_weights(converted.graph, offered)
+        left = {name: why for name, why in converted.float_layers.items() if name not in offered}
+        return self._better((converted, loaded), replace(converted, graph=graph, float_layers=left))
 
     def _try_bf16_for_sensitive_layers(
         self, converted: _Converted, loaded: BackendModel
     ) -> tuple[_Converted, BackendModel]:
         """Let the sensitive layers use BF16, if the model then still passes and is faster."""
-        assert self._samples and self._checker
         dense = bf16_conversion.convertible_nodes(converted.graph)
         offered = [name for name in dense if converted.float_layers.get(name) == _SENSITIVE]
         if not offered:
             return converted, loaded
         graph = bf16_conversion.round_weights(converted.graph, offered, kept={*dense} - {*offered})
-        with_bf16 = self._load(graph)
-        if "BF16" not in with_bf16.precision:
-            return converted, loaded
-        if with_bf16.measure_speedup(loaded, self._samples[0]) <= 1:
-            return converted, loaded
-        check = self._checker.check(with_bf16)
-        if not check.passed:
-            return converted, loaded
-        float_layers = converted.float_layers | dict.fromkeys(
-            offered, f"{_SENSITIVE}; it may use BF16"
-        )
-        return replace(converted, graph=graph, float_layers=float_layers, check=check), with_bf16
+        reasons = converted.float_layers | dict.fromkeys(offered, f"{_SENSITIVE}; it may use BF16")
+        other = replace(converted, graph=graph, float_layers=reasons)
+        return self._better((converted, loaded), other, needs="BF16")
+
+    def _better(
+        self, current: tuple[_Converted, BackendModel], other: _Converted, needs: str = "I8"
+    ) -> tuple[_Converted, BackendModel]:
+        """Return the other conversion if it computes in a format, is faster, and passes."""
+        assert self._samples and self._checker
+        loaded = self._load(other.graph)
+        if needs in loaded.precision and loaded.measure_speedup(current[1], self._samples[0]) > 1:
+            check = self._checker.check(loaded)
+            if check.passed:
+                return replace(other, check=check), loaded
+        return current
 
     def _to_bf16(self) -> _Converted:
         """Round the weights to BF16, except in the sensitive layers."""
@@ -211,6 +262,7 @@ class Converter:
         """Load a converted graph on the backend that will run it."""
         # The metadata goes in first, so that the written file finds its compiled code in the cache.
         graph = self._with_metadata(graph)
+        announce("Compiling")
         format = self._settings.format
         return BackendModel.from_graph(graph, self._model, format, self._backend, self._threads)
 
@@ -225,7 +277,12 @@ class Converter:
         return BackendModel(self._model, "FP32", self._backend, 1)
 
     def _with_metadata(self, graph: ModelProto) -> ModelProto:
-        helper.set_model_props(graph, self._metadata)
+        metadata = dict(self._metadata)
+        if any(map(row_quantisation.is_marked, graph.graph.node)):
+            has_fixed = any(node.op_type == "QuantizeLinear" for node in graph.graph.node)
+            metadata[BY_ROW_KEY] = "some" if has_fixed else "all"
+            metadata |= {} if self._checker else {UNCHECKED_KEY: "true"}
+        helper.set_model_props(graph, metadata)
         return graph
 
     def _to_fp16(self) -> _Converted:

@@ -9,12 +9,12 @@ from typing import TypeAlias, TypeVar, overload
 import numpy as np
 
 from evo import cache
-from evo._util.progress import tracked
 from evo._util.tensors import Tensors
 from evo.errors import ConfigError
 from evo.frames.files import expand
 from evo.frames.sources.opening import is_camera, is_video, open_source
 from evo.models.processors import Input, Processors
+from evo.precision.progress import tracked
 
 Frames: TypeAlias = str | os.PathLike[str] | Iterable[Input]
 T = TypeVar("T")

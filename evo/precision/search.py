@@ -6,8 +6,8 @@ import math
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from evo._util.progress import tracked
 from evo.precision.accuracy import AccuracyChecker, CheckResult, Runnable
+from evo.precision.progress import tracked
 
 Build = Callable[[Collection[str]], Runnable]
 """Converts the given layers, and leaves the others in float."""

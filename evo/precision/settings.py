@@ -6,6 +6,9 @@ from evo._util import checks
 from evo.errors import ConfigError
 from evo.precision.ranges import METHODS
 
+BY_ROW = "rows"
+"""The method that needs no calibration, as each row gets its range while the model runs."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -19,7 +22,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         checks.choice("format", self.format, ("FP16", "BF16", "I8"))
-        checks.choice("method", self.method, METHODS)
+        checks.choice("method", self.method, (*METHODS, BY_ROW))
         checks.number("tolerance", self.tolerance, 0, 1)
         checks.whole_number("max_frames", self.max_frames, least=2)
         if not all(isinstance(name, str) for name in self.keep_float):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from evo.graph.passes import row_quantisation
+from evo.graph.passes.node_names import name_nodes
 from tests import nets
 
 
@@ -38,6 +40,21 @@ def random_layer(seed, largest_weight=128, is_integer=True):
         bias=bias,
     )
     return model, {"x": x}
+
+
+def row_layer(seed):
+    """Return a product that may round each row, and rows that each lie on their own 8-bit steps."""
+    random = np.random.default_rng(seed)
+    rows, depth, columns = map(random.choice, ((1, 7, 33), (2, 13, 64, 150), (1, 5, 24, 80)))
+    steps = random.integers(255, size=(rows, depth))
+    steps[:, :2] = 0, 254
+    x = (steps - random.choice([0, 9, 254], (rows, 1))) * 2.0 ** random.integers(-9, 9, (rows, 1))
+    text = f"""g (float[{rows},{depth}] x) => (float[{rows},{columns}] y)
+        {{ y = Gemm<transB=1>(x, w, bias) }}"""
+    model = nets.parse(text, w=nets.noise(columns, depth), bias=nets.noise(columns))
+    name_nodes(model.graph)
+    rounded = row_quantisation.round_weights(model, row_quantisation.convertible_nodes(model))
+    return rounded, {"x": x.astype("f")}
 
 
 def pick_type(zero, random):

@@ -16,8 +16,9 @@ from evo.compiler.target import NEON, NEON_DOT
 from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import assert_close, lowered, reference
-from tests.compiler.quantised import random_layer
+from tests.compiler.quantised import random_layer, row_layer
 from tests.compiler.random_graphs import RandomGraph
+from tests.compiler.test_attention import FORMS, block
 from tests.marks import seeds
 
 pytestmark = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs Debian's qemu-user")
@@ -83,6 +84,20 @@ def run_on_arm(model, feed, folder, target=NEON):
 def test_random_graphs_match_onnxruntime(tmp_path, seed):
     graph = RandomGraph([seed, 64], length=8)
     assert_close(run_on_arm(graph.model, graph.feed, tmp_path), reference(graph.model, graph.feed))
+
+
+def test_attention_matches_onnxruntime(tmp_path):
+    model, feed = block(FORMS["torch with a mask"], keys=150)
+    assert_close(run_on_arm(model, feed, tmp_path), reference(model, feed))
+    assert '"Attention"' in (tmp_path / "program.json").read_text()
+
+
+@pytest.mark.usefixtures("always_narrow")
+@pytest.mark.parametrize("seed", seeds(6, quick=1))
+def test_rows_with_their_own_ranges_are_exact(tmp_path, seed):
+    model, feed = row_layer([seed, 64])
+    assert_close(run_on_arm(model, feed, tmp_path, NEON_DOT), reference(model, feed), 2e-5)
+    assert "RowQuantisedConvolution" in (tmp_path / "program.json").read_text()
 
 
 def test_winograd_matches_onnxruntime(tmp_path):

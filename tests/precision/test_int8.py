@@ -194,7 +194,7 @@ def test_rounding_errors_cancel_within_a_kernel_and_the_bias_takes_the_rest():
         ({"calibration": []}, "has 0 of the 2 frames"),
         ({"calibration": "rtsp://127.0.0.1/live"}, "never ends"),
         ({"calibration": [np.zeros(3)] * 2}, "must have type float32"),
-        ({"method": "entropy"}, "use 'minmax', 'percentile' or 'kl'"),
+        ({"method": "entropy"}, "use 'minmax', 'percentile', 'kl' or 'rows'"),
         ({"keep_float": "secnd"}, "did you mean 'second'"),
         ({"format": "FP32"}, "unknown format"),
         ({"path": "m.onnx"}, "overwrite the original"),

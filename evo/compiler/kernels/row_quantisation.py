@@ -18,9 +18,7 @@ from evo.compiler.kernels.edges import TileRun
 from evo.compiler.kernels.narrow_convolution import WordConvolution
 from evo.compiler.kernels.normalise import Row
 from evo.compiler.operations import CHANNELS, ROW_RANGE_BYTES, QuantiseRows, RowQuantisedConvolution
-
-_STEPS = 254  # and one to spare, so that moving zero onto a step pushes no value out of range
-_LEAST_SCALE = 1e-30  # whose inverse is finite
+from evo.graph.by_row import LEAST_STEP, STEPS
 
 
 def emit_quantiser(kernel: Kernel, operation: QuantiseRows) -> None:
@@ -42,10 +40,10 @@ def _quantise(row: Row, load: Callable[[Index | Lanes], Vector], destination: St
         return [values, values, [value * 0 for value in values]]
 
     low, high, nan_unless_finite = row.reduce(["minimum", "maximum", "add"], terms)
-    low, high = low.at_most(0) * (1 / _STEPS), high.at_least(0) * (1 / _STEPS)
-    scale = (high - low).at_least(_LEAST_SCALE)
+    low, high = low.at_most(0) * (1 / STEPS), high.at_least(0) * (1 / STEPS)
+    scale = (high - low).at_least(LEAST_STEP)
     inverse, lowest = 1 / scale, -128 if destination.dtype == np.int8 else 0
-    zero = (low * inverse * -_STEPS).intrinsic("ceil") + lowest
+    zero = (low * inverse * -STEPS).intrinsic("ceil") + lowest
     element = storage_type(destination.encoding)
     for piece in row.pieces():
         for at in piece:

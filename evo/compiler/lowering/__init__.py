@@ -24,9 +24,10 @@ from evo.compiler.lowering import (
 )
 from evo.compiler.lowering.graph_builder import GraphBuilder
 from evo.compiler.lowering.node import Node, Rule
-from evo.compiler.operations import Graph, Source
+from evo.compiler.operations import Convolution, Graph, Source
 from evo.compiler.views import Shape, Tensor, View
 from evo.graph.decisions import deciding_inputs
+from evo.graph.passes import row_quantisation
 from evo.graph.quantisation import Quantisation
 
 RULES: dict[str, Rule] = {
@@ -78,7 +79,11 @@ def lower(
         if quantisation := quantisations.get(proto.output[0]):
             values[proto.output[0]] = builder.saturate(node.view(), quantisation)
             continue
+        first = len(builder.operations)
         results = _lower_node(builder, node)
+        for operation in builder.operations[first:]:
+            if isinstance(operation, Convolution):
+                operation.may_quantise_rows = row_quantisation.is_marked(proto)
         require(not any(proto.output[len(results) :]), "its optional outputs are used")
         values.update(zip(proto.output, results, strict=False))
     results_by_name = {name: builder.copy(values[name]).tensor for name in outputs}

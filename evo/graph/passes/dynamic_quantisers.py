@@ -1,8 +1,9 @@
 """Turns dynamically quantised layers back into float ones.
 
 Such a layer is DynamicQuantizeLinear, ConvInteger or MatMulInteger, a Cast, and a Mul by two
-scales. Finding each input's range takes a pass over it, and keeps its producer from storing
-integers. So the layer is computed on the float input, as if that had a scale of 1.
+scales. Finding one range for a whole input takes a pass over it, and one outlier spoils it. So
+the layer gets the float input, as if that had a scale of 1. It is marked, so that the compiler may
+give each row a range of its own, which is finer.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from evo._util.tensors import Array
 from evo.graph import graphs
+from evo.graph.by_row import MARK
 
 _PRODUCTS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 
@@ -42,7 +44,7 @@ def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
             weights = matcher.value(name).astype("f")
             if zero:
                 weights -= along_axis(matcher.value(zero), weights.ndim, 0 if op == "Conv" else -1)
-            constants.append(numpy_helper.from_array(weights, f"{result}#weights"))
+            constants.append(numpy_helper.from_array(weights, f"{result}{MARK}"))
             inputs, attributes = (
                 [quantiser.input[0], constants[-1].name],
                 graphs.attributes(product),

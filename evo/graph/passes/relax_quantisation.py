@@ -12,6 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from evo._util.tensors import Array
 from evo.graph import graphs
+from evo.graph.passes import row_quantisation
 from evo.graph.passes.clean import opset_of
 from evo.graph.passes.dynamic_quantisers import along_axis, remove_dynamic_quantisers
 from evo.graph.quantisation import Quantisation
@@ -63,6 +64,8 @@ def relax(model: ModelProto) -> tuple[ModelProto, dict[str, Quantisation]]:
 
 def restore_quantisers(model: ModelProto, quantisations: Mapping[str, Quantisation]) -> ModelProto:
     """Put the quantisers back into a relaxed graph, or a part of one."""
+    if by_row := {node.name for node in model.graph.node if row_quantisation.is_marked(node)}:
+        model = row_quantisation.emulate(model, by_row)
     nodes, constants = [], list[TensorProto]()
     for node in map(graphs.copy, model.graph.node):
         nodes.append(node)
