@@ -131,7 +131,7 @@ TASK = FlagGroup(
             str, "Keep only objects of these classes, such as car,bus or 2,5.", "CLASS,..."
         ),
         "labels": Flag(
-            Path, "A text, JSON or YAML file of class names. Default: the model's own.", "FILE"
+            Path, "A text, CSV, JSON or YAML file of class names. Default: the model's own.", "FILE"
         ),
         "set": Flag(
             list[str],

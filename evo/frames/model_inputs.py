@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evo._util.options import advice
 from evo._util.tensors import Array, TensorSpec
 from evo._util.text import listing
 from evo.errors import ConfigError
@@ -58,8 +59,8 @@ def companion_shape(spec: TensorSpec, size: Size, batch: int) -> tuple[int, ...]
             if spec.fits(option):
                 return option
     raise ConfigError(
-        f"The input {spec} does not have the shape that its name implies, so Evo cannot fill it. "
-        "Leave preprocess= out and pass a dict of tensors."
+        f"The input {spec} does not have the shape that its name implies, so Evo cannot fill it; "
+        f"{pass_tensors()}."
     )
 
 
@@ -69,12 +70,17 @@ def companion_tensor(spec: TensorSpec, size: Size, batch: int) -> Array:
     return np.full(companion_shape(spec, size, batch), values, spec.dtype)
 
 
+def pass_tensors() -> str:
+    """Return the advice for a model that cannot take pictures."""
+    return advice("leave preprocess= out and pass a dict of tensors", "it can take only tensors")
+
+
 def no_image_input(inputs: Sequence[TensorSpec], dtypes: Sequence[str]) -> ConfigError:
     """Return the error for a model whose inputs cannot all be made from a picture."""
     return ConfigError(
         f"Images need a model with one input, of {listing(dtypes)}; this one takes "
         f"{listing(inputs, 'and')}. Evo fills further inputs only if they are named "
-        f"{listing(COMPANION_NAMES)}. Leave preprocess= out and pass a dict of tensors."
+        f"{listing(COMPANION_NAMES)}; {pass_tensors()}."
     )
 
 
@@ -84,5 +90,5 @@ def check_outputs_have_rows(outputs: Sequence[TensorSpec], batch: int) -> None:
     if batch > 1 and all(isinstance(first, int) and first != batch for first in firsts):
         raise ConfigError(
             f"The model takes {batch} pictures at once, but {listing(outputs, 'and')} has no "
-            "row for each. Leave preprocess= out and pass tensors."
+            f"row for each; {pass_tensors()}."
         )

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from evo._util.options import to_give
 from evo._util.tensors import Array, TensorSpec
 from evo.errors import ConfigError, warn
 from evo.frames.recipe import PerChannel, Preprocess
@@ -17,10 +18,10 @@ class Normaliser:
         )
         mean = per_channel_array("mean", recipe.mean, 0, channels)
         std = per_channel_array("std", recipe.std, 1, channels)
-        if mean.max() > 1 and np.allclose(scale, 1 / 255):
+        if mean.max() > 2 and np.allclose(scale, 1 / 255):  # EfficientNet's may reach 2
             warn(
-                f"mean={recipe.mean} is above 1, but pixels are scaled to 0-1 first. "
-                "If the mean is on the 0-255 scale, set scale=1."
+                f"A mean of {mean.max():g} is above 1, but pixels are scaled to 0-1 first. "
+                f"If the mean is on the 0-255 scale, set {to_give('scale', 1)}."
             )
         self._lookup_table = _cast_to_input_type(
             spec, (np.arange(256).reshape(-1, 1, 1) * scale - mean) / std
@@ -67,6 +68,7 @@ def _cast_to_input_type(spec: TensorSpec, values: Array) -> Array:
     if not (whole and float(limits.min) <= values.min() and values.max() <= float(limits.max)):
         raise ConfigError(
             f"The recipe gives values from {values.min():.4g} to {values.max():.4g}, which the "
-            f"input {spec} cannot hold. For raw pixels, set scale=1, mean=0 and std=1."
+            f"input {spec} cannot hold. For raw pixels, set {to_give('scale', 1)}, "
+            f"{to_give('mean', 0)} and {to_give('std', 1)}."
         )
     return np.asarray(values if floating else values.round(), spec.dtype)

@@ -1,11 +1,13 @@
 """Applying a recipe to frames, to make a model's inputs."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from evo._util import limits
+from evo._util.options import advice, as_given, to_give
 from evo._util.tensors import Array, ImageInput, PixelFeed, Tensors, TensorSpec, oversized
 from evo.errors import ConfigError
 from evo.frames import antialias, color, geometry, model_inputs, resize
@@ -13,7 +15,7 @@ from evo.frames.color import Encoding
 from evo.frames.frame import Frame, resize_and_convert
 from evo.frames.geometry import Placement, Size
 from evo.frames.normalise import Normaliser, per_channel_array
-from evo.frames.recipe import PerChannel, Preprocess
+from evo.frames.recipe import FREE_SIZE_FITS, PerChannel, Preprocess
 from evo.frames.reduced import ReducedFrame
 
 _RGB_AND_BGR = {"rgb", "bgr"}
@@ -41,13 +43,14 @@ class Preprocessor:
         self._channels = 1 if self._encoding.color == "gray" else 3
         if isinstance(sizes["C"], int) and sizes["C"] != self._channels:
             raise ConfigError(
-                f"color={self._encoding.color!r} with layout={self._layout!r} does not fit the "
-                f"model's input {spec}."
+                f"{to_give('color', self._encoding.color)} with {to_give('layout', self._layout)} "
+                f"does not fit the model's input {spec}."
             )
         self._fit = recipe.fit or "stretch"
+        self._rounding: geometry.Rounding = math.floor if recipe.rounding == "down" else round
         self._sides: tuple[int, int, int] | None = None
         self.size: Size  # if it follows the picture, that for a 4:3 picture
-        if self._fit == "short-side":
+        if self._fit in FREE_SIZE_FITS:
             self._sides = _short_side_rule(recipe, (sizes["W"], sizes["H"]), spec)
             self.size, largest = self._size_for((640, 480)), self._sides[:2]
         else:
@@ -166,12 +169,18 @@ class Preprocessor:
         if self._fit == "letterbox":
             return geometry.letterbox(source, self.size, self._anchor)
         if self._fit == "center-crop":
-            return geometry.center_crop(source, self.size, self._crop_fraction)
+            return geometry.center_crop(source, self.size, self._crop_fraction, self._rounding)
+        if self._fit == "stretch-crop":
+            return geometry.stretch_crop(self.size, self._crop_fraction, self._rounding)
         return Placement(0, 0, *self._size_for(source))
 
     def _size_for(self, source: Size) -> Size:
         """Return the input's size for a picture of this size."""
-        return geometry.short_side_size(source, *self._sides) if self._sides else self.size
+        if self._sides is None:
+            return self.size
+        if self._fit == "nearest-side":
+            return geometry.nearest_side_size(source, *self._sides, self._rounding)
+        return geometry.short_side_size(source, *self._sides, self._rounding)
 
     def _pad(self, pixels: Array, placement: Placement, size: Size, swap: bool) -> Array:
         """Add the letterbox border around resized pixels, if they do not fill the input."""
@@ -205,17 +214,20 @@ def _short_side_rule(
     """Check a short-side recipe, and return its short side, long side and multiple."""
     if any(isinstance(side, int) for side in declared):
         raise ConfigError(
-            f"fit='short-side' needs an input of free width and height, not {spec}. Use "
-            "fit='stretch', 'letterbox' or 'center-crop'."
+            f"{to_give('fit', recipe.fit)} needs an input of free width and height, not {spec}. "
+            f"Use {to_give('fit', 'stretch')}, or letterbox or center-crop."
         )
     if recipe.short_side is None:
-        raise ConfigError("fit='short-side' needs short_side, such as 800.")
+        raise ConfigError(
+            f"{to_give('fit', recipe.fit)} needs {as_given('short_side')}, as in "
+            f"{to_give('short_side', 800)}."
+        )
     long_side = recipe.long_side or min(_DEFAULT_MAX_ASPECT * recipe.short_side, limits.SIDE)
     multiple_of = recipe.multiple_of or 1
     if not multiple_of <= recipe.short_side <= long_side:
         raise ConfigError(
-            f"short_side={recipe.short_side} must lie between multiple_of={multiple_of} and "
-            f"long_side={long_side}."
+            f"{to_give('short_side', recipe.short_side)} must lie between "
+            f"{to_give('multiple_of', multiple_of)} and {to_give('long_side', long_side)}."
         )
     return recipe.short_side, long_side, multiple_of
 
@@ -224,19 +236,21 @@ def _image_dimensions(spec: TensorSpec) -> tuple[int | str | None, ...]:
     """Return an input's dimensions, or raise ConfigError if it cannot be an image."""
     shape = (None,) * 4 if spec.shape is None else spec.shape
     if len(shape) not in (3, 4):
-        raise ConfigError(f"The input {spec} is not an image; leave preprocess= out.")
+        raise ConfigError(f"The input {spec} is not an image; {model_inputs.pass_tensors()}.")
     return shape
 
 
 def _infer_layout(spec: TensorSpec) -> str:
-    """Return NCHW or NHWC, according to which axis has 1 or 3 channels."""
-    first, _, last = _image_dimensions(spec)[-3:]
-    if (first in (1, 3)) == (last in (1, 3)):
+    """Return NCHW or NHWC, according to which axis has 1 or 3 channels, or is named for them."""
+    first, _, last = (
+        size in (1, 3) or "channel" in str(size).lower() for size in _image_dimensions(spec)[-3:]
+    )
+    if first == last:
         raise ConfigError(
             f"The input {spec} does not show which axis has its 1 or 3 channels; "
-            "set layout='NCHW' or 'NHWC' in preprocess."
+            f"set {to_give('layout', 'NCHW')} or NHWC{advice(' in preprocess', '')}."
         )
-    return "NCHW" if first in (1, 3) else "NHWC"
+    return "NCHW" if first else "NHWC"
 
 
 def _input_side(name: str, requested: int | None, fixed: int | str | None, spec: TensorSpec) -> int:
@@ -244,10 +258,11 @@ def _input_side(name: str, requested: int | None, fixed: int | str | None, spec:
     if not isinstance(fixed, int):
         if requested is None:
             raise ConfigError(
-                f"The input {spec} has no fixed size; set {name} in preprocess, or "
-                "fit='short-side' with short_side."
+                f"The input {spec} has no fixed size; set {advice(name, to_give(name))}"
+                f"{advice(' in preprocess', '')}, or {to_give('fit', 'short-side')} with "
+                f"{to_give('short_side', 800)}."
             )
         return requested
     if requested not in (None, fixed):
-        raise ConfigError(f"{name}={requested} does not fit the model's input {spec}.")
+        raise ConfigError(f"{to_give(name, requested)} does not fit the model's input {spec}.")
     return fixed

@@ -10,11 +10,17 @@ from evo._util import checks, limits
 from evo._util.options import as_given, option
 from evo.errors import ConfigError
 
-FITS = ("stretch", "letterbox", "center-crop", "short-side")
+CROP_FITS = ("center-crop", "stretch-crop")
+FREE_SIZE_FITS = ("short-side", "nearest-side")  # the input's size follows the picture's
+FITS = ("stretch", "letterbox", *CROP_FITS, *FREE_SIZE_FITS)
 COLORS = ("rgb", "bgr", "gray", "yuv444")
 LAYOUTS = ("NCHW", "NHWC")
 ANCHORS = ("center", "top-left")
-INTERPOLATIONS = ("nearest", "linear", "cubic", "area", "linear-antialias", "cubic-antialias")
+ROUNDINGS = ("nearest", "down")
+INTERPOLATIONS = (
+    *("nearest", "linear", "cubic", "area"),
+    *("nearest-exact", "linear-antialias", "cubic-antialias"),
+)
 
 PerChannel = float | Sequence[float]
 
@@ -26,19 +32,21 @@ class Preprocess:
     A field left as None comes from the model's or decoder's own recipe, or else from its default.
 
     width, height: the input's size; by default the model's.
-    fit: stretch (default), letterbox, center-crop, or short-side, with which the input's size
-        follows the picture's shape.
+    fit: stretch (default), letterbox, center-crop or stretch-crop; or short-side or nearest-side,
+        with which the input's size follows the picture's shape.
     color: rgb (default; gray for a model with one channel), bgr, gray or yuv444.
     layout: NCHW or NHWC; by default whichever fits the model.
     scale, mean, std: one number, or one a channel in the order of `color`. By default 1/255
         (1 for a model that takes integers), 0 and 1.
     interpolation: OpenCV's nearest, linear (default), cubic or area; or Pillow's, which
-        torchvision and timm use: linear-antialias or cubic-antialias.
+        torchvision and timm use: nearest-exact, linear-antialias or cubic-antialias.
     anchor, pad: where letterbox puts the picture, center (default) or top-left, and the pixel
         value around it (default 0).
-    crop_fraction: the share of the short side that center-crop keeps (default 1).
+    crop_fraction: the share of the side that a crop keeps (default 1).
     short_side, long_side, multiple_of: for short-side, the length of the input's short side; the
         limit of its long side (default four times that); and what both are rounded to (default 1).
+        nearest-side brings whichever side changes less to `short_side`.
+    rounding: of a crop's offset and to `multiple_of`: nearest (default) or down.
     """
 
     width: int | None = option(None, "PIXELS", "The input's width, if the model leaves it free.")
@@ -46,8 +54,8 @@ class Preprocess:
     fit: str | None = option(
         None,
         "NAME",
-        "How the picture is fitted to the input: stretch (the default), letterbox, center-crop or "
-        "short-side.",
+        "How the picture is fitted to the input: stretch (the default), letterbox, center-crop, "
+        "stretch-crop, short-side or nearest-side.",
     )
     color: str | None = option(
         None, "NAME", "The channels that the model takes: rgb (the default), bgr, gray or yuv444."
@@ -63,16 +71,14 @@ class Preprocess:
     interpolation: str | None = option(
         None,
         "NAME",
-        "How to resize: nearest, linear (the default), cubic, area, linear-antialias or "
-        "cubic-antialias.",
+        "How to resize: nearest, linear (the default), cubic, area, nearest-exact, "
+        "linear-antialias or cubic-antialias.",
     )
     anchor: str | None = option(
         None, "NAME", "For letterbox: where the picture goes, center (the default) or top-left."
     )
     pad: PerChannel | None = option(None, "N[,N,N]", "For letterbox: the border's pixel value.")
-    crop_fraction: float | None = option(
-        None, "0..1", "For center-crop: the share of the side to keep."
-    )
+    crop_fraction: float | None = option(None, "0..1", "For a crop: the share of the side to keep.")
     short_side: int | None = option(
         None, "PIXELS", "For short-side: resize the short side to this."
     )
@@ -81,6 +87,9 @@ class Preprocess:
     )
     multiple_of: int | None = option(
         None, "N", "For short-side: round both sides to a multiple of this."
+    )
+    rounding: str | None = option(
+        None, "NAME", "For a crop's offset and --multiple-of: nearest (the default) or down."
     )
 
     def __post_init__(self) -> None:
@@ -135,4 +144,5 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "short_side": partial(checks.whole_number, least=1, most=limits.SIDE),
     "long_side": partial(checks.whole_number, least=1, most=limits.SIDE),
     "multiple_of": partial(checks.whole_number, least=1, most=limits.SIDE),
+    "rounding": partial(checks.choice, options=ROUNDINGS),
 }

@@ -4,19 +4,20 @@ from evo._util.options import advice, as_given, to_give
 from evo._util.text import listing
 from evo.errors import ConfigError, warn
 from evo.frames.preprocessor import takes_gray
-from evo.frames.recipe import Preprocess, given_fields, to_gray
+from evo.frames.recipe import CROP_FITS, FREE_SIZE_FITS, Preprocess, given_fields, to_gray
 from evo.models.description import USER, Description
 from evo.models.model import Model
 
 # What the user must state in place of files that Evo cannot follow.
 _FIT_AND_PIXEL_VALUES = ("fit", "mean", "std")
 _NEEDS_FIT = {
-    "anchor": "letterbox",
-    "pad": "letterbox",
-    "crop_fraction": "center-crop",
-    "short_side": "short-side",
-    "long_side": "short-side",
-    "multiple_of": "short-side",
+    "anchor": ("letterbox",),
+    "pad": ("letterbox",),
+    "crop_fraction": CROP_FITS,
+    "short_side": FREE_SIZE_FITS,
+    "long_side": FREE_SIZE_FITS,
+    "multiple_of": FREE_SIZE_FITS,
+    "rounding": CROP_FITS + FREE_SIZE_FITS,
 }
 
 
@@ -64,13 +65,13 @@ def _check_replaces(stated: Preprocess | None, files: Description, name: str) ->
 
 
 def _warn_of_unused_fields(stated: Preprocess, recipe: Preprocess) -> None:
-    for field, fit in _NEEDS_FIT.items():
-        if getattr(stated, field) is not None and recipe.fit != fit:
-            warn(f"{as_given(field)} has no effect without {to_give('fit', fit)}.")
-    if recipe.fit == "short-side" and (stated.width or stated.height):
+    for field, fits in _NEEDS_FIT.items():
+        if getattr(stated, field) is not None and recipe.fit not in fits:
+            warn(f"{as_given(field)} has no effect without {to_give('fit', fits[0])}.")
+    if recipe.fit in FREE_SIZE_FITS and (stated.width or stated.height):
         warn(
             f"{as_given('width')} and {as_given('height')} have no effect with "
-            f"{to_give('fit', 'short-side')}; set short_side or fit."
+            f"{to_give('fit', recipe.fit)}; set {to_give('short_side')} or {to_give('fit')}."
         )
 
 

@@ -31,7 +31,7 @@ _SCORE_NAMES = ("logits", "scores", "probs", "probabilities", "predictions")
 
 
 class Prediction(NamedTuple):
-    """One class and its probability."""
+    """One class and its probability, or one value of a regression."""
 
     class_id: int
     label: str
@@ -53,7 +53,7 @@ class Classify(Task):
     """
 
     reads_pixels = False
-    agreement_measure = "top-1 agreement"
+    agreement_measure: str | None = "top-1 agreement"
 
     # Defaults for a subclass whose constructor sets only `top` and `labels`.
     activation = "auto"
@@ -110,6 +110,10 @@ class Classify(Task):
         if _class_count(spec) > 1:
             self.labels = fit_labels(self.labels, _class_count(spec))
             _check_labels(self.labels, _class_count(spec), ConfigError)
+        is_activated = self._facts and self._facts.activation
+        is_regression = self.activation == "none" and spec.dtype.kind == "f" and not is_activated
+        if is_regression or len(self.labels or ()) == 1:
+            self.agreement_measure = None  # the best class says nothing of such values
 
     def _choose_output(self, model: ModelInfo) -> TensorSpec:
         """Return the row of class scores, ignoring such outputs as features or the best class."""

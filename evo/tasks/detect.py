@@ -61,7 +61,7 @@ class Detect(Task):
     score: keep boxes that score above this.
     iou: suppress a box that overlaps a better one by more than this.
     classes: keep only these, by label or by number.
-    labels: a list, or a text, JSON or YAML file. By default the model's, or else COCO's if the
+    labels: a list, or a text, CSV, JSON or YAML file. By default the model's, or else COCO's if the
         model has as many classes.
     """
 
@@ -94,7 +94,7 @@ class Detect(Task):
         self.labels = read_labels(labels)
         # `bind` sets these two.
         self._is_bound = False
-        self._class_ids: list[int] | None = None  # `classes`, as numbers
+        self._class_ids: frozenset[int] | None = None  # `classes`, as numbers
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.decoder!r}, score={self.score}, iou={self.iou})"
@@ -153,9 +153,7 @@ class Detect(Task):
         else:
             bound.labels = fit_labels(bound.labels, None)
         if self.classes is not None:
-            bound._class_ids = []
-            for wanted in self.classes:
-                bound._class_ids += find_class_ids(wanted, bound.labels, class_count)
+            bound._class_ids = find_class_ids(self.classes, bound.labels, class_count)
         return bound
 
     def arrow_type(self) -> "pa.DataType | None":
@@ -185,7 +183,8 @@ class Detect(Task):
         if type(self) is not Detect:
             return super().cache_key()
         name = getattr(self.decoder, "__qualname__", None) or str(self.decoder)
-        return [name, self.score, self.iou, self._class_ids]
+        class_ids = None if self._class_ids is None else sorted(self._class_ids)
+        return [name, self.score, self.iou, class_ids]
 
     def _decode(self, outputs: Tensors, context: Context) -> Candidates:
         """Return the boxes that pass the score threshold, in the input's pixels."""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from evo._util import checks
+from evo._util.options import advice
 from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Context
@@ -15,6 +17,7 @@ from evo.tasks.task import Matches, ModelInfo, Task, records_arguments
 if TYPE_CHECKING:
     import pyarrow as pa
 
+POOLINGS = ("first", "mean", "none")
 _HIDDEN_STATE = "last_hidden_state"
 _PREFERRED = ("image_embeds", "embedding", "embeddings", "pooler_output", "features", _HIDDEN_STATE)
 _SIMILARITY_STEPS = 10_000  # matches are counted, so a similarity is so many parts of this
@@ -23,19 +26,24 @@ _SIMILARITY_STEPS = 10_000  # matches are counted, so a similarity is so many pa
 class Embed(Task):
     """Returns a picture's embedding as a float32 vector, of length 1 if `normalize` is set.
 
-    `output` names the model's output, if Evo cannot tell which it is. Of Hugging Face's
-    `last_hidden_state`, the vector is the class token, or the mean of a feature map.
+    output: the name of the model's output, if Evo cannot tell which it is.
+    pooling: how the tokens in Hugging Face's `last_hidden_state` become one vector: the "first",
+        which is a class token, or their "mean". With "none", tokens are refused. A feature map
+        always gives its mean.
     """
 
     reads_pixels = False
     agreement_measure = "cosine similarity"
 
     @records_arguments
-    def __init__(self, output: str | None = None, normalize: bool = True) -> None:
+    def __init__(
+        self, output: str | None = None, normalize: bool = True, *, pooling: str = "first"
+    ) -> None:
         if not isinstance(normalize, bool):
             raise ConfigError(f"normalize must be true or false, not {normalize!r}")
         self.output = check_output_name(output)
         self.normalize = normalize
+        self.pooling = checks.choice("pooling", pooling, POOLINGS)
         self._name: str | None = None
         self._facts = OutputFacts()
 
@@ -46,7 +54,7 @@ class Embed(Task):
         name = self._name or self._choose_output(specs_of(outputs))
         output = self._facts.real_values(outputs[name])
         if name == _HIDDEN_STATE and output.ndim > 2:
-            output = output[:, 0] if output.ndim == 3 else output.mean(axis=(2, 3), dtype=float)
+            output = self._pool(output)
         if output.size < 2 or output.size != max(output.shape):
             raise FrameError(f"Embed takes one vector; {name!r} is {outputs[name].shape}.")
         vector: Array = output.ravel().astype(np.float64)
@@ -59,6 +67,15 @@ class Embed(Task):
             vector /= length
         return vector.astype(np.float32)
 
+    def _pool(self, hidden: Array) -> Array:
+        """Return one vector for each picture, of its tokens or its feature map."""
+        if hidden.ndim == 3 and self.pooling == "none":
+            raise FrameError(_unpooled_message())
+        if hidden.ndim == 3 and self.pooling == "first":
+            return hidden[:, 0]
+        mean: Array = hidden.mean(axis=1 if hidden.ndim == 3 else (2, 3), dtype=float)
+        return mean
+
     def bind(self, model: ModelInfo) -> Self:
         """Return a copy that knows which output holds the embedding."""
         bound = copy.copy(self)
@@ -68,6 +85,9 @@ class Embed(Task):
     def _read_model(self, model: ModelInfo) -> None:
         self._name = self._choose_output(model.outputs)
         self._facts = model.output_facts.get(self._name, OutputFacts())
+        shape = next(spec.shape for spec in model.outputs if spec.name == self._name) or ()
+        if self._name == _HIDDEN_STATE and len(shape) == 3 and self.pooling == "none":
+            raise ConfigError(_unpooled_message())
 
     def _choose_output(self, outputs: Sequence[TensorSpec]) -> str:
         preferences = [lambda spec, name=name: spec.name == name for name in _PREFERRED]
@@ -100,6 +120,14 @@ class Embed(Task):
         cosine = float(value @ reference / lengths if lengths else (value == reference).all())
         matched = round(max(cosine, 0) * _SIMILARITY_STEPS)
         return Matches(matched, _SIMILARITY_STEPS, _SIMILARITY_STEPS, error=max(1 - cosine, 0))
+
+
+def _unpooled_message() -> str:
+    how = advice("Embed(pooling='mean')", "--set pooling=mean")
+    return (
+        "This model gives tokens, and Evo cannot pool them as its own library does. Export it with "
+        f"its pooler_output, or choose their mean or the first of them, as in {how}."
+    )
 
 
 def _holds_vector(spec: TensorSpec) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from evo._util.tensors import Array, Tensors, TensorSpec
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
+from evo.frames.geometry import Size
 from evo.tasks.context import Box, Context
 from evo.tasks.detect import Detect, Detection, match_boxes
 from evo.tasks.labels import Labels
 from evo.tasks.outputs import specs_of
-from evo.tasks.task import Matches, ModelInfo, is_list_of, records_arguments
+from evo.tasks.task import Matches, ModelInfo, is_list_of, records_arguments, use_own_task
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -88,6 +89,8 @@ class ExtendedDetect(Detect):
         extras = extras[found.indices[[row for row, _ in selected]]]
         if not np.isfinite(extras).all():
             raise FrameError(f"The model's {self._task_name} values hold NaN or infinity.")
+        if found.unit:
+            extras = self._extras_in_pixels(extras, found.unit)
         detections = [detection for _, detection in selected]
         return self._make_records(detections, extras, tensors, context)
 
@@ -147,7 +150,7 @@ class ExtendedDetect(Detect):
         if stated != self._task_name:
             raise ConfigError(
                 f"This model's task is {stated!r}, and {type(self).__name__} reads "
-                f"{self._task_name!r} models. Use postprocess='auto' (--task auto)."
+                f"{self._task_name!r} models. Use {use_own_task()}."
             )
 
     def _wrong_outputs_message(self, outputs: Iterable[object]) -> str:
@@ -155,6 +158,10 @@ class ExtendedDetect(Detect):
             f"{type(self).__name__} expects an Ultralytics export with {self._expected_outputs}; "
             f"this model gives {listing(outputs, 'and')}."
         )
+
+    def _extras_in_pixels(self, extras: Array, size: Size) -> Array:
+        """Return the extra values of a model that gives places as fractions of the input's size."""
+        return extras
 
     def _advice(self, shapes: Sequence[Shape]) -> str:
         """Return what to add to that message, if the shapes show why they do not fit."""

@@ -1,4 +1,4 @@
-"""Reading label files: plain lines, numbered lines, and JSON or YAML lists and maps."""
+"""Reading label files: plain lines, numbered lines, tables, and JSON or YAML lists and maps."""
 
 import ast
 import re
@@ -8,18 +8,21 @@ from pathlib import Path
 from evo._util import limits
 from evo._util.documents import error_context, read_document, read_text
 from evo.errors import ConfigError, warn
+from evo.tasks import label_tables
 
 _DOCUMENT_SUFFIXES = ".json", ".yaml", ".yml"
+_TABLE_SUFFIXES = ".csv", ".tsv"
 _LABEL_KEYS = "names", "id2label", "labels", "classes"
 _NUMBERED_LINE = re.compile(r"([0-9]{1,9})(?:\s*[:,;=]\s*|\.?\s+)(\S.*)")
+_NUMBER_CELL = re.compile(r'^"?[0-9]{1,9}"? ?[,;\t|]', re.MULTILINE)
 _MAX_CLASS_ID = limits.DOCUMENT_VALUES  # every gap below the highest number is filled
 
 
-class NumberedLines(tuple[str, ...]):
-    """The likelier reading of a file whose lines all start with a number.
+class AmbiguousLabels(tuple[str, ...]):
+    """The likelier of two readings of a file. The model's number of classes settles which is right.
 
-    The numbers may be class numbers, or part of such labels as "3 wheeler". The model's number of
-    classes settles which, so this also holds the other reading.
+    Numbers that start the lines may be class numbers, or part of such labels as "3 wheeler". A
+    table may count from 1, or leave class 0 out. A first row may be a heading, or a label.
     """
 
     other_reading: tuple[str, ...] = ()
@@ -34,6 +37,9 @@ def read_label_file(path: Path) -> tuple[str, ...]:
         text = read_text(path)
         document = _parse_literal(text.strip())
         if document is None:
+            with error_context(path):
+                if labels := _from_table(text, path):
+                    return labels
             return _from_lines([line.strip() for line in text.rstrip().splitlines()], path)
     with error_context(path):
         return _from_document(document)
@@ -53,6 +59,29 @@ def _parse_literal(text: str) -> object:
         return ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None  # a label such as "[background]"
+
+
+def _from_table(text: str, path: Path) -> tuple[str, ...]:
+    """Return the labels in a table, or nothing if neither the name nor the text shows it is one."""
+    is_named_so = path.suffix.lower() in _TABLE_SUFFIXES
+    rows = label_tables.read_rows(text) if is_named_so or _NUMBER_CELL.search(text) else []
+    if not (rows and (is_named_so or label_tables.is_numbered_pairs(rows))):
+        return ()
+    names, numbers, heading = label_tables.read_table(rows)
+    if numbers is None:
+        labels = AmbiguousLabels(names)
+        labels.other_reading = (heading, *names) if heading else labels
+        return labels
+    by_number = _from_pairs(list(zip(numbers, names, strict=True)))
+    if min(numbers) != 1 or max(numbers) != len(numbers):
+        return by_number
+    labels = AmbiguousLabels(by_number)
+    labels.other_reading = by_number[1:]
+    labels.doubt = (
+        f"{path} numbers its classes from 1, so class 0 has no label. If the model counts them "
+        "from 0, number them so."
+    )
+    return labels
 
 
 def _from_lines(lines: Sequence[str], path: Path) -> tuple[str, ...]:
@@ -75,10 +104,10 @@ def _from_lines(lines: Sequence[str], path: Path) -> tuple[str, ...]:
             warn(f"{path} repeats a number, so its numbers are taken as part of the labels.")
         return tuple(lines)
     if 0 in names:
-        labels = NumberedLines(_fill_gaps(names))
+        labels = AmbiguousLabels(_fill_gaps(names))
         labels.other_reading = tuple(lines)
     else:
-        labels = NumberedLines(lines)
+        labels = AmbiguousLabels(lines)
         labels.other_reading = _fill_gaps(names)
         labels.doubt = (
             f"Each line of {path} starts with a number, but none with 0, so the numbers are taken "
@@ -101,7 +130,7 @@ def _split_numbers(lines: Sequence[str]) -> list[tuple[int, str]]:
 
 
 def _unquote(label: str) -> str:
-    """Remove the quotes that CSV and YAML put around a label."""
+    """Remove the quotes that YAML puts around a label."""
     return label[1:-1] if re.fullmatch(r"""("[^"]+"|'[^']+')""", label) else label
 
 

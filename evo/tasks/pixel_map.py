@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import cv2
 import numpy as np
 
+from evo._util import checks
+from evo._util.options import advice
 from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, FrameError
 from evo.frames.geometry import Size
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _PREFERRED = ("logits", "out", "predicted_depth", "depth", "alpha", "matte", "output")
 _BOX_TASKS = ("detect", "segment", "pose")  # in Ultralytics' metadata
+_MAX_MATTE = 1.05  # an 8-bit model may round a little above 1
 _MAX_CLASS_ID = 65_534  # what a PNG can store
 
 
@@ -43,13 +46,17 @@ class PixelMap(Task):
     Several channels are class scores, and give int32 class numbers. One channel gives float32: a
     matte from 0 to 1 if the graph ends in a sigmoid, and otherwise the model's own values.
     `output` names the model's output, if Evo cannot tell which it is. `labels` names the classes.
+    `kind` says what one channel holds: classes, matte or depth.
     """
 
     reads_pixels = False
     agreement_measure = "pixel agreement"
 
     @records_arguments
-    def __init__(self, output: str | None = None, *, labels: Labels | None = None) -> None:
+    def __init__(
+        self, output: str | None = None, *, labels: Labels | None = None, kind: str | None = None
+    ) -> None:
+        self.kind = None if kind is None else checks.choice("kind", kind, (CLASSES, MATTE, DEPTH))
         self.output = check_output_name(output)
         self.labels = read_labels(labels)
         self._reading: _Reading | None = None
@@ -68,6 +75,10 @@ class PixelMap(Task):
         if len(planes) > 1:
             check_label_count(self.labels, len(planes), FrameError)
             return resizer.pad(_best_classes(planes, resizer), UNSEEN_CLASS)
+        if reading.one_channel_kind == CLASSES and planes.dtype.kind == "f":  # one class's scores
+            threshold = 0.5 if reading.facts.activation else 0
+            inside = resizer.resize(planes[0]) > threshold
+            return resizer.pad(inside.astype(np.int32), UNSEEN_CLASS)
         if reading.one_channel_kind == CLASSES:
             if planes.min() < UNSEEN_CLASS or int(planes.max()) > _MAX_CLASS_ID:
                 raise FrameError(
@@ -81,6 +92,12 @@ class PixelMap(Task):
             return resizer.pad(values, math.nan)
         if reading.name == "logits" and reading.facts.activation is None:
             values = (1 + np.tanh(values / 2)) / 2  # a sigmoid that cannot overflow
+        elif self.kind is None and reading.facts.activation and planes.max() > _MAX_MATTE:
+            how = advice("PixelMap(kind='depth')", "--set kind=depth")
+            raise FrameError(
+                f"The output {reading.name!r} ends in a sigmoid, as a matte does, but reaches "
+                f"{planes.max():.3g}. To have its values as they are, use {how}."
+            )
         return resizer.pad(values.clip(0, 1), 0)
 
     def bind(self, model: ModelInfo) -> Self:
@@ -116,7 +133,8 @@ class PixelMap(Task):
         needs = "PixelMap needs an output with a height and a width"
         spec = choose_output(model.outputs, self.output, needs, _holds_map, preferences)
         facts = model.output_facts.get(spec.name, OutputFacts())
-        return _Reading(spec.name, facts, _one_channel_kind(spec, facts), _is_nhwc(model.inputs))
+        kind = self.kind or _one_channel_kind(spec, facts)
+        return _Reading(spec.name, facts, kind, _is_nhwc(model.inputs))
 
     def _kind_of(self, value: Any) -> str | None:
         """Return the kind of a map, or None for anything else that a subclass returns."""

@@ -13,6 +13,7 @@ import numpy as np
 from evo._util.tensors import Array
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
+from evo.frames.geometry import Size
 from evo.tasks import drawing
 from evo.tasks.context import Context
 from evo.tasks.detect import Detection
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _MIN_CONFIDENCE = 0.5  # below which a keypoint is neither drawn nor compared
+_MAX_FRACTION = 4  # of the input's size, at which a keypoint may lie
 _TOLERANCE = 0.1  # of a keypoint's place, as a share of the root of its box's area
 
 _COCO_KEYPOINT_SHAPE = (17, 3)
@@ -105,6 +107,14 @@ class Pose(ExtendedDetect):
     def _count_extras(self, shapes: Sequence[Shape]) -> int:
         keypoints, values = self._keypoint_shape
         return keypoints * values if [len(shape) for shape in shapes] == [3] else 0
+
+    def _extras_in_pixels(self, extras: Array, size: Size) -> Array:
+        values = extras.reshape(len(extras), *self._keypoint_shape).astype(np.float64)
+        # Early exports for TensorFlow Lite left keypoints in pixels. And without metadata, small
+        # values could be a detector's scores.
+        if values[..., :2].max() < _MAX_FRACTION and not self._is_shape_assumed:
+            values[..., :2] *= size
+        return values
 
     def _make_records(
         self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context

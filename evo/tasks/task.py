@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
+from evo._util.options import advice
 from evo._util.tensors import OutputFacts, Tensors, TensorSpec
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
@@ -174,6 +175,11 @@ def given_arguments(task: Task) -> list[str]:
 def as_task(postprocess: Postprocess | None) -> Task:
     """Return any postprocess, or none, as a Task, so that callers need not tell them apart."""
     return postprocess if isinstance(postprocess, Task) else _FunctionTask(postprocess)
+
+
+def use_own_task() -> str:
+    """Return how the user asks for the model's own task, for advice in a message."""
+    return advice("postprocess='auto'", "--task auto")
 
 
 def is_list_of(value: Any, record_type: type) -> bool:

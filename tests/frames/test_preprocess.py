@@ -46,6 +46,13 @@ def test_letterbox_pads(anchor, left):
     assert (pixels(CAT[:, :300], fit="letterbox", anchor=anchor, pad=(1, 2, 3)) == expected).all()
 
 
+@pytest.mark.parametrize("size", [(451, 300), (96, 64), (72, 80), (7, 5)])
+def test_nearest_exact_is_pillows(size):
+    picture = CAT[: size[1], : size[0]]
+    expected = Image.fromarray(picture).resize((48, 32), Image.NEAREST)
+    assert (pixels(picture, interpolation="nearest-exact") == expected).all()
+
+
 def test_center_crop_is_torchvisions():
     recipe = {"fit": "center-crop", "crop_fraction": 0.875, "interpolation": "cubic-antialias"}
     tensor, _ = bound((1, 224, 224, 3), "uint8", **recipe)(evo.Frame(CAT, "rgb"))

@@ -1,8 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 import evo
-from evo.frames.geometry import short_side_size
+from evo.frames.geometry import nearest_side_size, short_side_size
 from tests import nets
 
 DETR = {"fit": "short-side", "short_side": 800, "long_side": 1333}
@@ -17,12 +19,21 @@ DETR = {"fit": "short-side", "short_side": 800, "long_side": 1333}
         ((500, 500), (800, 1333, 1), (800, 800)),
         ((640, 480), (518, 2072, 14), (686, 518)),
         ((1000, 100), (32, 100, 32), (96, 32)),
+        ((640, 427), (512, 1333, 16, math.floor), (752, 512)),
         ((100_000, 1), (800, 1333, 1), (1333, 1)),
         ((1, 2000), (800, 1333, 1), (1, 1333)),
     ],
 )
 def test_sizes(source, rule, expected):
     assert short_side_size(source, *rule) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [((1280, 720), (924, 518)), ((320, 240), (518, 392)), ((10_000, 600), (2072, 126))],
+)
+def test_the_nearest_side_is_the_one_that_changes_less(source, expected):
+    assert nearest_side_size(source, 518, 2072, 14) == expected
 
 
 def open_free(tmp_path, shape=(1, 3, "h", "w"), **recipe):

@@ -13,6 +13,8 @@ from evo.frames.recipe import given_fields
 from evo.models.describe import describe_model
 from evo.models.formats import image_processors
 from evo.models.lookup import find_model
+from evo.models.resolve import resolve
+from evo.models.spec import ModelSpec
 from tests import nets
 
 MEANS = """g (float[1,3,8,8] pixel_values) => (float[1,3] logits) {
@@ -102,12 +104,14 @@ def test_files_that_do_not_settle_it_are_named(tmp_path, config, processor, mess
         (
             "DPTImageProcessor",
             {"size": 518, "keep_aspect_ratio": True, "ensure_multiple_of": 14},
-            {"fit": "short-side", "short_side": 518, "multiple_of": 14},
+            {"fit": "nearest-side", "short_side": 518, "multiple_of": 14},
         ),
     ],
 )
 def test_each_processor_becomes_its_recipe(kind, stated, expected):
-    recipe = image_processors.recipe({"image_processor_type": kind, **stated}, "any", None)
+    recipe = image_processors.processor_recipe(
+        {"image_processor_type": kind, **stated}, "any", None
+    )
     assert expected.items() <= given_fields(recipe).items()
 
 
@@ -199,3 +203,119 @@ def test_a_quantised_model_defaults_to_i8_in_code_and_in_a_config(tmp_path):
         assert all(np.isfinite(row).all() for row in engine.infer(frames[0]).outputs.values())
     with pytest.raises(evo.ModelError, match="Use I8"):
         evo.Engine(path, "FP32:CPU")
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        ({"image_processor_type": "ViTImageProcessorWithBlur"}, "ViTImageProcessorWithBlur"),
+        ({"do_blur": False}, "do_blur = False"),
+        ({"auto_map": {"AutoImageProcessor": "own.Own"}}, "auto_map"),
+        ({"pad_size": {"height": 9, "width": 9}}, "pad_size"),
+        ({"size": {"max_height": 8, "max_width": 8}}, "max_height"),
+        ({"do_center_crop": True, "crop_size": 16}, "cannot crop 16x16"),
+        (
+            {"image_processor_type": "SegformerImageProcessor", "do_center_crop": True},
+            "center_crop",
+        ),
+        ({"image_processor_type": "DPTImageProcessor", "do_pad": True, "size_divisor": 3}, "pad"),
+    ],
+)
+def test_a_step_that_is_not_understood_needs_the_fit_and_the_pixel_values(
+    tmp_path, stated, message
+):
+    model = export(tmp_path, processor=PROCESSOR | stated)
+    for partial in None, evo.Preprocess(fit="stretch"), evo.Preprocess(mean=0, std=1):
+        with pytest.raises(evo.ConfigError, match=f"{message}.*State the fit"):
+            best(model, preprocess=partial)
+    assert best(model, preprocess=evo.Preprocess(fit="stretch", mean=0, std=1)) == "rouge"
+
+
+def test_a_combined_processor_comes_before_the_image_processors_own_file(tmp_path):
+    model, combined = export(tmp_path), tmp_path / "processor_config.json"
+    combined.write_text(json.dumps({"processor_class": "CLIPProcessor"}))
+    assert best(model) == "bleu"
+    combined.write_text(json.dumps({"image_processor": PROCESSOR | {"image_mean": [0, -4, 0]}}))
+    assert best(model) == "vert"
+
+
+def test_a_processor_without_a_config_gives_the_recipe(tmp_path):
+    model = export(tmp_path, None, PROCESSOR | {"image_processor_type": "ViTImageProcessor"})
+    with evo.Engine(model, backend="onnxruntime", postprocess=evo.Classify()) as engine:
+        assert engine.infer(RED).value[0].class_id == 2
+
+
+def test_the_config_says_how_many_channels_a_free_axis_has(tmp_path):
+    export(tmp_path, CONFIG | {"num_channels": 1}, {"size": 8})
+    model = nets.identity(tmp_path / "model.onnx", "nchw")
+    with evo.Engine(model, backend="onnxruntime") as engine:
+        assert engine.infer(RED).outputs["y"].shape == (1, 1, 8, 8)
+
+
+@pytest.mark.parametrize("wrapper", [{}, {"pretrained_cfg": {"num_classes": 3}}])
+@pytest.mark.parametrize(
+    ("problem", "score", "measure"),
+    [("regression", 4, None), ("multi_label_classification", 0.982, "top-1 agreement")],
+)
+def test_the_problem_type_chooses_the_activation(tmp_path, wrapper, problem, score, measure):
+    model = export(tmp_path, CONFIG | wrapper | {"problem_type": problem})
+    recipe = evo.Preprocess(fit="stretch", mean=(0, 0, -4), std=1)
+    with evo.Engine(model, preprocess=recipe, postprocess=evo.Classify(top=1)) as engine:
+        assert engine.infer(RED).value == [(2, "bleu", pytest.approx(score, abs=0.001))]
+    resolved = resolve(ModelSpec(model, recipe, evo.Classify()))
+    assert resolved.postprocess.agreement_measure == measure
+
+
+def test_tokens_that_evo_cannot_pool_as_their_library_does_are_refused(tmp_path):
+    config = CONFIG | {"model_type": "beit", "architectures": ["BeitModel"]}
+    export(tmp_path, config)
+    text = """g (float[1,3,8,8] x) => (float[1,3,8] last_hidden_state) {
+        last_hidden_state = ReduceMean<axes=[2], keepdims=0>(x) }"""
+    model = nets.save(tmp_path / "model.onnx", text)
+    with pytest.raises(evo.ConfigError, match=r"pooler_output.*pooling='mean'"):
+        evo.Engine(model, postprocess=evo.Embed())
+    with evo.Engine(model, postprocess=evo.Embed(normalize=False, pooling="mean")) as engine:
+        np.testing.assert_allclose(engine.infer(RED).value, [5 / 3] * 8, rtol=1e-6)
+
+
+def test_metric_depth_is_not_clipped_as_a_matte(tmp_path):
+    text = """g (float[1,3,8,8] x) => (float[1,8,8] output) <float most = {20}> {
+        grey = ReduceMean<axes=[1], keepdims=0>(x)
+        share = Sigmoid(grey)
+        output = Mul(share, most) }"""
+    model, black = nets.save(tmp_path / "m.onnx", text), Image.new("RGB", (8, 8))
+    with (
+        evo.Engine(model, preprocess=evo.Preprocess(), postprocess=evo.PixelMap()) as engine,
+        pytest.raises(evo.FrameError, match=r"reaches 10.*kind='depth'"),
+    ):
+        engine.infer(black)
+    config = CONFIG | {"architectures": ["DepthAnythingForDepthEstimation"]}
+    export(tmp_path, config, PROCESSOR | {"image_mean": 0})
+    with evo.Engine(model, postprocess="auto") as engine:
+        np.testing.assert_allclose(engine.infer(black).value, 10)
+
+
+@pytest.mark.parametrize(
+    ("task", "size", "fit"),
+    [
+        ("classify", "[8, 8]", "center-crop"),
+        ("classify", "[8, 16]", "stretch"),
+        ("depth", "[8, 8]", "stretch"),
+        ("semantic", "[8, 8]", "letterbox"),
+    ],
+)
+def test_ultralytics_fits_the_picture_by_task(tmp_path, task, size, fit):
+    model = nets.save(tmp_path / "m.onnx", MEANS, {"task": task, "imgsz": size})
+    assert described(model).recipe.fit == fit
+
+
+def test_a_semantic_export_of_one_class_has_a_background(tmp_path):
+    text = """g (float[1,3,8,8] x) => (uint8[1,8,8] output0) {
+        red = ReduceMax<axes=[1], keepdims=0>(x)
+        rounded = Round(red)
+        output0 = Cast<to=2>(rounded) }"""
+    metadata = {"task": "semantic", "imgsz": "[8, 8]", "names": "{0: 'road'}"}
+    task = resolve(ModelSpec(nets.save(tmp_path / "m.onnx", text, metadata), None, evo.PixelMap()))
+    with evo.Engine(tmp_path / "m.onnx", postprocess="auto") as engine:
+        record = task.postprocess.to_json(engine.infer(RED).value)
+    assert record["classes"] == [{"class_id": 1, "label": "road", "share": 1}]

@@ -194,6 +194,16 @@ def test_other_heads(family, strides):
     assert_finds_the_box(detect(family.__name__, family(3, 0.9, strides)), 2)
 
 
+@pytest.mark.parametrize(
+    ("decoder", "family"), [("yolov5", yolov5), ("yolov8", yolov8), ("yolov8", end_to_end)]
+)
+def test_boxes_in_fractions_as_tensorflow_lite_gives_them(decoder, family):
+    outputs = family(3, 0.9)
+    rows = outputs["output0"].T if family is yolov8 else outputs["output0"]
+    rows[:, :4] /= SIZE * 2
+    assert_finds_the_box(detect(decoder, outputs), 2)
+
+
 @pytest.mark.parametrize("name", ["yolo11", "yolo26"])
 def test_other_names_for_yolov8(name):
     assert_finds_the_box(detect(name, yolov8(3, 0.9)), 2)

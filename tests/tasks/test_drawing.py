@@ -93,16 +93,33 @@ def test_text_contrasts_with_its_background(color, ink):
     assert (pixels[:40, :80] == ink).all(axis=2).any()
 
 
-def test_letters_beyond_ascii_are_told_apart():
-    if not any("DejaVuSans" in file.name for file in fonts._installed_fonts()):
-        pytest.skip("needs the DejaVu fonts")
+@pytest.fixture
+def use_font(monkeypatch):
+    def forget():
+        for cached in fonts.render, fonts.line_width, fonts._font:
+            cached.cache_clear()
+
+    forget()
+    yield lambda name: monkeypatch.setenv("EVO_FONT", name)
+    forget()
+
+
+def test_the_users_font_tells_letters_beyond_ascii_apart(use_font):
+    use_font("DejaVuSans.ttf")
     letters = "?éèжшλπ"
-    assert len({fonts.render(letter, 20).tobytes() for letter in letters}) == len(letters)
+    try:
+        assert len({fonts.render(letter, 20).tobytes() for letter in letters}) == len(letters)
+    except evo.ConfigError:
+        pytest.skip("needs the DejaVu fonts")
 
 
-def test_a_character_in_no_font_gets_a_warning():
-    with pytest.warns(evo.EvoWarning, match="No installed font"):
-        assert fonts._font_for.__wrapped__("\U0010fffe") is None
+def test_a_font_that_is_missing_or_lacks_letters_is_reported(use_font):
+    use_font("")
+    with pytest.warns(evo.EvoWarning, match="Set EVO_FONT"):
+        fonts.render("猫", 20)
+    use_font("nowhere.ttf")
+    with pytest.raises(evo.ConfigError, match=r"EVO_FONT=nowhere\.ttf names no font"):
+        fonts.render("cat", 21)
 
 
 @pytest.mark.parametrize("origin", [(10, 20), (-5, -8), (310, 195), (400, 0), (-50, 0)])

@@ -56,7 +56,7 @@ def test_labels_are_counted_without_the_extra_values(task, model):
 def test_metadata_tells_an_end_to_end_table_whose_columns_are_dynamic(stated):
     outputs = [TensorSpec("y", ("batch", 300, "n"), np.dtype("f"))]
     metadata = METADATA | {"kpt_shape": "[2, 3]"} | stated
-    assert evo.Pose(classes="dog").bind(ModelInfo(outputs, metadata=metadata))._class_ids == [1]
+    assert evo.Pose(classes="dog").bind(ModelInfo(outputs, metadata=metadata))._class_ids == {1}
 
 
 def test_evo_run_gives_the_same_records_in_every_form(kind, task, model, photo, tmp_path):

@@ -25,6 +25,16 @@ def labels_of(path, text, classes=None, encoding="utf-8"):
         ("txt", "0 ant\n1 bee\n2 sea lion", ANIMALS),
         ("txt", "# animals\n0  ant\n\n3\tsea lion\n1: bee\n", WITH_GAP),
         ("csv", 'id,name\n0,ant\n1,bee\n3,"sea lion"\n,\n', WITH_GAP),
+        ("csv", '"0","ant"\n"1","bee"\n"2","sea lion"', ANIMALS),
+        ("txt", '"0";"ant";\n"1";"bee";\n"2";"sea lion";', ANIMALS),
+        ("csv", "sep=;\nAnimals;;\n;Name;Class ID\n;bee;1\n;ant;0.0\n;sea lion;2", ANIMALS),
+        ("csv", ",id,colour,label\n0,3,grey,sea lion\n1,0,red,ant\n2,1,,bee", WITH_GAP),
+        ("csv", "name,count\nant,2\nbee,0\nsea lion,1", ANIMALS),
+        ("tsv", "0\tant\n1\tbee\n2\tsea lion", ANIMALS),
+        ("csv", 'label\n"ant"\nbee\nsea lion', ANIMALS),
+        ("csv", "ant, bee, sea lion", ANIMALS),
+        ("csv", '0,"ant, emmet"\n1,"12"" bee"', ("ant, emmet", '12" bee')),
+        ("txt", "0,ant, emmet\n1,bee", ("ant, emmet", "bee")),
         ("txt", "{0: 'ant',\n 1: 'bee',\n 2: 'sea lion'}", ANIMALS),
         ("json", '["ant", "bee", "sea lion"]', ANIMALS),
         ("json", '{"3": "sea lion", "0": "ant", "1": "bee"}', WITH_GAP),
@@ -55,6 +65,15 @@ def test_the_number_of_classes_settles_what_leading_numbers_mean(tmp_path):
     assert evo.Classify(labels=path).bind(model).labels == ("0 stars", "1 star", "5 stars")
 
 
+def test_the_number_of_classes_settles_a_tables_first_row(tmp_path):
+    path = tmp_path / "labels.csv"
+    assert labels_of(path, "1,ant\n2,bee\n3,sea lion", 3) == ANIMALS
+    assert labels_of(path, "1,ant\n2,bee\n3,sea lion", 4) == ("0", *ANIMALS)
+    with pytest.warns(evo.EvoWarning, match="numbers its classes from 1"):
+        labels_of(path, "1,ant\n2,bee")
+    assert labels_of(path, "name\ndate\ntotal", 3) == ("name", "date", "total")
+
+
 @pytest.mark.parametrize(
     ("suffix", "text", "message"),
     [
@@ -64,6 +83,13 @@ def test_the_number_of_classes_settles_what_leading_numbers_mean(tmp_path):
         ("json", '{"1": "ant", "01": "bee"}', "class 1 has two labels"),
         ("json", '{"999999999": "ant"}', "above the limit"),
         ("txt", "names:\n  0: ant", "ending .yaml"),
+        ("csv", "0,n01,ant\n1,n02,bee", "line 1 has 3 cells.*Head its column 'label'"),
+        ("csv", "id,name\n0,ant\n1,bee, honey bee", "line 3 has 3 cells"),
+        ("csv", "0,ant\n1,\n2,cat", "line 2.*has no label"),
+        ("csv", "0,ant\n1,bee\nTotal,2", "line 3 has 'Total' in place of a class number"),
+        ("csv", "#N/A,ant\n1,bee\n2,cat", "or class 0 without its number"),
+        ("csv", "0,ant\n0,bee", "class 0 has two labels"),
+        ("csv", '0,ant\n1,"bee\n2,cat\n', "a quote is left open"),
         ("pbtxt", "item {\n id: 1\n name: 'ant'\n}", "TensorFlow label map"),
     ],
 )

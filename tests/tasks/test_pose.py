@@ -103,3 +103,15 @@ def test_further_outputs_are_ignored():
     task = evo.Pose().bind(ModelInfo(specs_of(outputs), metadata={"kpt_shape": "[1, 3]"}))
     cat, _ = task(outputs, Context(input_size=(64, 64)))
     assert cat.keypoints.tolist() == [[20, 30, 1]]
+
+
+@pytest.mark.parametrize("keypoint_unit", [1, 64])
+def test_an_export_for_tensorflow_lite_gives_fractions(tmp_path, keypoint_unit):
+    cat = np.array([(20, 30, 0.9), (40, 36, 0.2)])
+    expected = exports.infer(exports.poser(tmp_path / "pixels.onnx", cat=cat), evo.Pose())
+    cat[:, :2] /= keypoint_unit
+    table = exports.table("classic", cat.ravel(), np.zeros(6))
+    table[:, :4] /= 64
+    metadata = exports.METADATA | {"task": "pose", "kpt_shape": "[2, 3]"}
+    found = exports.infer(exports.save(tmp_path / "m.onnx", [table], metadata), evo.Pose())
+    assert found == expected

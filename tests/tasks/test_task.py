@@ -181,7 +181,9 @@ def test_digits_name_a_label_before_a_class_number(tmp_path, labels, classes, cl
     if isinstance(configured.classes[0], str):  # a flag has no other type
         flags = {"config": path, "classes": ",".join(configured.classes)}
         tasks.append(built(read_engines(None, flags).only))
-    assert [task.bind(ModelInfo(outputs))._class_ids for task in tasks] == [class_ids] * len(tasks)
+    assert [task.bind(ModelInfo(outputs))._class_ids for task in tasks] == [set(class_ids)] * len(
+        tasks
+    )
 
 
 def test_an_empty_label_file_is_reported(tmp_path):

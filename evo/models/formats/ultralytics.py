@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess
 from evo.models.description import Description
+from evo.tasks.decoders.yolo import ULTRALYTICS_RECIPE
+from evo.tasks.labels import embedded_labels
 
 _SOURCE = "Ultralytics' metadata"
-_ZERO_TO_ONE = Preprocess(scale=1 / 255, mean=0, std=1)
+_STRETCH = Preprocess(fit="stretch", interpolation="linear", scale=1 / 255, mean=0, std=1)
 
 
 def describe(metadata: Mapping[str, str]) -> Description | None:
@@ -23,16 +26,24 @@ def describe(metadata: Mapping[str, str]) -> Description | None:
     origin = f"{metadata.get('description', '')} {metadata.get('head', '')}"
     # What follows "trained on" is the data set's path, which may hold any word.
     origin = re.sub(r"trained on \S+", "", origin)
+    size = _size(metadata)
     if task == "detect" and re.search(r"rt-?detr", origin, re.IGNORECASE):
-        recipe = _ZERO_TO_ONE | Preprocess(fit="stretch", interpolation="linear")
-        return Description(_SOURCE, {"task": task, "decoder": "detr"}, recipe | _size(metadata))
+        return Description(_SOURCE, {"task": task, "decoder": "detr"}, _STRETCH | size)
     if task == "detect":
         return Description(_SOURCE, {"task": task, "decoder": "yolov8"})
     if task in ("segment", "pose"):
         return Description(_SOURCE, {"task": task})
     if task == "classify":
-        recipe = _ZERO_TO_ONE | Preprocess(fit="center-crop", interpolation="linear-antialias")
-        return Description(_SOURCE, {"task": task}, recipe | _size(metadata))
+        fit = "stretch" if size and size.width != size.height else "center-crop"
+        recipe = _STRETCH | Preprocess(fit=fit, interpolation="linear-antialias")
+        return Description(_SOURCE, {"task": task}, recipe | size)
+    if task == "depth":
+        return Description(_SOURCE, {"task": "pixel-map", "kind": "depth"}, _STRETCH | size)
+    if task == "semantic":
+        table: dict[str, Any] = {"task": "pixel-map", "kind": "classes"}
+        if len(labels := embedded_labels(metadata) or ()) == 1:  # its map is 1 inside, 0 outside
+            table["labels"] = ["background", *labels]
+        return Description(_SOURCE, table, ULTRALYTICS_RECIPE | size)
     kind = "oriented boxes (obb)" if task == "obb" else f"{task!r:.40} models"
     return Description(_SOURCE, None, task_problem=f"Evo has no task for {kind}")
 

@@ -23,6 +23,7 @@ Shape = tuple[int | str | None, ...]
 _SAMPLED_ROWS = 64  # enough to tell one family's rows from another's
 _ROUNDING = 0.05  # how far an 8-bit model's probabilities may lie outside 0 to 1
 _MAX_FRACTION = 1.5  # a box in fractions of the input may reach a little past its edge
+_MAX_UNCLIPPED_FRACTION = 4  # YOLO's unlikely boxes reach further
 _MIN_SIDE = 32  # in a smaller input, pixels can look like fractions
 # The usual three heads, then with a P6 head, a P2 head, or both; then the two of the tiny models.
 _STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32)
@@ -41,6 +42,11 @@ class Candidates(NamedTuple):
     after_nms: bool = False  # the model has suppressed overlaps itself
     # Which of the model's boxes these are. The yolov8 decoder sets it, for Segment and Pose.
     indices: Array | None = None
+    unit: Size | None = None  # the input's size, if the model gave fractions of it
+
+    def times(self, unit: Size | None) -> "Candidates":
+        """Return these with their boxes in pixels, given what `find_unit` found."""
+        return self._replace(boxes=self.boxes * (unit * 2), unit=unit) if unit else self
 
 
 NO_CANDIDATES = Candidates(np.empty((0, 4)), np.empty(0), np.empty(0, int))
@@ -172,12 +178,19 @@ def check_not_logits(scores: Array) -> None:
             raise WrongOutputsError(f"a score of {negative.min():.3g} is no probability")
 
 
-def check_pixels(boxes: Array, size: Size) -> None:
-    """Raise WrongOutputsError if rows of four coordinates are all too small to be pixels."""
-    if sample_rows(boxes).max(initial=0) > _MAX_FRACTION or min(size) < _MIN_SIDE:
-        return
-    if 0 < boxes.max(initial=0) <= _MAX_FRACTION:
+def find_unit(boxes: Array, size: Size, may_be_fractions: bool | np.bool_) -> Size | None:
+    """Return the input's size if rows of four coordinates are fractions of it, or None for pixels.
+
+    Exports for TensorFlow Lite give fractions, so that 8 bits can hold boxes and scores alike.
+    """
+    most = _MAX_UNCLIPPED_FRACTION if may_be_fractions else _MAX_FRACTION
+    if sample_rows(boxes).max(initial=0) > most or min(size) < _MIN_SIDE:
+        return None
+    if not 0 < boxes.max(initial=0) <= most:
+        return None
+    if not may_be_fractions:
         raise WrongOutputsError("its boxes are fractions or offsets, not pixels")
+    return size
 
 
 def check_fractions(boxes: Array) -> None:

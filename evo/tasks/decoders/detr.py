@@ -38,7 +38,7 @@ def _decode_final(outputs: Sequence[Array], size: Size, threshold: float) -> Can
     boxes, all_scores, class_ids = (output[0] for output in outputs)
     kept, scores = base.above(all_scores, threshold)
     base.check_not_logits(all_scores)
-    base.check_pixels(boxes, size)
+    base.find_unit(boxes, size, may_be_fractions=False)
     base.check_corners(boxes)
     return Candidates(boxes[kept], scores, class_ids[kept].astype(int))
 

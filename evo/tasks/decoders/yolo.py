@@ -77,14 +77,16 @@ def _decode_yolov5(outputs: Sequence[Array], size: Size, threshold: float) -> Ca
     boxes = rows[kept, :4]
     if sample[:, 2:4].min(initial=0) < 0 or boxes[:, 2:].min(initial=0) < 0:
         raise WrongOutputsError("some sizes are negative")
-    base.check_pixels(rows[:, :4], size)
+    # YOLOX's raw offsets are small too, but it has one row for a cell and not three anchors.
+    has_anchors = base.is_grid(len(rows), size) and not base.grid_strides(len(rows), size)
+    unit = base.find_unit(rows[:, :4], size, may_be_fractions=has_anchors)
     base.check_not_logits(sample[:, 4])
     if rows.shape[1] == 6 and not base.is_grid(len(rows), size):
         # A model of one class may score it 1 throughout, but gives no other whole number.
         last = rows[rows[:, 4] > 0, 5]
         if (last != 1).any() and not (last % 1).any():
             raise WrongOutputsError("its last column is a class number")
-    return Candidates(base.corners(boxes[:, :2], boxes[:, 2:]), scores, class_ids)
+    return Candidates(base.corners(boxes[:, :2], boxes[:, 2:]), scores, class_ids).times(unit)
 
 
 def _find_yolov8(model: Signature) -> Layout | None:
@@ -110,13 +112,13 @@ def _decode_yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Ca
     """Decode columns of centre, size and class scores."""
     table = outputs[0][0]
     kept, scores = base.above(table[4:].max(axis=0), threshold)
-    base.check_pixels(table[:4].T, size)
+    unit = base.find_unit(table[:4].T, size, may_be_fractions=base.is_grid(table.shape[1], size))
     base.check_not_logits(table[4])
     if not len(kept):
         return NO_CANDIDATES
     rows = table.take(kept, axis=1).T
     boxes = base.corners(rows[:, :2], rows[:, 2:4])
-    return Candidates(boxes, scores, rows[:, 4:].argmax(axis=1), indices=kept)
+    return Candidates(boxes, scores, rows[:, 4:].argmax(axis=1), indices=kept).times(unit)
 
 
 def _decode_transposed_yolov8(outputs: Sequence[Array], size: Size, threshold: float) -> Candidates:
@@ -132,10 +134,12 @@ def _decode_end_to_end(outputs: Sequence[Array], size: Size, threshold: float) -
     kept, scores = base.above(table[:, 4], threshold)
     if (table[:, 5] != np.rint(table[:, 5])).any():
         raise WrongOutputsError("its last column is not a class number")
-    base.check_pixels(table[:, :4], size)
-    base.check_corners(table[:, :4])
     rows = table[kept]
-    return Candidates(rows[:, :4], scores, rows[:, 5].astype(int), after_nms=True, indices=kept)
+    # RT-DETR's table has this shape too, and holds fractions, but of centres and sizes.
+    unit = base.find_unit(table[:, :4], size, may_be_fractions=(rows[:, 2:4] >= rows[:, :2]).all())
+    base.check_corners(table[:, :4])
+    found = Candidates(rows[:, :4], scores, rows[:, 5].astype(int), after_nms=True, indices=kept)
+    return found.times(unit)
 
 
 def _is_only_grid(length: int | str | None, other: int | str | None, model: Signature) -> bool:
@@ -175,7 +179,7 @@ def _threshold_with_objectness(rows: Array, threshold: float) -> tuple[Array, Ar
 
 
 YOLOX_RECIPE = Preprocess(fit="letterbox", anchor="top-left", pad=114, color="bgr", scale=1)
-_ULTRALYTICS_RECIPE = Preprocess(
+ULTRALYTICS_RECIPE = Preprocess(
     fit="letterbox", anchor="center", pad=114, color="rgb", scale=1 / 255
 )
 
@@ -190,7 +194,7 @@ YOLOX = Decoder(
 YOLOV5 = Decoder(
     _find_yolov5,
     "an output of shape (1, boxes, 5 + classes)",
-    _ULTRALYTICS_RECIPE,
+    ULTRALYTICS_RECIPE,
     score=0.25,
     iou=0.45,
     per_class_nms=True,
@@ -198,7 +202,7 @@ YOLOV5 = Decoder(
 YOLOV8 = Decoder(
     _find_yolov8,
     "an output of shape (1, 4 + classes, boxes), or the best boxes as (1, boxes, 6)",
-    _ULTRALYTICS_RECIPE,
+    ULTRALYTICS_RECIPE,
     score=0.25,
     iou=0.7,
     per_class_nms=True,

@@ -21,8 +21,12 @@ _MAX_OVERSIZED_CAPTIONS = 20
 
 
 def caption(label: str, score: float) -> str:
-    """Return text such as "tabby 87%". Of a label that lists synonyms, only the first is used."""
-    return f"{label.partition(',')[0]} {score:.0%}"
+    """Return text such as "tabby 87%", or "age 34.5" for a score that is no probability.
+
+    Of a label that lists synonyms, only the first is used.
+    """
+    number = f"{score:.0%}" if 0 <= score < 1.005 else f"{score:.4g}"
+    return f"{label.partition(',')[0]} {number}"
 
 
 def font_size(width: int, height: int) -> int:
