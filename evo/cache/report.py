@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from rich.filesize import decimal
+
 from evo._util.text import table
 from evo.cache import eviction, inventory, locations
 from evo.cache.inventory import StoredEntry
@@ -29,15 +31,13 @@ class CacheReport:
     freed: int | None = None  # if it has just been cleared
 
     def __str__(self) -> str:
-        limit = "no limit" if self.limit is None else f"a limit of {_in_units(self.limit)}"
-        lines = [f"The cache at {self.path} holds {_in_units(self.size)}, with {limit}."]
+        limit = "no limit" if self.limit is None else f"a limit of {decimal(self.limit)}"
+        lines = [f"The cache at {self.path} holds {decimal(self.size)}, with {limit}."]
         if self.freed is not None:
             kept = " What is open was kept." if self.kinds else ""
-            lines.insert(0, f"Freed {_in_units(self.freed)}.{kept}")
+            lines.insert(0, f"Freed {decimal(self.freed)}.{kept}")
         if self.kinds:
-            rows = [
-                (kind.name, kind.entries, _in_units(kind.size), kind.open) for kind in self.kinds
-            ]
+            rows = [(kind.name, kind.entries, decimal(kind.size), kind.open) for kind in self.kinds]
             lines += ["", table(("Kind", "Entries", "Size", "Open"), rows)]
         return "\n".join(lines)
 
@@ -75,14 +75,7 @@ def clear_cache() -> CacheReport:
             failures.append(f"{entry.folder} ({error.strerror or error})")
     if failures:
         raise ConfigError(
-            f"Freed {_in_units(freed)}, but cannot remove {len(failures):,} entries, "
+            f"Freed {decimal(freed)}, but cannot remove {len(failures):,} entries, "
             f"such as {failures[0]}. Clear it as a user who can write there."
         )
     return replace(describe_cache(), freed=freed)
-
-
-def _in_units(size: int) -> str:
-    for unit, factor in ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
-        if size >= factor:
-            return f"{size / factor:,.1f} {unit}"
-    return f"{size} B"

@@ -3,48 +3,28 @@
 from pathlib import PurePath
 
 _FROM_ORIGINAL = "Export the model that it was made from to ONNX"
-_OPENVINO = (
-    f"an OpenVINO IR model, which cannot be turned into ONNX. {_FROM_ORIGINAL}; "
-    "backend='openvino' (--backend openvino) then runs it on OpenVINO"
-)
-_PYTORCH = (
-    "a PyTorch file. Export it with torch.onnx.export or, if it is from Ultralytics, with "
-    "`yolo export model=FILE format=onnx`"
-)
-_WEIGHTS = (
-    "weights without a graph. Export the model with `optimum-cli export onnx --model REPO FOLDER`, "
-    "or load it and call torch.onnx.export"
-)
-_TFLITE = (
-    "a TensorFlow Lite model. Convert it with "
-    "`python -m tf2onnx.convert --tflite FILE --output model.onnx`"
-)
-_SAVED_MODEL = (
-    "a TensorFlow model. Convert it with `python -m tf2onnx.convert --output model.onnx` and "
-    "--saved-model FOLDER, or --graphdef FILE with its --inputs and --outputs"
-)
-_KERAS = "a Keras model. Load it, and call model.export('model.onnx', format='onnx')"
-_TENSORRT = (
-    "a TensorRT engine, which is compiled for one GPU and cannot be turned back. Use the ONNX file "
-    "that it was built from, with the device GPU"
-)
 _KINDS = {
-    (".xml",): _OPENVINO,
-    (".pt", ".pth", ".ckpt", ".torchscript", ".pt2", ".ptl", ".pte"): _PYTORCH,
-    (".safetensors",): _WEIGHTS,
-    (".tflite", ".lite"): _TFLITE,
-    (".pb",): _SAVED_MODEL,
-    (".h5", ".hdf5", ".keras"): _KERAS,
-    (".engine", ".trt", ".plan"): _TENSORRT,
-    (".mlmodel", ".mlpackage", ".mlmodelc"): f"a Core ML model. {_FROM_ORIGINAL}",
-    (".pdmodel", ".pdiparams"): "a PaddlePaddle model. Convert it with paddle2onnx",
-    (".caffemodel", ".prototxt"): "a Caffe model. Convert it to ONNX first",
-    (".weights",): "a Darknet model. Convert it to ONNX first",
-    (".param",): f"an ncnn model. {_FROM_ORIGINAL}",
-    (".ort",): "in onnxruntime's own format. Use the ONNX file that it was made from",
-    (".rknn", ".hef", ".blob", ".dlc"): f"compiled for one kind of chip. {_FROM_ORIGINAL}",
+    ".xml": f"an OpenVINO IR model. {_FROM_ORIGINAL}; the openvino backend then runs that",
+    ".pt .pth .ckpt .torchscript .pt2 .ptl .pte": "a PyTorch file. Export it with "
+    "torch.onnx.export or, if it is from Ultralytics, with `yolo export model=FILE format=onnx`",
+    ".safetensors": "weights without a graph. Export the model with "
+    "`optimum-cli export onnx --model REPO FOLDER`, or load it and call torch.onnx.export",
+    ".tflite .lite": "a TensorFlow Lite model. Convert it with "
+    "`python -m tf2onnx.convert --tflite FILE --output model.onnx`",
+    ".pb": "a TensorFlow model. Convert it with `python -m tf2onnx.convert --output model.onnx` "
+    "and --saved-model FOLDER, or --graphdef FILE with its --inputs and --outputs",
+    ".h5 .hdf5 .keras": "a Keras model. Load it, and call model.export('m.onnx', format='onnx')",
+    ".engine .trt .plan": "a TensorRT engine, which is compiled for one GPU and cannot be turned "
+    "back. Use the ONNX file that it was built from, with the device GPU",
+    ".mlmodel .mlpackage .mlmodelc": f"a Core ML model. {_FROM_ORIGINAL}",
+    ".pdmodel .pdiparams": "a PaddlePaddle model. Convert it with paddle2onnx",
+    ".caffemodel .prototxt": "a Caffe model. Convert it to ONNX first",
+    ".weights": "a Darknet model. Convert it to ONNX first",
+    ".param": f"an ncnn model. {_FROM_ORIGINAL}",
+    ".ort": "in onnxruntime's own format. Use the ONNX file that it was made from",
+    ".rknn .hef .blob .dlc": f"compiled for one kind of chip. {_FROM_ORIGINAL}",
 }
-_BY_SUFFIX = {suffix: kind for suffixes, kind in _KINDS.items() for suffix in suffixes}
+_BY_SUFFIX = {suffix: kind for suffixes, kind in _KINDS.items() for suffix in suffixes.split()}
 
 
 def advice(name: str) -> str | None:

@@ -8,7 +8,7 @@ import evo
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("m.xml", "OpenVINO IR.*backend="),
+        ("m.xml", "OpenVINO IR.*openvino backend"),
         ("m.tflite", "tf2onnx.convert --tflite"),
         ("m.PT", "yolo export"),
         ("m.engine", "TensorRT engine.*built from"),
