@@ -1,8 +1,10 @@
-"""A soak of the real server: `python -m benchmarks.serving_soak [REQUESTS]`.
+"""A soak of the real server: `python -m benchmarks.serving_soak [REQUESTS [KILLS]]`.
 
 More clients than the queues hold send numbered requests to two engines, while SIGHUP replaces
 both. Every reply must be a 429 or the right answer to that very request. Some clients of `flaky`
 vanish; none of `steady` does, so the frames that it ran must equal its answers exactly.
+
+Then serving_kills.py kills a server with cameras again and again, while a receiver fails.
 """
 
 import asyncio
@@ -22,6 +24,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.server_process import running_server
+from benchmarks.serving_kills import soak_events
 from tests import nets
 
 CLIENTS = 32
@@ -119,7 +122,7 @@ def metric(samples, name, **labels):
     return int(sum(values))
 
 
-def main(total=100_000):
+def soak_requests(total):
     with tempfile.TemporaryDirectory() as folder:
         nets.double(Path(folder, "double.onnx"))
         config = Path(folder, "soak.json")
@@ -155,6 +158,11 @@ def main(total=100_000):
     assert len(connections) <= 2, connections  # the listener, and the reader of the metrics
     assert "Traceback" not in log, log
     assert late <= early * MAX_GROWTH
+
+
+def main(requests=100_000, kills=50):
+    soak_requests(requests)
+    soak_events(kills)
 
 
 if __name__ == "__main__":

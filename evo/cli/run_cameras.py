@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evo._util.documents import error_context
@@ -12,10 +12,12 @@ from evo._util.text import escape_unprintable, table
 from evo.cameras.camera import Camera, CameraUpdate
 from evo.cameras.cameras import Cameras
 from evo.cameras.settings import CameraSettings
-from evo.cameras.tracking.events import ANCHORS, Event
+from evo.cameras.tracking.events import ANCHORS
+from evo.cli.camera_engines import with_trackers_engines
 from evo.cli.camera_flags import cameras_of_config, cameras_of_inputs
 from evo.cli.console import print_status
 from evo.cli.engines import open_engines
+from evo.cli.event_sink import EventSink, open_hub
 from evo.cli.inputs import MAX_OPEN_VIDEOS, Inputs
 from evo.cli.options import Flags
 from evo.cli.outputs import Outputs
@@ -53,7 +55,11 @@ def run_cameras(
     elif flags.get("anchor") in ANCHORS and "track_anchor" not in flags:
         warn("--anchor places a letterboxed picture. For zones and lines, give --track-anchor.")
     with contextlib.ExitStack() as stack:
-        used = {camera.engine: spec.engines[camera.engine] for camera in settings.values()}
+        hub = open_hub(spec.origin, settings.values(), outputs, stack)
+        spec = with_trackers_engines(spec, settings.values())
+        used = {
+            name: spec.engines[name] for each in settings.values() for name in each.engine_names
+        }
         engines = open_engines(dataclasses.replace(spec, engines=used), stack, for_images=True)
         cameras = create_cameras(settings, engines, None if inputs else spec.origin)
         group_size = MAX_OPEN_VIDEOS if inputs and not inputs.cameras else len(cameras)
@@ -65,15 +71,16 @@ def run_cameras(
         if outputs.events:
             is_live = any(camera.settings.is_live for camera in cameras)
             write_event = stack.enter_context(open_events_file(outputs.events, append=is_live))
-        run = _Run(cameras, writers, write_event, limit)
+        run = _Run(cameras, writers, EventSink(hub, write_event), limit)
         try:
             for record in inputs.unmatched[:limit]:
                 run.write_record(record)
             for start in range(0, len(cameras), group_size):
                 run.run_group(cameras[start : start + group_size])
         finally:  # Ctrl-C is the usual end of a camera's run
+            is_all_stored = run.events.close()
             run.print_summary(engines)
-    return not run.counts.failed
+    return is_all_stored and not run.counts.failed
 
 
 def create_cameras(
@@ -84,7 +91,7 @@ def create_cameras(
     for name, camera in settings.items():
         with error_context(f"{config}: camera {name!r}") if config else contextlib.nullcontext():
             engines[camera.engine].resolved.require_recipe()
-            cameras.append(Camera(name, camera, engines[camera.engine]))
+            cameras.append(Camera(name, camera, engines[camera.engine], engines))
     return cameras
 
 
@@ -95,12 +102,12 @@ class _Run:
         self,
         cameras: Sequence[Camera],
         writers: Sequence[Writer],
-        write_event: Callable[[Event], None] | None,
+        events: EventSink,
         limit: int | None,
     ) -> None:
-        self.counts = RowCounts()
+        self.counts, self.events = RowCounts(), events
         self._cameras = {camera.name: camera for camera in cameras}
-        self._writers, self._write_event, self._limit = writers, write_event, limit
+        self._writers, self._limit = writers, limit
         self._marks_skipped = any(camera.settings.motion for camera in cameras)
         self._stats = PipelineStats()
         self._started = time.perf_counter()
@@ -109,6 +116,8 @@ class _Run:
         """Run some cameras until they end, or the run does."""
         if self._has_reached_limit():
             return
+        for camera in group:
+            self.events.admit(camera)
         cameras = Cameras(group)
         try:
             with cameras:
@@ -119,7 +128,7 @@ class _Run:
         finally:
             self._stats |= cameras.stats()
             for update in cameras:  # which are closed, so these are their last events
-                self._write_events(update.events)
+                self._write_events(update)
 
     def write_record(self, record: Record) -> None:
         if self._marks_skipped:
@@ -146,7 +155,7 @@ class _Run:
         return self.counts.succeeded + self.counts.failed == self._limit
 
     def _write_update(self, update: CameraUpdate) -> None:
-        self._write_events(update.events)  # first, because Ctrl-C may cut the slower outputs short
+        self._write_events(update)  # first, because Ctrl-C may cut the slower outputs short
         if update.ended:
             for writer in self._writers:
                 writer.end_source(update.source)
@@ -167,10 +176,8 @@ class _Run:
             )
         )
 
-    def _write_events(self, events: Iterable[Event]) -> None:
-        if self._write_event:
-            for event in events:
-                self._write_event(event)
+    def _write_events(self, update: CameraUpdate) -> None:
+        self.events.record(self._cameras[update.source], update)
 
 
 def _describe_counts(counts: Mapping[str, int]) -> str:

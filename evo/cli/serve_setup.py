@@ -1,10 +1,9 @@
-"""Turns the flags of `evo serve` into a service, and sends its log to the terminal."""
+"""Turns the flags of `evo serve` into a service."""
 
-import logging
-
-from evo.cli.console import print_problem, print_status
+from evo.cli.camera_engines import with_trackers_engines
 from evo.cli.engines import cameras_of, read_engines
 from evo.cli.options import Flags
+from evo.config.schema import read_events
 from evo.serving.service import Service, Setup
 
 
@@ -13,27 +12,7 @@ def open_service(model: str | None, flags: Flags) -> Service:
 
     def read_setup() -> Setup:
         spec = read_engines(model, flags)
-        return Setup(spec, cameras_of(spec))
+        cameras, events = cameras_of(spec), read_events(spec.origin) if spec.origin else None
+        return Setup(with_trackers_engines(spec, cameras.values()), cameras, events)
 
     return Service(read_setup)
-
-
-def log_to_console() -> None:
-    """Print Evo's log, and uvicorn's errors, to standard error with any passwords hidden."""
-    for name, level in ("evo", logging.INFO), ("uvicorn", logging.ERROR):
-        logging.getLogger(name).setLevel(level)
-        logging.getLogger(name).addHandler(_ConsoleHandler())
-    # It logs what is wrong with a client's form, which the reply to that client already says.
-    logging.getLogger("python_multipart").addHandler(logging.NullHandler())
-
-
-class _ConsoleHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        text = self.format(record)
-        try:
-            if record.levelno < logging.WARNING:
-                print_status(text)
-            else:
-                print_problem("warning" if record.levelno == logging.WARNING else "error", text)
-        except (OSError, SystemExit):  # rich exits on a broken pipe; the server must go on
-            self.handleError(record)

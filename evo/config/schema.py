@@ -1,4 +1,4 @@
-"""Reads the runtime, the engines and the cameras in a TOML, YAML or JSON config.
+"""Reads the runtime, the engines, the cameras and the events table in a TOML, YAML or JSON config.
 
 An engine's keys and their types are the fields of EngineSpec. Paths are relative to the file.
 """
@@ -19,6 +19,7 @@ from evo._util.options import in_file
 from evo._util.tables import RULES, read_by, read_table
 from evo.backends.remote.settings import parse_remotes
 from evo.cameras.config import read_camera
+from evo.cameras.event_settings import EventSettings, read_event_settings, read_store_path
 from evo.cameras.settings import CameraSettings
 from evo.descriptors import parse_run_mode
 from evo.engine.spec import (
@@ -85,6 +86,18 @@ def read_cameras(path: Path) -> dict[str, CameraSettings]:
     return cameras
 
 
+def read_events(path: Path) -> EventSettings:
+    """Return where a config's events are stored and sent, without opening or reaching anything."""
+    with _reading(path) as top, error_context("events"):
+        return read_event_settings(top.get("events"), path)
+
+
+def read_store(path: Path) -> Path:
+    """Return the path of a config's event store, even where its outlets' secrets are not set."""
+    with _reading(path) as top, error_context("events"):
+        return read_store_path(top.get("events"), path)
+
+
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[dict[str, Any]]:
     """Yield a config's top-level tables, to a block whose errors name the file and its keys."""
@@ -96,7 +109,9 @@ def _reading(path: Path) -> Iterator[dict[str, Any]]:
 
     document = read_document(path)
     with in_file(), error_context(path):
-        types = {"engines": read_by(read_engines), "runtime": Any, "cameras": Any}
+        types = {"engines": read_by(read_engines), "runtime": Any, "cameras": Any, "events": Any}
+        if isinstance(document, dict) and document.get("events", {}) is None:
+            document["events"] = {}  # YAML's empty table, which still asks for a store
         yield read_table(document or {}, types, required=["engines"])
 
 

@@ -1,24 +1,18 @@
 """Output of cameras' events, as JSON Lines or CSV."""
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evo._util.atomic import check_writable
+from evo.cameras.event_json import event_fields, event_json
 from evo.cameras.tracking.events import Event
 from evo.errors import ConfigError
 from evo.output.lines import open_lines_file, write_line
 from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
 
 _COLUMNS = Event._fields[: Event._fields.index("seq")]  # fixed, since files are appended to
-
-
-def round_times(event: Event) -> Event:
-    """Return an event with its times to the millisecond."""
-    seconds = None if event.seconds is None else round(event.seconds, 3)
-    return event._replace(time=round(event.time, 3), seconds=seconds)
 
 
 @contextlib.contextmanager
@@ -33,8 +27,7 @@ def open_events_file(path: Path, append: bool) -> Iterator[Callable[[Event], Non
             write_line(file, BYTE_ORDER_MARK + format_rows([_COLUMNS]))
 
         def write(event: Event) -> None:
-            event = round_times(event)
-            row = event[: len(_COLUMNS)]
-            write_line(file, format_rows([row]) if is_csv else json.dumps(event._asdict()))
+            row = list(event_fields(event).values())[: len(_COLUMNS)]
+            write_line(file, format_rows([row]) if is_csv else event_json(event))
 
         yield write

@@ -1,7 +1,7 @@
 """The page at /docs, written from the OpenAPI schema. It has no script and fetches nothing else."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
 
@@ -40,6 +40,25 @@ def path_parameters(*names: str) -> dict[str, Any]:
             for name in names
         ]
     }
+
+
+def query_parameters(descriptions: Mapping[str, str]) -> dict[str, Any]:
+    """Return the OpenAPI for query parameters that a route reads itself."""
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "description": text, "schema": {"type": "string"}}
+            for name, text in descriptions.items()
+        ]
+    }
+
+
+def image_form(file: str, *fields: str, or_bare: bool = False) -> dict[str, Any]:
+    """Return the OpenAPI for a body that is a form with an image or, if `or_bare`, the image."""
+    binary = {"type": "string", "format": "binary"}
+    properties = {file: binary} | {name: {"type": "string"} for name in fields}
+    bare = {"image/*": {"schema": binary}} if or_bare else {}
+    form = {"multipart/form-data": {"schema": {"type": "object", "properties": properties}}}
+    return {"requestBody": {"required": True, "content": bare | form}}
 
 
 def _page_lines(schema: dict[str, Any]) -> Iterator[str]:

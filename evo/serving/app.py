@@ -2,20 +2,17 @@
 
 from collections.abc import Iterable
 from importlib import metadata
-from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
-from evo.serving import api_docs, predict
+from evo.serving import api_docs, deepstack, predict
 from evo.serving.http.errors import add_error_handlers
 from evo.serving.http.limits import DEFAULT_LIMITS, Limits
 from evo.serving.http.security import Guard
 from evo.serving.inference import Inference
+from evo.serving.provider import EngineProvider
 from evo.serving.v2 import routes as v2
-
-if TYPE_CHECKING:
-    from evo.serving.service import EngineProvider
 
 _DESCRIPTION = (
     'A request that fails gets a 4xx or 5xx status and {"error": "the cause"}. If the server has '
@@ -24,7 +21,7 @@ _DESCRIPTION = (
 
 
 def create_app(
-    provider: "EngineProvider",
+    provider: EngineProvider,
     token: str | None = None,
     host: str = "127.0.0.1",
     limits: Limits = DEFAULT_LIMITS,
@@ -46,6 +43,7 @@ def create_app(
     app.state.inference = inference = Inference(provider, limits)
     app.include_router(predict.router(inference))
     app.include_router(v2.router(inference))
+    app.include_router(deepstack.router(inference))
     app.include_router(api_docs.router())
     for router in routers:
         app.include_router(router)

@@ -6,9 +6,9 @@ The event loop only moves bytes. The count of each engine's requests changes onl
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
@@ -23,9 +23,7 @@ from evo.scheduling.reply import FutureReply
 from evo.serving.http.bodies import Buffers
 from evo.serving.http.errors import RETRY_SOON
 from evo.serving.http.limits import Limits
-
-if TYPE_CHECKING:
-    from evo.serving.service import EngineProvider
+from evo.serving.provider import EngineProvider
 
 T = TypeVar("T")
 
@@ -43,7 +41,7 @@ class DirectRoute(APIRoute):
 class Inference:
     """What the routes that run an engine share: the engines, their queues and the buffers."""
 
-    def __init__(self, provider: "EngineProvider", limits: Limits) -> None:
+    def __init__(self, provider: EngineProvider, limits: Limits) -> None:
         self.provider = provider
         self.limits = limits
         self.buffers = Buffers(limits)
@@ -66,17 +64,23 @@ class Inference:
         """
         self._check_room(name, self.find_engine(name))  # to refuse without reading
         async with self.buffers.body_of(request) as body:
-            with contextlib.ExitStack() as stack:
-                try:
-                    engine = stack.enter_context(self.provider.use(name))
-                except KeyError:
-                    raise self._not_found(name) from None
-                self._check_room(name, engine)
-                self.pending[name] += 1
-                try:
-                    yield engine, body
-                finally:
-                    self.pending[name] -= 1
+            with self.place_in_queue(name) as engine:
+                yield engine, body
+
+    @contextlib.contextmanager
+    def place_in_queue(self, name: str) -> Iterator[HostedEngine]:
+        """Keep an engine open, and a place in its queue, while the block lasts."""
+        with contextlib.ExitStack() as stack:
+            try:
+                engine = stack.enter_context(self.provider.use(name))
+            except KeyError:
+                raise self._not_found(name) from None
+            self._check_room(name, engine)
+            self.pending[name] += 1
+            try:
+                yield engine
+            finally:
+                self.pending[name] -= 1
 
     @contextlib.asynccontextmanager
     async def admit_image(

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from evo._util.text import redacted
 from evo.cameras.camera import Camera, CameraUpdate
@@ -12,7 +12,7 @@ from evo.cameras.settings import CameraSettings
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
 from evo.pipeline.items import SourceStats
-from evo.serving.monitoring.history import History
+from evo.serving.monitoring.rates import Rates
 
 _LOG_INTERVAL_S = 10.0
 
@@ -25,14 +25,14 @@ class RunningCamera:
     camera: has the `engine`, the `task` that draws its values, and the `regions`.
     latest: the last update that had a frame and a result, or None before the first.
     counts: by the name of each zone and line, its number of each kind of event.
-    history: its rate over the last minutes, with the engine's time for each frame.
+    rates: its rate over the last minutes, with the engine's time for each frame.
     """
 
-    def __init__(self, camera: Camera, on_update: Callable[[CameraUpdate], None]) -> None:
+    def __init__(self, camera: Camera, on_update: Callable[[Camera, CameraUpdate], None]) -> None:
         self.camera, self.name, self.settings = camera, camera.name, camera.settings
         self.latest: CameraUpdate | None = None
         self.counts = camera.counts()
-        self.history = History()
+        self.rates = Rates()
         self._on_update = on_update
         self._error: str | None = None  # of the last update
         self._has_ended = False
@@ -61,9 +61,11 @@ class RunningCamera:
         """Whether an error has stopped it, so that only starting it again can help."""
         return self._has_ended and self._error is not None
 
-    def can_stay(self, settings: CameraSettings, engine: HostedEngine) -> bool:
+    def can_stay(self, settings: CameraSettings, engines: Mapping[str, HostedEngine]) -> bool:
         """Return whether a reload that wants these should leave the camera running as it is."""
-        if self.settings != settings or self.camera.engine is not engine or self.has_given_up:
+        if self.settings != settings or self.has_given_up:
+            return False
+        if any(engine is not engines[name] for name, engine in self.camera.engines.items()):
             return False
         # Only a new start lets it use the streams of a larger thread budget.
         return self._has_ended or self.camera.frames_in_flight() <= self._frames_in_flight
@@ -73,6 +75,7 @@ class RunningCamera:
         return self._cameras.stats()[self.name]
 
     def start(self) -> None:
+        self.counts = self.camera.counts()  # which it may have taken over
         self._cameras.__enter__()
         self._thread.start()
 
@@ -100,11 +103,11 @@ class RunningCamera:
                 self._note_error(redacted(str(update.error) or type(update.error).__name__))
             elif update.result:
                 self.latest, self._error = update, None
-                self.history.add(engine_seconds(update.result))
+                self.rates.add(engine_seconds(update.result))
                 if self._logged_error:
                     self._logged_error = None
                     log.info("Camera %r is up again.", self.name)
-            self._on_update(update)
+            self._on_update(self.camera, update)
 
     def _note_error(self, message: str) -> None:
         """Record why the camera is down, and log it, though not for every frame or retry."""

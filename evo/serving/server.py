@@ -17,10 +17,10 @@ from evo._util.text import listing
 from evo.errors import ConfigError
 
 try:
+    import fastapi  # noqa: F401
     import prometheus_client  # noqa: F401
     import python_multipart  # noqa: F401
     import uvicorn
-    from fastapi import APIRouter
 
     if sys.platform != "win32":
         # asyncio's own loop accepts a whole backlog at once, which can use up the descriptors.
@@ -33,6 +33,7 @@ from starlette.types import ASGIApp
 from evo.serving.app import create_app
 from evo.serving.http.connections import server_config
 from evo.serving.http.security import is_loopback
+from evo.serving.monitoring import history
 from evo.serving.monitoring import routes as monitoring
 from evo.serving.page import routes as page
 from evo.serving.service import Service
@@ -44,7 +45,7 @@ log = logging.getLogger("evo")
 
 def service_app(service: Service, token: str | None = None, host: str = "127.0.0.1") -> ASGIApp:
     """Return the app with all of a service's routes."""
-    routers: list[APIRouter] = [monitoring.router(service), page.router(service)]
+    routers = [history.router(service.events), monitoring.router(service), page.router(service)]
     app = create_app(service, token, host, routers=routers)
     return monitoring.count_refusals(app, service.metrics)
 

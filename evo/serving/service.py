@@ -10,22 +10,22 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from evo._util.documents import error_context
 from evo._util.text import counted, listing, redacted, unknown
 from evo.cameras.camera import Camera, CameraUpdate
+from evo.cameras.event_hub import EventHub
+from evo.cameras.event_settings import EventSettings
 from evo.cameras.settings import CameraSettings
 from evo.engine.engine_set import EngineSet
 from evo.engine.hosted import HostedEngine
 from evo.engine.spec import EngineSetSpec
 from evo.errors import ConfigError, EvoError
 from evo.serving.inference import takes_images
-from evo.serving.monitoring.event_log import EventLog
-from evo.serving.monitoring.history import History, Sample
 from evo.serving.monitoring.metrics import EngineMeter, Metrics
+from evo.serving.monitoring.rates import Rates, Sample
 from evo.serving.running_camera import RunningCamera
 
 Part = TypeVar("Part")
@@ -33,26 +33,12 @@ Part = TypeVar("Part")
 log = logging.getLogger("evo")
 
 
-class EngineProvider(Protocol):
-    """Named engines, which a reload may replace at any time."""
-
-    @property
-    def engines(self) -> Mapping[str, HostedEngine]:
-        """The engines now in use, for their names, plans and statistics."""
-
-    @property
-    def ready(self) -> bool:
-        """False once the server has begun to drain."""
-
-    def use(self, name: str) -> AbstractContextManager[HostedEngine]:
-        """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
-
-
 class Setup(NamedTuple):
-    """What a service is to run: its engines, and each camera's settings by its name."""
+    """What a service is to run: its engines, its cameras by name, and where their events go."""
 
     engines: EngineSetSpec
     cameras: Mapping[str, CameraSettings]
+    events: EventSettings | None = None
 
 
 class Service:
@@ -67,12 +53,12 @@ class Service:
         self.engines: Mapping[str, HostedEngine] = {}
         self.cameras: Mapping[str, RunningCamera] = {}
         self.ready = True
-        self.events = EventLog()
-        self.metrics = Metrics(lambda: self.engines, lambda: self.cameras)
+        self.events = EventHub()
+        self.metrics = Metrics(lambda: self.engines, lambda: self.cameras, self.events)
         self._read_setup = read_setup
         self._setup = Setup(EngineSetSpec({}), {})  # as it was last read
         self._engine_set = EngineSet(lambda: self._setup.engines)
-        self._histories: dict[str, History] = {}
+        self._rates: dict[str, Rates] = {}
         self._users = Counter[HostedEngine]()
         self._users_changed = threading.Condition()
         self._closers: list[threading.Thread] = []
@@ -111,9 +97,9 @@ class Service:
                     del self._users[engine]
                     self._users_changed.notify_all()
 
-    def history(self, name: str) -> list[Sample]:
+    def rates(self, name: str) -> list[Sample]:
         """Return an engine's rate and latency over the last minutes, across reloads."""
-        history = self._histories.get(name)
+        history = self._rates.get(name)
         return history.samples() if history else []
 
     def reload(self) -> bool:
@@ -152,9 +138,13 @@ class Service:
         """Put the setup in place, and describe what has changed."""
         old_budget = self._thread_budget()
         self._setup = self._read_setup()
+        with self._cameras_lock:
+            if self._setup.events and self.ready:  # first, as the quickest to fail
+                self.events.open_store(self._setup.events, self._setup.cameras.values())
         self._engine_set.update(check=self._prepare_cameras)
         old_engines, old_cameras = self.engines, self.cameras
         self._switch_engines(self._engine_set.engines)
+        have_outlets_changed = self._switch_outlets()
         self._switch_cameras(self._prepare_cameras(self.engines))  # again, under the new budget
         self._close_when_unused(_only_in(old_engines, self.engines))
         self.metrics.remove_unused()
@@ -162,6 +152,8 @@ class Service:
             *_describe_changes("engine", old_engines, self.engines),
             *_describe_changes("camera", old_cameras, self.cameras),
         ]
+        if have_outlets_changed:
+            changes.append("changed the settings for events")
         budget = self._thread_budget()
         if budget != old_budget:
             changes.append(f"the budget is now {counted(budget, 'CPU thread')}")
@@ -176,7 +168,7 @@ class Service:
         cameras = {}
         for name, settings in self._setup.cameras.items():
             engine, old = engines[settings.engine], self.cameras.get(name)
-            if old and old.can_stay(settings, engine):
+            if old and old.can_stay(settings, engines):
                 cameras[name] = old
                 continue
             with error_context(f"{self.origin}: camera {name!r}"):
@@ -185,33 +177,44 @@ class Service:
                         f"the engine {settings.engine!r} has no recipe for images; give it a "
                         "preprocess table, or a postprocess that brings one"
                     )
-                cameras[name] = RunningCamera(Camera(name, settings, engine), self._record_update)
+                camera = Camera(name, settings, engine, engines)
+            cameras[name] = RunningCamera(camera, self._record_update)
         return cameras
 
     def _switch_engines(self, engines: Mapping[str, HostedEngine]) -> None:
-        self._histories = {name: self._histories.get(name) or History() for name in engines}
+        self._rates = {name: self._rates.get(name) or Rates() for name in engines}
         for name, engine in engines.items():
             if engine is not self.engines.get(name):
-                meter = EngineMeter(name, engine, self.metrics, self._histories[name])
+                meter = EngineMeter(name, engine, self.metrics, self._rates[name])
                 engine.add_observer(meter)
                 _warn_of_outages(name, engine)
         with self._users_changed:
             self.engines = engines
 
+    def _switch_outlets(self) -> bool:
+        with self._cameras_lock:
+            events = self._setup.events
+            return events is not None and self.ready and self.events.configure(events)
+
     def _switch_cameras(self, cameras: Mapping[str, RunningCamera]) -> None:
         with self._cameras_lock:
-            _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
             if not self.ready:
                 return
-            for camera in _only_in(cameras, self.cameras):
-                self.metrics.count_update(CameraUpdate(camera.name, counts=camera.counts))
-                camera.start()
+            new_cameras = _only_in(cameras, self.cameras)
+            for new in new_cameras:
+                if old := self.cameras.get(new.name):
+                    new.camera.take_over(old.camera)
+            _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
+            self.events.keep_cameras(cameras)
+            for new in new_cameras:
+                self.metrics.count_update(CameraUpdate(new.name, counts=new.camera.counts()))
+                self.events.admit(new.camera)
+                new.start()
             self.cameras = cameras
 
-    def _record_update(self, update: CameraUpdate) -> None:
+    def _record_update(self, camera: Camera, update: CameraUpdate) -> None:
         self.metrics.count_update(update)
-        if update.events:
-            self.events.publish(update.events)
+        self.events.record(camera, update)
 
     def _close_when_unused(self, engines: Collection[HostedEngine]) -> None:
         """Close replaced engines on other threads, so that no slow client delays a reload."""

@@ -3,6 +3,7 @@ import http.client
 import io
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -17,6 +18,8 @@ from tests.serving.servers import read_reply
 from tests.serving.sites import camera, write_site
 from tests.serving.test_monitoring import listen
 from tests.test_reload import edit
+
+TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d\d:\d\d"
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +80,9 @@ def test_sighup_reloads_and_sigterm_drains(tmp_path, photo):
 
         write_site(tmp_path, camera("door"))
         process.send_signal(signal.SIGHUP)
-        assert wait_for(process, "Reloaded") == "Reloaded: added camera 'door'.\n"
+        assert re.fullmatch(
+            f"{TIME} Reloaded: added camera 'door'.\n", wait_for(process, "Reloaded")
+        )
         assert [next(messages)["data"].get("kind") for _ in range(2)] == [None, "enter"]
 
         with socket.create_connection(("127.0.0.1", port), HANG) as upload:
@@ -91,7 +96,7 @@ def test_sighup_reloads_and_sigterm_drains(tmp_path, photo):
             upload.sendall(photo)
             assert read_reply(upload).json()["value"][0]["label"] == "dog"
         assert process.wait(HANG) == 0
-        assert process.stderr.read().splitlines()[1:] == ["Stopped."]
+        assert re.fullmatch(f"{TIME} Draining.*\n{TIME} Stopped.\n", process.stderr.read())
 
 
 @pytest.mark.parametrize(

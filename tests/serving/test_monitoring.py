@@ -6,21 +6,17 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from evo.cameras.tracking.events import Event
+from evo.cameras.event_json import event_fields
 from evo.engine.engine import engine_core
 from evo.serving.http.limits import DEFAULT_LIMITS
-from evo.serving.monitoring.event_log import KEPT_EVENTS, EventLog
-from evo.serving.monitoring.routes import stream_events
+from evo.serving.monitoring.event_stream import find_position, stream_events
 from evo.serving.server import service_app
+from tests.cameras.stores import event, sql, store_events
 from tests.fakes import HANG, until
 from tests.serving.servers import Server
 from tests.serving.sites import camera, open_site
 
 ODD_NAME = 'a "b"\n\ndata: <c>\\é'
-
-
-def events(*ids):
-    return [Event(ODD_NAME, 1.23456, "yard", "enter", id, "dog") for id in ids]
 
 
 @contextlib.contextmanager
@@ -50,6 +46,7 @@ def listen(port, headers=None):
 def service(tmp_path):
     with open_site(tmp_path, camera(json.dumps(ODD_NAME), live=False)) as service:
         until(lambda: service.cameras[ODD_NAME].state == "ended")
+        until(lambda: service.events.feed.last_seq == 2)
         yield service
 
 
@@ -60,14 +57,18 @@ def server(service):
     server.stop()
 
 
+def crossings(*ids):
+    return [event("in", id, source=ODD_NAME, time=1.23456) for id in ids]
+
+
 def test_a_listener_gets_new_events_as_text_until_the_drain(service, server):
     with listen(server.port) as messages:
         assert next(messages)["event"] == "ready"
-        service.events.publish(events(7))
+        store_events(service.events, crossings(7))
         message = next(messages)
         assert message.keys() == {"id", "data"}
-        assert message["data"] == events(7)[0]._replace(time=1.235)._asdict()
-        service.events.publish(events(*range(600)))
+        assert message["data"] == event_fields(crossings(7)[0]) | {"time": 1.235, "seq": 3}
+        store_events(service.events, crossings(*range(600)))
         service.drain()
         assert [message["data"]["id"] for message in messages] == list(range(600))
 
@@ -75,38 +76,35 @@ def test_a_listener_gets_new_events_as_text_until_the_drain(service, server):
 def test_a_listener_that_reconnects_goes_on_or_is_told_what_it_missed(service, server):
     with listen(server.port) as messages:
         resume = {"Last-Event-ID": next(messages)["id"]}
-    service.events.publish(events(0))
+    store_events(service.events, crossings(*range(1500)))  # more than are kept in memory
     with listen(server.port, resume) as messages:
-        assert [next(messages)["data"].get("id") for _ in range(2)] == [None, 0]
-    service.events.publish(events(*range(1, KEPT_EVENTS + 5)))
+        assert [next(messages)["data"].get("id") for _ in range(1501)] == [None, *range(1500)]
+    with listen(server.port, {"Last-Event-ID": "1501"}) as messages:
+        assert [next(messages)["data"].get("seq") for _ in range(2)] == [None, 1502]
+    sql(service.events.store.path, "DELETE FROM events WHERE seq < 8")
     with listen(server.port, resume) as messages:
         _, missed, first = (next(messages) for _ in range(3))
         assert (missed["event"], missed["data"], first["data"]["id"]) == ("missed", {"count": 5}, 5)
-    with listen(server.port, {"Last-Event-ID": "00000000-3"}) as messages:  # before a restart
+    with listen(server.port, {"Last-Event-ID": "00000000-3"}) as messages:  # of another store
         assert next(messages)["data"] == {"count": None}
-    for wrong in "yesterday", f"{service.events.run}-99999999":
+    for wrong in "yesterday", f"{service.events.feed.identity}-99999999":
         assert "Last-Event-ID" in server.get("/v1/events", {"Last-Event-ID": wrong}).error
-    until(lambda: not service.events._listeners)
+    until(lambda: not service.events.feed._listeners)
 
 
-def test_a_slow_listener_holds_up_no_other_and_is_told_what_it_missed():
+def test_a_slow_listener_holds_up_no_other_and_misses_nothing(service):
     async def listen_twice():
-        log = EventLog(kept=3)
-        slow, quick = stream_events(log, 0, False), stream_events(log, 0, False)
+        feed = service.events.feed
+        slow, quick = (stream_events(feed, find_position(feed, "")) for _ in range(2))
         await anext(slow), await anext(quick)
         for number in range(10):
-            log.publish(events(number))
+            store_events(service.events, crossings(number))
             assert f'"id": {number}' in await anext(quick)
-        log.close()
+        service.drain()
         assert [text async for text in quick] == []
         return "".join([text async for text in slow])
 
-    missed, *rest = asyncio.run(listen_twice()).strip().split("\n\n")
-    assert (missed.splitlines()[0], missed.splitlines()[2]) == (
-        "event: missed",
-        'data: {"count": 7}',
-    )
-    assert len(rest) == 3
+    assert asyncio.run(listen_twice()).count("\ndata: ") == 10
 
 
 def test_metrics_parse_and_count_frames_devices_and_refusals(service, server):
@@ -132,6 +130,11 @@ def test_metrics_parse_and_count_frames_devices_and_refusals(service, server):
         ("device_up", "GPU", "spare", "true"): 0,
         ("camera_frames_total", ODD_NAME): 38,
         ("camera_dropped_frames_total", ODD_NAME): 0,
+        ("zone_occupancy", ODD_NAME, "yard"): 0,
+        ("zone_stay_seconds_count", ODD_NAME, "yard"): 1,
+        ("zone_stay_seconds_sum", ODD_NAME, "yard"): 29,
+        ("store_up",): 1,
+        ("store_lost_events_total",): 0,
         ("http_refused_requests_total", "forbidden"): 1,
         ("http_refused_requests_total", "not_found"): 3,
         ("http_refused_requests_total", "bad_request"): 1,

@@ -8,9 +8,10 @@ from prometheus_client import generate_latest
 
 import evo
 from evo.cameras.camera import Camera
+from evo.cameras.store.query import Query
 from evo.cli.serve_setup import open_service
 from evo.engine.engine import engine_core
-from evo.serving.monitoring.history import INTERVALS, History
+from evo.serving.monitoring.rates import INTERVALS, Rates
 from tests import clips
 from tests.fakes import until
 from tests.serving.sites import camera, open_site, write_site
@@ -20,7 +21,7 @@ FRAME = evo.Frame(clips.flat(0, 640, 320), "rgb")
 
 
 def kinds(service, source):
-    return [event.kind for _, event in reversed(service.events.recent()) if event.source == source]
+    return [event.kind for event in service.events.store.events(Query(source))]
 
 
 def metric(service, name, **labels):
@@ -82,9 +83,12 @@ def test_a_reload_restarts_only_the_cameras_that_it_must(tmp_path, caplog):
 
         edit(service.origin, '["dog"]', '["dog"], score = 0.1')
         assert service.reload()
-        until(lambda: kinds(service, "door") == ["enter", "leave", "enter"])
-        labels = {"camera": "door", "region": "yard", "kind": "enter"}
-        assert metric(service, "camera_events_total", **labels) == 2
+        until(lambda: service.cameras["door"].latest)
+        assert service.cameras["door"] is not door
+        assert kinds(service, "door") == ["enter"]  # the visit goes on
+        labels = {"camera": "door", "region": "yard"}
+        assert metric(service, "camera_events_total", **labels, kind="enter") == 1
+        until(lambda: metric(service, "zone_occupancy", **labels) == 1)
         assert metric(service, "camera_errors_total", camera="door") == 0
 
 
@@ -138,9 +142,9 @@ def test_a_bad_camera_fails_the_whole_reload(tmp_path, caplog, old, new, reason)
         assert metric(service, "last_reload_successful") == 0
 
 
-def test_history_has_rates_and_idle_intervals_and_forgets():
+def test_rates_have_idle_intervals_and_are_forgotten():
     now = 0.0
-    history = History(lambda: now)
+    history = Rates(lambda: now)
     for _ in range(10):
         history.add(0.05)
     now = 4.5

@@ -40,8 +40,9 @@ def serve(
     SIGHUP reloads the config. SIGTERM and Ctrl-C finish the accepted requests, and then stop.
     """
     from evo.serving import server  # isort: skip  (first, for its message if the extra is missing)
+    from evo.cli.console_log import log_to_console
     from evo.cli.engines import read_engines
-    from evo.cli.serve_setup import log_to_console, open_service
+    from evo.cli.serve_setup import open_service
 
     read_engines(model, flags)  # to refuse bad flags before the port is taken
     warn_of_unused_calibration(flags)

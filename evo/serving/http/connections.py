@@ -120,9 +120,9 @@ class _LimitedConnection(_WatchedConnection):
         """Run the app on a request, or refuse it if the server is full."""
         path, limits = scope["path"], self.limits
         if path == _EVENTS_PATH and self._count_listeners() >= limits.listeners:
-            app: Any = _refusal(f"{limits.listeners} event listeners")
+            app: Any = _refusal(scope, f"{limits.listeners} event listeners")
         elif path not in _HEALTH_PATHS and not self._make_room_for_request():
-            app = _refusal(f"{limits.requests} requests under way")
+            app = _refusal(scope, f"{limits.requests} requests under way")
         else:
             app, self.is_listening = self.config.loaded_app, path == _EVENTS_PATH
         try:
@@ -149,6 +149,6 @@ class _LimitedConnection(_WatchedConnection):
         return peer is not None
 
 
-def _refusal(limit: str) -> ASGIApp:
+def _refusal(scope: Scope, limit: str) -> ASGIApp:
     message = f"The server has its limit of {limit}. Try again shortly."
-    return error_response(503, message, {**RETRY_SOON, "Connection": "close"})
+    return error_response(scope, 503, message, {**RETRY_SOON, "Connection": "close"})

@@ -7,13 +7,19 @@ import ipaddress
 import re
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evo.serving.http.errors import error_response
+from evo.serving.http.errors import DEEPSTACK_PATHS, error_response
 
 # These need no token. The page's files hold no data, and have to load before it can ask for one.
 _PUBLIC_PATHS = re.compile(r"/v2/health/(live|ready)|/|/page/static/[\w-]+(\.\w+)+")
+# These may have the token in their form, and each of them calls `check_api_key`.
+_FORM_PATHS = re.compile(rf"{DEEPSTACK_PATHS}(detection|custom/.+)")
+_AWAITED_TOKEN = "evo.awaited_token"  # in a scope: the hash of the token that its form must have
+_ASK_FOR_TOKEN = {"WWW-Authenticate": "Bearer"}
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 _SECURITY_HEADERS = {
     b"content-security-policy": (
@@ -62,23 +68,27 @@ class Guard:
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if self._token_hash is None:
-            return self._refuse_foreign(headers)
+            return self._refuse_foreign(scope, headers)
         if _PUBLIC_PATHS.fullmatch(scope["path"]):
             return None
         scheme, _, token = headers.get("authorization", "").partition(" ")
         matches = hmac.compare_digest(_hash(token.strip().encode("latin-1")), self._token_hash)
         if matches and scheme.lower() == "bearer":
             return None
+        if scope["method"] == "POST" and _FORM_PATHS.fullmatch(scope["path"]):
+            scope[_AWAITED_TOKEN] = self._token_hash
+            return None
         message = "Send the server's EVO_API_TOKEN in the header 'Authorization: Bearer TOKEN'."
         cause = "The token is wrong." if scheme.lower() == "bearer" else "A token is needed."
-        return error_response(401, f"{cause} {message}", {"WWW-Authenticate": "Bearer"})
+        return error_response(scope, 401, f"{cause} {message}", _ASK_FOR_TOKEN)
 
-    def _refuse_foreign(self, headers: Headers) -> Response | None:
+    def _refuse_foreign(self, scope: Scope, headers: Headers) -> Response | None:
         """Refuse other sites' pages, even one whose name has been pointed at this machine."""
         host = headers.get("host", "localhost").lower()  # only HTTP/1.0 can leave it out
         parts = _HOST_HEADER.fullmatch(host)
         if self._checks_host and not (parts and is_loopback(parts["ipv6"] or parts["name"])):
             return error_response(
+                scope,
                 403,
                 "The Host header does not name this machine. Use localhost or 127.0.0.1, or set "
                 "EVO_API_TOKEN on the server.",
@@ -86,9 +96,25 @@ class Guard:
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return error_response(
-                403, "The Origin header names another site, whose pages may not use this server."
+                scope,
+                403,
+                "The Origin header names another site, whose pages may not use this server.",
             )
         return None
+
+
+def needs_api_key(request: Request) -> bool:
+    """Return whether the guard has let a request in only so that its form can be read."""
+    return _AWAITED_TOKEN in request.scope
+
+
+def check_api_key(request: Request, key: bytes | None) -> None:
+    """Raise a 401 if a request still has to show the token, and `key` is not that."""
+    awaited = request.scope.get(_AWAITED_TOKEN)
+    if awaited and not hmac.compare_digest(_hash((key or b"").strip()), awaited):
+        cause = "The api_key is wrong." if key else "An api_key is needed."
+        message = f"{cause} Send the server's EVO_API_TOKEN as the form's api_key."
+        raise HTTPException(401, message, _ASK_FOR_TOKEN)
 
 
 def _hash(token: bytes) -> bytes:

@@ -1,57 +1,115 @@
-"""Rates and latencies over the last minutes, in bounded memory."""
+"""The routes that read the event store: history, snapshots and counts."""
 
-import threading
-import time
-from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+import contextlib
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
 
-from evo.scheduling.stats import Histogram, Percentiles
+from fastapi import APIRouter, HTTPException, Request, Response
 
-INTERVAL_S = 2.0
-INTERVALS = 150  # five minutes
+from evo._util import checks
+from evo._util.text import unknown
+from evo.cameras.event_hub import EventHub
+from evo.cameras.event_json import event_fields
+from evo.cameras.store.periods import PERIODS
+from evo.cameras.store.query import MAX_SEQ, Query, read_query
+from evo.cameras.tracking.events import KINDS
+from evo.errors import ConfigError
+from evo.serving.api_docs import path_parameters, query_parameters
+
+DEFAULT_LIMIT = 1000
+MAX_LIMIT = 10_000
+MAX_COUNTS = 100_000
+
+FILTERS = {
+    "camera": "Only this camera's",
+    "name": "Only this zone's or line's",
+    "kind": f"One of {', '.join(KINDS)}",
+    "since": "From this date or time, such as 2026-05-04 or 2026-05-04T09:30Z",
+    "until": "Up to this date or time, which is left out",
+    "timezone": "Such as Europe/Paris; by default the server's",
+}
+_HISTORY = FILTERS | {
+    "after": "Only events whose seq is above this",
+    "limit": f"How many at most: {DEFAULT_LIMIT:,} by default, and up to {MAX_LIMIT:,}",
+}
+_COUNTS = {"by": "hour, which is the default, or day"} | FILTERS
 
 
-class Sample(NamedTuple):
-    """One interval. `age` is the seconds since it ended; `latency` is None if it had no frame."""
+def router(hub: EventHub) -> APIRouter:
+    """Return the routes. FastAPI runs them on threads, so a slow disk holds up no other."""
+    routes = APIRouter(tags=["Events"])
 
-    age: float
-    rate: float
-    latency: Percentiles | None
+    @routes.get("/v1/history", openapi_extra=query_parameters(_HISTORY))
+    def history(request: Request) -> Response:
+        """The stored events, oldest first. If there are more, `next` is the `after` for those."""
+        query, others = read_parameters(request, _HISTORY)
+        after = read_number("after", others.get("after", "0"))
+        limit = read_number("limit", others.get("limit", str(DEFAULT_LIMIT)), 1, MAX_LIMIT)
+        events = hub.store.events(query, after, limit + 1)
+        page = [event_fields(event) for event in events[:limit]]
+        return json_reply({"events": page, "next": page[-1]["seq"] if events[limit:] else None})
+
+    @routes.get("/v1/history/{seq}/snapshot", openapi_extra=path_parameters("seq"))
+    def snapshot(request: Request) -> Response:
+        """A JPEG of an event's object."""
+        seq = read_number("seq", request.path_params["seq"])
+        if jpeg := hub.store.snapshot(seq):
+            return Response(jpeg, media_type="image/jpeg")
+        raise HTTPException(
+            404,
+            f"Event {seq} has no snapshot. They are taken if the config's [events] has "
+            "snapshots = true, and kept for its keep_days.",
+        )
+
+    @routes.get("/v1/counts", openapi_extra=query_parameters(_COUNTS))
+    def counts(request: Request) -> Response:
+        """How many events of each kind each zone and line had, in each hour or day that had any."""
+        query, others = read_parameters(request, _COUNTS)
+        with _as_bad_request():
+            by = checks.choice("period", others.get("by", "hour"), PERIODS)
+        rows = hub.store.counts(query, by, MAX_COUNTS + 1)
+        if len(rows) > MAX_COUNTS:
+            raise HTTPException(
+                400,
+                f"That is more than the limit of {MAX_COUNTS:,} counts. Ask for them in parts, "
+                f"first with until={rows[-1].start} and then with that as since.",
+            )
+        return json_reply({"counts": [row._asdict() for row in rows]})
+
+    return routes
 
 
-class History:
-    """Counts frames and their latencies by interval. No other lock is taken under its own."""
+def read_parameters(request: Request, known: Collection[str]) -> tuple[Query, dict[str, str]]:
+    """Return a URL's filters, and its other parameters. A misspelt one would filter nothing."""
+    given: dict[str, str] = {}
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            raise HTTPException(400, f"The URL has an {unknown('parameter', name[:100], known)}")
+        if name in given:
+            raise HTTPException(400, f"The URL has {name} twice; ask for one at a time.")
+        if value:
+            given[name] = value
+    with _as_bad_request():
+        query = read_query(**{name: given.pop(name, None) for name in FILTERS})
+    return query, given
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._ended = deque[tuple[float, Percentiles | None]](maxlen=INTERVALS)
-        self._started_at = clock()  # of the interval that is under way
-        self._frames, self._latencies = 0, Histogram()
 
-    def add(self, latency: float) -> None:
-        """Count a frame that has just finished, after this many seconds."""
-        with self._lock:
-            self._end_intervals()
-            self._frames += 1
-            self._latencies.add(latency)
+def read_number(name: str, text: str, least: int = 0, most: int = MAX_SEQ) -> int:
+    with _as_bad_request():
+        value = int(text) if re.fullmatch(r"[0-9]{1,19}", text) else text[:60]
+        return checks.whole_number(name, value, least, most)
 
-    def samples(self) -> list[Sample]:
-        """Return the intervals that have ended, oldest first."""
-        with self._lock:
-            self._end_intervals()
-            oldest = self._clock() - self._started_at + (len(self._ended) - 1) * INTERVAL_S
-            return [
-                Sample(oldest - position * INTERVAL_S, rate, latency)
-                for position, (rate, latency) in enumerate(self._ended)
-            ]
 
-    def _end_intervals(self) -> None:
-        passed = int((self._clock() - self._started_at) / INTERVAL_S)
-        if passed:
-            latency = self._latencies.percentiles() if self._frames else None
-            self._ended.append((self._frames / INTERVAL_S, latency))
-            self._ended.extend([(0.0, None)] * min(passed - 1, INTERVALS))
-            self._started_at += passed * INTERVAL_S
-            self._frames, self._latencies = 0, Histogram()
+def json_reply(data: Any) -> Response:
+    """Return a reply in ASCII, which can hold any name."""
+    return Response(json.dumps(data), media_type="application/json")
+
+
+@contextlib.contextmanager
+def _as_bad_request() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise HTTPException(400, str(error)) from None

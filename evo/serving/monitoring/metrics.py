@@ -1,6 +1,6 @@
 """A server's Prometheus metrics. Every label's values come from the config or from a fixed list."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -17,11 +17,13 @@ from prometheus_client.registry import Collector
 
 from evo._util.text import redact_urls
 from evo.cameras.camera import CameraUpdate
+from evo.cameras.event_hub import EventHub
 from evo.engine.hosted import HostedEngine
 from evo.scheduling.bindings import Attempt, DeviceBinding
 from evo.scheduling.observer import Observer
 from evo.scheduling.request import Request
-from evo.serving.monitoring.history import History
+from evo.serving.monitoring.event_metrics import EventCollector
+from evo.serving.monitoring.rates import Rates
 from evo.serving.running_camera import RunningCamera, engine_seconds
 
 REFUSALS = {
@@ -35,6 +37,7 @@ REFUSALS = {
     503: "unavailable",
 }
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_STAY_BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 _DEVICE_LABELS = "engine", "device", "simulated"
 
 
@@ -45,11 +48,13 @@ class Metrics:
         self,
         engines: Callable[[], Mapping[str, HostedEngine]],
         cameras: Callable[[], Mapping[str, RunningCamera]],
+        events: EventHub,
     ) -> None:
         # Otherwise each series has a twin, `_created`, that holds only its start time.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.registry.register(_StateCollector(engines, cameras))
+        self.registry.register(EventCollector(events))
         ProcessCollector(registry=self.registry)
         self._engines, self._cameras = engines, cameras
         self._labelled: list[Counter | Gauge | Histogram] = []
@@ -87,6 +92,11 @@ class Metrics:
         )
         self._camera_events = self._add(
             Counter, "camera_events", "Events at zones and lines.", ["camera", "region", "kind"]
+        )
+        zone = ["camera", "region"]
+        self._occupancy = self._add(Gauge, "zone_occupancy", "Objects in the zone now.", zone)
+        self._stays = self._add(
+            Histogram, "zone_stay_seconds", "The length of a visit.", zone, _STAY_BUCKETS
         )
         self._refused = Counter(
             "evo_http_refused_requests", "Requests refused.", ["reason"], registry=self.registry
@@ -126,8 +136,13 @@ class Metrics:
             for region, kinds in update.counts.items():
                 for kind in kinds:
                     self._camera_events.labels(camera, _label(region), kind)
+        for zone, occupancy in update.occupancy.items():
+            self._occupancy.labels(camera, _label(zone)).set(occupancy)
+            self._stays.labels(camera, _label(zone))
         for event in update.events:
             self._camera_events.labels(camera, _label(event.name), event.kind).inc()
+            if event.kind == "leave":
+                self._stays.labels(camera, _label(event.name)).observe(event.seconds)
 
     def remove_unused(self) -> None:
         """Remove the series of the engines, devices, cameras and regions that are gone."""
@@ -139,6 +154,7 @@ class Metrics:
         for name, camera in self._cameras().items():
             used.add(("camera", _label(name)))
             for region, kinds in camera.counts.items():
+                used.add(("camera", _label(name), _label(region)))
                 used.update(("camera", _label(name), _label(region), kind) for kind in kinds)
         for metric in self._labelled:
             series = {
@@ -151,18 +167,25 @@ class Metrics:
                 if owner not in used:
                     metric.remove(*(value for _, value in labels))
 
-    def _add(self, kind: Any, name: str, text: str, labels: Iterable[str]) -> Any:
-        options = {"buckets": _BUCKETS} if kind is Histogram else {}
+    def _add(
+        self,
+        kind: Any,
+        name: str,
+        text: str,
+        labels: Iterable[str],
+        buckets: Sequence[float] = _BUCKETS,
+    ) -> Any:
+        options = {"buckets": buckets} if kind is Histogram else {}
         metric = kind(f"evo_{name}", text, labels, registry=self.registry, **options)
         self._labelled.append(metric)
         return metric
 
 
 class EngineMeter(Observer):
-    """Records what one engine does in the metrics, and in its name's history."""
+    """Records what one engine does in the metrics, and in its name's rates."""
 
-    def __init__(self, name: str, engine: HostedEngine, metrics: Metrics, history: History) -> None:
-        self._history = history
+    def __init__(self, name: str, engine: HostedEngine, metrics: Metrics, rates: Rates) -> None:
+        self._rates = rates
         self._frames: dict[str | None, Counter] = {
             status: metrics.frames.labels(_label(name), status)
             for status in ("completed", "failed", "cancelled")
@@ -188,7 +211,7 @@ class EngineMeter(Observer):
         if request.status == "completed":
             seconds = perf_counter() - request.received_at
             self._latency.observe(seconds)
-            self._history.add(seconds)
+            self._rates.add(seconds)
 
     def call_ended(self, attempt: Attempt, now: float) -> None:
         binding, request = attempt.binding, attempt.request

@@ -9,18 +9,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import cv2
 from starlette.responses import Response
 
 from evo._util.text import redact_urls
 from evo.cameras.camera import Camera, CameraUpdate
+from evo.cameras.snapshots import encode_jpeg
 from evo.frames.frame import Frame
 from evo.output.draw import draw
 from evo.serving.http.bodies import Buffers, HeldResponse
 from evo.serving.running_camera import RunningCamera
 
-_MAX_SIDE = 1280
-_JPEG_QUALITY = 82
 _MIN_INTERVAL_S = 0.08  # a little less than a page leaves between its requests
 _MAX_CORE_SHARE = 0.25
 
@@ -65,18 +63,6 @@ class LivePictures:
         return [self._encoded[camera].picture for camera in cameras if camera in self._encoded]
 
 
-def encode_jpeg(drawn: Frame) -> bytes:
-    """Return what `draw` gave as a JPEG, shrunk if it is larger than a page can show."""
-    [pixels] = drawn.planes
-    scale = _MAX_SIDE / max(drawn.width, drawn.height)
-    if scale < 1:
-        size = [max(1, round(side * scale)) for side in (drawn.width, drawn.height)]
-        # Down to half size, the far quicker linear filter misses no pixel.
-        method = cv2.INTER_LINEAR if scale >= 0.5 else cv2.INTER_AREA
-        pixels = cv2.resize(pixels, size, interpolation=method)
-    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
-
-
 def pictures_reply(buffers: Buffers, pictures: Sequence[Picture]) -> Response:
     """Return a reply that holds a JSON list of the pictures' fields, and then their JPEGs."""
     entries = [{**picture.fields, "bytes": len(picture.jpeg)} for picture in pictures]
@@ -88,7 +74,7 @@ def pictures_reply(buffers: Buffers, pictures: Sequence[Picture]) -> Response:
 
 def _encode_update(camera: Camera, update: CameraUpdate) -> _Encoded:
     started_at, cpu_before = time.monotonic(), time.thread_time()
-    jpeg = encode_jpeg(_draw_update(camera, update))
+    jpeg = encode_jpeg(_draw_update(camera, update).planes[0])
     # Random, so that no version comes again after a reload or a restart.
     picture = Picture(jpeg, {"camera": camera.name, "version": secrets.token_hex(6)})
     return _Encoded(weakref.ref(update), picture, started_at, time.thread_time() - cpu_before)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from evo.cameras.camera import Camera
+from evo.cameras.store.query import Query
 from evo.cameras.tracking.events import shape_of
 from evo.cameras.tracking.line import Line
 from evo.cameras.tracking.shape import Point
 from evo.cameras.tracking.zone import Zone
 from evo.engine.hosted import HostedEngine
 from evo.serving.inference import takes_images
-from evo.serving.monitoring.history import INTERVAL_S, Sample
+from evo.serving.monitoring.rates import INTERVAL_S, Sample
 from evo.serving.running_camera import RunningCamera
 from evo.serving.service import Service
 
@@ -24,19 +25,19 @@ def describe_service(service: Service) -> dict[str, Any]:
         "sample_seconds": INTERVAL_S,
         "cameras": [_describe_camera(camera) for camera in service.cameras.values()],
         "engines": [
-            _describe_engine(name, engine, service.history(name))
+            _describe_engine(name, engine, service.rates(name))
             for name, engine in service.engines.items()
         ],
         "events": [
-            {"number": number, **event._asdict()}
-            for number, event in service.events.recent(_RECENT_EVENTS)
+            {"number": event.seq, **event._asdict()}
+            for event in service.events.store.latest(Query(), limit=_RECENT_EVENTS)
         ],
     }
 
 
 def _describe_camera(camera: RunningCamera) -> dict[str, Any]:
     frame = camera.latest.frame if camera.latest else None
-    samples, stats, counts = camera.history.samples(), camera.stats(), camera.counts
+    samples, stats, counts = camera.rates.samples(), camera.stats(), camera.counts
     size = (frame.width, frame.height) if frame else None
     return {
         "name": camera.name,

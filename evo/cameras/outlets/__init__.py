@@ -1,0 +1,1 @@
+"""Outlets, which deliver stored events to other programs: webhooks and MQTT."""

@@ -1,0 +1,1 @@
+"""The event store: one SQLite file, which one process writes and any number read."""
