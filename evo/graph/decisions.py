@@ -6,7 +6,7 @@ from evo.graph import graphs
 
 # The smallest change to an input of one of these can change an output by any amount.
 _DECIDING = frozenset(
-    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf IsNaN Less LessOrEqual
+    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less LessOrEqual
     Mod NonMaxSuppression NonZero Round Shrink Sign ThresholdedRelu TopK Unique""".split()  # noqa: SIM905
 )
 _RANDOM = ("Bernoulli", "Multinomial", "Random")

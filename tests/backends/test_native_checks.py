@@ -85,6 +85,14 @@ def test_right_code_passes_though_it_magnifies_rounding(tmp_path, load, tail):
     assert (runner.compiled_share, runner.notes[1:]) == (1, ())
 
 
+def test_a_node_on_which_onnxruntime_differs_from_itself_costs_nothing(tmp_path, load):
+    text = """g (float[1,32,400,1] x) => (float[1,32,201,1] y) {
+        p = AveragePool<kernel_shape=[7,3], strides=[2,4], pads=[4,0,4,1], count_include_pad=1>(x)
+        y = Conv<pads=[1,1,1,1]>(p, w) }"""
+    path = nets.save(tmp_path / "m.onnx", text, w=nets.noise(32, 32, 3, 3))
+    assert load(path).compiled_share > 0.99
+
+
 def test_a_plain_network_is_checked_once_and_against_its_file(tmp_path, load, monkeypatch):
     monkeypatch.setattr(region_check, "open_reference", None)
     assert load(nets.detector(tmp_path / "m.onnx")).compiled_share == 1

@@ -95,14 +95,22 @@ class ModelCheck:
             graph = self._rounded() if is_rounded and self._rounded else graphs.copy(self._graph)
             return open_reference(graph, self._folder, Level.ORT_DISABLE_ALL, names)
 
+        @functools.cache
+        def optimised() -> Reference:
+            """On some odd nodes this differs from the plain file, as onnxruntime's stages do."""
+            source = self._model.load_graph()
+            return open_reference(source, self._folder, Level.ORT_ENABLE_ALL, names)
+
         def correct_pairs(feed: Tensors, expected: Tensors) -> Iterator[tuple[Tensors, Tensors]]:
-            """Give pairs of results that differ only as rounding can make them."""
+            """Give pairs of right results, which show how far apart two such can be."""
             yield expected, expected
             if self._rounded:
                 yield rewritten(False)(feed), rewritten(True)(feed)
             for nearby in shaken(feed, _NARROW_SHAKE if self._rounded else _FP32_SHAKE):
                 with contextlib.suppress(UnsupportedError):
                     yield expected, reference(nearby)
+            with contextlib.suppress(UnsupportedError):
+                yield expected, optimised()(feed)
 
         for kind, feed in _trial_inputs(self._model):
             try:
