@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KSERVE := .venv/kserve
+TRANSFORMERS := .venv/transformers
+OTHER_PYTHONS := EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" \
+	EVO_TEST_TRANSFORMERS="$(CURDIR)/$(TRANSFORMERS)/bin/python"
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all lint bench soak diagram
@@ -11,11 +14,11 @@ demo: .venv/demo
 test: .venv/dev
 	$(PYTEST) -m 'not slow'
 
-test-slow: .venv/dev $(KSERVE)/installed
-	EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" $(PYTEST) -m slow
+test-slow: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed
+	$(OTHER_PYTHONS) $(PYTEST) -m slow
 
-test-all: .venv/dev $(KSERVE)/installed
-	EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" $(PYTEST)
+test-all: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed
+	$(OTHER_PYTHONS) $(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -36,6 +39,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.predictions
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.event_store
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
@@ -48,6 +52,13 @@ diagram: .venv/dev
 $(KSERVE)/installed: Makefile
 	$(PYTHON) -m venv $(KSERVE)
 	$(KSERVE)/bin/pip install --quiet --disable-pip-version-check kserve==0.21.0 onnxruntime
+	@touch $@
+
+# optimum needs transformers 4, and so an older huggingface-hub than Evo does.
+$(TRANSFORMERS)/installed: Makefile
+	$(PYTHON) -m venv $(TRANSFORMERS)
+	$(TRANSFORMERS)/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 \
+		transformers==4.57.6 optimum-onnx==0.1.0 onnxruntime onnxscript pillow
 	@touch $@
 
 # One stamp for each set of extras that has been installed.

@@ -12,7 +12,8 @@ import evo
 from benchmarks.networks import NETWORKS
 from benchmarks.pairs import main, report, seconds, speed_ratio
 from benchmarks.work import written
-from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
+from evo._util.timing import measure_interleaved
+from evo.analysis.measure.timing import measure_latency, run_load
 from evo.analysis.predict.calibrate import calibrate
 from evo.analysis.predict.capacity_planning import plan
 from evo.analysis.predict.deployment import deploy

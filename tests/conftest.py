@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import secrets
 import signal
 import sys
 import threading
@@ -10,7 +11,8 @@ import hypothesis
 import pytest
 
 import evo  # before onnxruntime, to turn its telemetry off
-from evo.backends.selection import hardware
+from evo.backends.selection import auto, hardware
+from evo.backends.selection.auto_timing import Selection
 from evo.cache import FORMAT_VERSION
 from evo.models.lookup import find_model
 from evo.scheduling.machine import Machine
@@ -52,7 +54,16 @@ def cache(tmp_path_factory, pytestconfig):
     with contextlib.suppress(FileExistsError):  # another worker came first
         (root / f"v{FORMAT_VERSION}" / "zoo").symlink_to(pytestconfig.cache.mkdir("zoo"))
     os.environ["EVO_CACHE_DIR"] = str(root)
+    os.environ["EVO_STATE_DIR"] = str(base / "state")  # for fixtures that outlast a test
     return root
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path_factory, monkeypatch):
+    """A state folder for this test alone, which is made only if an event store needs it."""
+    folder = tmp_path_factory.getbasetemp() / "state" / secrets.token_hex(8)
+    monkeypatch.setenv("EVO_STATE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +115,7 @@ def colours(tmp_path_factory):
 @pytest.fixture
 def no_compiling(monkeypatch):
     """Makes backend="auto" take onnxruntime, sparing a real model's compilation and trial."""
-    monkeypatch.setenv("EVO_CPU_REWRITES", "0")
+    monkeypatch.setattr(auto, "select_backend", lambda *_: Selection("onnxruntime"))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def until(condition):
 
 
 class Call:
-    modelled = None
+    modelled, backend = None, ""
 
     def __init__(self, device, feed, units):
         self.device, self.units = device, units

@@ -7,12 +7,15 @@ process. And if new machine code or a library crashes, only the child dies.
 import contextlib
 import os
 import pickle
+import queue
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from contextvars import ContextVar
+from typing import IO, Any, Self, TypeVar
 
 from evo import cache
 from evo.errors import DeviceError
@@ -27,6 +30,10 @@ _CHILD_PROGRAM = (
 _GREETING = b"evo is ready\n"
 _START_TIMEOUT_S = 30
 _WORK_TIMEOUT_S = 900
+# Beside busy threads, this leaves about a tenth of a core. The lowest priority would leave none.
+_BACKGROUND_NICENESS = 10
+
+_current = ContextVar["Child | None"]("child", default=None)
 
 
 class ChildNotStartedError(DeviceError):
@@ -39,63 +46,136 @@ def run_isolated(title: str, function: Callable[..., T], *arguments: Any) -> T:
     `title` names the work, on a terminal's progress bar and in errors. Raises DeviceError if the
     child cannot start, raises an exception, is killed or takes too long.
     """
-    from evo._util.progress import progress_bar
+    with one_child() as child:
+        return child.run(title, function, *arguments)
 
-    with progress_bar(title) as progress:
-        if getattr(sys, "frozen", False):  # the executable is the user's program, and not Python
-            return function(*arguments, progress)
-        with tempfile.TemporaryFile() as errors, _start_child(title, errors) as child:
+
+def one_child() -> contextlib.AbstractContextManager["Child"]:
+    """Have all of a block's `run_isolated` calls share one child, which saves starting each."""
+    current = _current.get()
+    return contextlib.nullcontext(current) if current else Child()
+
+
+class Child:
+    """The process for this thread's `run_isolated` calls, inside a `with` block.
+
+    It starts when it is first needed. Any thread may call `cancel`, `pause` and `resume`.
+    """
+
+    def __init__(self, is_background: bool = False) -> None:
+        self._is_background = is_background
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._is_cancelled = self._is_paused = False
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        self._end()
+
+    def run(self, title: str, function: Callable[..., T], *arguments: Any) -> T:
+        """Do as `run_isolated` does."""
+        with self._progress_bar(title) as progress:
+            if getattr(sys, "frozen", False):  # the executable is the user's program, not Python
+                return function(*arguments, progress)
             try:
-                # Where Python is embedded, the executable may be something else, and never answer.
-                with _time_limit(child, _START_TIMEOUT_S):
-                    has_started = any(line.endswith(_GREETING) for line in child.stdout or ())
-                if has_started:
-                    with (
-                        _time_limit(child, _WORK_TIMEOUT_S) as expired,
-                        contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
-                    ):
-                        result: T = _request(child, (function, arguments), progress)
-                        return result
-                    if expired.is_set():
-                        raise _failure(title, f"took over {_WORK_TIMEOUT_S} seconds.", has_started)
-                status = child.wait()
-            finally:
-                child.kill()
-            errors.seek(0)
-            last_lines = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    what_happened = " ".join([f"ended with status {status}.", *last_lines])
-    raise _failure(title, what_happened, has_started)
+                process = self._process or self._start(title)
+                with (
+                    _time_limit(process, _WORK_TIMEOUT_S) as expired,
+                    contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
+                ):
+                    result: T = _request(process, (function, arguments), progress)
+                    return result
+                if expired.is_set():
+                    raise DeviceError(_failure(title, f"took over {_WORK_TIMEOUT_S} seconds."))
+                raise DeviceError(_failure(title, self._describe_end(process)))
+            except BaseException:
+                self._end()
+                raise
+
+    def cancel(self) -> None:
+        """Make the work under way, and any that follows, raise DeviceError."""
+        self._is_cancelled = True
+        if process := self._process:
+            process.kill()
+
+    def pause(self) -> None:
+        self._is_paused = True
+        if process := self._process:
+            process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._is_paused = False
+        if process := self._process:
+            process.send_signal(signal.SIGCONT)
+
+    def _progress_bar(self, title: str) -> contextlib.AbstractContextManager[Progress]:
+        if self._is_background:
+            return contextlib.nullcontext(lambda share: None)
+        from evo._util.progress import progress_bar
+
+        return progress_bar(title)
+
+    def _start(self, title: str) -> "subprocess.Popen[bytes]":
+        """Start a Python process that runs `serve`, and wait until it is ready."""
+        self._errors: IO[bytes] = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        settings = {"EVO_CACHE_DIR": str(cache.writable_root()), "OPENBLAS_NUM_THREADS": "1"}
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _CHILD_PROGRAM, *map(str, sys.path)],
+                bufsize=0,  # so that closing, here or in a forked child, sends nothing
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                env=os.environ | settings,
+                process_group=0,  # Ctrl-C is for the parent, which then kills the child
+            )
+        except (OSError, TypeError) as error:  # an embedded Python may have no executable
+            raise ChildNotStartedError(_failure(title, f"could not start: {error}")) from None
+        self._process = self._cleanup.enter_context(process)
+        self._cleanup.callback(process.kill)
+        # This stores the process and then reads the flags, and their setters do the reverse.
+        if self._is_cancelled:
+            process.kill()
+        if self._is_background:
+            with contextlib.suppress(OSError):  # it has ended, or has a lower priority already
+                os.setpriority(os.PRIO_PROCESS, process.pid, _BACKGROUND_NICENESS)
+        if self._is_paused:
+            process.send_signal(signal.SIGSTOP)
+            if not self._is_paused:
+                process.send_signal(signal.SIGCONT)
+        # Where Python is embedded, the executable may be something else, and never answer.
+        with _time_limit(process, _START_TIMEOUT_S):
+            if any(line.endswith(_GREETING) for line in process.stdout or ()):
+                return process
+        raise ChildNotStartedError(_failure(title, self._describe_end(process)))
+
+    def _describe_end(self, process: "subprocess.Popen[bytes]") -> str:
+        status = process.wait()
+        self._errors.seek(0)
+        last_lines = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        return " ".join([f"ended with status {status}.", *last_lines])
+
+    def _end(self) -> None:
+        self._process = None
+        self._cleanup.close()
 
 
-def _failure(title: str, what_happened: str, has_started: bool) -> DeviceError:
-    kind = DeviceError if has_started else ChildNotStartedError
-    return kind(f"{title} failed: its process {what_happened}")
-
-
-def _start_child(title: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
-    """Start a Python process that runs `serve`, with its stderr going to `errors`."""
-    settings = {"EVO_CACHE_DIR": str(cache.writable_root()), "OPENBLAS_NUM_THREADS": "1"}
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-c", _CHILD_PROGRAM, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env=os.environ | settings,
-            start_new_session=True,  # Ctrl-C is for the parent, which then kills the child
-        )
-    except (OSError, TypeError) as error:  # an embedded Python may have no executable
-        raise _failure(title, f"could not start: {error}", has_started=False) from None
+def _failure(title: str, what_happened: str) -> str:
+    return f"{title} failed: its process {what_happened}"
 
 
 @contextlib.contextmanager
-def _time_limit(child: "subprocess.Popen[bytes]", seconds: float) -> Iterator[threading.Event]:
+def _time_limit(process: "subprocess.Popen[bytes]", seconds: float) -> Iterator[threading.Event]:
     """Kill the child if the block outlasts the limit. The event says whether it did."""
     expired = threading.Event()
 
     def expire() -> None:
         expired.set()
-        child.kill()
+        process.kill()
 
     timer = threading.Timer(seconds, expire)
     timer.daemon = True
@@ -106,35 +186,43 @@ def _time_limit(child: "subprocess.Popen[bytes]", seconds: float) -> Iterator[th
         timer.cancel()
 
 
-def _request(child: "subprocess.Popen[bytes]", request: object, progress: Progress) -> Any:
+def _request(process: "subprocess.Popen[bytes]", request: object, progress: Progress) -> Any:
     """Send the request, report the child's progress, and return its result.
 
     If the child dies, this raises BrokenPipeError, EOFError or UnpicklingError.
     """
-    assert child.stdin and child.stdout
-    os.write(child.stdin.fileno(), pickle.dumps(request))  # unbuffered, so closing sends nothing
-    while True:
-        message = pickle.load(child.stdout)
-        if isinstance(message, tuple):
-            return message[0]
-        progress(message)
+    assert process.stdin and process.stdout
+    unsent = memoryview(pickle.dumps(pickle.dumps(request)))
+    while unsent:
+        unsent = unsent[process.stdin.write(unsent) :]
+    # The child sends nothing after its result, so this buffer takes nothing of the next reply.
+    with open(process.stdout.fileno(), "rb", closefd=False) as replies:
+        while not isinstance(message := pickle.load(replies), tuple):
+            progress(message)
+    return message[0]
 
 
 def serve() -> None:
-    """Run one request in the child. Send progress as floats, and then the result in a tuple."""
-    replies = os.fdopen(os.dup(1), "wb")
+    """Run requests in the child. For each, send progress as floats, and the result in a tuple."""
+    replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
 
     def reply(message: object) -> None:
         pickle.dump(message, replies)
         replies.flush()
 
-    def exit_with_parent() -> None:
-        os.read(0, 1)
+    def read_until_parent_ends() -> None:
+        with (
+            contextlib.suppress(EOFError, pickle.UnpicklingError),
+            os.fdopen(os.dup(0), "rb") as file,
+        ):
+            while True:
+                requests.put(pickle.load(file))
         os._exit(1)
 
+    threading.Thread(target=read_until_parent_ends, daemon=True).start()
     replies.write(_GREETING)
     replies.flush()
-    function, arguments = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-    reply((function(*arguments, reply),))
+    while True:
+        function, arguments = pickle.loads(requests.get())
+        reply((function(*arguments, reply),))

@@ -32,6 +32,9 @@ class _PartitionRunner(Runner):
     def prepare(self, units: int, streams: int) -> None:
         self._runner.prepare(units, streams)
 
+    def compile_for(self, feed: Tensors) -> None:
+        self._runner.compile_for({name: feed[name] for name in self._inputs})
+
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         inputs = {name: feed[name] for name in self._inputs}
         return _PartitionCall(self._runner.call(inputs, units, timeout), feed, self._needed_later)
@@ -43,7 +46,7 @@ class _PartitionCall(Call):
 
     def run(self) -> Tensors:
         tensors = self._feed | self._call.run()
-        self.modelled = self._call.modelled
+        self.modelled, self.backend = self._call.modelled, self._call.backend
         return {name: tensors[name] for name in self._needed_later}
 
     def stop(self) -> None:

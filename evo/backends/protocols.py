@@ -23,6 +23,9 @@ class Call(Protocol):
     modelled: float | None = None
     """After `run`, the seconds that a simulated device's profile predicts. None on hardware."""
 
+    backend: str = ""
+    """After `run`, the backend that did the work, if that may not be the device's usual one."""
+
     @abstractmethod
     def run(self) -> Tensors:
         """Run the model, and return its outputs by name, in arrays that the caller may keep.
@@ -67,6 +70,10 @@ class Runner(Protocol):
         """Do now the slow set-up for running `streams` calls at once, each on `units` units."""
         return
 
+    def compile_for(self, feed: Tensors) -> None:
+        """Make any code that frames with these shapes would otherwise get only later."""
+        return
+
     @abstractmethod
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
         """Create a call without running it. The scheduler's lock is held, so be quick."""
@@ -77,6 +84,9 @@ class BatchCall(Protocol):
 
     modelled: float | None = None
     """After `run`, the seconds that a simulated device's profile predicts for them all."""
+
+    backend: str = ""
+    """As for a Call."""
 
     @abstractmethod
     def run(self) -> list[Tensors]:

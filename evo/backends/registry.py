@@ -4,7 +4,6 @@ A module for the CPU defines `cpu_backend()`, and one for accelerators defines `
 docs/adding-a-backend.md says how to add one.
 """
 
-import functools
 import importlib
 import importlib.util
 from types import ModuleType
@@ -20,7 +19,6 @@ class _Entry(NamedTuple):
     module: str  # relative to this package
     devices: tuple[str, ...]
     package: str | None = None  # the import that it needs beyond Evo's own dependencies
-    distribution: str | None = None  # that package's name for pip, if it is another
 
 
 # For each kind of device, the preferred backend comes first. The order also numbers the GPUs.
@@ -37,6 +35,7 @@ _BACKENDS = {
 }
 
 AUTO = "auto"
+DEFAULT = "onnxruntime"  # which runs whatever no other backend does
 REMOTE = "remote"
 CPU_BACKENDS = tuple(name for name, entry in _BACKENDS.items() if "CPU" in entry.devices)
 BACKEND_CHOICES = (AUTO, *CPU_BACKENDS)
@@ -56,15 +55,6 @@ def installed_for(kind: str) -> list[str]:
     return [
         name for name, entry in _BACKENDS.items() if kind in entry.devices and is_installed(name)
     ]
-
-
-@functools.cache  # each engine asks, and parsing a package's metadata takes milliseconds
-def package_version(backend: str) -> str | None:
-    """Return the version of the package that an installed backend needs, if it needs one."""
-    from importlib import metadata  # which is slow to import
-
-    entry = _BACKENDS[backend]
-    return metadata.version(entry.distribution or entry.package) if entry.package else None
 
 
 def module_of(backend: str) -> ModuleType:

@@ -16,9 +16,11 @@ from evo.cli.commands import (
     calibrate,
     check,
     compare,
+    compile,
     convert,
     devices,
     estimate,
+    events,
     inspect,
     plan,
     profile,
@@ -37,8 +39,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, list[Any]] = {
-    "Run": [run.run, serve.serve, devices.devices, check.check],
-    "Models": [inspect.inspect, convert.convert, compare.compare, cache.cache],
+    "Run": [run.run, serve.serve, events.events, devices.devices, check.check],
+    "Models": [inspect.inspect, compile.compile, convert.convert, compare.compare, cache.cache],
     "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
     "Measure speed": [bench.bench, profile.profile, tune.tune],
 }

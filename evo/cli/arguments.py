@@ -20,11 +20,16 @@ def source_arguments(flags: Flags) -> dict[str, Any]:
     if "max_fps" in flags:
         checks.positive("--max-fps", flags["max_fps"])
     if "raw_size" in flags:
-        size = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", flags["raw_size"])
-        if not size:
-            raise ConfigError(f"--raw-size is like 1920x1080, not {flags['raw_size']!r}.")
-        settings["width"], settings["height"] = map(int, size.groups())
+        settings["width"], settings["height"] = parse_size("--raw-size", flags["raw_size"])
     return settings
+
+
+def parse_size(flag: str, text: str) -> tuple[int, int]:
+    """Parse a width and a height."""
+    size = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", text.strip().lower())
+    if not size:
+        raise ConfigError(f"{flag} is like 1920x1080, not {text!r}.")
+    return int(size[1]), int(size[2])
 
 
 def split_model_and_inputs(arguments: list[str], flags: Flags) -> tuple[str | None, list[str]]:

@@ -9,6 +9,7 @@ from typing import Any
 from evo._util.documents import error_context
 from evo.backends.simulated.profile import load_profile
 from evo.cameras.settings import CameraSettings
+from evo.cli.compiling import for_few_frames
 from evo.cli.options import ENGINE, PREPROCESSING, Flags
 from evo.config.schema import read_cameras, read_config, read_runtime, read_task_arguments
 from evo.descriptors import RunMode
@@ -69,11 +70,12 @@ def cameras_of(spec: EngineSetSpec) -> dict[str, CameraSettings]:
 
 
 def open_engines(
-    spec: EngineSetSpec, stack: contextlib.ExitStack, *, for_images: bool
+    spec: EngineSetSpec, stack: contextlib.ExitStack, *, for_images: bool, is_brief: bool = False
 ) -> dict[str, HostedEngine]:
     """Open engines on one runtime, to be closed by `stack`.
 
-    With `for_images`, a model that has no recipe is refused before it is compiled.
+    With `for_images`, a model that has no recipe is refused before it is compiled. `is_brief` says
+    that there will be too few frames to pay for compiling.
     """
     runtime, engines = open_runtime(spec.runtime), {}
     for name, stated in spec.engines.items():
@@ -81,16 +83,18 @@ def open_engines(
             model = resolve(stated)
             if for_images:
                 model.require_recipe()
+            if is_brief:
+                stated = for_few_frames(stated, model.model)
             engines[name] = stack.enter_context(HostedEngine(stated, runtime, model))
     return engines
 
 
 def open_engine(
-    spec: EngineSetSpec, stack: contextlib.ExitStack, *, for_images: bool
+    spec: EngineSetSpec, stack: contextlib.ExitStack, *, for_images: bool, is_brief: bool = False
 ) -> HostedEngine:
     """Do as `open_engines` does, for a command that runs one engine."""
     name = spec.only_name
-    return open_engines(spec, stack, for_images=for_images)[name]
+    return open_engines(spec, stack, for_images=for_images, is_brief=is_brief)[name]
 
 
 def _read_recipe(flags: Flags) -> Preprocess | None:

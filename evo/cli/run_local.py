@@ -12,6 +12,9 @@ from evo.cli.console import print_input_error, print_status
 from evo.cli.inputs import Inputs
 from evo.cli.outputs import Outputs
 from evo.engine.hosted import HostedEngine
+from evo.errors import EvoError
+
+_PREPARED_FILES = 4
 
 
 @dataclass
@@ -44,6 +47,8 @@ def run_locally(engine: HostedEngine, inputs: Inputs, outputs: Outputs, limit: i
             for writer in writers:
                 writer.end_source(source)
 
+        if engine.spec.backend == "native" and not engine.model.expected_shapes():
+            _prepare_first_frames(engine, inputs)
         length_unknown = inputs.videos or inputs.cameras
         total = limit or (None if length_unknown else len(inputs.images) + len(inputs.unmatched))
         counts, started = RowCounts(), time.perf_counter()
@@ -58,6 +63,14 @@ def run_locally(engine: HostedEngine, inputs: Inputs, outputs: Outputs, limit: i
         finally:  # Ctrl-C is the usual end of a camera's run
             _print_summary(engine, inputs, counts, time.perf_counter() - started)
     return not counts.failed
+
+
+def _prepare_first_frames(engine: HostedEngine, inputs: Inputs) -> None:
+    """Compile for the first few files, which would otherwise run on onnxruntime."""
+    for path in [*inputs.images, *inputs.videos.values()][:_PREPARED_FILES]:
+        with contextlib.suppress(EvoError):  # which is reported when the file's turn comes
+            for frame in Inputs([str(path)], {}).sample(1)[0]:
+                engine.prepare(frame)
 
 
 def _print_summary(engine: HostedEngine, inputs: Inputs, counts: RowCounts, seconds: float) -> None:

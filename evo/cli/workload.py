@@ -22,6 +22,8 @@ from evo.errors import ConfigError, FrameError
 from evo.frames.frame import Frame
 from evo.models.processors import Input
 
+_PREPARED_INPUTS = 4
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -59,6 +61,8 @@ class Workload:
             inputs: Sequence[Input] = frames or [
                 _random_input(engine, shapes, seed) for seed in range(4)
             ]
+            for x in inputs[:_PREPARED_INPUTS]:  # so that what is timed is what would come to run
+                engine.prepare(x)
             return cls(engine.plan, frames, decode_seconds, inputs)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import xxhash
 
 from evo._util.tensors import Array
 from evo._util.text import dimensions
@@ -26,6 +27,7 @@ from evo.compiler.runtime.program import (
     WEIGHTS_FILE,
     Address,
     Layer,
+    PackedWeights,
     Port,
     Program,
     Segment,
@@ -35,6 +37,7 @@ from evo.compiler.storage import choose_storage, coarsen
 from evo.compiler.target import Target
 from evo.compiler.views import Tensor
 
+_MIN_SHARED_BYTES = 4096
 _MACS_PER_ELEMENT = 8  # that take about as long as reading or writing one element
 _MIN_PIECE_MACS = 200_000  # a few microseconds, below which sharing a step costs more than it saves
 
@@ -55,6 +58,7 @@ def build_program(
     image, steps, scratch_bytes = Image(), list[Step](), 0
     driver = image.add(assemble(driver_module(target), target))
     assembled: dict[str, int] = {}  # each kernel's offset, by its text
+    packed: dict[int, PackedWeights] = {}  # by their offsets
     folder.mkdir(exist_ok=True)
     with (folder / WEIGHTS_FILE).open("wb") as weights:
         weights.write(bytes(aligned(1)))  # an empty file cannot be mapped
@@ -62,7 +66,9 @@ def build_program(
         def store(array: Array, segment: Segment) -> Address:
             if segment is Segment.CODE:
                 return Address(segment, image.add_data(array.tobytes()))
-            return _append(weights, array)
+            entry = _append(weights, array)
+            packed[entry.offset] = entry
+            return Address(Segment.WEIGHTS, entry.offset)
 
         for operation in graph.operations:
             kernel = Kernel(target, layout, addresses, store)
@@ -71,6 +77,9 @@ def build_program(
             if text not in assembled:
                 assembled[text] = image.add(assemble(text, target))
             arguments = image.add_data(np.array(kernel.arguments, np.int64).tobytes())
+            for number, (segment, offset) in enumerate(kernel.arguments):
+                if segment == Segment.WEIGHTS:
+                    packed[offset].places.append(arguments + 8 * (2 * number + 1))
             pieces = min(kernel.units, math.ceil(_work(operation) / _MIN_PIECE_MACS))
             steps.append(Step(assembled[text], arguments, kernel.units, pieces))
             scratch_bytes = max(scratch_bytes, kernel.scratch_bytes)
@@ -81,7 +90,8 @@ def build_program(
     layers = tuple(map(_describe, graph.operations))
     ports = _ports(graph.inputs), _ports(graph.outputs)
     probes = find_probes(graph, layout, addresses)
-    program = Program(*ports, layers, driver, table, arena_bytes, scratch_bytes, probes)
+    shared = tuple(entry for entry in packed.values() if entry.size >= _MIN_SHARED_BYTES)
+    program = Program(*ports, layers, driver, table, arena_bytes, scratch_bytes, probes, shared)
     program.save(folder)
     return program
 
@@ -95,11 +105,11 @@ def _addresses(graph: Graph, layout: Layout) -> tuple[dict[Buffer, Address], int
     return addresses, arena_bytes
 
 
-def _append(file: BinaryIO, array: Array) -> Address:
-    offset = file.tell()
-    file.write(np.ascontiguousarray(array).data)
-    file.write(bytes(aligned(array.nbytes) - array.nbytes))
-    return Address(Segment.WEIGHTS, offset)
+def _append(file: BinaryIO, array: Array) -> PackedWeights:
+    offset, content = file.tell(), array.tobytes()
+    file.write(content)
+    file.write(bytes(aligned(len(content)) - len(content)))
+    return PackedWeights(xxhash.xxh3_128_hexdigest(content), offset, len(content), [])
 
 
 def _describe(operation: Operation) -> Layer:

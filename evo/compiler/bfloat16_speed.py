@@ -1,20 +1,22 @@
 """Measures whether bfloat16 is worth using. Some CPUs have the instruction, and run it slowly."""
 
-import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from evo._util.timing import relative_times
 from evo.compiler.algorithms import Options
 from evo.compiler.assembly import build_program
 from evo.compiler.dot_products import BFLOAT16_PAIRS
 from evo.compiler.lowering.graph_builder import GraphBuilder, new_view
 from evo.compiler.operations import Convolution, Graph
 from evo.compiler.runtime.executable import Executable
+from evo.compiler.runtime.program import Flags
 from evo.compiler.target import Target
 
-_PIXELS, _CHANNELS, _ROUNDS = 196, 256, 25
+_PIXELS, _CHANNELS, _TIMING_SECONDS = 784, 256, 0.1
 _MIN_GAIN = 1.3  # on this ideal layer, since a real network also pays for conversions
 
 
@@ -40,5 +42,6 @@ def is_bfloat16_faster(target: Target, scratch_folder: Path) -> bool:
         for options in Options(), Options(bfloat16="all"):
             build_program(graph, target, folder := Path(scratch, options.bfloat16), options)
             executables.append(Executable(folder))
-    pairs = ([sum(x.time_layers(feed, 1, 3)) for x in executables] for _ in range(_ROUNDS))
-    return statistics.median(wide / narrow for wide, narrow in pairs) >= _MIN_GAIN
+    calls = {x: partial(x.run, feed, 1, Flags()) for x in executables}
+    narrow = relative_times(calls, _TIMING_SECONDS)[executables[1]]
+    return 1 / narrow >= _MIN_GAIN

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -11,29 +10,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from evo._util.options import to_give
 from evo._util.tensors import Tensors
+from evo.backends import isolation
+from evo.backends.sizes.runner import SizedRunner
 from evo.engine import shutdown
 from evo.engine.batches import frames_to_fill
 from evo.engine.executor import Executor
 from evo.engine.map_iterator import MapIterator
-from evo.engine.plan import Plan
+from evo.engine.plan import Plan, with_outcomes
 from evo.engine.result import Result
 from evo.engine.runtime import RuntimeCore
 from evo.engine.spec import EngineSpec
-from evo.errors import EngineClosedError, ModelError
+from evo.errors import EngineClosedError
 from evo.models.model import Model
-from evo.models.processors import Processors
+from evo.models.processors import Input, Processors
 from evo.models.quantisation_warning import warn_if_badly_quantised
 from evo.models.resolve import ResolvedModel
 from evo.scheduling import host_pools
-from evo.scheduling.admission import Admission
+from evo.scheduling.admission import Admission, closed_error
 from evo.scheduling.bindings import DeviceBinding, EngineQueue
 from evo.scheduling.observer import Observer, ObserverGroup
 from evo.scheduling.reentrancy import (
     Holding,
     check_not_interrupting,
     held_by_this_thread,
+    holds_lock,
     holds_request,
 )
 from evo.scheduling.stats_collector import StatsCollector
@@ -57,7 +58,14 @@ class EngineCore:
         self.model = model  # as it runs
         self.processors = processors = Processors(resolved)
         self.runtime = runtime
-        self.bindings, self._plan = runtime.load(model, spec, plan)
+        with isolation.one_child():
+            self.bindings, self._plan = runtime.load(model, spec, plan)
+            first = self.bindings[0]
+            if len(self.bindings) == 1 and first.runner.takes_pixels and not first.batch_runner:
+                processors = copy.copy(processors)  # the original still gives float tensors
+                processors.feeds_pixels = True
+        runners = [binding.runner for binding in self.bindings]
+        self._sizes = [x.sizes if isinstance(x, SizedRunner) else None for x in runners]
         self.stats = StatsCollector(self.bindings)
         self._observers: list[Observer] = [self.stats]
         self.queue = EngineQueue(
@@ -70,10 +78,6 @@ class EngineCore:
         self._watchdog, self._workers = scheduler.watchdog, scheduler.workers
         self._ending_threads: list[threading.Thread] = []
         self.admission = Admission(self._watchdog, self._unregister)
-        first = self.bindings[0]
-        if len(self.bindings) == 1 and first.runner.takes_pixels and not first.batch_runner:
-            processors = copy.copy(processors)  # the original still gives float tensors
-            processors.feeds_pixels = True
         self.executor = Executor(processors, self.admission, scheduler, self.queue)
         self.submit_window = self.new_window()
         self.maps = weakref.WeakValueDictionary[int, MapIterator]()
@@ -95,11 +99,25 @@ class EngineCore:
         """Run tensors on the least precise device, without postprocessing."""
         return self.executor.run(feed, self.least_precise_device)
 
+    @holds_lock  # the cache's
+    def compile_for(self, x: Input) -> None:
+        """Make the code for an input's size on each device, and wait for it."""
+        runners = [vars(binding).get("runner") for binding in self.bindings]
+        if self.admission.closed:
+            raise closed_error()
+        feed = self.processors.prepare(x).feed
+        for runner in filter(None, runners):
+            runner.compile_for(feed)
+            if self.queue.is_split and runner is not runners[-1]:  # for the next group's shapes
+                feed = runner.call(feed, 1, self.spec.device_timeout).run()
+
     def current_plan(self) -> Plan:
-        """Return the plan with the budget and the streams that are now in force."""
+        """Return the plan with the budget, the streams and the compiled sizes that it has now."""
         devices = tuple(
-            replace(device, units=binding.widths)
-            for device, binding in zip(self._plan.devices, self.bindings, strict=True)
+            with_outcomes(replace(device, units=binding.widths), sizes.outcomes if sizes else {})
+            for device, binding, sizes in zip(
+                self._plan.devices, self.bindings, self._sizes, strict=True
+            )
         )
         budget = self._plan.cpu_threads if self.admission.closed else self.runtime.budget()
         return replace(self._plan, cpu_threads=budget, devices=devices)
@@ -203,12 +221,6 @@ class EngineCore:
 
 def _quantise(spec: EngineSpec, resolved: ResolvedModel, plan: Plan) -> tuple[Model, Plan]:
     """Return the I8 form of a float model, and the plan with its cuts moved to the new graph."""
-    if spec.calibration is None:
-        raise ModelError(
-            f"I8 needs a quantised model, and {os.fspath(spec.model)} is not one. Give "
-            f"{to_give('calibration')} a folder or a video of around 100 typical frames, or make "
-            "one with `evo convert`."
-        )
     from evo.graph.split import remap_cuts
     from evo.precision.convert import quantise_for_engine
 

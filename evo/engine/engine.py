@@ -47,6 +47,7 @@ class Engine:
         becomes `Result.value`. "auto" is the task that the model's own files state.
     pixel_format: makes a bare array an image in this format, rather than a tensor.
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
+        A model that is mostly matrix products can do without, and is then not checked.
     dispatch: round-robin, priority or earliest-finish.
     simulate: which devices to simulate: missing, never or always.
     backend: what runs the CPU device: native, onnxruntime, openvino, or by default auto,
@@ -137,6 +138,15 @@ class Engine:
         """Return the counts of frames so far, and each device's times."""
         self._core.check_process()
         return self._core.stats.snapshot()
+
+    def prepare(self, x: Input) -> None:
+        """Compile for this input's size now, and wait. `x` is anything that `infer` takes.
+
+        Without this, a size that was not known at opening runs on onnxruntime until it has come
+        often enough to be compiled in the background. `plan` says what came of it.
+        """
+        self._core.check_caller()
+        self._core.compile_for(x)
 
     def infer(self, x: Input) -> Result:
         """Run one frame and wait for it."""

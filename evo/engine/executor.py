@@ -221,6 +221,7 @@ class Executor:
             index=request.index,
             timing=timing,
             error=None,
+            backend=request.backend,
         )
 
     def _admit(self, request: Request) -> None:

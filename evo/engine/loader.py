@@ -2,15 +2,21 @@
 
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from evo.backends import registry
 from evo.backends.batching.batch_check import CannotBatchError, batchable_form, check_device
 from evo.backends.batching.stacking import StackingRunner
+from evo.backends.native import NativeRunner
+from evo.backends.onnxruntime.cpu import CpuRunner
 from evo.backends.partition_runner import relays
 from evo.backends.protocols import Backend, BatchRunner, Runner
 from evo.backends.selection import auto
+from evo.backends.selection.auto_timing import Selection
 from evo.backends.selection.catalogue import Catalogue, Choice
+from evo.backends.sizes.background import Lend
+from evo.backends.sizes.runner import SizedRunner, has_free_size
 from evo.engine import batches
 from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
 from evo.errors import DeviceError, ModelError
@@ -30,7 +36,7 @@ class ModelLoader:
 
     @holds_lock  # the cache's and the backends'
     def load_all(
-        self, model: Model, plan: Plan, choices: Sequence[Choice]
+        self, model: Model, plan: Plan, choices: Sequence[Choice], lend: Lend
     ) -> tuple[Sequence[Runner], Plan]:
         """Load a model, or its groups of layers, on each device. Return the completed plan too."""
         groups = [model] * len(plan.devices)
@@ -40,7 +46,7 @@ class ModelLoader:
 
             groups = store_pieces(model, split.at(model.load_graph().graph, plan.split_at))
         loaded = [
-            self.load(group, plan.format, choice, device)
+            self.load(group, plan.format, choice, device, lend)
             for group, choice, device in zip(groups, choices, plan.devices, strict=True)
         ]
         runners, devices = zip(*loaded, strict=True)
@@ -48,26 +54,43 @@ class ModelLoader:
         return relays(model, groups, runners) if plan.split_at else runners, plan
 
     def load(
-        self, model: Model, format: str, choice: Choice, device: DevicePlan
+        self,
+        model: Model,
+        format: str,
+        choice: Choice,
+        device: DevicePlan,
+        lend: Lend = nullcontext,
     ) -> tuple[Runner, DevicePlan]:
         """Load a model on one device, and complete the device's plan with what came of that."""
-        if choice.backend == registry.AUTO:
-            return self._load_fastest(model, format, choice, device)
-        place = device_key(device), choice.backend
-        key = *place, model.fingerprint, format, model.image_input
-        runner = self._runners.get(key)
-        if runner is None:
-            if place not in self.backends:
-                self.backends.setdefault(place, self._catalogue.backend(choice))
-            runner = self._runners.setdefault(key, self.backends[place].load(model, format))
-        _prepare(runner, device)
+
+        def load_on(backend: str) -> Runner:
+            place = device_key(device), backend
+            key = *place, model.fingerprint, format, model.image_input
+            runner = self._runners.get(key)
+            if runner is None:
+                if place not in self.backends:
+                    opened = self._catalogue.backend(replace(choice, backend=backend))
+                    self.backends.setdefault(place, opened)
+                runner = self._runners.setdefault(key, self.backends[place].load(model, format))
+            _prepare(runner, device)
+            return runner
+
+        if choice.backend not in (registry.AUTO, "native"):
+            selection, runner = Selection(choice.backend), load_on(choice.backend)
+        else:
+            selection, runner = auto.load_on_cpu(model, format, choice.backend, load_on)
+            if has_free_size(model) and isinstance(runner, NativeRunner | CpuRunner):
+                key = "sized", choice.backend, id(runner)
+                runner = self._runners.get(key) or self._runners.setdefault(
+                    key, SizedRunner(model, format, choice.backend, runner, lend)
+                )
         precision, row_notes = _describe_rows(model, runner)
         return runner, replace(
             device,
-            backend=choice.backend,
+            backend=selection.backend,
             precision=precision or runner.precision or device.precision,
             fallbacks=runner.fallbacks,
-            notes=(*runner.notes, *row_notes, *device.notes),
+            notes=(*runner.notes, *row_notes, *selection.notes, *device.notes),
             compiled_share=runner.compiled_share,
         )
 
@@ -103,23 +126,10 @@ class ModelLoader:
             return StackingRunner(runner.for_batches(form))
         backend = self.backends[device_key(device), device.backend]
         stacking = StackingRunner(runner if form is model else backend.load(form, format))
-        if not device.simulated and device.backend != auto.DEFAULT:  # which has run it already
+        if not device.simulated and device.backend != registry.DEFAULT:  # which has run it already
             _prepare(stacking.runner, device)
             check_device(model, format, runner, stacking, device.units[0])
         return stacking
-
-    def _load_fastest(
-        self, model: Model, format: str, choice: Choice, device: DevicePlan
-    ) -> tuple[Runner, DevicePlan]:
-        def load(selection: auto.Selection) -> tuple[Runner, DevicePlan]:
-            chosen = replace(choice, backend=selection.backend)
-            notes = *selection.notes, *device.notes
-            return self.load(model, format, chosen, replace(device, notes=notes))
-
-        try:
-            return load(auto.select_backend(model, format))
-        except DeviceError as error:  # such as OpenVINO's, in a forked child
-            return load(auto.Selection(auto.DEFAULT, (str(error),)))
 
 
 def _describe_rows(model: Model, runner: Runner) -> tuple[str | None, list[str]]:
@@ -128,7 +138,7 @@ def _describe_rows(model: Model, runner: Runner) -> tuple[str | None, list[str]]
     if not layers:
         return None, []
     subject = "Matrix products" if layers == "all" else "Some layers"
-    if runner.compiled_share:
+    if runner.compiled_share or (isinstance(runner, SizedRunner) and not model.expected_shapes()):
         precision, notes = None, [f"{subject} may use 8 bits, with a range for each row of inputs."]
     else:
         precision = "8-bit weights, computed in float" if layers == "all" else None

@@ -1,9 +1,14 @@
 """How an engine uses its devices."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from evo._util.text import counted, listing, table
+from evo.backends.sizes.table import Outcome
+from evo.backends.sizes.tally import Size
 from evo.descriptors import split_unit
+
+_MAX_SIZES_SHOWN = 4
 
 DeviceKey = tuple[str, int, bool]
 """A device's kind and number, and whether it is simulated."""
@@ -67,6 +72,17 @@ class Plan:
             + "".join(f"\n{left_to_cpu(x.name, x.fallbacks)}" for x in self.devices if x.fallbacks)
             + "".join(f"\n{x.name}: {note}" for x in self.devices for note in x.notes)
         )
+
+
+def with_outcomes(device: DevicePlan, outcomes: Mapping[Size, Outcome]) -> DevicePlan:
+    """Add to a device's plan what came of the sizes that were compiled after opening."""
+    newest = list(outcomes.values())[-_MAX_SIZES_SHOWN:]
+    device = replace(device, notes=(*device.notes, *map(str, newest)))
+    compiled = [outcome for outcome in outcomes.values() if outcome.compiled_share]
+    if device.compiled_share or not compiled:
+        return device
+    share, precision = compiled[-1].compiled_share, compiled[-1].precision
+    return replace(device, backend="native", compiled_share=share, precision=precision)
 
 
 def device_key(device: DevicePlan) -> DeviceKey:

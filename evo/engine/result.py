@@ -32,6 +32,7 @@ class Result:
     device: as spelt in the descriptor, or all of them for a split model; None for a failed frame.
     index: the position within its map call, else None.
     error: None, unless this is a failed frame from `map(..., errors="yield")`.
+    backend: what really ran this frame, such as "native" or "onnxruntime", for each of `device`.
     """
 
     outputs: Tensors
@@ -41,6 +42,7 @@ class Result:
     index: int | None
     timing: Timing
     error: BaseException | None = None
+    backend: str | None = None
 
 
 def create_quickly(kind: type[T], **fields: object) -> T:

@@ -8,7 +8,9 @@ import copy
 import os
 import threading
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,12 @@ from evo.errors import ConfigError, SimulatedDeviceWarning, warn
 from evo.models.model import Model
 from evo.scheduling import host_pools, stream_layout
 from evo.scheduling.bindings import Device, DeviceBinding, EngineQueue
+from evo.scheduling.lending import Borrower, lending
 from evo.scheduling.machine import Machine, read_machine
 from evo.scheduling.reentrancy import holds_lock
 from evo.scheduling.scheduler import Scheduler
+
+_CPU = ("CPU", 0, False), None  # its key among a runtime's devices
 
 
 class Runtime:
@@ -142,7 +147,7 @@ class RuntimeCore:
         """Load a model on a plan's devices. Return its bindings and the completed plan."""
         self._warn(spec, plan)  # first, since the host may have turned warnings into errors
         choices = self._choices(spec)
-        runners, plan = self.loader.load_all(model, plan, choices)
+        runners, plan = self.loader.load_all(model, plan, choices, partial(_lend, self.threads))
         bindings, devices = [], []
         for loaded, runner, choice in zip(plan.devices, runners, choices, strict=True):
             batch_runner, planned = self.loader.load_for_batches(model, plan.format, runner, loaded)
@@ -150,6 +155,7 @@ class RuntimeCore:
             key = device_key(planned), choice.units
             device = self.threads.devices.setdefault(key, Device(sum(planned.units)))
             binding = DeviceBinding(name, device, runner, plan.mode, streams, planned.simulated)
+            binding.backend = planned.backend
             binding.batch_runner, binding.max_batch = batch_runner, planned.batch
             bindings.append(binding)
             devices.append(planned)
@@ -194,7 +200,7 @@ class RuntimeCore:
         return {spec.run_mode.cpu_threads for spec in staying} - {0}
 
     def _apply_budget(self) -> None:
-        if cpu := self.threads.devices.get((("CPU", 0, False), None)):
+        if cpu := self.threads.devices.get(_CPU):
             self.scheduler.resize(cpu, self.budget())
 
     def _warn(self, spec: EngineSpec, plan: Plan) -> None:
@@ -216,6 +222,10 @@ class RuntimeCore:
                     "host, and its speed is modelled.",
                     SimulatedDeviceWarning,
                 )
+
+
+def _lend(threads: _Threads, borrower: Borrower) -> AbstractContextManager[None]:
+    return lending(threads.scheduler, threads.devices[_CPU], borrower)
 
 
 def runtime_core(runtime: Runtime) -> RuntimeCore:

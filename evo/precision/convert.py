@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 from evo import cache
 from evo._util.atomic import check_writable, replacing
 from evo._util.options import to_give
-from evo.backends.registry import AUTO
-from evo.backends.selection.auto import DEFAULT, select_backend
-from evo.errors import ConfigError, DeviceError, ModelError, warn
+from evo.backends.registry import AUTO, DEFAULT
+from evo.backends.selection.auto import load_on_cpu
+from evo.errors import ConfigError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.graph.metadata import FORMAT_KEY
 from evo.models.builtin import BUILT_IN
@@ -153,10 +153,7 @@ def _needs_no_calibration(model: Model) -> bool:
 
 def _runs_natively(model: Model, backend: str) -> bool:
     """Return whether `backend` is the native one, or is "auto" and would choose it."""
-    if backend == AUTO:
-        with contextlib.suppress(DeviceError):
-            backend = select_backend(model, "FP32").backend
-    return backend == "native"
+    return (load_on_cpu(model, "FP32", AUTO)[0].backend if backend == AUTO else backend) == "native"
 
 
 def _with_task_for_check(spec: ModelSpec, source: ResolvedModel) -> ResolvedModel:

@@ -32,11 +32,12 @@ class Batch(Call):
     attempts: list[Attempt] = field(default_factory=list)
     outputs: Sequence[Tensors] = ()  # for each attempt, after `run`
     modelled: float | None = None
+    backend: str = ""
 
     def run(self) -> Tensors:
         """Make the call, and keep each frame's outputs in `outputs`."""
         self.outputs = self.call.run()
-        self.modelled = self.call.modelled
+        self.modelled, self.backend = self.call.modelled, self.call.backend
         return {}
 
     def take_results(self) -> tuple[list[Attempt], Sequence[Tensors]]:

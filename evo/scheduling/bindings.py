@@ -21,9 +21,10 @@ class Device:
     units: int
     running: set["Attempt"] = field(default_factory=set)
     waiting: set["EngineQueue"] = field(default_factory=set)  # that have a request for it
+    lent: int = 0  # the units that no frame may have for now; see lending.py
 
     def is_full(self) -> bool:
-        return sum([attempt.units for attempt in self.running]) >= self.units
+        return sum([attempt.units for attempt in self.running]) >= self.units - self.lent
 
 
 class DeviceBinding:
@@ -39,6 +40,7 @@ class DeviceBinding:
         self.device = device
         self.runner = runner
         self.simulated = simulated
+        self.backend = ""  # the usual one
         self._mode = mode
         self._streams = streams
         self.update_widths()
@@ -62,13 +64,15 @@ class DeviceBinding:
 
     def update_widths(self) -> None:
         """Divide the device's units into this engine's streams."""
-        self.widths = stream_widths(self._mode, self.device.units, self._streams)
+        units = self.device.units - self.device.lent
+        self.widths = stream_widths(self._mode, max(1, units), self._streams)
 
     def free_width(self) -> int:
         """Return the width of a stream that could start now, or 0 if none could."""
+        spare_units = self.device.units - self.device.lent
         if not self.device.running:
-            return self.widths[0]
-        spare_units, idle_widths = self.device.units, list(self.widths)
+            return self.widths[0] if spare_units else 0
+        idle_widths = list(self.widths)
         for attempt in self.device.running:
             spare_units -= attempt.units
             if attempt.binding is self and attempt.units and idle_widths:
@@ -170,6 +174,11 @@ class Attempt:
     abandoned_at: float | None = None
     succeeded: bool = False
     batch_size: int = 1  # how many frames its call takes
+
+    @property
+    def backend(self) -> str:
+        """What made the call, once it has returned."""
+        return self.call.backend or self.binding.backend
 
     def expected_end(self, default_service_time: float) -> float:
         """Predict when its call returns, from its engine's seconds for a frame if it has any."""

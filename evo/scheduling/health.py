@@ -24,6 +24,7 @@ class FailedCall:
 
     error: Exception
     modelled: float | None = None
+    backend: str = ""
 
     def run(self) -> Tensors:
         raise self.error

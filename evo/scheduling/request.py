@@ -49,6 +49,7 @@ class Request:
     outputs: Tensors | None = None
     error: BaseException | None = None
     answered_by: "DeviceBinding | None" = None
+    backend: str = ""  # that answered it, or each that did for a split model
     inference_seconds: float = 0.0
     modelled_seconds: float | None = None
 

@@ -96,10 +96,11 @@ class Scheduler:
         self._change(lambda: recovery.report_outage(self._state, engine, binding, reason, feed))
 
     @holds_lock
-    def resize(self, device: Device, units: int) -> None:
-        """Change how many units a device has. Calls that are running keep theirs."""
+    def resize(self, device: Device, units: int | None = None, lent: int | None = None) -> None:
+        """Change how many units a device has, or has lent. Calls that are running keep theirs."""
         with self._lock:
-            device.units = units
+            device.units = units or device.units
+            device.lent = device.lent if lent is None else lent
             for engine in self._state.engines:
                 for binding in engine.bindings:
                     binding.update_widths()

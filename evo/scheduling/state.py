@@ -116,6 +116,7 @@ class SchedulerState:
             self.update_ready(engine)
         elif not error:
             request.inference_seconds += seconds
+            request.backend += f",{attempt.backend}" if request.backend else attempt.backend
             if attempt.call.modelled is not None:
                 request.modelled_seconds = (request.modelled_seconds or 0) + attempt.call.modelled
             if seconds < engine.timeout:  # or else the process was suspended meanwhile

@@ -65,6 +65,7 @@ class DeviceStats:
     waiting: Percentiles
     work: Percentiles
     modelled: Percentiles | None
+    backends: Mapping[str, int]  # how many of its frames each one ran
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,16 @@ class Stats:
     devices: Mapping[str, DeviceStats]
 
     def __str__(self) -> str:
-        header = "device", "frames", "errors", "busy", "waiting", "work", "modelled"
+        header = (
+            "device",
+            "frames",
+            "errors",
+            "busy",
+            "waiting",
+            "work",
+            "modelled",
+            "frames by backend",
+        )
         rows = [
             (
                 labelled(name, device.simulated) + " (set aside)" * device.set_aside,
@@ -89,6 +99,7 @@ class Stats:
                     times if times and device.frames else "-"
                     for times in (device.waiting, device.work, device.modelled)
                 ),
+                ", ".join(f"{name} {count}" for name, count in device.backends.items()) or "-",
             )
             for name, device in self.devices.items()
         ]

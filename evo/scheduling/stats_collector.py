@@ -4,6 +4,7 @@ Its lock is re-entrant, and no other is taken under it, so a signal handler can 
 """
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from time import perf_counter
 
@@ -24,13 +25,15 @@ class _DeviceCounters:
         self.errors = 0
         self.busy_seconds = 0.0  # of the whole device
         self.waiting, self.work, self.modelled = Histogram(), Histogram(), Histogram()
-        self.recent: list[tuple[float, float, float | None]] = []  # waiting, work and modelled
+        self.backends = Counter[str]()
+        self.recent: list[tuple[float, float, float | None, str]] = []  # for each of those four
 
     def add_recent(self) -> None:
         recent, self.recent = self.recent, []
         if recent:
-            waiting, work, modelled = zip(*recent, strict=True)
+            waiting, work, modelled, backends = zip(*recent, strict=True)
             self.frames += len(recent)
+            self.backends.update(backends)
             self.waiting.extend(waiting)
             self.work.extend(work)
             self.modelled.extend([seconds for seconds in modelled if seconds is not None])
@@ -63,7 +66,7 @@ class StatsCollector(Observer):
         if attempt.succeeded and attempt.called_at and not request.is_probe:
             waited, worked = attempt.called_at - request.queued_at, now - attempt.called_at
             with self._lock:
-                counters.recent.append((waited, worked, attempt.call.modelled))
+                counters.recent.append((waited, worked, attempt.call.modelled, attempt.backend))
                 if len(counters.recent) >= _BATCH:
                     counters.add_recent()
 
@@ -99,4 +102,5 @@ class StatsCollector(Observer):
             counters.waiting.percentiles(),
             counters.work.percentiles(),
             counters.modelled.percentiles() if binding.simulated else None,
+            dict(counters.backends.most_common()),
         )

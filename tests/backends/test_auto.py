@@ -1,6 +1,9 @@
 """Choosing the CPU's backend."""
 
+import os
+
 import numpy as np
+import psutil
 import pytest
 
 import evo
@@ -22,7 +25,7 @@ def timings(monkeypatch, tmp_path):
     monkeypatch.setenv("EVO_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(isolation, "run_isolated", lambda _, f, *given: f(*given, lambda _: None))
     monkeypatch.setattr(
-        auto_timing, "_time_interleaved", lambda calls: {x: seconds[x] for x in calls}
+        auto_timing, "relative_times", lambda calls, *_: {x: seconds[x] for x in calls}
     )
     return seconds
 
@@ -88,12 +91,30 @@ def test_a_chosen_backend_that_cannot_start_gives_way(model, timings, monkeypatc
     assert plan.backend == "onnxruntime" and "fork" in plan.notes[0]
 
 
-def test_the_variable_and_a_tiny_model_keep_to_onnxruntime(model, colours, monkeypatch):
+def test_a_tiny_model_keeps_to_onnxruntime(colours):
     assert cpu_plan(colours).notes == (
         "Nothing is compiled, because the model is too small to gain.",
     )
-    monkeypatch.setenv(auto.REWRITES_VARIABLE, "0")
-    assert cpu_plan(model).backend == "onnxruntime"
+
+
+def test_openvino_is_not_loaded_where_it_has_no_chance(model, timings, monkeypatch, openvino):
+    timings["onnxruntime"] = 1.4
+    monkeypatch.setattr(auto_timing, "_load_rivals", lambda *_: pytest.fail("It was loaded."))
+    assert cpu_plan(model).backend == "native"
+
+
+def process_id(progress):
+    return os.getpid()
+
+
+def test_one_child_serves_a_whole_block_and_is_replaced_if_it_dies():
+    with isolation.one_child():
+        first = run_isolated("Asking", process_id)
+        assert run_isolated("Asking", process_id) == first
+        with pytest.raises(evo.DeviceError):
+            run_isolated("Dividing", chatty, 0)
+        last = run_isolated("Asking", process_id)
+    assert last != first and not psutil.pid_exists(last)
 
 
 def chatty(value, progress):

@@ -218,7 +218,7 @@ def test_where_memory_cannot_be_made_executable_onnxruntime_runs(model, monkeypa
 
     run(model)
     monkeypatch.setattr(pages, "executable_copy", forbid)
-    assert "its code cannot be loaded" in run(model).notes[0]
+    assert "Its code cannot be loaded" in run(model).notes[0]
 
 
 def damage(folder):

@@ -264,7 +264,7 @@ def test_the_plan_says_which_devices_cannot_batch(devices, settings, batches, re
 
 
 def test_auto_keeps_evos_own_kernels_and_says_that_they_do_not_batch(double, monkeypatch):
-    native = evo.backends.selection.auto.Selection("native")
+    native = evo.backends.selection.Selection("native")
     monkeypatch.setattr("evo.backends.selection.auto.select_backend", lambda model, format: native)
     with pytest.warns(evo.EvoWarning, match="no effect.*backend='onnxruntime' batches"):
         evo.Engine(double, run_mode=BATCH).close()

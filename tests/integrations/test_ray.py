@@ -34,9 +34,8 @@ def on_ray():
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         inherited.pop("CUDA_VISIBLE_DEVICES", None)  # it would limit the GPUs that are declared
-        uncompiled = {"EVO_CPU_REWRITES": "0"}  # compiling the examples' model takes seconds
         folders = {"HOME": home, "RAY_TMPDIR": home}
-        environment = inherited | quiet | uncompiled | folders
+        environment = inherited | quiet | folders
         command = ["unshare", "-rn", sys.executable, Path(__file__).with_name("isolated.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=environment, **pipes) as host:

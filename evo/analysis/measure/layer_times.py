@@ -15,6 +15,7 @@ from evo.backends.onnxruntime.graph_cache import open_session, optimise_model
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions
 from evo.backends.protocols import Runner
+from evo.backends.sizes.runner import SizedRunner
 from evo.compiler.runtime.program import Flags
 from evo.models.model import Model
 
@@ -33,6 +34,8 @@ def measure_layer_times(
     model: Model, format: str, threads: int, feeds: Sequence[Tensors], runner: Runner | None
 ) -> tuple[LayerTime, ...]:
     """Return each layer's median time, slowest first, from `runner` if it has compiled code."""
+    if isinstance(runner, SizedRunner):
+        runner = runner.runner_for(feeds[0])
     if isinstance(runner, NativeRunner) and runner.stages:
         layers = _time_stages(runner, threads, feeds[0])
     else:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from evo._util.text import duration, labelled, table, with_simulation
+from evo._util.timing import measure_interleaved
 from evo.analysis.measure.advice import Trial, advise
 from evo.analysis.measure.layer_times import LayerTime, measure_layer_times
-from evo.analysis.measure.timing import measure_interleaved, measure_latency, measure_map_fps
+from evo.analysis.measure.timing import measure_latency, measure_map_fps
 from evo.descriptors import DeviceDescriptor, FormatTable, RunMode, split_unit
 from evo.engine.engine import Engine
 from evo.engine.hosted import HostedEngine

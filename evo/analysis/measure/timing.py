@@ -1,20 +1,17 @@
-"""Times engines. Machines are noisy, so measurements that will be compared are interleaved."""
+"""Times engines."""
 
 import itertools
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import Engine
 from evo.engine.result import Timing
 from evo.models.processors import Input
-
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -74,20 +71,6 @@ def measure_latency(engine: Engine, inputs: Sequence[Input], seconds: float) -> 
         engine.infer(frame)
         times.append(time.perf_counter() - started)
     return statistics.median(times)
-
-
-def measure_interleaved(
-    measures: Mapping[Key, Callable[[], float]], rounds: int
-) -> dict[Key, float]:
-    """Take each measurement once per round, and return the median of each.
-
-    Alternate rounds run in reverse order, so that no measurement is always first.
-    """
-    samples: dict[Key, list[float]] = {key: [] for key in measures}
-    for number in range(rounds):
-        for key in reversed(samples) if number % 2 else samples:
-            samples[key].append(measures[key]())
-    return {key: statistics.median(values) for key, values in samples.items()}
 
 
 def _cycle_for(seconds: float, inputs: Sequence[Input]) -> Iterator[Input]:

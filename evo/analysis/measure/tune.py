@@ -9,8 +9,9 @@ from functools import partial
 
 from evo._util.progress import tracked
 from evo._util.text import duration, table
+from evo._util.timing import measure_interleaved
 from evo.analysis.compare.engines import compare
-from evo.analysis.measure.timing import measure_interleaved, measure_latency, run_load
+from evo.analysis.measure.timing import measure_latency, run_load
 from evo.backends import registry
 from evo.backends.selection import hardware
 from evo.descriptors import (

@@ -16,7 +16,8 @@ from evo._util import checks
 from evo._util.progress import tracked
 from evo._util.tensors import Array, random_tensor
 from evo._util.text import unknown
-from evo.analysis.measure.timing import measure_interleaved, run_load
+from evo._util.timing import measure_interleaved
+from evo.analysis.measure.timing import run_load
 from evo.analysis.predict import synthetic
 from evo.analysis.predict.device_fit import Measurement, fit_device
 from evo.backends.host_cpu import cpu_identity

@@ -131,8 +131,11 @@ def _load_inlined(model: Model) -> "ModelProto":
     graph = model.load_graph()
     if not graph.functions:
         return graph
-    with contextlib.suppress(Exception):  # onnx's errors, and protobuf's for a graph over 2 GB
+    try:
         graph = inliner.inline_local_functions(graph)
+    except Exception as error:  # onnx's errors, and protobuf's for a graph over 2 GB
+        if is_resource_failure(error):
+            raise device_error("onnx", error) from None
     if graph.functions:
         raise CannotBatchError(f"its function {graph.functions[0].name} cannot be checked")
     name_nodes(graph.graph)

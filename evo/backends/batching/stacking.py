@@ -39,7 +39,7 @@ class _StackedCall(BatchCall):
         if self._stopped:
             call.stop()
         outputs = call.run()
-        self.modelled = call.modelled
+        self.modelled, self.backend = call.modelled, call.backend
         return unstack(outputs, len(self._feeds))
 
     def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,8 +15,11 @@ from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions, sessions_for
 from evo.backends.preparation import preparing
 from evo.backends.protocols import Call, Runner
+from evo.backends.registry import DEFAULT
 from evo.compiler.errors import OutOfRangeError
+from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flag, Flags
+from evo.compiler.runtime.sharing import SharedMemory
 from evo.errors import DeviceError, ModelError
 from evo.models.model import Model, open_model
 
@@ -23,20 +27,16 @@ if TYPE_CHECKING:
     import onnxruntime as ort
 
     from evo.backends.native.pixels import PixelConverter
-    from evo.compiler.runtime.executable import Executable
 
 
 class NativeBackend:
-    """Compiles models. If compiling fails, onnxruntime runs the model, and a note says why."""
+    """Compiles models. Raises DeviceError if the compiler fails, or its code cannot be loaded."""
 
     def load(self, model: Model, format: str) -> "NativeRunner":
         try:
             return NativeRunner(model, format, store.compile_cached(model, format))
-        except DeviceError as error:
-            note = f"Nothing is compiled. {error}"
         except OSError as error:
-            note = f"Nothing is compiled, because its code cannot be loaded: {error}."
-        return NativeRunner(model, format, store.CompiledModel(notes=(note,)))
+            raise DeviceError(f"Its code cannot be loaded: {error}.") from None
 
 
 def cpu_backend() -> NativeBackend:
@@ -48,21 +48,30 @@ class NativeRunner(Runner):
 
     inline = True
 
-    def __init__(self, model: Model, format: str, compiled: store.CompiledModel) -> None:
+    def __init__(
+        self,
+        model: Model,
+        format: str,
+        compiled: store.CompiledModel,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
+        memory: SharedMemory | None = None,
+    ) -> None:
+        """Pass `shapes` and `memory` for code that is for another size than the model's usual."""
+        self.memory = memory or SharedMemory()
         self._model, self._format = model, format
         self.precision = compiled.precision or precision_on_cpu(format)
         self.compiled_share = compiled.share
-        self.stages = [_load_stage(stage) for stage in compiled.stages]
+        self.stages = [_load_stage(stage, self.memory) for stage in compiled.stages]
         is_heavy = (stage.is_heavy for stage in compiled.stages)
         self._is_heavy = dict(zip(self.stages, is_heavy, strict=True))
-        self.shapes = list((model.expected_shapes() or {}).items())
+        self.shapes = list((shapes or model.expected_shapes() or {}).items())
         self.outputs = [spec.name for spec in model.outputs]
         self.notes = compiled.notes
         if not self.stages:
             self.notes += self.fallback_sessions.notes
-        elif not all(spec.static for spec in model.inputs):
+        elif not shapes and not all(spec.static for spec in model.inputs):
             sizes = ", ".join(f"{name} {shape}" for name, shape in self.shapes)
-            self.notes += (f"The model is compiled for {sizes}, and onnxruntime runs other sizes.",)
+            self.notes += (f"It is compiled for {sizes}, and for other sizes if they keep coming.",)
 
     @functools.cached_property
     def fallback_sessions(self) -> Sessions:
@@ -105,16 +114,16 @@ class NativeRunner(Runner):
         return NativeCall(self, feed, units)
 
 
-def _load_stage(stage: store.Stage) -> "Executable | Sessions":
+def _load_stage(stage: store.Stage, memory: SharedMemory) -> "Executable | Sessions":
     """Map a stage's compiled code, or open onnxruntime sessions for its graph."""
     if stage.is_compiled:
-        from evo.compiler.runtime.executable import Executable  # it needs a POSIX system
-
-        return Executable(stage.path)
+        return Executable(stage.path, memory)
     return sessions_for(open_model(stage.path), Arithmetic())
 
 
 class NativeCall(Call):
+    backend = "native"
+
     def __init__(self, runner: NativeRunner, feed: Tensors, threads: int) -> None:
         self._runner, self._feed, self._threads = runner, feed, threads
         self._flags = Flags()
@@ -144,6 +153,7 @@ class NativeCall(Call):
             tensors = self.run_stages()
             if tensors is not None:
                 return {name: tensors[name] for name in self._runner.outputs}
+        self.backend = DEFAULT
         with preparing():
             sessions = self._runner.fallback_sessions
         return self._run_on_onnxruntime(sessions, self._feed)

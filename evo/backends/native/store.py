@@ -4,18 +4,16 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evo import cache
+from evo.backends import isolation
 from evo.backends.host_cpu import cpu_identity
 from evo.models.model import Model
 
-if TYPE_CHECKING:
-    from evo.backends.isolation import Progress
-
 UNKNOWN_SIZE = (
-    "Nothing is compiled, because the input's size is not known at opening. "
-    "Give width and height in preprocess=, or export the model with a fixed size."
+    "The input's size is not known at opening. onnxruntime runs each size until it has come often "
+    "enough to be compiled, in the background."
 )
 _ON_WINDOWS = "Nothing is compiled, because the compiler does not run on Windows."
 _MANIFEST = "compiled.json"
@@ -52,9 +50,8 @@ def compile_cached(model: Model, format: str) -> CompiledModel:
         return CompiledModel(notes=(_ON_WINDOWS,))
 
     def build(folder: Path) -> None:
-        from evo.backends.isolation import run_isolated
-
-        result = run_isolated(f"Compiling {model.path.name}", _compile, model, format, folder)
+        title = f"Compiling {model.path.name}"
+        result = isolation.run_isolated(title, _compile, model, format, folder)
         stages = [(stage.path.name, *stage[1:]) for stage in result.stages]
         (folder / _MANIFEST).write_text(json.dumps(vars(result) | {"stages": stages}))
 
@@ -64,7 +61,9 @@ def compile_cached(model: Model, format: str) -> CompiledModel:
     return CompiledModel(stages, manifest["share"], tuple(manifest["notes"]), manifest["precision"])
 
 
-def _compile(model: Model, format: str, folder: Path, progress: "Progress") -> CompiledModel:
+def _compile(
+    model: Model, format: str, folder: Path, progress: isolation.Progress
+) -> CompiledModel:
     """Call `compile_model`, importing it here so that only the child process loads LLVM."""
     from evo.backends.native.build import compile_model
 

@@ -1,31 +1,51 @@
-"""Chooses the CPU's backend for `backend="auto"`.
+"""Chooses the CPU's backend for `backend="auto"`, and falls back if the chosen one cannot work.
 
 The choice comes from a short paired timing, and is cached, so outputs repeat from run to run.
 """
 
 import json
 import math
-import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from evo import cache
-from evo.backends import registry
+from evo.backends import isolation, registry
 from evo.backends.native import store
+from evo.backends.protocols import Runner
+from evo.backends.registry import DEFAULT
+from evo.backends.selection.auto_timing import Selection, time_backends
+from evo.errors import DeviceError
 from evo.models.model import Model
 
-REWRITES_VARIABLE = "EVO_CPU_REWRITES"
-DEFAULT = "onnxruntime"
 _MIN_MACS = 5_000_000  # a smaller model takes under a tenth of a millisecond on any backend
 _MAX_MACS = 300_000_000_000
 _MACS_PER_WEIGHT = 100  # a guess, for layers that cannot be counted
 
 
-class Selection(NamedTuple):
-    """The chosen backend, with sentences for the user that explain the choice."""
+def load_on_cpu(
+    model: Model, format: str, backend: str, load: Callable[[str], Runner] | None = None
+) -> tuple[Selection, Runner]:
+    """Load a model on a backend, or for "auto" on the fastest. `load` loads it on a named one.
 
-    backend: str
-    notes: tuple[str, ...] = ()
+    This is the one policy for falling back. If the compiler or auto's choice fails, onnxruntime
+    runs the model and a note says why. That is not cached, so the next opening tries again.
+    """
+    load = load or (lambda name: registry.open_cpu_backend(name).load(model, format))
+    try:
+        with isolation.one_child():
+            selection = (
+                select_backend(model, format) if backend == registry.AUTO else Selection(backend)
+            )
+            return selection, load(selection.backend)
+    except DeviceError as error:
+        if backend not in (registry.AUTO, "native"):
+            raise
+        return Selection(DEFAULT, (nothing_compiled(error),)), load(DEFAULT)
+
+
+def nothing_compiled(error: BaseException) -> str:
+    """Return the note for a failure after which onnxruntime runs a model."""
+    return f"Nothing is compiled. {str(error).rstrip('.') or type(error).__name__}."
 
 
 def select_backend(model: Model, format: str) -> Selection:
@@ -33,33 +53,59 @@ def select_backend(model: Model, format: str) -> Selection:
 
     Raises DeviceError, and caches nothing, if the child that compiles or times them fails.
     """
-    if os.environ.get(REWRITES_VARIABLE) == "0":
-        return Selection(DEFAULT, (f"Nothing is compiled, because {REWRITES_VARIABLE} is 0.",))
     if model.expected_shapes() is None:
         return Selection(DEFAULT, (store.UNKNOWN_SIZE,))
 
+    def select() -> Selection:
+        return _without_timing(model) or _time(model, format, tries_others=True)
+
+    return _cached(model, format, select)
+
+
+def select_for_size(model: Model, format: str, is_timed: bool) -> Selection:
+    """Do as `select_backend` does for a size that came later, with all the work in a child."""
+
+    def select() -> Selection:
+        if untimed := isolation.run_isolated("Counting the model's work", _without_timing, model):
+            return untimed
+        if not is_timed and store.compile_cached(model, format).share > 0.5:
+            return Selection("native")
+        return _time(model, format, tries_others=False)
+
+    return _cached(model, format, select)
+
+
+def is_cached(model: Model, format: str, backend: str) -> bool:
+    """Whether a model of a known size would open on "auto" or "native" without compiling."""
+    if backend == registry.AUTO:
+        if not cache.has("selection", _key_for(model, format)):
+            return False
+        backend = select_backend(model, format).backend
+    return backend != "native" or cache.has("native", store.key_for(model, format))
+
+
+def _key_for(model: Model, format: str) -> str:
+    return cache.key_of(store.key_for(model, format), registry.installed_for("CPU"))
+
+
+def _cached(model: Model, format: str, select: Callable[[], Selection]) -> Selection:
     def write_selection(folder: Path) -> None:
-        (folder / "selection.json").write_text(json.dumps(_select(model, format)))
+        (folder / "selection.json").write_text(json.dumps(select()))
 
-    installed = registry.installed_for("CPU")
-    versions = [registry.package_version(name) for name in installed]
-    key = cache.key_of(store.key_for(model, format), installed, versions)
-    folder = cache.entry("selection", key, write_selection, model.lease)
-    backend, notes = json.loads((folder / "selection.json").read_bytes())
-    return Selection(backend, tuple(notes))
+    folder = cache.entry("selection", _key_for(model, format), write_selection, model.lease)
+    backend, notes, speedup = json.loads((folder / "selection.json").read_bytes())
+    return Selection(backend, tuple(notes), speedup)
 
 
-def _select(model: Model, format: str) -> Selection:
-    """Compile the model and time the backends in a child process, if that is worth doing."""
-    from evo.backends.isolation import run_isolated
-    from evo.backends.selection.auto_timing import time_backends
+def _time(model: Model, format: str, tries_others: bool) -> Selection:
+    """Compile the model, and time the backends in a child process."""
+    compiled, title = store.compile_cached(model, format), f"Timing backends for {model.path.name}"
+    return isolation.run_isolated(title, time_backends, model, format, compiled, tries_others)
 
+
+def _without_timing(model: Model, progress: isolation.Progress | None = None) -> Selection | None:
     reason = _reason_to_skip_timing(model)
-    if reason:
-        return Selection(DEFAULT, (f"Nothing is compiled, because {reason}.",))
-    compiled = store.compile_cached(model, format)
-    title = f"Timing backends for {model.path.name}"
-    return run_isolated(title, time_backends, model, format, compiled)
+    return Selection(DEFAULT, (f"Nothing is compiled, because {reason}.",)) if reason else None
 
 
 def _reason_to_skip_timing(model: Model) -> str | None:
@@ -76,7 +122,7 @@ def _reason_to_skip_timing(model: Model) -> str | None:
     if macs < _MIN_MACS:
         return "the model is too small to gain"
     if macs > _MAX_MACS:
-        return "timing so large a model would take minutes; backend='native' compiles it"
+        return "timing so large a model would take minutes; the native backend compiles it"
     if any(node.op_type == "Loop" for node in graphs.nodes(graph.graph)):
-        return "its Loop might never end in a trial; backend='native' compiles the rest"
+        return "its Loop might never end in a trial; the native backend compiles the rest"
     return None

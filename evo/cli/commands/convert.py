@@ -26,7 +26,8 @@ def convert(
         str | None,
         Option(
             metavar="NAME",
-            help="How I8 chooses each tensor's range: minmax, percentile (the default) or kl.",
+            help="How I8 chooses each tensor's range: minmax, percentile (the default) or kl. "
+            "With rows, each row gets its range as the model runs.",
         ),
     ] = None,
     tolerance: Annotated[
@@ -67,8 +68,8 @@ def convert(
     given = options.drop_unset(method=method, tolerance=tolerance, max_frames=max_frames)
     if format in ("FP16", "BF16"):
         warn_unused(given, ["method"], "only I8 uses it")
-        if spec.calibration is None:
-            warn_unused(given, ["tolerance", "max_frames"], "there is no --calibration")
+    if spec.calibration is None:
+        warn_unused(given, ["tolerance", "max_frames"], "there is no --calibration")
     settings = Settings(format, keep_float=tuple(keep_float or ()), **given)
     with engines.errors_of(engines.only_name):
         report = convert_to_file(spec, Path(output), spec.calibration, settings, force)

@@ -1,6 +1,7 @@
 """The `evo run` command."""
 
 import contextlib
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -71,6 +72,7 @@ def run(
     """
     from evo.cli.arguments import source_arguments, split_model_and_inputs
     from evo.cli.camera_flags import first_camera_flag
+    from evo.cli.compiling import FEW_FRAMES
     from evo.cli.engines import open_engine, read_engines
     from evo.cli.inputs import Inputs
     from evo.cli.outputs import Outputs
@@ -108,6 +110,9 @@ def run(
         passed = run_cameras(spec, flags, sources if inputs else None, outputs, limit)
     else:
         with contextlib.ExitStack() as stack:
-            engine = open_engine(read_engines(model, flags), stack, for_images=True)
+            frames = math.inf if sources.videos or sources.cameras else len(sources.images)
+            is_brief = min(frames, limit or math.inf) <= FEW_FRAMES
+            spec = read_engines(model, flags)
+            engine = open_engine(spec, stack, for_images=True, is_brief=is_brief)
             passed = run_locally(engine, sources, outputs, limit)
     raise typer.Exit(0 if passed else 1)

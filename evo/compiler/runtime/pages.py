@@ -9,11 +9,12 @@ import numpy as np
 
 from evo._util.tensors import Array
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+if sys.platform != "win32":  # where this is imported, but no code is ever compiled
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
-SCHED_YIELD = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value
-"""The address of the C function that offers this thread's core to another."""
+    SCHED_YIELD = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value
+    """The address of the C function that offers this thread's core to another."""
 
 
 def address_of(array: Array) -> int:

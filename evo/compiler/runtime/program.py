@@ -81,6 +81,15 @@ class Probe(NamedTuple):
     is_deciding: bool  # whether a decision, such as a TopK, is made from it
 
 
+class PackedWeights(NamedTuple):
+    """One array in the weights' file, which other programs may have too."""
+
+    checksum: str
+    offset: int  # in bytes, as is the size
+    size: int
+    places: list[int]  # where its offset stands in the code
+
+
 @dataclass(frozen=True)
 class Program:
     inputs: tuple[Port, ...]
@@ -91,6 +100,7 @@ class Program:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     probes: tuple[Probe, ...]  # in the order of their steps
+    packed_weights: tuple[PackedWeights, ...]
 
     def save(self, folder: Path) -> None:
         (folder / _DESCRIPTION_FILE).write_text(json.dumps(vars(self)))
@@ -102,4 +112,5 @@ class Program:
             fields[key] = tuple(Port(name, tuple(shape), kind) for name, shape, kind in fields[key])
         fields["layers"] = tuple(Layer(*layer) for layer in fields["layers"])
         fields["probes"] = tuple(Probe(*probe) for probe in fields["probes"])
+        fields["packed_weights"] = tuple(PackedWeights(*x) for x in fields["packed_weights"])
         return Program(**fields)

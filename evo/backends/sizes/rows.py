@@ -1,0 +1,120 @@
+"""Runs a batch through the code for one row, if the model keeps its rows apart."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evo import cache
+from evo._util.tensors import Tensors, random_tensor
+from evo._util.timing import relative_times
+from evo.backends import isolation
+from evo.backends.batching.stacking import stack
+from evo.backends.native import NativeBackend, store
+from evo.backends.protocols import Call, Runner
+from evo.backends.sizes.tally import Size
+from evo.models.model import Model
+
+_REQUIRED_SPEEDUP = 1.05
+_TIMING_SECONDS = 2.0
+
+
+class RowByRow(Runner):
+    """Gives each row of a batch to a runner for one row."""
+
+    def __init__(self, row: Runner) -> None:
+        self._row = row
+        self.precision, self.compiled_share = row.precision, row.compiled_share
+        self.notes = (*row.notes, "A batch runs row by row.")
+
+    def call(self, feed: Tensors, units: int, timeout: float) -> Call:
+        return _RowCalls(partial(self._row.call, units=units, timeout=timeout), feed)
+
+
+class _RowCalls(Call):
+    def __init__(self, make_call: Callable[[Tensors], Call], feed: Tensors) -> None:
+        self._make_call, self._feed = make_call, feed
+        self._call: Call | None = None
+        self._is_stopped = False
+
+    def run(self) -> Tensors:
+        rows = []
+        for row in range(len(next(iter(self._feed.values())))):
+            # This stores the call and then reads the flag, and `stop` does the reverse.
+            feed = {name: array[row : row + 1] for name, array in self._feed.items()}
+            call = self._call = self._make_call(feed)
+            if self._is_stopped:
+                call.stop()
+            rows.append(call.run())
+            self.backend = call.backend
+        return stack(rows)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if call := self._call:
+            call.stop()
+
+
+def row_of(model: Model, size: Size) -> Size | None:
+    """Return the size of one row, or None unless this is a batch along a free first axis."""
+    firsts = {shape[:1] for shape in size}
+    if len(firsts) != 1 or firsts.pop() <= (1,):
+        return None
+    row = tuple((1, *shape[1:]) for shape in size)
+    return (
+        row
+        if all(spec.fits(shape) for spec, shape in zip(model.inputs, row, strict=True))
+        else None
+    )
+
+
+def keeps_rows_apart(model: Model, may_work: bool) -> bool | None:
+    """Whether each row of a batch gets what it would alone. None if that would take work."""
+    key = store.key_for(model, "rows apart")
+    return _verdict(key, may_work, "Trying a batch", _check_rows, model)
+
+
+def is_whole_faster(whole: Model, row: Model, format: str, may_work: bool) -> bool | None:
+    """Whether a batch's own code beats the code for a row. None if that would take work."""
+    key = store.key_for(whole, f"{format} against rows")
+    return _verdict(key, may_work, "Timing a batch", _time_both, whole, row, format)
+
+
+def _verdict(
+    key: str, may_work: bool, title: str, function: Callable[..., bool], *arguments: Any
+) -> bool | None:
+    def write(folder: Path) -> None:
+        verdict = isolation.run_isolated(title, function, *arguments)
+        (folder / "verdict.json").write_text(json.dumps(verdict))
+
+    lease = cache.Lease()
+    folder = (
+        cache.entry("selection", key, write, lease)
+        if may_work
+        else cache.find("selection", key, lease)
+    )
+    return bool(json.loads((folder / "verdict.json").read_bytes())) if folder else None
+
+
+def _check_rows(model: Model, progress: isolation.Progress) -> bool:
+    from evo.backends.batching.batch_check import CannotBatchError, batchable_form
+
+    try:
+        return batchable_form(model) is model
+    except CannotBatchError:
+        return False
+
+
+def _time_both(whole: Model, row: Model, format: str, progress: isolation.Progress) -> bool:
+    shapes, backend = whole.expected_shapes() or {}, NativeBackend()
+    feed = {spec.name: random_tensor(spec, shapes[spec.name]) for spec in whole.inputs}
+
+    def run(runner: Runner) -> Tensors:
+        return runner.call(feed, 1, np.inf).run()
+
+    runners = {"whole": backend.load(whole, format), "rows": RowByRow(backend.load(row, format))}
+    calls = {name: partial(run, runner) for name, runner in runners.items()}
+    return relative_times(calls, _TIMING_SECONDS)["rows"] > _REQUIRED_SPEEDUP
