@@ -32,6 +32,14 @@ def folder(tmp_path, colours):
     return tmp_path
 
 
+def test_line_ends_of_any_kind_are_read_and_a_pasted_space_is_named(folder):
+    (path := folder / "evo.toml").write_text(TOML, "utf-8", newline="\r")
+    evo.load_config(path).close()
+    path.write_text(TOML.replace("= 1", "=\xa01"), "utf-16")
+    with pytest.raises(evo.ConfigError, match="Line 3 has a no-break space"):
+        evo.load_config(path)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("kind", TEXTS)
 def test_every_spelling_gives_the_same_engine(folder, kind, encoding):

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def read_text(path: Path) -> str:
             raise ConfigError(
                 f"{path} is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes."
             )
-        return data.decode(json.detect_encoding(data))
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8.") from None
     except (OSError, ValueError) as error:
@@ -41,7 +42,8 @@ def read_document(path: Path) -> object:
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError as error:
-        raise ConfigError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from None
+        problem = f"{path} is not valid {path.suffix[1:].upper()}: {error}"
+        raise ConfigError(problem + _lookalike_advice(text)) from None
     _check_size(document, path)
     return document
 
@@ -96,6 +98,15 @@ def _check_size(document: object, path: Path) -> None:
             )
         if depth > limits.DOCUMENT_DEPTH:
             raise _too_deep(path)
+
+
+def _lookalike_advice(text: str) -> str:
+    """Point out a space or a quotation mark that was pasted from a web page or a document."""
+    found = re.search("[\xa0\u2000-\u200b\u2018\u2019\u201c\u201d\u202f\u3000]", text)
+    if found is None:
+        return ""
+    line = text.count("\n", 0, found.start()) + 1
+    return f". Line {line} has a {unicodedata.name(found[0]).lower()}; type a plain one."
 
 
 def _too_deep(path: Path) -> ConfigError:

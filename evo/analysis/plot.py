@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from evo._util import checks
 from evo._util.atomic import check_writable, replacing
+from evo._util.options import advice
 from evo._util.requirements import extra_advice
 from evo.errors import ConfigError
 
@@ -40,7 +41,7 @@ def plot_layers(
 ) -> None:
     """Draw each layer's error, and mark overflows and the first suspect."""
     if not layers:
-        raise ConfigError("There is no layer to draw; compare with layers=True.")
+        raise ConfigError(f"There is no layer to draw; add {advice('layers=True', '--layers')}.")
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     axes = figure.subplots()
     distances = [max(layer.distance, _FLOOR) for layer in layers]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto
 
+from evo._util.options import as_given
 from evo._util.text import unknown
 from evo.errors import ConfigError
 from evo.graph import graphs
@@ -41,13 +42,13 @@ def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
                 tensor for tensor, node in dataflow.producers.items() if node in dataflow.exclusive
             ]
             raise ConfigError(
-                f"split_at has an {unknown('tensor', name, known)}\n"
+                f"{as_given('split_at')} has an {unknown('tensor', name, known)}\n"
                 "`evo inspect MODEL --layers` lists them."
             )
         if producer in piece_of:
             raise ConfigError(
-                f"split_at must follow the graph's order, but {name!r} is computed by the time "
-                f"{tensors[number - 1]!r} is."
+                f"{as_given('split_at')} must follow the graph's order, but {name!r} is computed "
+                f"by the time {tensors[number - 1]!r} is."
             )
         piece_of = dict.fromkeys(dataflow.ancestors(producer), number) | piece_of
     for node in dataflow.exclusive:
@@ -59,7 +60,9 @@ def at(graph: GraphProto, tensors: Sequence[str]) -> list[Piece]:
         raise ConfigError(f"No layer comes after {tensors[-1]!r}; split at an earlier tensor.")
     pieces = dataflow.pieces(piece_of)
     if len(pieces) <= len(tensors):
-        raise ConfigError("split_at makes a group that no output needs; cut on the way to one.")
+        raise ConfigError(
+            f"{as_given('split_at')} makes a group that no output needs; cut on the way to one."
+        )
     return pieces
 
 

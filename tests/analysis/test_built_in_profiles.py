@@ -9,7 +9,7 @@ from benchmarks import fit_profiles
 from evo.analysis.predict.fit import value_of
 from evo.backends.simulated.profile import built_in_profiles
 
-MANUAL = Path(__file__).parents[2] / "docs/planning.md"
+MANUAL = Path(__file__).parents[2] / "docs/simulation.md"
 
 
 @pytest.fixture(scope="module")

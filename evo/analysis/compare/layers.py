@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from evo._util.options import as_given
 from evo._util.tensors import Tensors
 from evo._util.text import unknown
 from evo.analysis.compare.report import LayerComparison
@@ -36,7 +37,8 @@ class LayerComparer:
         if names is not None:
             for name in names:
                 if name not in self._ops:
-                    raise ConfigError(f"layers has an {unknown('tensor', name, self._ops)}")
+                    problem = unknown("tensor", name, self._ops)
+                    raise ConfigError(f"{as_given('layers')} has an {problem}")
             self._ops = {name: op for name, op in self._ops.items() if name in names}
         self._tested_session = self._tested.open_session(self._ops)
         self._reference_session = self._reference.open_session(self._ops)

@@ -213,5 +213,5 @@ def _find_bottleneck(
         return "devices", f"The bottleneck is the devices, which together can take {enough}."
     return "in_flight", (
         f"The devices can take {enough}, but a camera's frames are under way for too long. Raise "
-        "in_flight, or try latency mode or earliest-finish dispatch."
+        "--in-flight, or try latency mode or earliest-finish dispatch."
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnx import GraphProto
 
 from evo._util import checks
+from evo._util.options import advice, as_given
 from evo._util.tensors import TensorSpec
 from evo._util.text import counted, listing, unknown
 from evo.backends.selection.catalogue import Catalogue
@@ -173,7 +174,8 @@ def input_shapes(specs: Sequence[TensorSpec], given: Shapes | None) -> dict[str,
         given = {} if given is None or not specs else {specs[0].name: given}
     names = [spec.name for spec in specs]
     if unknown_names := [name for name in given if name not in names]:
-        raise ConfigError(f"shapes has an {unknown('input', unknown_names[0], names)}")
+        problem = unknown("input", unknown_names[0], names)
+        raise ConfigError(f"{as_given('shapes')} has an {problem}")
     return {spec.name: _resolve_shape(spec, given.get(spec.name)) for spec in specs}
 
 
@@ -184,10 +186,8 @@ def _resolve_shape(spec: TensorSpec, given: object) -> Shape:
             for axis, size in enumerate(spec.shape or ())
         ]
         if spec.shape is None or not all(isinstance(size, int) for size in sizes):
-            raise ConfigError(
-                f"The input {spec} has no fixed size; give one, as in shapes=(1, 3, 480, 640) or "
-                "--shape 1x3x480x640."
-            )
+            example = advice("shapes=(1, 3, 480, 640)", "--shape 1x3x480x640")
+            raise ConfigError(f"The input {spec} has no fixed size; give one, as in {example}.")
         given = sizes
     if not isinstance(given, list | tuple):
         raise ConfigError(f"A shape is a tuple of whole numbers, not {given!r:.60}")

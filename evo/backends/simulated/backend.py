@@ -11,6 +11,7 @@ import math
 import threading
 import time
 
+from evo._util.options import as_given
 from evo._util.tensors import Tensors
 from evo._util.text import listing
 from evo.backends.arithmetic import arithmetic_of
@@ -118,7 +119,7 @@ class SimulatedCall(Call):
         self._stopped.wait(started + min(self.modelled, self._timeout) - time.perf_counter())
         if self.modelled > self._timeout:
             why = "simulated hang (hang_after)" if hung else f"modelled at {self.modelled:.3g} s"
-            raise DeviceError(f"{why}, past device_timeout={self._timeout:g}")
+            raise DeviceError(f"{why}, past {as_given('device_timeout')}={self._timeout:g}")
         return outputs
 
     def stop(self) -> None:

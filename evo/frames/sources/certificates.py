@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from evo._util.options import advice
 from evo._util.text import redacted_url
 from evo.errors import ConfigError
 
-NO_VERIFY = "set verify = false (--no-verify) to check nothing"
 _DEFAULT_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443, "tls": 443}
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]*-----END CERTIFICATE-----")
+
+
+def no_verify_advice() -> str:
+    """Say how to do without the check. A command's source may come from flags or from a config."""
+    return f"{advice('pass verify=False', 'set verify = false (--no-verify)')} to check nothing"
 
 
 class UntrustedError(Exception):
@@ -22,11 +27,13 @@ class UntrustedError(Exception):
 
     def __init__(self, url: str, reason: str) -> None:
         server = _server_of(url)
+        trust = advice(
+            'pass verify="camera.pem"', 'set verify = "camera.pem" (--ca-file camera.pem)'
+        )
         super().__init__(
             f"the certificate of {server} is not trusted ({reason.rstrip('.')}). To trust a "
             f"self-signed camera, save its certificate with `openssl s_client -connect {server} "
-            '</dev/null | openssl x509 -out camera.pem`, and set verify = "camera.pem" '
-            f"(--ca-file camera.pem). Or {NO_VERIFY}"
+            f"</dev/null | openssl x509 -out camera.pem`, and {trust}. Or {no_verify_advice()}"
         )
 
 
@@ -69,7 +76,7 @@ class Trust:
             return None
         return (
             f"the certificate of {_server_of(url)} holds no name that can be checked. Make it "
-            f"again with a host name or an alternative name (SAN), or {NO_VERIFY}"
+            f"again with a host name or an alternative name (SAN), or {no_verify_advice()}"
         )
 
 

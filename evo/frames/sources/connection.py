@@ -23,11 +23,11 @@ from evo.errors import EvoError, FrameError
 from evo.frames.images import read_file
 from evo.frames.sources import av_frames, credentials, srt
 from evo.frames.sources.certificates import (
-    NO_VERIFY,
     Trust,
     UntrustedError,
     check_server,
     find_trust,
+    no_verify_advice,
 )
 from evo.frames.sources.hls_fetching import PlaylistFetcher
 from evo.frames.sources.http_body import HttpBody
@@ -187,7 +187,8 @@ class Connector:
         if self._read_timeout() and perf_counter() - started >= timeout:
             problem = f"no answer for {timeout:g} s"  # RTSP reports a timeout as bad data
         elif code == errno.EINVAL and self._must_avoid_tls():
-            problem += f". If it uses TLS, which cannot be checked over {self._scheme}, {NO_VERIFY}"
+            problem += f". If it uses TLS, which cannot be checked over {self._scheme}, "
+            problem += no_verify_advice()
         elif code == errno.EIO and self.settings.verify:  # which is all that FFmpeg says of TLS
             problem = self._certificate_problem(trust) or problem
         raise self._cannot_open(problem)

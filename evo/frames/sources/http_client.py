@@ -1,5 +1,6 @@
 """HTTP requests for sources, whose errors quote nothing of a URL."""
 
+import hashlib
 import http.client
 import ssl
 import urllib.error
@@ -36,6 +37,20 @@ class _Passwords(urllib.request.HTTPPasswordMgr):
         return self.by_server.get(urlsplit(authuri)[:2], (None, None))
 
 
+class _DigestHandler(urllib.request.HTTPDigestAuthHandler):
+    """Adds SHA-256, which newer cameras offer before MD5."""
+
+    def get_algorithm_impls(self, algorithm: str) -> Any:
+        name = algorithm.replace("-", "").lower()
+        if name not in ("md5", "sha256"):
+            return super().get_algorithm_impls(algorithm)
+
+        def digest(*parts: str) -> str:
+            return hashlib.new(name, ":".join(parts).encode()).hexdigest()
+
+        return digest, digest
+
+
 class HttpClient:
     """Follows redirects, keeps cookies, and gives a URL's password only to that URL's server."""
 
@@ -52,7 +67,7 @@ class HttpClient:
             urllib.request.UnknownHandler(),
             urllib.request.HTTPCookieProcessor(),
             urllib.request.HTTPRedirectHandler(),
-            urllib.request.HTTPDigestAuthHandler(self._passwords),
+            _DigestHandler(self._passwords),
             urllib.request.HTTPBasicAuthHandler(self._passwords),
             urllib.request.HTTPErrorProcessor(),
             urllib.request.HTTPDefaultErrorHandler(),

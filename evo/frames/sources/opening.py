@@ -27,13 +27,6 @@ if TYPE_CHECKING:
     from evo.frames.sources.demuxing import Demuxer
 
 
-class _Default(float):
-    """A default value that can be told from the same number given by the user."""
-
-
-_FPS_NOT_GIVEN = _Default(DEFAULT_FPS)
-
-
 def open_source(
     path_or_url: str | os.PathLike[str] | int,
     live: bool | None = None,
@@ -42,7 +35,7 @@ def open_source(
     pixel_format: str | None = None,
     width: int | None = None,
     height: int | None = None,
-    fps: float = _FPS_NOT_GIVEN,
+    fps: float | None = None,
     color_space: str | None = None,
     color_range: str | None = None,
     max_fps: float | None = None,
@@ -55,7 +48,7 @@ def open_source(
     timeout: the seconds of silence after which a camera is reconnected.
     pixel_format, width, height: of a raw nv12 or i420 file, unless its name says them.
         A webcam is asked for this width and height.
-    fps: the pace of a file's frames that have no timestamps, or the rate to ask of a webcam.
+    fps: the pace of a file's frames that have no timestamps (30), or the rate to ask of a webcam.
     color_space, color_range: override a video's own tags.
     max_fps: deliver at most this many frames for each second of video, and drop the rest.
     verify: refuse an https or rtsps server that is not trusted. A PEM file gives the certificates
@@ -66,9 +59,9 @@ def open_source(
             f"A source is a path, a URL or a number, not {type(path_or_url).__name__}"
         )
     checks.positive("timeout", timeout)
-    checks.positive("fps", fps)
-    if max_fps is not None:
-        checks.positive("max_fps", max_fps)
+    for option, rate in ("fps", fps), ("max_fps", max_fps):
+        if rate is not None:
+            checks.positive(option, rate)
     checks.choice("color_space", color_space or "bt601", color.LUMA_WEIGHTS)
     checks.choice("color_range", color_range or "limited", color.RANGES)
     address = (
@@ -79,7 +72,7 @@ def open_source(
     settings = VideoSettings(
         timeout=timeout,
         live=live,
-        fps=None if fps is _FPS_NOT_GIVEN else fps,
+        fps=fps,
         width=width,
         height=height,
         color_space=color_space,
@@ -89,7 +82,7 @@ def open_source(
     )
     if isinstance(path_or_url, int) or is_camera(address):
         return _open_camera(address, settings)
-    paths = files.expand(address)
+    paths, fps = files.expand(address), fps or DEFAULT_FPS
     if paths == [path] and not os.path.exists(path):  # noqa: PTH110  (Path's raises on some names)
         raise FrameError(f"The source {name} does not exist.")
     suffix = path.suffix.lower()

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evo._util import checks, limits
+from evo._util.options import advice
 from evo.errors import ConfigError, FrameError
 from evo.frames import planes
 from evo.frames.frame import Frame
@@ -28,9 +29,11 @@ def raw_layout(
     if width is None and height is None and len(sizes) == 1:
         width, height = map(int, sizes[0])
     if pixel_format is None or width is None or height is None:
+        options = advice(
+            "pixel_format (nv12 or i420), width and height", "--raw-format and --raw-size"
+        )
         raise ConfigError(
-            f"{path} is raw video, so state its pixel format (nv12 or i420), width and height, "
-            "or name it like clip_1920x1080.nv12."
+            f"{path} is raw video, so state its {options}, or name it like clip_1920x1080.nv12."
         )
     size = (
         checks.whole_number("width", width, 1, limits.SIDE),

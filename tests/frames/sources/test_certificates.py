@@ -70,7 +70,7 @@ def test_a_self_signed_server_is_refused_with_advice(impostor, scheme, path):
     with pytest.raises(evo.FrameError, match=r"not trusted \(self.signed") as caught:
         count_frames(f"{scheme}://me:hunter2@{server}/{path}")
     assert f"-connect {server} " in str(caught.value)
-    assert "verify = false" in str(caught.value)
+    assert "pass verify=False" in str(caught.value)
 
 
 @pytest.mark.parametrize("scheme", ["rtmpts", "gophers", "async:https"])

@@ -1,5 +1,6 @@
 """Recordings and cameras, told apart by their pace."""
 
+import hashlib
 import re
 import time
 import types
@@ -143,6 +144,42 @@ def test_a_recording_whose_index_is_at_its_end_is_read_in_ranges(tmp_path, ffmpe
     fetched, local = (list(evo.open_source(x)) for x in (serve(respond), tmp_path / "a.mov"))
     assert len(fetched) == 30
     assert all((a.planes[0] == b.planes[0]).all() for a, b in zip(fetched, local, strict=True))
+
+
+def test_a_server_that_sends_bytes_but_no_video_times_out(tmp_path, ffmpeg, serve):
+    data = encode(ffmpeg, tmp_path, 4)
+
+    def respond(request):
+        request.begin()
+        request.wfile.write(data)
+        while True:
+            request.wfile.write(b"\x47\x1f\xff\x10" + bytes(184))  # padding
+            time.sleep(0.01)
+
+    with pytest.raises(evo.FrameError, match=r"no answer for 0\.5 s"):
+        list(evo.open_source(serve(respond), live=False, timeout=0.5))
+
+
+@pytest.mark.parametrize("algorithms", [["MD5"], ["SHA-256", "MD5"]])
+def test_a_camera_may_ask_for_a_digest_of_its_password(tmp_path, ffmpeg, serve, algorithms):
+    encode(ffmpeg, tmp_path, 1)
+
+    def digest(*parts):
+        return hashlib.new(algorithms[0].replace("-", ""), ":".join(parts).encode()).hexdigest()
+
+    def respond(request):
+        given = dict(re.findall(r'(\w+)="?([^",]+)', request.headers["Authorization"] or ""))
+        middle = (given.get(name, "") for name in ("nonce", "nc", "cnonce", "qop"))
+        if given.get("response") == digest(digest("me:door:pw"), *middle, digest("GET:/a.ts")):
+            return False
+        request.send_response(401)
+        for algorithm in algorithms:
+            challenge = f'Digest realm="door", nonce="1", qop="auth", algorithm={algorithm}'
+            request.send_header("WWW-Authenticate", challenge)
+        request.end_headers()
+        return True
+
+    assert len(list(evo.open_source(serve(respond).replace("//", "//me:pw@") + "/a.ts"))) == FPS
 
 
 def play(path, rate, burst, connections):
