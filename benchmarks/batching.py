@@ -12,7 +12,7 @@ from benchmarks.work import data
 from evo._util.tensors import random_tensor
 from evo.backends.registry import is_installed
 from evo.engine.engine import engine_core
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import Observer
 
 BACKENDS = list(filter(is_installed, ["onnxruntime", "openvino"]))
 PAIRS = 9

@@ -6,14 +6,7 @@ import grimp
 
 # The imports that still close a circle.
 KNOWN = {
-    ("evo.backends.native.model_check", "evo.backends.native"),
-    ("evo.backends.native.store", "evo.backends.native.build"),
-    ("evo.backends.selection.auto_timing", "evo.backends.selection.auto"),
     ("evo.compiler.codegen.vectors", "evo.compiler.codegen.builder"),
-    ("evo.scheduling.observer", "evo.scheduling.bindings"),
-    ("evo.scheduling.request", "evo.scheduling.bindings"),
-    ("evo.scheduling.request", "evo.scheduling.window"),
-    ("evo.serving.inference", "evo.serving.service"),
 }
 
 

@@ -28,8 +28,8 @@ from evo.models.quantisation_warning import warn_if_badly_quantised
 from evo.models.resolve import ResolvedModel
 from evo.scheduling import host_pools
 from evo.scheduling.admission import Admission, closed_error
-from evo.scheduling.bindings import DeviceBinding, EngineQueue
-from evo.scheduling.observer import Observer, ObserverGroup
+from evo.scheduling.bindings import DeviceBinding, EngineQueue, Observer
+from evo.scheduling.observer import ObserverGroup
 from evo.scheduling.reentrancy import (
     Holding,
     check_not_interrupting,

@@ -24,9 +24,9 @@ from evo.models.processors import Input
 from evo.models.resolve import ResolvedModel, resolve
 from evo.models.spec import ModelReference
 from evo.scheduling.admission import closed_error
+from evo.scheduling.bindings import Request
 from evo.scheduling.reentrancy import check_not_interrupting
 from evo.scheduling.reply import FutureReply
-from evo.scheduling.request import Request
 from evo.scheduling.state import cancellation
 from evo.scheduling.stats import Stats
 from evo.tasks.task import Postprocess

@@ -14,10 +14,9 @@ from evo.engine.result import Result, Timing, create_quickly
 from evo.errors import EngineClosedError
 from evo.models.processors import Input, Prepared, Processors, as_encoded_image, size_in_bytes
 from evo.scheduling.admission import Admission
-from evo.scheduling.bindings import DeviceBinding, EngineQueue
+from evo.scheduling.bindings import DeviceBinding, EngineQueue, Request
 from evo.scheduling.reentrancy import holds_request, holds_room
 from evo.scheduling.reply import FutureReply, Reply
-from evo.scheduling.request import Request
 from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.window import Window
 

@@ -12,8 +12,7 @@ from evo.engine.spec import EngineSpec
 from evo.models.model import Model
 from evo.models.processors import Prepared, Processors
 from evo.models.resolve import ResolvedModel
-from evo.scheduling.bindings import DeviceBinding
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import DeviceBinding, Observer
 from evo.scheduling.reply import FutureReply
 
 T = TypeVar("T")

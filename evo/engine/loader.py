@@ -8,7 +8,7 @@ from dataclasses import replace
 from evo.backends import registry
 from evo.backends.batching.batch_check import CannotBatchError, batchable_form, check_device
 from evo.backends.batching.stacking import StackingRunner
-from evo.backends.native import NativeRunner
+from evo.backends.native.runner import NativeRunner
 from evo.backends.onnxruntime.cpu import CpuRunner
 from evo.backends.partition_runner import relays
 from evo.backends.protocols import Backend, BatchRunner, Runner

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from evo.engine.executor import Executor, Staging
 from evo.engine.result import Result, Timing
 from evo.models.processors import Input
+from evo.scheduling.bindings import Request
 from evo.scheduling.reply import Reply
-from evo.scheduling.request import Request
 from evo.scheduling.thread_pool import join
 from evo.scheduling.window import Window
 

@@ -12,7 +12,7 @@ from evo import cache
 from evo._util.tensors import Tensors
 from evo.errors import ConfigError
 from evo.frames.files import expand
-from evo.frames.sources.opening import is_camera, is_video, open_source
+from evo.frames.sources.opening import has_frames, is_camera, open_source
 from evo.models.processors import Input, Processors
 from evo.precision.progress import tracked
 
@@ -30,7 +30,7 @@ def iterate_inputs(frames: Frames) -> Iterable[Input]:
         raise ConfigError("A live source never ends; record some of it, or use itertools.islice.")
     if isinstance(frames, str | os.PathLike):
         paths = expand(os.fspath(frames))
-        if any(map(is_video, paths)):
+        if any(map(has_frames, paths)):
             return (frame for path in paths for frame in open_source(path))
         return paths
     if isinstance(frames, Mapping | bytes) or not isinstance(frames, Iterable):

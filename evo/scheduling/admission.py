@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 
 from evo.errors import EngineClosedError
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Request
 from evo.scheduling.watchdog import Watchdog
 
 

@@ -17,8 +17,7 @@ from time import perf_counter
 from evo._util.tensors import Tensors
 from evo.backends.protocols import BatchCall, BatchRunner, Call
 from evo.scheduling import dispatch
-from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue, Request
 
 Member = tuple[Request, DeviceBinding]
 """A request of a batch, and its own engine's binding to the batch's device."""

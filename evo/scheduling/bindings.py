@@ -1,17 +1,80 @@
-"""Devices, engines' queues, and the bindings between them. The scheduler's lock guards them all."""
+"""Requests, devices, engines' queues and the bindings between them, which all refer to each other.
+
+The scheduler's lock guards them all, except a request that one thread owns.
+"""
 
 import math
+import queue
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from evo._util.tensors import Tensors
 from evo._util.text import labelled
 from evo.backends.protocols import BatchRunner, Call, Runner
 from evo.scheduling.dispatch import Outlook
-from evo.scheduling.observer import Observer
-from evo.scheduling.request import Request
+from evo.scheduling.reply import Reply
 from evo.scheduling.stream_layout import stream_widths
+from evo.scheduling.window import Window
+
+Status = Literal["completed", "failed", "cancelled"]
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One frame. One thread owns it at a time, and the scheduler's lock does while it is queued."""
+
+    engine: "EngineQueue"
+
+    # Set by the executor.
+    reply: Reply | None = None  # None on the caller's thread
+    window: Window | None = None  # the bound that it counts against
+    index: int | None = None  # within its map
+    has_own_callbacks: bool = False  # only Evo adds done-callbacks to its future
+    frees_room: bool = False  # whether finishing frees its room, or only being read does
+    input: Any = None  # as far as preprocessing has got with it
+    is_encoded: bool = False  # whether it came as a file, and has asked for room to be decoded
+    received_at: float = 0.0
+    preprocess_seconds: float = 0.0
+    admitted: bool = False
+    status: Status | None = None  # once it has finished
+
+    # How the scheduler says that it has ended: by waking a caller, or by a call on a worker.
+    waiter: "queue.SimpleQueue[None] | None" = None
+    on_end: Callable[["Request"], None] | None = None
+    completes_in_place: bool = False  # the CPU's worker calls `on_end` before its next call
+
+    # Set by the scheduler. When it has ended, there are `outputs` or an `error`.
+    feed: Tensors = field(default_factory=dict)
+    pinned: "DeviceBinding | None" = None  # the only device that may run it next
+    is_probe: bool = False
+    runs_alone: bool = False  # since a batch that held it has failed
+    failures: dict["DeviceBinding", str] = field(default_factory=dict)
+    queued_at: float = 0.0
+    outputs: Tensors | None = None
+    error: BaseException | None = None
+    answered_by: "DeviceBinding | None" = None
+    backend: str = ""  # that answered it, or each that did for a split model
+    inference_seconds: float = 0.0
+    modelled_seconds: float | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether its reply was cancelled before a device started it."""
+        return self.reply is not None and self.reply.cancel_requested
+
+    def may_use(self, binding: "DeviceBinding") -> bool:
+        if self.is_probe:
+            return binding is self.pinned
+        usable = not binding.set_aside and binding not in self.failures
+        return usable and self.pinned in (None, binding)
+
+    def call_on_end(self) -> None:
+        """Call `on_end`, only once however often this is asked."""
+        on_end, self.on_end = self.on_end, None
+        if on_end:
+            on_end(self)
 
 
 @dataclass(eq=False)
@@ -118,7 +181,7 @@ class EngineQueue:
         policy: str,
         timeout: float,
         is_split: bool,
-        observer: Observer,
+        observer: "Observer",
     ) -> None:
         self.bindings = bindings
         self.devices = tuple(binding.device for binding in bindings)
@@ -183,3 +246,22 @@ class Attempt:
     def expected_end(self, default_service_time: float) -> float:
         """Predict when its call returns, from its engine's seconds for a frame if it has any."""
         return self.started + (self.binding.service_time or default_service_time) * self.batch_size
+
+
+class Observer:
+    """The one hook through which statistics and traces learn what an engine does.
+
+    Override the events of interest. They come from any thread, so be quick and never block.
+    """
+
+    def request_admitted(self, request: Request) -> None:
+        """The engine has accepted a frame."""
+
+    def request_finished(self, request: Request) -> None:
+        """The request has its `status`, and its caller is about to be told."""
+
+    def call_ended(self, attempt: Attempt, now: float) -> None:
+        """A call has given its stream back. The scheduler's lock is held."""
+
+    def device_failed(self, binding: DeviceBinding) -> None:
+        """A device has failed or timed out. The scheduler's lock is held."""

@@ -8,8 +8,7 @@ import numpy as np
 
 from evo._util.tensors import Tensors
 from evo.errors import DeviceError
-from evo.scheduling.bindings import DeviceBinding, EngineQueue
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import DeviceBinding, EngineQueue, Request
 
 FIRST_PROBE_DELAY_S = 1.0
 MAX_PROBE_DELAY_S = 30.0

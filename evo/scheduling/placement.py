@@ -5,8 +5,7 @@ from collections.abc import MutableMapping
 from time import perf_counter
 
 from evo.scheduling import dispatch
-from evo.scheduling.bindings import Device, DeviceBinding, EngineQueue
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Device, DeviceBinding, EngineQueue, Request
 
 Cursors = MutableMapping[tuple[Device, ...], int]
 """Where round-robin goes next, for each list of devices."""

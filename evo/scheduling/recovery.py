@@ -9,8 +9,7 @@ from time import perf_counter
 
 from evo._util.tensors import Tensors
 from evo.scheduling import health
-from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue, Request
 from evo.scheduling.state import CHECKS_PER_TIMEOUT, SchedulerState, cancellation
 
 log = logging.getLogger("evo")

@@ -1,6 +1,6 @@
 """Binds requests to devices, and sees each to its end.
 
-One lock guards the SchedulerState and everything in bindings.py. Whenever it is free:
+One lock guards the SchedulerState and what bindings.py describes. Whenever it is free:
 
 - A request that has not ended is in one queue of its engine, or has one attempt that is not
   abandoned.
@@ -25,11 +25,10 @@ from evo.backends.preparation import this_thread
 from evo.errors import FrameError
 from evo.scheduling import recovery
 from evo.scheduling.batching import Batch
-from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
+from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue, Request
 from evo.scheduling.fair_pool import FairPool
 from evo.scheduling.machine import Machine
 from evo.scheduling.reentrancy import holds_lock
-from evo.scheduling.request import Request
 from evo.scheduling.state import SchedulerState
 from evo.scheduling.thread_pool import Job, ThreadPool
 from evo.scheduling.watchdog import Watchdog

@@ -12,8 +12,7 @@ from time import perf_counter
 
 from evo.errors import EngineClosedError
 from evo.scheduling import batching, health, placement
-from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Attempt, Device, DeviceBinding, EngineQueue, Request
 from evo.scheduling.thread_pool import Job
 
 # The watchdog looks at a running call this many times before its deadline. That is how it tells

@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from time import perf_counter
 
-from evo.scheduling.bindings import Attempt, DeviceBinding
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import Attempt, DeviceBinding, Observer, Request
 from evo.scheduling.reentrancy import holds_lock
-from evo.scheduling.request import Request
 from evo.scheduling.stats import DeviceStats, Histogram, Stats
 
 _BATCH = 128

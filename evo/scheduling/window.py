@@ -10,11 +10,18 @@ import queue
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import Protocol
 
 from evo.scheduling.reentrancy import holds_lock
-from evo.scheduling.request import Request
+from evo.scheduling.reply import Reply
 
 MAX_PENDING_BYTES = 256 * 2**20
+
+
+class Occupant(Protocol):
+    """A request, as far as a room needs to know it."""
+
+    reply: Reply | None
 
 
 class Room:
@@ -27,16 +34,16 @@ class Room:
         self._max_frames = max_frames
         self._min_frames = min(min_frames, max_frames)
         self._lock = threading.RLock()
-        self._sizes: dict[Request, int] = {}
+        self._sizes: dict[Occupant, int] = {}
         self._bytes = 0
-        self._waiters = OrderedDict[Request, tuple[Callable[[], object], int | None]]()
+        self._waiters = OrderedDict[Occupant, tuple[Callable[[], object], int | None]]()
         self._unbounded = False
         self._expected_size = MAX_PENDING_BYTES // 4  # of a request whose size is not known yet
 
     @holds_lock
     def reserve(
         self,
-        request: Request,
+        request: Occupant,
         on_room: Callable[[], object] | None = None,
         size: int | None = None,
     ) -> bool:
@@ -50,7 +57,7 @@ class Room:
             return False
 
     @holds_lock
-    def release(self, request: Request) -> None:
+    def release(self, request: Occupant) -> None:
         """Give back a request's room, or its place among the waiters. Twice is harmless."""
         with self._lock:
             self._waiters.pop(request, None)
@@ -66,7 +73,7 @@ class Room:
         wanted = size or self._expected_size
         return frames < self._max_frames and self._bytes + wanted <= MAX_PENDING_BYTES
 
-    def _add(self, request: Request, size: int | None) -> None:
+    def _add(self, request: Occupant, size: int | None) -> None:
         self._sizes[request] = size or self._expected_size
         self._bytes += self._sizes[request]
 
@@ -92,7 +99,7 @@ class Window(Room):
         super().__init__(max_frames, min_frames)
         self.decoded = Room(max_frames, min_frames)
 
-    def wait_for_room(self, request: Request) -> None:
+    def wait_for_room(self, request: Occupant) -> None:
         """Block until the request has room. If this is interrupted, call `release`."""
         wakeups = queue.SimpleQueue[None]()
         if self.reserve(request, lambda: wakeups.put(None)):
@@ -102,7 +109,7 @@ class Window(Room):
         else:
             wakeups.get()
 
-    async def await_room(self, request: Request) -> None:
+    async def await_room(self, request: Occupant) -> None:
         """Do what `wait_for_room` does, without blocking the event loop."""
         if self.reserve(request):
             return
@@ -120,7 +127,7 @@ class Window(Room):
             await has_room.wait()
 
     @holds_lock
-    def resize(self, request: Request, size: int) -> None:
+    def resize(self, request: Occupant, size: int) -> None:
         """Record how many bytes a request really holds."""
         if abs(size - self._sizes.get(request, size)) < MAX_PENDING_BYTES // 1000:
             return  # most frames are like the last, and need no lock

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import evo
-from evo.backends.native import NativeRunner, build, region_check
+from evo.backends.native import build, region_check
+from evo.backends.native.runner import NativeRunner
 from evo.compiler.kernels import functions
 from evo.compiler.runtime import helpers
 from evo.models.model import open_model

@@ -14,7 +14,7 @@ from evo.engine.engine import engine_core
 from evo.engine.runtime import runtime_core
 from evo.engine.spec import EngineSpec
 from evo.models.model import open_model
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import Observer
 from tests import nets
 from tests.fakes import HANG, until
 from tests.nets import floats, noise

@@ -16,8 +16,8 @@ from hypothesis.stateful import (
 )
 
 import evo
+from evo.scheduling.bindings import Observer
 from evo.scheduling.dispatch import POLICIES
-from evo.scheduling.observer import Observer
 from tests import nets
 from tests.fakes import HANG, Rig, until
 from tests.faults import BATCH_FAULT_SITES, FAULT_SITES, InjectedError, raise_once

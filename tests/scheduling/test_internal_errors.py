@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import evo
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import Observer
 from tests.fakes import HANG, submit, until
 from tests.faults import FAULT_SITES, raise_once
 from tests.nets import floats

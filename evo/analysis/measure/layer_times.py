@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import arithmetic_of
-from evo.backends.native import NativeRunner
+from evo.backends.native.runner import NativeRunner
 from evo.backends.onnxruntime.graph_cache import open_session, optimise_model
 from evo.backends.onnxruntime.options import run_options
 from evo.backends.onnxruntime.sessions import Sessions

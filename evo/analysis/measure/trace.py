@@ -13,8 +13,7 @@ from typing import Any, TextIO
 from evo._util.atomic import check_writable, replacing
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Timing
-from evo.scheduling.bindings import Attempt
-from evo.scheduling.observer import Observer
+from evo.scheduling.bindings import Attempt, Observer
 
 
 class Trace(Observer):

@@ -18,10 +18,10 @@ from onnx import ModelProto
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
 from evo.backends.isolation import Progress
+from evo.backends.native.compiled import CompiledModel, Stage
 from evo.backends.native.model_check import ModelCheck
 from evo.backends.native.references import as_unsupported
 from evo.backends.native.region_check import FaultyNodesError, RegionCompiler, with_rounding
-from evo.backends.native.store import CompiledModel, Stage
 from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
 from evo.backends.onnxruntime.optimiser import check_loads, optimise
 from evo.backends.onnxruntime.options import Level

@@ -15,9 +15,9 @@ from onnx import ModelProto
 
 from evo._util.tensors import Array, Tensors
 from evo.backends.host_cpu import saturates_8_bit
-from evo.backends.native import NativeRunner
+from evo.backends.native.compiled import CompiledModel
 from evo.backends.native.references import open_reference
-from evo.backends.native.store import CompiledModel
+from evo.backends.native.runner import NativeRunner
 from evo.backends.onnxruntime.options import Level
 from evo.compiler.errors import OutOfRangeError, UnsupportedError
 from evo.compiler.runtime.executable import Executable

@@ -2,13 +2,12 @@
 
 import json
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from evo import cache
 from evo.backends import isolation
 from evo.backends.host_cpu import cpu_identity
+from evo.backends.native.compiled import CompiledModel, Stage
 from evo.models.model import Model
 
 UNKNOWN_SIZE = (
@@ -17,24 +16,6 @@ UNKNOWN_SIZE = (
 )
 _ON_WINDOWS = "Nothing is compiled, because the compiler does not run on Windows."
 _MANIFEST = "compiled.json"
-
-
-class Stage(NamedTuple):
-    """A region of the graph: a folder with a compiled program, or an .onnx file."""
-
-    path: Path
-    is_compiled: bool
-    is_heavy: bool  # whether it has enough work for onnxruntime to get several threads
-
-
-@dataclass(frozen=True)
-class CompiledModel:
-    """A model as stages that run in order. With none, `notes` say why nothing is compiled."""
-
-    stages: tuple[Stage, ...] = ()
-    share: float = 0.0  # of the multiply-accumulates that are compiled
-    notes: tuple[str, ...] = ()
-    precision: str | None = None  # in words, if the format's name does not say it all
 
 
 def key_for(model: Model, format: str) -> str:

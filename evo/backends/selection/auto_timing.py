@@ -11,8 +11,8 @@ from evo._util.timing import relative_times
 from evo.backends import registry
 from evo.backends.failures import is_resource_failure
 from evo.backends.isolation import Progress
-from evo.backends.native import NativeRunner
-from evo.backends.native.store import CompiledModel
+from evo.backends.native.compiled import CompiledModel
+from evo.backends.native.runner import NativeRunner
 from evo.backends.protocols import Runner
 from evo.backends.registry import DEFAULT
 from evo.errors import EvoWarning, FrameError

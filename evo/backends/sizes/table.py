@@ -16,7 +16,8 @@ from evo import cache
 from evo._util.tensors import Tensors
 from evo._util.text import dimensions
 from evo.backends import isolation
-from evo.backends.native import NativeRunner, store
+from evo.backends.native import store
+from evo.backends.native.runner import NativeRunner
 from evo.backends.protocols import Runner
 from evo.backends.registry import AUTO
 from evo.backends.selection import auto

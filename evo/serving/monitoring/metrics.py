@@ -19,9 +19,7 @@ from evo._util.text import redact_urls
 from evo.cameras.camera import CameraUpdate
 from evo.cameras.event_hub import EventHub
 from evo.engine.hosted import HostedEngine
-from evo.scheduling.bindings import Attempt, DeviceBinding
-from evo.scheduling.observer import Observer
-from evo.scheduling.request import Request
+from evo.scheduling.bindings import Attempt, DeviceBinding, Observer, Request
 from evo.serving.monitoring.event_metrics import EventCollector
 from evo.serving.monitoring.rates import Rates
 from evo.serving.running_camera import RunningCamera, engine_seconds
