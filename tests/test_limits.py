@@ -38,7 +38,7 @@ CASES = {
     "compare boast.npy boast.npy": "truncated",
     "compare bomb.npy bomb.npy": "not an array of numbers",
     "check FP16:" + ",".join(f"GPU.{n}" for n in range(257)): "at most 256 devices",
-    "devices --profile streams.toml": "streams must be a whole number from 1 to 1,024",
+    "devices --profile streams.toml": "streams must be at most 1,024",
     "run --config huge.toml a.png": "larger than the limit of 1,048,576 bytes",
     "run --config laughs.yaml a.png": "more than the limit of 200,000 values",
     "run --config deep.yaml a.png": "deeper than the limit of 32 levels",
