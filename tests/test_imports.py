@@ -6,7 +6,6 @@ import grimp
 
 # The imports that still close a circle.
 KNOWN = {
-    ("evo.compiler.codegen.vectors", "evo.compiler.codegen.builder"),
 }
 
 

@@ -21,8 +21,8 @@ from evo.compiler.operations import (
     NarrowConvolution,
     Operation,
     RowQuantisedConvolution,
-    Sweep,
     WinogradConvolution,
+    WinogradProduct,
 )
 from evo.compiler.target import Target
 from evo.compiler.views import Tensor
@@ -32,6 +32,8 @@ _MACS_PER_WEIGHT = 12  # that a core can do while one float weight arrives from 
 _MIXING_COST = 6  # for each channel and position of a mixed tile
 _CONVERSION_COST = 2  # for each input and output of a narrow layer
 _WINOGRAD_HANDICAP = 1.15  # since its products are smaller and less efficient
+_PAIRED_COST = 0.8  # of a multiply-add in Winograd's inner product
+_SCALING_COST = 16, 16  # there, for each element of a window, and for each output
 _MAX_INTEGER_DEPTH = 2**31 // (255 * 128)  # products that a 32-bit sum always holds
 
 
@@ -67,7 +69,8 @@ def choose_algorithms(graph: Graph, target: Target, options: Options) -> Graph:
             candidates = [operation, *_narrow_forms(operation, target, options)]
             if options.winograd and not is_sensitive:
                 candidates += _winograd_forms(operation, target)
-            operation = min(candidates, key=lambda candidate: _cost(candidate, target))
+            candidates.sort(key=lambda candidate: _cost(candidate, target))
+            operation = next(filter(_is_accurate, candidates))
         operations.append(operation)
     operations.reverse()
     if options.bfloat16 != "none" and BFLOAT16_PAIRS in target.dot_products:
@@ -119,30 +122,29 @@ def _is_sparse(convolution: Convolution) -> bool:
     Winograd's kernel would miss that, as it judges a pixel by several filters together.
     """
     used = convolution.weights != 0
+    if np.count_nonzero(used) > used.size / 2:
+        return False
     live = used[used.any(axis=(1, 2, 3))][:, used.any(axis=(0, 2, 3))]
     return bool(np.count_nonzero(live) <= live.size / 2)
 
 
+def _is_accurate(convolution: Convolution) -> bool:
+    """Whether its weights suit its method. This takes time, so only the best methods are asked."""
+    if not isinstance(convolution, WinogradConvolution | WinogradProduct):
+        return True
+    is_finite = bool(np.isfinite(convolution.weights).all())
+    return is_finite and _mixes_signs(convolution) and not _is_sparse(convolution)
+
+
 def _winograd_forms(convolution: Convolution, target: Target) -> Iterator[Convolution]:
-    sweeps = convolution.rows, convolution.columns
-    applies = convolution.groups == 1 and all(sweep[:3] == (3, 1, 1) for sweep in sweeps)
-    if (
-        applies
-        and min(convolution.weights.shape[:2]) >= target.lanes / 2
-        and _mixes_signs(convolution)
-        and not _is_sparse(convolution)
-    ):
+    sweeps, channels = (convolution.rows, convolution.columns), min(convolution.weights.shape[:2])
+    if convolution.groups > 1:
+        return
+    if all(sweep[:3] == (3, 1, 1) for sweep in sweeps) and channels >= target.lanes / 2:
         for tile in itertools.product(TILE_SIZES, TILE_SIZES):
             yield WinogradConvolution(**vars(convolution), tile=tile)
-
-
-def _is_pointwise(convolution: Convolution) -> bool:
-    keeps_size = convolution.inputs[0].shape[2:] == convolution.output.shape[2:]
-    return (
-        convolution.rows == convolution.columns == Sweep()
-        and convolution.groups == 1
-        and keeps_size
-    )
+    if target.has_spare_adders and channels >= 2 * target.lanes:
+        yield WinogradProduct(**vars(convolution))
 
 
 def _narrow_forms(
@@ -162,7 +164,7 @@ def _narrow_forms(
             yield kind(**fields, narrow_weights=narrow, weight_scales=scales)
 
     integer_kinds = [dot for dot in target.dot_products if dot.weights.kind == "i"]
-    is_by_row = convolution.may_quantise_rows and _is_pointwise(convolution)
+    is_by_row = convolution.may_quantise_rows and convolution.is_pointwise
     may_be_integer = (is_by_row or quantisation) and weights[0].size <= _MAX_INTEGER_DEPTH
     if may_be_integer and integer_kinds and (found := integer_weights(weights)):
         largest = max(-int(found[0].min()), int(found[0].max()))
@@ -187,6 +189,10 @@ def _cost(convolution: Convolution, target: Target) -> float:
         products = depth * lanes * max(tiles, _MACS_PER_WEIGHT)
         mixing = tiles * (depth + -depth % target.lanes + lanes) * _MIXING_COST
         return float((rows + 2) * (columns + 2) * (products + mixing) * _WINOGRAD_HANDICAP)
+    if isinstance(convolution, WinogradProduct):
+        window = math.prod(taps) * depth
+        products = window * lanes * max(pixels * _PAIRED_COST, _MACS_PER_WEIGHT)
+        return float(products + pixels * np.dot(_SCALING_COST, (window, lanes)))
     if isinstance(convolution, NarrowConvolution):
         dot = convolution.dot
         weights = math.prod(taps) * (depth + -depth % dot.per_lane) * lanes

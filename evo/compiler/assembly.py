@@ -12,6 +12,7 @@ from evo._util.tensors import Array
 from evo._util.text import dimensions
 from evo.compiler import kernels
 from evo.compiler.algorithms import Options, choose_algorithms
+from evo.compiler.bands import join_bands
 from evo.compiler.codegen.driver import driver_module
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.linker import Image
@@ -52,6 +53,7 @@ def build_program(
     """Compile a graph into `folder`."""
     graph = choose_algorithms(find_patterns(remove_unused(graph)), target, options)
     graph, layout = choose_layout(coarsen(fuse(choose_storage(graph))))
+    graph = join_bands(graph, layout)
     addresses, arena_bytes = _addresses(graph, layout)
     require_room(arena_bytes)
 

@@ -89,6 +89,12 @@ class Convolution(Windowed):
     may_quantise_rows: bool = False  # to 8 bits, each in its own range
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of its output comes from all channels of the same pixel alone."""
+        keeps_size = self.inputs[0].shape[2:] == self.output.shape[2:]
+        return self.rows == self.columns == Sweep() and self.groups == 1 and keeps_size
+
+    @property
     def macs(self) -> int:
         return int(self.output.size * self.weights[0].size)
 
@@ -98,6 +104,11 @@ class WinogradConvolution(Convolution):
     """A dense 3x3 convolution of stride 1, computed a tile of outputs at a time."""
 
     tile: tuple[int, int]  # its height and width
+
+
+@dataclass(eq=False, kw_only=True)
+class WinogradProduct(Convolution):
+    """A dense convolution in which additions stand in for a third of the multiplications."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -132,6 +143,20 @@ class Depthwise(Windowed):
     @property
     def macs(self) -> int:
         return int(self.output.size * self.weights[0].size)
+
+
+@dataclass(eq=False, kw_only=True)
+class Band(Operation):
+    """A depthwise layer with a dense one before it, a pointwise one after it, or both.
+
+    Its inputs are all that they read, except from each other and in the last one's epilogue.
+    """
+
+    members: tuple[Operation, ...]
+
+    @property
+    def macs(self) -> int:
+        return sum(member.macs for member in self.members if member.dot == self.dot)
 
 
 @dataclass(eq=False, kw_only=True)

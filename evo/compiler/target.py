@@ -18,6 +18,7 @@ class Target:
     cpu: str
     features: str = ""
     dot_products: tuple[DotProduct, ...] = ()  # the fastest first
+    has_spare_adders: bool = False  # that work beside its multiply-add units, at the same rate
     emulates_dot_products: bool = False  # in plain IR, to test an instruction that the CPU lacks
 
 
@@ -30,6 +31,8 @@ AVX512 = Target("AVX-512", 16, 32, True, _X86, "x86-64-v4", dot_products=_X86_PA
 AVX2 = Target("AVX2", 8, 16, False, _X86, "x86-64-v3", dot_products=_X86_PAIRS)
 NEON = Target("NEON", 4, 32, False, _ARM, "generic", "+neon,+reserve-x18")  # macOS owns x18
 NEON_DOT = replace(NEON, features=f"{NEON.features},+dotprod", dot_products=(SDOT,))
+
+_WITH_SPARE_ADDERS = ("znver5",)  # Zen 3 and 4 have them too, but have not been measured
 
 # Conservative sizes that hold for current laptops, servers and single-board computers.
 L1_BYTES = 32 * 1024
@@ -59,4 +62,5 @@ def host_target() -> Target:
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
         dot_products=(*present, *target.dot_products),
+        has_spare_adders=target is AVX512 and llvm.get_host_cpu_name() in _WITH_SPARE_ADDERS,
     )

@@ -150,6 +150,27 @@ class StridedArray:
         return f"v{width}{self._element.intrinsic_name}.p0"
 
 
+class LatestRows(StridedArray):
+    """An image, (N, C, H, W), of which memory holds only `count` rows. Each replaces the oldest."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        pointer: ir.Value,
+        shape: Sequence[int],
+        count: int,
+        encoding: Encoding,
+    ) -> None:
+        _, channels, _, width = shape
+        super().__init__(builder, pointer, shape, (0, 1, width * channels, channels), encoding)
+        self._count = count
+
+    def _locate(self, position: Position) -> tuple[Index, Lanes, int]:
+        image, channels, y, x = position
+        assert not isinstance(y, Lanes)
+        return super()._locate((image, channels, self._builder.remainder(y, self._count), x))
+
+
 def merge_axes(arrays: Sequence[StridedArray], outer: int, inner: int) -> bool:
     """Fold one axis into another in all the arrays, if in each it just continues the other."""
     for array in arrays:

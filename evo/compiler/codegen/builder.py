@@ -164,6 +164,14 @@ class Builder:
         assert index == 0
         return coordinates[::-1]
 
+    def remainder(self, index: Index, divisor: int) -> Index:
+        """Return `index % divisor`, for an index that is not negative."""
+        if isinstance(index, int):
+            return index % divisor
+        value = self.value(index)
+        rest = self._once((index, "%", divisor), lambda: self.code.urem(value, I64(divisor)))
+        return bounded(rest, 0, min(bounds(index)[1], divisor - 1))
+
     def value(self, index: Index) -> ir.Value:
         """Emit the arithmetic of an index."""
         if isinstance(index, int):

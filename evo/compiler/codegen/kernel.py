@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from llvmlite import ir
 
 from evo._util.tensors import Array
-from evo.compiler.codegen.arrays import StridedArray
+from evo.compiler.codegen.arrays import LatestRows, StridedArray
 from evo.compiler.codegen.builder import Builder
 from evo.compiler.codegen.indices import Index, bounded
 from evo.compiler.codegen.vectors import I64, POINTER
@@ -41,6 +41,7 @@ class Kernel(Builder):
         self._prologue = ir.IRBuilder(function.append_basic_block())
         super().__init__(function, target)
         self._body = self.code.block
+        self._kept_rows: dict[View, StridedArray] = {}
         self.arguments: list[Address] = []
         self.units = self.scratch_bytes = 0
 
@@ -69,6 +70,8 @@ class Kernel(Builder):
 
     def bind(self, view: View, like: StridedArray | None = None) -> StridedArray:
         """Make a view available as an array. A constant gets the order of axes of `like`."""
+        if view in self._kept_rows:
+            return self._kept_rows[view]
         if view.tensor.data is not None:
             return self._bind_constant(view, like)
         buffer, offset, shape, strides, encoding = self._layout.locate(view)
@@ -90,11 +93,18 @@ class Kernel(Builder):
 
     def scratch(self, *shape: int) -> StridedArray:
         """Reserve an array that belongs to the running thread."""
-        pointer = self._prologue.gep(
-            self._scratch, [I64(self.scratch_bytes)], source_etype=ir.IntType(8)
-        )
-        self.scratch_bytes += aligned(math.prod(shape) * FLOAT.itemsize)
+        pointer = self._reserve(math.prod(shape) * FLOAT.itemsize)
         return StridedArray(self, pointer, shape, _row_major(shape), Encoding(FLOAT))
+
+    def keep_rows(self, image: View, count: int) -> None:
+        """From now on, bind an image to scratch memory that holds only its latest rows."""
+        (_, channels, _, width), encoding = image.shape, self._layout[image.tensor].encoding
+        pointer = self._reserve(count * width * channels * encoding.dtype.itemsize)
+        self._kept_rows[image] = LatestRows(self, pointer, image.shape, count, encoding)
+
+    def _reserve(self, size: int) -> ir.Value:
+        start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + aligned(size)
+        return self._prologue.gep(self._scratch, [I64(start)], source_etype=ir.IntType(8))
 
     def _bind_constant(self, view: View, like: StridedArray | None) -> StridedArray:
         values = view.values()

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from llvmlite import ir
 
-if TYPE_CHECKING:
-    from evo.compiler.codegen.builder import Builder
+from evo.compiler.target import Target
 
 F32, I1, I8, I16, I32, I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 16, 32, 64))
 POINTER = ir.PointerType()
@@ -56,6 +55,19 @@ def shuffle(code: ir.IRBuilder, value: ir.Value, lanes: Iterable[int]) -> ir.Val
     return code.shuffle_vector(value, zeros(value.type), integers(picks))
 
 
+class Emitter(Protocol):
+    """What vectors need of the `Builder` whose function they are in."""
+
+    code: ir.IRBuilder
+    target: Target
+
+    def number(self, value: float, width: int = 1) -> "Vector": ...
+
+    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value: ...
+
+    def give_up_if(self, condition: ir.Value) -> None: ...
+
+
 class Vector:
     """One or more lanes. A number or a single lane is broadcast to the other operand.
 
@@ -64,7 +76,7 @@ class Vector:
 
     __slots__ = ("builder", "value")
 
-    def __init__(self, builder: "Builder", value: ir.Value) -> None:
+    def __init__(self, builder: Emitter, value: ir.Value) -> None:
         self.builder, self.value = builder, value
 
     @property

@@ -7,6 +7,7 @@ from evo.compiler import operations
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.kernels import (
     attention,
+    band,
     convolution,
     elementwise,
     grid_sample,
@@ -22,10 +23,12 @@ from evo.compiler.kernels import (
     running_sum,
     window,
     winograd,
+    winograd_product,
 )
 
 _EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
     operations.Attention: attention.emit,
+    operations.Band: band.emit,
     operations.Convolution: convolution.emit,
     operations.Depthwise: window.emit_depthwise,
     operations.Elementwise: elementwise.emit,
@@ -43,6 +46,7 @@ _EMITTERS: dict[type[operations.Operation], Callable[[Kernel, Any], None]] = {
     operations.RowQuantisedConvolution: row_quantisation.emit_convolution,
     operations.RunningSum: running_sum.emit,
     operations.WinogradConvolution: winograd.emit,
+    operations.WinogradProduct: winograd_product.emit,
 }
 
 

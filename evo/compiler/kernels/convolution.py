@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evo._util.tensors import Array
-from evo.compiler.codegen.arrays import StridedArray, merge_axes
+from evo.compiler.codegen.arrays import LatestRows, StridedArray, merge_axes
 from evo.compiler.codegen.indices import Index, Lanes, split_lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import Vector, concatenate
@@ -50,7 +50,10 @@ class DirectConvolution:
         self.groups, self.depth = operation.groups, weights.shape[1]
         self.filters = len(weights) // self.groups  # in a group
         same_size = self.source.shape[2:] == self.output.destination.shape[2:]
-        if self.rows == self.columns == Sweep() and same_size:
+        is_whole = not isinstance(self.source, LatestRows) and not isinstance(
+            self.output.destination, LatestRows
+        )
+        if self.rows == self.columns == Sweep() and same_size and is_whole:
             for outer in 2, 0:  # so that tiles can run across the ends of rows
                 merge_axes([self.source, *self.output.arrays], outer, 3)
 
@@ -120,6 +123,14 @@ class DirectConvolution:
         for block, group, panel, self.tile_in_block in kernel.parallel(*units):
             for tile in kernel.within(block * self.block + self.tile_in_block, 0, tiles):
                 self.emit_tile(kernel.unravel(tile, self.grid), group, panel)
+
+    def emit_row(self, image: Index, y: Index) -> None:
+        """Compute one row of the output, with weights that are in the cache."""
+        self.prefetches = False
+        for group in self.kernel.loop(self.groups):
+            for panel in self.kernel.loop(self.panels):
+                for tile in self.kernel.loop(self.grid[2]):
+                    self.emit_tile((image, y, tile), group, panel)
 
     def emit_tile(self, place: Sequence[Index], group: Index, panel: Index) -> None:
         """Compute one panel of a group's filters, for the tile at a place in `grid`."""

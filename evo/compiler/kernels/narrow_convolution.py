@@ -21,8 +21,12 @@ from evo.compiler.runtime.program import Segment
 
 
 def emit(kernel: Kernel, operation: NarrowConvolution) -> None:
+    narrow_convolution(kernel, operation).emit()
+
+
+def narrow_convolution(kernel: Kernel, operation: NarrowConvolution) -> DirectConvolution:
     kind = _QuantisedConvolution if operation.encoding.quantisation else WordConvolution
-    kind(kernel, operation, operation.inputs[0].shape[CHANNELS] // operation.groups).emit()
+    return kind(kernel, operation, operation.inputs[0].shape[CHANNELS] // operation.groups)
 
 
 class WordConvolution(DirectConvolution):

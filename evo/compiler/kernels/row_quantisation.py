@@ -16,7 +16,7 @@ from evo.compiler.codegen.vectors import F32, I32, Vector, concatenate, vector_t
 from evo.compiler.errors import require
 from evo.compiler.kernels.edges import TileRun
 from evo.compiler.kernels.narrow_convolution import WordConvolution
-from evo.compiler.kernels.normalise import Row
+from evo.compiler.kernels.rows import Row
 from evo.compiler.operations import CHANNELS, ROW_RANGE_BYTES, QuantiseRows, RowQuantisedConvolution
 from evo.graph.by_row import LEAST_STEP, STEPS
 

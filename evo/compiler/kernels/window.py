@@ -27,6 +27,10 @@ _Combine = Callable[[Vector, Vector, int], Vector]
 
 
 def emit_depthwise(kernel: Kernel, operation: Depthwise) -> None:
+    depthwise(kernel, operation).emit()
+
+
+def depthwise(kernel: Kernel, operation: Depthwise) -> "Window":
     channels = len(operation.weights)
     padded = channels + -channels % kernel.target.lanes
     [weights] = pack_panels(operation.weights, 1, padded)
@@ -37,7 +41,9 @@ def emit_depthwise(kernel: Kernel, operation: Depthwise) -> None:
         factors = [table[tap_y, tap_x, whole] for tap_x in range(operation.columns.taps)]
         return lambda total, value, tap_x: value.fma(factors[tap_x], total)
 
-    _slide(kernel, operation, lambda lanes: bias[0, Lanes(lanes.start, lanes.width)], row_of_taps)
+    return Window(
+        kernel, operation, lambda lanes: bias[0, Lanes(lanes.start, lanes.width)], row_of_taps
+    )
 
 
 def emit_pool(kernel: Kernel, operation: Pool) -> None:
@@ -46,39 +52,58 @@ def emit_pool(kernel: Kernel, operation: Pool) -> None:
     def row_of_taps(tap_y: Index, lanes: Lanes) -> _Combine:
         return lambda total, value, tap_x: function(total, value)
 
-    _slide(kernel, operation, lambda lanes: kernel.number(identity, lanes.width), row_of_taps)
+    Window(
+        kernel, operation, lambda lanes: kernel.number(identity, lanes.width), row_of_taps
+    ).emit()
 
 
-def _slide(
-    kernel: Kernel,
-    operation: Windowed,
-    start: _Start,
-    row_of_taps: Callable[[Index, Lanes], _Combine],
-) -> None:
-    source, output = kernel.bind(operation.inputs[0]), Output(kernel, operation)
-    rows, columns = operation.rows, operation.columns
-    batch, channels, height, width = operation.output.shape
-    free_registers = max(kernel.target.registers - columns.taps - 2, 4)
-    tile_pixels = even_part(width, min(free_registers, _MAX_TILE_PIXELS))
+class Window:
+    """The loops that both kinds of layer share."""
 
-    def tile(image: Index, lanes: Lanes, y: Index, x: Index, run: TileRun) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        operation: Windowed,
+        start: _Start,
+        row_of_taps: Callable[[Index, Lanes], _Combine],
+    ) -> None:
+        self.kernel, self.rows, self.columns = kernel, operation.rows, operation.columns
+        self.source, self.output = kernel.bind(operation.inputs[0]), Output(kernel, operation)
+        self.start, self.row_of_taps = start, row_of_taps
+        batch, self.channels, height, self.width = operation.output.shape
+        free_registers = max(kernel.target.registers - self.columns.taps - 2, 4)
+        self.tile_pixels = even_part(self.width, min(free_registers, _MAX_TILE_PIXELS))
+        self.grid = batch, height, math.ceil(self.width / self.tile_pixels)
+
+    def emit(self) -> None:
+        for place in self.kernel.parallel(*self.grid):
+            self.emit_tile(*place)
+
+    def emit_row(self, image: Index, y: Index) -> None:
+        for tile_in_row in self.kernel.loop(self.grid[2]):
+            self.emit_tile(image, y, tile_in_row)
+
+    def emit_tile(self, image: Index, y: Index, tile_in_row: Index) -> None:
+        """Compute all the channels of one tile."""
+        kernel = self.kernel
+        for run in tile_runs(self.columns, self.source.shape[3], self.width, self.tile_pixels):
+            for number in kernel.within(tile_in_row, run.first, run.first + run.count):
+                for lanes in kernel.blocks(self.channels, kernel.target.lanes):
+                    self._vector(image, lanes, y, number * self.tile_pixels, run)
+
+    def _vector(self, image: Index, lanes: Lanes, y: Index, x: Index, run: TileRun) -> None:
+        kernel, source, rows, columns = self.kernel, self.source, self.rows, self.columns
         uses = defaultdict[int, list[tuple[int, int]]](list)  # of each input column
         for tap_x, pixels in enumerate(run.inside):
             for pixel in pixels:
                 uses[pixel * columns.stride + tap_x * columns.dilation].append((pixel, tap_x))
-        totals = [start(lanes)] * run.pixels
+        totals = [self.start(lanes)] * run.pixels
         for tap_y in kernel.loop(rows.taps, totals):
             unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
             for input_y in kernel.within(unchecked_y, 0, source.shape[2], totals):
-                combine = row_of_taps(tap_y, lanes)
+                combine = self.row_of_taps(tap_y, lanes)
                 for offset in sorted(uses):
                     value = source[image, lanes, input_y, x * columns.stride + offset - columns.pad]
                     for pixel, tap_x in uses[offset]:
                         totals[pixel] = combine(totals[pixel], value, tap_x)
-        output.store_tile(totals, [lanes], lambda pixel, part: (image, part, y, x + pixel))
-
-    for image, y, tile_in_row in kernel.parallel(batch, height, math.ceil(width / tile_pixels)):
-        for run in tile_runs(columns, source.shape[3], width, tile_pixels):
-            for number in kernel.within(tile_in_row, run.first, run.first + run.count):
-                for lanes in kernel.blocks(channels, kernel.target.lanes):
-                    tile(image, lanes, y, number * tile_pixels, run)
+        self.output.store_tile(totals, [lanes], lambda pixel, part: (image, part, y, x + pixel))
