@@ -79,3 +79,13 @@ def test_a_run_has_a_row_and_a_drawing_for_each_page(colours, tmp_path):
     done = evo_command("run", colours, path, *flags)
     assert [json.loads(line)["frame"] for line in done.stdout.splitlines()] == [0, 1, 2], done
     assert len(list(tmp_path.glob("scan.00000[012].jpg"))) == 3
+
+
+@pytest.mark.parametrize("column", ["path", "bytes"])
+def test_a_ray_row_gives_a_row_for_each_page(colours, tmp_path, column):
+    pytest.importorskip("pyarrow")
+    path = save(tmp_path / "scan.tif")
+    cell = str(path) if column == "path" else path.read_bytes()
+    batch = {"source": np.array(["scan"]), column: np.array([cell], object)}
+    [table] = evo.RayEngine(colours, preprocess=evo.Preprocess())(batch)
+    assert table.select(["frame", "error"]).to_pydict() == {"frame": [0, 1, 2], "error": [None] * 3}
