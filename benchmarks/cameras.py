@@ -1,4 +1,4 @@
-"""The tracker's time for a frame, and how many 1080p cameras two cores can follow."""
+"""The tracker's time, how many 1080p cameras two cores can follow, and the cost of tiles."""
 
 import functools
 import itertools
@@ -18,6 +18,7 @@ from benchmarks.work import data, written
 from evo.cameras.camera import Camera
 from evo.cameras.cameras import Cameras
 from evo.cameras.settings import CameraSettings
+from evo.engine.tiles.cutting import cut_tiles
 from evo.tasks.detect import Detection
 from tests import mot
 from tests.specs import hosted
@@ -26,6 +27,7 @@ CORES = 2
 CAMERAS = 4
 CLIP_SECONDS, CLIP_FPS, MAX_FPS = 6, 25, 5
 PAIRS = 7
+TILE = 640
 TABLE = ((500, 375), (1500, 375), (1500, 1080), (500, 1080))
 
 
@@ -63,6 +65,21 @@ def cameras():
     report(f"{title}: Evo", (video_seconds / mine for mine, _ in times), "", 1)
     report(f"{title}: by hand", (video_seconds / other for _, other in times), "", 1)
     report("Evo, which also tracks, against by hand", (other / mine for mine, other in times), "x")
+
+
+def tiles():
+    """One 4K picture with tiles, against a loop that runs the same passes and merges nothing."""
+    scene = cv2.imread(str(min((data() / "scenes").glob("*.jpg"))))
+    frame = evo.Frame(np.ascontiguousarray(np.tile(scene, (9, 9, 1))[:2160, :3840]), "bgr")
+    crops = [frame, *map(frame.crop, cut_tiles(frame.width, frame.height, TILE))]
+    model, task = data() / "models/yolox_nano.onnx", evo.Detect("yolox")
+    with (
+        evo.Engine(model, run_mode="throughput", postprocess=task, tiles=TILE) as tiled,
+        evo.Engine(model, run_mode="throughput", postprocess=task) as plain,
+    ):
+        times = list(pairs(lambda: tiled.infer(frame), lambda: [*map(plain.infer, crops)], PAIRS))
+    report(f"A 4K picture in {len(crops)} passes", (1e3 * mine for mine, _ in times), "ms", 0)
+    report("Tiles against a loop over them", (other / mine for mine, other in times), "x")
 
 
 def _print_tracker_time(name, sequences):
@@ -121,4 +138,4 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    main(tracker, cameras)
+    main(tracker, cameras, tiles)

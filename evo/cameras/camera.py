@@ -13,7 +13,7 @@ from evo.cameras.settings import CameraSettings
 from evo.cameras.tracking.clock import SHORT_OUTAGE_S
 from evo.cameras.tracking.events import Event
 from evo.cameras.tracking.track import Track
-from evo.cameras.tracking.tracked_task import TrackedTask, require_boxes
+from evo.cameras.tracking.tracked_task import TrackedTask
 from evo.engine.batches import frames_to_read_ahead
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result, Timing
@@ -25,6 +25,7 @@ from evo.frames.sources.settings import DEFAULT_FPS
 from evo.frames.sources.source import Source, utc_of
 from evo.pipeline.items import Item
 from evo.pipeline.source_worker import Stages
+from evo.tasks.boxes import require_boxes
 from evo.tasks.task import as_task
 
 

@@ -1,5 +1,6 @@
 """Reading one camera's table in a config."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,8 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from evo._util import checks
-from evo._util.documents import check_table, error_context, parse_numbers
+from evo._util.documents import error_context
 from evo._util.tables import read_by, read_table
 from evo._util.text import listing, redacted
 from evo._util.variables import expand_variables
@@ -18,6 +21,7 @@ from evo.errors import ConfigError
 from evo.frames import color
 from evo.frames.sources.opening import is_camera
 
+_POINTS = TypeAdapter(list[list[float]])
 # The keyword arguments of `open_source`, besides `verify`: each one's type, and its check.
 _SOURCE_OPTIONS: dict[str, tuple[type, Callable[[str, Any], object]]] = {
     **dict.fromkeys(["max_fps", "timeout", "fps"], (float, checks.positive)),
@@ -82,7 +86,7 @@ def _read_tracker(table: object, engines: Collection[str]) -> dict[str, Any]:
     """Return Tracker's arguments, with names in place of engines."""
 
     def read_attributes(value: object) -> tuple[tuple[str, str], ...]:
-        names = check_table(value)
+        names = read_table(value, {}, others=Any)
         return tuple((name, _read_engine_name(names[name], engines)) for name in names)
 
     types = {
@@ -113,7 +117,7 @@ def _read_boolean(name: str, value: object) -> bool:
 def _read_shapes(kind: str, table: object, types: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Return each zone's or line's table by its name. A bare list stands for its `points`."""
     with error_context(f"{kind}s"):
-        entries = check_table(table)
+        entries = read_table(table, {}, others=Any)
     shapes = {}
     for name, entry in entries.items():
         with error_context(f"{kind} {name!r}"):
@@ -138,10 +142,13 @@ def _read_ignore(areas: object) -> tuple[tuple[Point, ...], ...]:
     return tuple(_read_points(points, ignored_area(index)) for index, points in enumerate(outlines))
 
 
-def _read_points(points: object, owner: str) -> tuple[Point, ...]:
+def _read_points(points: Any, owner: str) -> tuple[Point, ...]:
     if not isinstance(points, list):
         raise ConfigError(f"{owner} needs a list of points, as in [[0, 216], [768, 216]].")
-    return tuple(checked_point(parse_numbers(point), owner) for point in points)
+    with contextlib.suppress(ValidationError):  # numbers may be in quotes
+        if not any(isinstance(x, bool) for each in points if isinstance(each, list) for x in each):
+            points = _POINTS.validate_python(points)
+    return tuple(checked_point(point, owner) for point in points)
 
 
 def _outlines(shapes: Mapping[str, Mapping[str, Any]]) -> Outlines:

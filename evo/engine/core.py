@@ -21,6 +21,7 @@ from evo.engine.plan import Plan, with_outcomes
 from evo.engine.result import Result
 from evo.engine.runtime import RuntimeCore
 from evo.engine.spec import EngineSpec
+from evo.engine.tiles.executor import FullSizeProcessors, TiledExecutor, tile_of_each_size
 from evo.errors import EngineClosedError
 from evo.models.model import Model
 from evo.models.processors import Input, Processors
@@ -40,6 +41,7 @@ from evo.scheduling.reentrancy import (
 from evo.scheduling.stats_collector import StatsCollector
 from evo.scheduling.thread_pool import join
 from evo.scheduling.window import Window
+from evo.tasks.task import Postprocess
 
 _STOP_TIMEOUT_S = 1.0  # for stopped calls and idle threads to end
 
@@ -50,20 +52,18 @@ class EngineCore:
     def __init__(self, spec: EngineSpec, resolved: ResolvedModel, runtime: RuntimeCore) -> None:
         """Load the model and register with the runtime. After an error, call `unregister` there."""
         plan, model = runtime.plan(spec), resolved.model
+        self.processors = (FullSizeProcessors if spec.tiles else Processors)(resolved)
         if plan.format == "I8" and not model.quantised:
             model, plan = _quantise(spec, resolved, plan)
         warn_if_badly_quantised(model)
         self.spec = spec
         self.resolved = resolved
         self.model = model  # as it runs
-        self.processors = processors = Processors(resolved)
         self.runtime = runtime
         with isolation.one_child():
             self.bindings, self._plan = runtime.load(model, spec, plan)
-            first = self.bindings[0]
-            if len(self.bindings) == 1 and first.runner.takes_pixels and not first.batch_runner:
-                processors = copy.copy(processors)  # the original still gives float tensors
-                processors.feeds_pixels = True
+            first, *others = self.bindings
+            self._feeds_pixels = not others and first.runner.takes_pixels and not first.batch_runner
         runners = [binding.runner for binding in self.bindings]
         self._sizes = [x.sizes if isinstance(x, SizedRunner) else None for x in runners]
         self.stats = StatsCollector(self.bindings)
@@ -78,7 +78,7 @@ class EngineCore:
         self._watchdog, self._workers = scheduler.watchdog, scheduler.workers
         self._ending_threads: list[threading.Thread] = []
         self.admission = Admission(self._watchdog, self._unregister)
-        self.executor = Executor(processors, self.admission, scheduler, self.queue)
+        self.executor = self.executor_for(resolved.postprocess)
         self.submit_window = self.new_window()
         self.maps = weakref.WeakValueDictionary[int, MapIterator]()
         self._loop_windows = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Window]()
@@ -95,6 +95,15 @@ class EngineCore:
         """How many frames one caller may have under way."""
         return self._plan.max_pending
 
+    def executor_for(self, postprocess: Postprocess | None) -> Executor:
+        """Return a way to run the engine's frames with its own task, or with another."""
+        processors = copy.copy(self.processors)  # the original still gives float tensors
+        processors.feeds_pixels, processors.postprocess = self._feeds_pixels, postprocess
+        parts = processors, self.admission, self._scheduler, self.queue
+        if self.spec.tiles is None:
+            return Executor(*parts)
+        return TiledExecutor(*parts, self.spec.tiles, 2 * frames_to_fill(self._plan.devices) + 1)
+
     def run_raw(self, feed: Tensors) -> Result:
         """Run tensors on the least precise device, without postprocessing."""
         return self.executor.run(feed, self.least_precise_device)
@@ -105,11 +114,16 @@ class EngineCore:
         runners = [vars(binding).get("runner") for binding in self.bindings]
         if self.admission.closed:
             raise closed_error()
-        feed = self.processors.prepare(x).feed
-        for runner in filter(None, runners):
-            runner.compile_for(feed)
-            if self.queue.is_split and runner is not runners[-1]:  # for the next group's shapes
-                feed = runner.call(feed, 1, self.spec.device_timeout).run()
+        prepared = self.processors.prepare(x)
+        feeds = [prepared.feed]
+        if self.spec.tiles and prepared.frame:
+            tiles = tile_of_each_size(prepared.frame, self.spec.tiles)
+            feeds += [self.processors.prepare(tile).feed for tile in tiles]
+        for feed in feeds:
+            for runner in filter(None, runners):
+                runner.compile_for(feed)
+                if self.queue.is_split and runner is not runners[-1]:  # for the next group's shapes
+                    feed = runner.call(feed, 1, self.spec.device_timeout).run()
 
     def current_plan(self) -> Plan:
         """Return the plan with the budget, the streams and the compiled sizes that it has now."""

@@ -56,6 +56,8 @@ class Engine:
     device_timeout: the seconds after which a device counts as hung.
     max_pending: how many frames `submit`, or one `map`, may have under way. Large frames
         are held to fewer, so that they take about 256 MiB.
+    tiles: for a task that finds objects, also runs a larger picture as overlapping squares of this
+        many pixels, and merges what is found.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Engine:
         split_at: Sequence[str] | None = None,
         device_timeout: float = 30.0,
         max_pending: int | None = None,
+        tiles: int | None = None,
         runtime: Runtime | None = None,
     ) -> None:
         runtime = chosen_runtime(runtime)
@@ -91,6 +94,7 @@ class Engine:
             split_at=split_at,
             device_timeout=device_timeout,
             max_pending=max_pending,
+            tiles=tiles,
         )
         self._open(spec, runtime)
 

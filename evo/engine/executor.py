@@ -111,7 +111,7 @@ class Executor:
             request.completes_in_place = saturated and not calls_user_code
             if isinstance(request.input, Prepared):
                 request.feed = request.input.feed
-                self._scheduler.submit(request, inline=False)
+                self._schedule(request, inline=False)
             else:
                 self._queue_preprocessing(request, inline=saturated and self._may_keep_frames)
         except BaseException as error:  # the engine is closed, or Ctrl-C
@@ -127,6 +127,10 @@ class Executor:
     def _every_core_has_a_stream(self) -> bool:
         """If so, no stage can overlap another, and handing a frame to another thread only costs."""
         return self._cpu is not None and len(self._cpu.widths) >= self._scheduler.per_core_pool.size
+
+    def _schedule(self, request: Request, inline: bool) -> None:
+        """Queue a request that has its tensors or its error, and have `_complete` called after."""
+        self._scheduler.submit(request, inline)
 
     def _queue_preprocessing(self, request: Request, inline: bool) -> None:
         pool = self._scheduler.per_core_pool if inline else self._scheduler.preprocess_pool
@@ -167,7 +171,7 @@ class Executor:
             request.error = error
         try:
             if request.status is None:  # Ctrl-C in `start` finishes it
-                self._scheduler.submit(request, inline)
+                self._schedule(request, inline)
         except BaseException as error:
             self._finish(request, error)
 

@@ -17,6 +17,7 @@ from evo._util.options import as_given, option, to_give
 from evo._util.text import counted, listing, unknown
 from evo.backends.registry import AUTO, BACKEND_CHOICES, SIMULATE
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
+from evo.engine.tiles.cutting import MIN_TILE_SIZE
 from evo.errors import ConfigError, ModelError
 from evo.frames.recipe import Preprocess
 from evo.models.spec import ModelSpec, TaskSpec, read_postprocess
@@ -77,6 +78,12 @@ class EngineSpec(ModelSpec):
     max_pending: int | None = option(
         None, "N", "How many frames may be under way at once. Default: at least 16."
     )
+    tiles: int | None = option(
+        None,
+        "PIXELS",
+        "Find small objects in a large picture, by also running the model on overlapping squares "
+        "of this size, such as 640.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,6 +93,8 @@ class EngineSpec(ModelSpec):
         checks.positive("device_timeout", self.device_timeout, MAX_TIMEOUT_S)
         if self.max_pending is not None:
             checks.whole_number("max_pending", self.max_pending, least=1)
+        if self.tiles is not None:
+            checks.whole_number("tiles", self.tiles, least=MIN_TILE_SIZE)
 
     def overridden(self, runtime: "RuntimeSpec", /, **arguments: Any) -> "EngineSpec":
         """Return a copy with those of Engine's arguments that are not None.

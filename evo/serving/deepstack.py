@@ -12,7 +12,6 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from evo._util.text import listing
-from evo.cameras.tracking.tracked_task import require_boxes
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
 from evo.errors import ConfigError
@@ -21,6 +20,7 @@ from evo.serving.http.bodies import Buffers
 from evo.serving.http.forms import Form, is_form, read_form
 from evo.serving.http.security import check_api_key, needs_api_key
 from evo.serving.inference import DirectRoute, Inference, run_frame, takes_images
+from evo.tasks.boxes import require_boxes
 
 _DEFAULT_CONFIDENCE = 0.4
 _MAX_PREDICTIONS = 20  # Frigate has room for no more

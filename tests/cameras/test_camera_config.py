@@ -67,7 +67,7 @@ def test_no_message_or_cause_quotes_a_password(keys):
         ({"lines": {"a": {"points": [], "dwell": 2}}}, "line 'a': unknown key 'dwell'"),
         ({"zones": {"a": {"points": AREA, "dwell": 0}}}, "zone 'a': dwell must be above 0"),
         ({"width": 1.5}, "width must be a whole number, not 1.5"),
-        ({"max_fps": True}, "max_fps must be a finite number, not True"),
+        ({"max_fps": True}, "max_fps must be a number, not True"),
         ({"ignore": [AREA, AREA[:2]]}, "The ignored area 2 needs three or more points"),
         ({"ignore": "left"}, "ignore is a list of areas"),
         ({"track": {"appearance": "mian"}}, "track: appearance: unknown engine 'mian'"),

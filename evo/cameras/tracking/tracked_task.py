@@ -4,26 +4,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from evo._util.tensors import Tensors
-from evo.errors import ConfigError
 from evo.tasks import drawing
+from evo.tasks.boxes import require_boxes
 from evo.tasks.classify import Classify
 from evo.tasks.context import Context
 from evo.tasks.detect import Detect
-from evo.tasks.embed import Embed
-from evo.tasks.pixel_map import PixelMap
 from evo.tasks.task import Postprocess, Task, as_task, to_builtins
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-
-def require_boxes(users: str, postprocess: Postprocess | None) -> None:
-    if postprocess is None or type(postprocess) in (Classify, Embed, PixelMap):
-        found = "no task" if postprocess is None else f"the task {type(postprocess).__name__}"
-        raise ConfigError(
-            f"{users} need boxes, but the engine has {found}. Use a model that finds objects, "
-            "with the task detect, segment or pose."
-        )
 
 
 class TrackedTask(Task):

@@ -1,0 +1,1 @@
+"""Running a large picture as overlapping tiles, and merging what is found in them."""
