@@ -22,10 +22,9 @@ from evo.frames.frame import Frame
 from evo.models.processors import Input, Prepared, Processors
 from evo.models.resolve import ResolvedModel
 from evo.scheduling.admission import Admission
-from evo.scheduling.bindings import DeviceBinding, EngineQueue
+from evo.scheduling.bindings import DeviceBinding, EngineQueue, Request
 from evo.scheduling.reentrancy import holds_request
 from evo.scheduling.reply import Reply
-from evo.scheduling.request import Request
 from evo.scheduling.scheduler import Scheduler
 from evo.scheduling.window import Room
 from evo.tasks.boxes import require_boxes
