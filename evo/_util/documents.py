@@ -6,7 +6,7 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,33 +55,6 @@ def error_context(place: object) -> Iterator[None]:
         yield
     except EvoError as error:
         raise ConfigError(f"{place}: {error}") from error.__cause__ or error
-
-
-def check_table(
-    value: object, keys: Collection[str] | None = None, required: Iterable[str] = ()
-) -> dict[str, Any]:
-    """Check that a value is a table with valid keys, and return it without its null entries."""
-    if not isinstance(value, dict):
-        raise ConfigError(f"expected a table of keys and values, not {value!r:.60}")
-    for key in value:
-        if keys is not None and key not in keys:
-            raise ConfigError(unknown("key", key, keys))
-    for key in required:
-        if value.get(key) is None:
-            raise ConfigError(f"the key {key!r} is missing")
-    return {str(key): item for key, item in value.items() if item is not None}
-
-
-def parse_numbers(value: object) -> Any:
-    """Convert quoted numbers to numbers and strip other strings, in a list too."""
-    if isinstance(value, list):
-        return [item if isinstance(item, list) else parse_numbers(item) for item in value]
-    if isinstance(value, str):
-        for kind in int, float:
-            with contextlib.suppress(ValueError):
-                return kind(value)
-        return value.strip()
-    return value
 
 
 def _check_size(document: object, path: Path) -> None:
