@@ -9,6 +9,7 @@ from evo.backends.accelerator import Accelerator
 from evo.backends.batching.batch_check import check_device
 from evo.backends.batching.stacking import StackingRunner
 from evo.backends.onnxruntime.cpu import CpuBackend, CpuCall
+from evo.backends.selection.auto_timing import Selection
 from evo.engine.batches import frames_to_fill
 from evo.engine.engine import engine_core
 from evo.engine.runtime import runtime_core
@@ -264,7 +265,7 @@ def test_the_plan_says_which_devices_cannot_batch(devices, settings, batches, re
 
 
 def test_auto_keeps_evos_own_kernels_and_says_that_they_do_not_batch(double, monkeypatch):
-    native = evo.backends.selection.Selection("native")
+    native = Selection("native")
     monkeypatch.setattr("evo.backends.selection.auto.select_backend", lambda model, format: native)
     with pytest.warns(evo.EvoWarning, match="no effect.*backend='onnxruntime' batches"):
         evo.Engine(double, run_mode=BATCH).close()
