@@ -5,6 +5,7 @@ process. And if new machine code or a library crashes, only the child dies.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -33,6 +34,7 @@ _WORK_TIMEOUT_S = 900
 # Beside busy threads, this leaves about a tenth of a core. The lowest priority would leave none.
 _BACKGROUND_NICENESS = 10
 
+_is_child = False
 _current = ContextVar["Child | None"]("child", default=None)
 
 
@@ -202,8 +204,16 @@ def _request(process: "subprocess.Popen[bytes]", request: object, progress: Prog
     return message[0]
 
 
+def is_foreground_child() -> bool:
+    """Whether this process is a child that somebody is waiting for, and so may use every core."""
+    return _is_child and os.nice(0) < _BACKGROUND_NICENESS
+
+
 def serve() -> None:
     """Run requests in the child. For each, send progress as floats, and the result in a tuple."""
+    global _is_child
+    _is_child = True
+    gc.set_threshold(100_000)  # the compiler makes millions of small objects
     replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
 

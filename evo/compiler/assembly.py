@@ -10,7 +10,7 @@ import xxhash
 
 from evo._util.tensors import Array
 from evo._util.text import dimensions
-from evo.compiler import kernels
+from evo.compiler import kernels, workers
 from evo.compiler.algorithms import Options, choose_algorithms
 from evo.compiler.bands import join_bands
 from evo.compiler.codegen.driver import driver_module
@@ -58,8 +58,8 @@ def build_program(
     require_room(arena_bytes)
 
     image, steps, scratch_bytes = Image(), list[Step](), 0
-    driver = image.add(assemble(driver_module(target), target))
-    assembled: dict[str, int] = {}  # each kernel's offset, by its text
+    objects = [workers.start(assemble, driver_module(target), target)]
+    numbers: dict[str, int] = {}  # of each kernel's object, by its text
     packed: dict[int, PackedWeights] = {}  # by their offsets
     folder.mkdir(exist_ok=True)
     with (folder / WEIGHTS_FILE).open("wb") as weights:
@@ -76,16 +76,19 @@ def build_program(
             kernel = Kernel(target, layout, addresses, store)
             kernels.emit(kernel, operation)
             text = kernel.finish()
-            if text not in assembled:
-                assembled[text] = image.add(assemble(text, target))
+            if text not in numbers:
+                numbers[text] = len(objects)
+                objects.append(workers.start(assemble, text, target))
             arguments = image.add_data(np.array(kernel.arguments, np.int64).tobytes())
             for number, (segment, offset) in enumerate(kernel.arguments):
                 if segment == Segment.WEIGHTS:
                     packed[offset].places.append(arguments + 8 * (2 * number + 1))
             pieces = min(kernel.units, math.ceil(_work(operation) / _MIN_PIECE_MACS))
-            steps.append(Step(assembled[text], arguments, kernel.units, pieces))
+            steps.append(Step(numbers[text], arguments, kernel.units, pieces))
             scratch_bytes = max(scratch_bytes, kernel.scratch_bytes)
             on_progress(len(steps) / len(graph.operations))
+    driver, *_ = offsets = [image.add(each.result()) for each in objects]
+    steps = [step._replace(kernel=offsets[step.kernel]) for step in steps]
     table = image.add_data(np.array(steps, np.int64).tobytes())
     (folder / CODE_FILE).write_bytes(image.content)
 

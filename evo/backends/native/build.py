@@ -17,6 +17,7 @@ from onnx import ModelProto
 
 from evo._util.text import counted, listing
 from evo.backends.arithmetic import arithmetic_of
+from evo.backends.failures import is_resource_failure
 from evo.backends.isolation import Progress
 from evo.backends.native.compiled import CompiledModel, Stage
 from evo.backends.native.model_check import ModelCheck
@@ -25,6 +26,7 @@ from evo.backends.native.region_check import FaultyNodesError, RegionCompiler, w
 from evo.backends.onnxruntime.graph_cache import optimise_model, prepare_graph
 from evo.backends.onnxruntime.optimiser import check_loads, optimise
 from evo.backends.onnxruntime.options import Level
+from evo.compiler import workers
 from evo.compiler.algorithms import Options
 from evo.compiler.bfloat16_speed import is_bfloat16_faster
 from evo.compiler.dot_products import BFLOAT16_PAIRS
@@ -60,16 +62,18 @@ def compile_model(model: Model, format: str, folder: Path, progress: Progress) -
 
     try:
         target = host_target()
+        # Cache the graph for onnxruntime now: the model's file may be gone when a frame needs it.
+        fallback = workers.start(optimise_model, model, arithmetic_of(format))
         graph, is_widened = _fold_for_input_size(model, format, folder)
         quantisations: dict[str, Quantisation] = {}
         if model.quantised:
             graph, quantisations = relax(graph)
         name_nodes(graph.graph)
         options = _choose_options(model, format, target, folder)
-        # Cache the graph for onnxruntime now: the model's file may be gone when a frame needs it.
-        optimise_model(model, arithmetic_of(format))
         compilation = _Compilation(graph, quantisations, target, options, folder, is_widened)
-        return compilation.run(model, format, report)
+        compiled = compilation.run(model, format, report)
+        fallback.result()
+        return compiled
     except UnsupportedError as error:  # this would happen again, so the result is cached
         _empty(folder)
         return CompiledModel(notes=(f"Nothing is compiled, because {str(error).rstrip('.')}.",))
@@ -114,9 +118,9 @@ def _fold_for_input_size(model: Model, format: str, folder: Path) -> tuple[Model
             folded = onnx_files.load(path)
             fix_input_shapes(folded, model.expected_shapes() or {})  # it has declared shapes anew
             return folded, is_widened
-        except (OSError, MemoryError):
-            raise
-        except Exception:  # onnxruntime's errors derive from Exception alone
+        except Exception as error:  # onnxruntime's errors derive from Exception alone
+            if isinstance(error, OSError) or is_resource_failure(error):
+                raise
             return with_fixed_shapes()
 
 

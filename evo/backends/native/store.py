@@ -1,5 +1,6 @@
 """Compiles models into the cache, and reads them back."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -47,5 +48,7 @@ def _compile(
 ) -> CompiledModel:
     """Call `compile_model`, importing it here so that only the child process loads LLVM."""
     from evo.backends.native.build import compile_model
+    from evo.compiler.workers import on_every_core
 
-    return compile_model(model, format, folder, progress)
+    with on_every_core() if isolation.is_foreground_child() else contextlib.nullcontext():
+        return compile_model(model, format, folder, progress)
