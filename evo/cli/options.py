@@ -2,6 +2,9 @@
 
 import dataclasses
 import inspect
+import re
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,12 +14,14 @@ from typer.models import OptionInfo
 
 from evo._util.options import in_command
 from evo.engine.spec import EngineSpec
+from evo.errors import ConfigError
 from evo.frames.recipe import Preprocess
 
 DEVICES_METAVAR = "FORMAT:DEVICES"
 MODEL_HELP = "An .onnx file, a built-in name such as resnet18, or hf://owner/repo/file.onnx."
 _INPUTS_HELP = "An INPUT is an image, a folder, a glob, a video, a URL or a webcam's number."
 MODEL_AND_INPUTS_HELP = f"MODEL: {MODEL_HELP} Leave it out with --config. {_INPUTS_HELP}"
+_ADVISED_TASK = re.compile(r"Try (--task|--detect) ([\w-]+)")  # in an error's message
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
@@ -106,9 +111,9 @@ TASK = FlagGroup(
     {
         "task": Flag(
             str,
-            "What to make of the outputs: auto, none, classify, detect, segment, pose, embed, "
-            "pixel-map or package.module:Name. Default: the task that the model's files state, "
-            "if any.",
+            "What to make of the outputs: auto, none, classify, detect, oriented, segment, pose, "
+            "embed, pixel-map or package.module:Name. Default: the task that the model's files "
+            "state, if any.",
             "NAME",
         ),
         "classify": Flag(bool, "Rank classes, as --task classify does."),
@@ -116,7 +121,7 @@ TASK = FlagGroup(
         "detect": Flag(
             str,
             "Find boxes, reading the outputs as this family's: yolox, yolov8 (also yolo11 and "
-            "yolo26), yolov5, detr, yunet or ultraface.",
+            "yolo26), yolov5, detr, scrfd, yunet or ultraface.",
             "DECODER",
         ),
         "score": Flag(
@@ -241,8 +246,14 @@ def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Call
         def with_flags(**arguments: Any) -> None:
             typed = {"decoder" if name == "detect" else name for name in drop_unset(**arguments)}
             flags = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
-            with in_command(spellings, typed & spellings.keys()):
-                command(drop_unset(**flags), **arguments)
+            try:
+                with in_command(spellings, typed & spellings.keys()):
+                    command(drop_unset(**flags), **arguments)
+            except ConfigError as error:
+                # A config may have several engines, and a flag would change them all.
+                if not flags.get("config") and (advised := _ADVISED_TASK.search(str(error))):
+                    error.args = (f"{error}\n\n    {_command_with(*advised.groups())}",)
+                raise
 
         with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
         with_flags.__annotations__ = {
@@ -252,6 +263,18 @@ def with_flag_groups(*groups: FlagGroup) -> Callable[[Callable[..., None]], Call
         return with_flags
 
     return decorate
+
+
+def _command_with(flag: str, value: str) -> str:
+    """Return the running command, with this flag in place of any that names a task."""
+    kept, typed = [], iter(sys.argv[1:])
+    for argument in typed:
+        if argument in ("--task", "--detect"):
+            next(typed, None)
+        elif argument.partition("=")[0] not in ("--task", "--detect", "--classify"):
+            kept.append(argument)
+    end = kept.index("--") if "--" in kept else len(kept)
+    return shlex.join(["evo", *kept[:end], flag, value, *kept[end:]])
 
 
 def spelled(name: str) -> str:

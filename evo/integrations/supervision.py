@@ -19,7 +19,7 @@ def to_supervision(value: Any) -> "sv.Detections":
     """Return records that have boxes, or a Result that holds them, as `sv.Detections`.
 
     `score`, `class_id`, `mask` and `id` become `confidence`, `class_id`, `mask` and `tracker_id`.
-    `label` and `keypoints` become `data["class_name"]` and `data["keypoints"]`.
+    `label`, `keypoints` and `corners` become `class_name`, `keypoints` and `xyxyxyxy` in `data`.
     """
     try:
         import supervision as sv
@@ -40,6 +40,7 @@ def to_supervision(value: Any) -> "sv.Detections":
     data: dict[str, Any] = {
         "class_name": _column(records, "label", str),
         "keypoints": _column(records, "keypoints", np.float32) if records else None,
+        "xyxyxyxy": _column(records, "corners", np.float32) if records else None,
     }
     return sv.Detections(
         xyxy=boxes.reshape(-1, 4),

@@ -7,6 +7,8 @@ from evo.frames.preprocessor import takes_gray
 from evo.frames.recipe import CROP_FITS, FREE_SIZE_FITS, Preprocess, given_fields, to_gray
 from evo.models.description import USER, Description
 from evo.models.model import Model
+from evo.tasks.decoders.fitting import suggest_task
+from evo.tasks.task import ModelInfo
 
 # What the user must state in place of files that Evo cannot follow.
 _FIT_AND_PIXEL_VALUES = ("fit", "mean", "std")
@@ -35,7 +37,7 @@ def resolve_recipe(
     if files:
         layers[files.recipe_source or files.source] = files.recipe
     if not (stated or any(layers.values())):
-        raise ConfigError(_no_recipe_message())
+        raise ConfigError(_no_recipe_message(model))
 
     recipe = Preprocess()
     for layer in layers.values():
@@ -75,14 +77,19 @@ def _warn_of_unused_fields(stated: Preprocess, recipe: Preprocess) -> None:
         )
 
 
-def _no_recipe_message() -> str:
-    return advice(
+def _no_recipe_message(model: Model) -> str:
+    problem = advice(
         "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
-        "answers silently. Pass evo.Preprocess(...) with the scale, mean and colour order that the "
-        "model was trained with; evo.Preprocess() alone is RGB from 0 to 1. For a Hugging Face "
-        "export, put its JSON files beside it.",
-        "This model has no known recipe, and a guessed one would give wrong answers silently. Name "
-        "its family, as in --detect yolox, or say how it was trained, with --color, --scale, "
-        "--mean and --std, and what it gives with --task. In a config, these are the tables "
-        "`preprocess` and `postprocess`. For a Hugging Face export, put its JSON files beside it.",
+        "answers silently.",
+        "This model has no known recipe, and a guessed one would give wrong answers silently.",
     )
+    info = ModelInfo(model.outputs, model.inputs, model.metadata)
+    if suggestion := suggest_task(info, needs_recipe=True):
+        return f"{problem}{suggestion} That brings its family's recipe."
+    how = advice(
+        "Pass evo.Preprocess(...) with the scale, mean and colour order that the model was trained "
+        "with; evo.Preprocess() alone is RGB from 0 to 1.",
+        "Say how it was trained, with --color, --scale, --mean and --std, and what it gives with "
+        "--task. In a config, these are the tables `preprocess` and `postprocess`.",
+    )
+    return f"{problem} {how} For a Hugging Face export, put its JSON files beside it."

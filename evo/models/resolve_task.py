@@ -15,6 +15,7 @@ from evo.frames.recipe import Preprocess
 from evo.models.description import USER, Description
 from evo.models.spec import TaskSpec
 from evo.tasks.classify import Classify
+from evo.tasks.decoders.fitting import suggest_task
 from evo.tasks.registry import registered_name, task_class
 from evo.tasks.task import ModelInfo, Postprocess, Task, given_arguments
 
@@ -87,7 +88,7 @@ def _from_spec(
         kind = Classify
         given.add("task")
     else:
-        raise ConfigError(_no_task_message(files, name))
+        raise ConfigError(_no_task_message(files, model, name))
     own = _own_arguments(kind, files)
     is_from_config = stated.settings and all(as_given(key) == key for key in stated.settings)
     with error_context("postprocess") if is_from_config else contextlib.nullcontext():
@@ -125,16 +126,14 @@ def _construct(kind: type[Task], arguments: Mapping[str, Any]) -> Task:
     return kind(**arguments)
 
 
-def _no_task_message(files: Description | None, name: str) -> str:
-    how = advice(
-        "Name the task, as in postprocess=evo.Classify() or evo.Detect('yolox')",
-        "Name the task with --task NAME or --detect DECODER",
+def _no_task_message(files: Description | None, model: ModelInfo, name: str) -> str:
+    how = suggest_task(model) or advice(
+        " Name the task, as in postprocess=evo.Classify().",
+        " Name the task with --task NAME or --detect DECODER.",
     )
     if files and files.task_problem:
-        return (
-            f"The task of {name} cannot be taken from {files.source}: {files.task_problem}. {how}."
-        )
+        return f"The task of {name} cannot be taken from {files.source}: {files.task_problem}.{how}"
     return (
         f"{name} does not say what its task is: it has no metadata from Ultralytics or "
-        f"evo.convert, and no config.json from Hugging Face beside it. {how}."
+        f"evo.convert, and no config.json from Hugging Face beside it.{how}"
     )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evo._util import checks
-from evo._util.tensors import Tensors
+from evo._util.tensors import Array, Tensors
 from evo.errors import ConfigError, FrameError
 from evo.frames.recipe import Preprocess
 from evo.tasks import drawing
@@ -52,12 +52,42 @@ class Detection(NamedTuple):
         canvas.draw_box(self.box, drawing.caption(self.label, self.score), self.class_id)
 
 
+class Face(Detection):
+    """A Detection, of the same four fields, that also has five landmarks in `keypoints`.
+
+    They are rows of x, y and a confidence of 1: the eyes, the nose and the corners of the mouth,
+    with the picture's left one first. They are not clipped, so that a face can be aligned by them.
+    """
+
+    keypoints: Array
+
+    @classmethod
+    def of(cls, detection: Detection, keypoints: Array) -> "Face":
+        """Return a detection with these keypoints."""
+        face = cls(*detection)
+        face.keypoints = keypoints
+        return face
+
+    def _asdict(self) -> dict[str, Any]:
+        return super()._asdict() | {"keypoints": self.keypoints.tolist()}
+
+    def _replace(self, **fields: Any) -> "Face":
+        keypoints = fields.pop("keypoints", self.keypoints)
+        return self.of(super()._replace(**fields), keypoints)
+
+    def draw(self, canvas: drawing.Canvas) -> None:
+        """Outline the box with its label and score, and put a dot on each landmark."""
+        super().draw(canvas)
+        canvas.draw_points(self.keypoints[:, :2], self.class_id)
+
+
 class Detect(Task):
     """Returns Detections, best first, whose boxes are x1, y1, x2, y2 in the frame's pixels.
 
-    decoder: yolox, yolov8 (also named yolo11 and yolo26), yolov5, detr, ultraface or yunet, each
-        of which brings its recipe and thresholds. Or a callable of (outputs, context) that returns
-        boxes in the input's pixels, their scores and their class numbers.
+    decoder: yolox, yolov8 (also named yolo11 and yolo26), yolov5, detr, ultraface, yunet or scrfd,
+        each of which brings its recipe and thresholds. The last two give faces with `keypoints`.
+        Or a callable of (outputs, context) that returns boxes in the input's pixels, their scores
+        and their class numbers.
     score: keep boxes that score above this.
     iou: suppress a box that overlaps a better one by more than this.
     classes: keep only these, by label or by number.
@@ -104,7 +134,14 @@ class Detect(Task):
             # Named by class, because a subclass's `__call__` is already running.
             return Detect.__call__(self.bind(ModelInfo(specs_of(outputs))), outputs, context)
         found = self._decode(outputs, context)
-        return [detection for _, detection in self._select(found, context)]
+        selected = self._select(found, context)
+        if found.landmarks is None:
+            return [detection for _, detection in selected]
+        points = context.map_points(found.landmarks[[row for row, _ in selected]])
+        if not np.isfinite(points).all():
+            raise FrameError("The model's landmarks hold NaN or infinity.")
+        keypoints = np.dstack([points, np.ones(points.shape[:2])])
+        return [Face.of(face, rows) for (_, face), rows in zip(selected, keypoints, strict=True)]
 
     def _select(self, found: Candidates, context: Context) -> list[tuple[int, Detection]]:
         """Filter, suppress and map the candidates. Return each survivor with its index in them."""
@@ -165,6 +202,8 @@ class Detect(Task):
             "class_id": pa.int64(),
             "label": pa.string(),
         }
+        if self._built_in and self._built_in.has_landmarks:
+            fields["keypoints"] = pa.list_(pa.list_(pa.float64()))
         return pa.list_(pa.struct(fields))
 
     def match(self, value: Any, reference: Any) -> Matches | None:

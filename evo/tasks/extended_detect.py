@@ -1,4 +1,4 @@
-"""What Segment and Pose share: Ultralytics' detections, with extra values after each box."""
+"""What Segment, Pose and DetectOriented share: Ultralytics' boxes, with extra values after each."""
 
 import abc
 import dataclasses
@@ -10,8 +10,8 @@ import numpy as np
 from evo._util.tensors import Array, Tensors, TensorSpec
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
-from evo.frames.geometry import Size
 from evo.tasks.context import Box, Context
+from evo.tasks.decoders import Candidates
 from evo.tasks.detect import Detect, Detection, match_boxes
 from evo.tasks.labels import Labels
 from evo.tasks.outputs import specs_of
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Shape = Sequence[int | str | None]
 
-_END_TO_END_COLUMNS = 6  # x1, y1, x2, y2, score and class
+END_TO_END_COLUMNS = 6  # x1, y1, x2, y2, score and class
 _MIN_SIMILARITY = 0.5  # at which two masks, or two poses, count as the same
 _LOST_OBJECT_ERROR = 0.1
 
@@ -48,7 +48,7 @@ class ExtendedDetect(Detect):
     model suppresses overlaps itself.
     """
 
-    _task_name: ClassVar[str]  # in Ultralytics' metadata, and in configs
+    _task_name: ClassVar[str]  # in Ultralytics' metadata
     _record_type: ClassVar[type[ExtendedDetection]]
     _expected_outputs: ClassVar[str]  # in words, for error messages
     _output_ranks: ClassVar[tuple[int, ...]]  # of the outputs that it reads, in Ultralytics' order
@@ -77,22 +77,26 @@ class ExtendedDetect(Detect):
         if not count or not _has_room(shapes[0], count) or len(tensors[0]) != 1:
             raise FrameError(self._wrong_outputs_message(shapes) + self._advice(shapes))
         table = tensors[0]
-        if table.shape[2] == _END_TO_END_COLUMNS + count:
+        if table.shape[2] == END_TO_END_COLUMNS + count:
             boxes, extras = table[:, :, :-count], table[0, :, -count:]
         else:
             boxes, extras = table[:, :-count], table[0, -count:].T
-        found = self._decode({"boxes": boxes}, context)
+        found, extras = self._candidates(boxes, extras, context)
         selected = self._select(found, context)
         if not selected:
             return []
-        assert found.indices is not None
-        extras = extras[found.indices[[row for row, _ in selected]]]
+        extras = extras[[row for row, _ in selected]]
         if not np.isfinite(extras).all():
             raise FrameError(f"The model's {self._task_name} values hold NaN or infinity.")
-        if found.unit:
-            extras = self._extras_in_pixels(extras, found.unit)
         detections = [detection for _, detection in selected]
         return self._make_records(detections, extras, tensors, context)
+
+    def _candidates(
+        self, boxes: Array, extras: Array, context: Context
+    ) -> tuple[Candidates, Array]:
+        """Return the boxes that pass the score threshold, and the extra values of each."""
+        found = self._decode({"boxes": boxes}, context)
+        return found, extras[:0] if found.indices is None else extras[found.indices]
 
     def bind(self, model: ModelInfo) -> Self:
         """Check that the model fits, and return a copy with its labels and recipe."""
@@ -115,10 +119,10 @@ class ExtendedDetect(Detect):
 
         detections = super().arrow_type()
         assert detections is not None
-        return pa.list_(pa.struct([*detections.value_type, self._extra_arrow_field()]))
+        return pa.list_(pa.struct([*detections.value_type, *self._extra_arrow_fields().items()]))
 
     def match(self, value: Any, reference: Any) -> Matches | None:
-        """Count the objects whose class, box, and mask or keypoints both models agree on."""
+        """Count the objects whose class, box and extra values both models agree on."""
         if not (is_list_of(value, self._record_type) and is_list_of(reference, self._record_type)):
             return None  # a subclass returns something else
         detections = [record.to_detection() for record in value + reference]
@@ -159,10 +163,6 @@ class ExtendedDetect(Detect):
             f"this model gives {listing(outputs, 'and')}."
         )
 
-    def _extras_in_pixels(self, extras: Array, size: Size) -> Array:
-        """Return the extra values of a model that gives places as fractions of the input's size."""
-        return extras
-
     def _advice(self, shapes: Sequence[Shape]) -> str:
         """Return what to add to that message, if the shapes show why they do not fit."""
         return ""
@@ -181,18 +181,18 @@ class ExtendedDetect(Detect):
         """Return a record for each detection and its row of `extras`."""
 
     @abc.abstractmethod
-    def _extra_arrow_field(self) -> "pa.Field":
-        """Return the Arrow field that a record has beyond a Detection's."""
+    def _extra_arrow_fields(self) -> dict[str, "pa.DataType"]:
+        """Return the Arrow fields that a record has beyond a Detection's."""
 
     @abc.abstractmethod
     def _similarity(self, found: Any, wanted: Any) -> float:
-        """Return how alike two records' masks or keypoints are, from 0 to 1."""
+        """Return how alike two records' masks, keypoints or corners are, from 0 to 1."""
 
 
 def _has_room(shape: Shape, count: int) -> bool:
     """Return whether a table of this shape can hold boxes, a class and `count` extra values."""
     _, rows, columns = shape
-    return columns == _END_TO_END_COLUMNS + count or not isinstance(rows, int) or rows > 4 + count
+    return columns == END_TO_END_COLUMNS + count or not isinstance(rows, int) or rows > 4 + count
 
 
 def _remove_extras(
@@ -200,11 +200,11 @@ def _remove_extras(
 ) -> tuple[int | str | None, ...]:
     """Return the shape that a table has without its `count` extra values."""
     batch, rows, columns = shape
-    is_end_to_end = columns == _END_TO_END_COLUMNS + count
+    is_end_to_end = columns == END_TO_END_COLUMNS + count
     if not isinstance(columns, int):
         is_end_to_end = metadata.get("end2end") == "True" or "'nms': True" in metadata.get(
             "args", ""
         )
     if is_end_to_end:
-        return batch, rows, _END_TO_END_COLUMNS
+        return batch, rows, END_TO_END_COLUMNS
     return batch, rows - count if isinstance(rows, int) else rows, columns

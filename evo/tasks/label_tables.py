@@ -81,7 +81,8 @@ def read_table(rows: list[Row]) -> LabelTable:
     if number_column is None:
         return LabelTable(labels)
     numbers = [_class_number(row, number_column) for row in body]
-    if heading and min(numbers) and not set(names) & {*_LABEL_HEADINGS, *_NUMBER_HEADINGS} - {""}:
+    is_known = any(name and name in _LABEL_HEADINGS + _NUMBER_HEADINGS for name in names)
+    if heading and not is_known and 0 not in numbers:
         raise ConfigError(
             f"{heading!r:.80} could be a heading, or class 0 without its number. Number it, or "
             "head the labels' column 'label'."

@@ -1,7 +1,9 @@
 """Choosing the one output that a task reads, among several."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
+from evo._util.options import advice
 from evo._util.tensors import Tensors, TensorSpec
 from evo._util.text import listing, unknown
 from evo.errors import ConfigError
@@ -41,8 +43,9 @@ def choose_output(
     for is_preferred in preferences:
         candidates = list(filter(is_preferred, candidates)) or candidates
     if len(candidates) > 1:
+        first = candidates[0].name
         raise ConfigError(
             f"{needs}, which could be {listing(candidates)}. Name one, as in "
-            f"output={candidates[0].name!r}."
+            f"{advice(f'output={first!r}', f'--set output={shlex.quote(first)}')}."
         )
     return candidates[0]

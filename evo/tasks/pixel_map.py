@@ -16,17 +16,19 @@ from evo.frames.geometry import Size
 from evo.frames.model_inputs import find_image_input
 from evo.tasks import drawing, map_values
 from evo.tasks.context import Context
+from evo.tasks.decoders.fitting import suggest_task
 from evo.tasks.labels import Labels, check_label_count, embedded_labels, fit_labels, read_labels
 from evo.tasks.map_resize import MapResizer
 from evo.tasks.map_values import CLASSES, DEPTH, MATTE, UNSEEN_CLASS
 from evo.tasks.outputs import check_output_name, choose_output, specs_of
-from evo.tasks.task import Matches, ModelInfo, Task, records_arguments
+from evo.tasks.task import Matches, ModelInfo, Task, records_arguments, use_own_task
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _PREFERRED = ("logits", "out", "predicted_depth", "depth", "alpha", "matte", "output")
-_BOX_TASKS = ("detect", "segment", "pose")  # in Ultralytics' metadata
+_BOX_TASKS = ("detect", "segment", "pose", "obb")  # in Ultralytics' metadata
+_MAX_STRETCH = 2  # between a map's proportions and the input's
 _MAX_MATTE = 1.05  # an 8-bit model may round a little above 1
 _MAX_CLASS_ID = 65_534  # what a PNG can store
 
@@ -68,6 +70,8 @@ class PixelMap(Task):
         reading = self._reading or self._decide_reading(ModelInfo(specs_of(outputs)))
         output = reading.facts.real_values(outputs[reading.name])
         planes = _to_planes(output, reading, context.input_size if context else None)
+        if self.kind is None and context and not _covers(planes.shape[1:], context.input_size):
+            raise FrameError(_no_map_message(f"{reading.name!r}, of shape {output.shape},"))
         resizer = MapResizer((planes.shape[2], planes.shape[1]), context)
         planes = resizer.crop(planes)
         if not np.isfinite(planes).all():
@@ -107,19 +111,14 @@ class PixelMap(Task):
         return bound
 
     def _read_model(self, model: ModelInfo) -> None:
-        stated = model.metadata.get("task")
-        # A table of boxes would pass for depth.
-        has_table = any(
-            spec.name == "output0" and len(spec.shape or ()) == 3 for spec in model.outputs
-        )
-        if stated in _BOX_TASKS and has_table and self.output is None:
-            raise ConfigError(
-                f"This model's task is {stated!r}, which gives objects and not a map. Use "
-                f"postprocess='auto' (--task {stated}), or name a map with output=."
-            )
-        self._reading = self._decide_reading(model)
-        shape = next(spec.shape for spec in model.outputs if spec.name == self._reading.name) or ()
-        input_size = _fixed_input_size(model.inputs)
+        try:
+            self._reading = self._decide_reading(model)
+        except ConfigError as error:
+            raise ConfigError(f"{error}{suggest_task(model)}") from None
+        spec = next(spec for spec in model.outputs if spec.name == self._reading.name)
+        shape, input_size = spec.shape or (), _fixed_input_size(model.inputs)
+        if self.kind is None:
+            _check_is_map(spec, self._reading, model)
         class_count = _declared_class_count(shape, self._reading, input_size)
         self.labels = fit_labels(self.labels, class_count) or embedded_labels(model.metadata)
         if class_count and self.labels:
@@ -191,6 +190,43 @@ def _holds_map(spec: TensorSpec) -> bool:
     return len(spec.shape) in (2, 3, 4) and (
         sum(size != 1 for size in spec.shape[len(spec.shape) > 2 :]) >= 2
     )
+
+
+def _check_is_map(spec: TensorSpec, reading: _Reading, model: ModelInfo) -> None:
+    """Raise ConfigError if a model shows that an output is a table, which would pass for depth."""
+    shape, input_size = spec.shape or (), _fixed_input_size(model.inputs)
+    sizes = [size for size in (1, *shape)[-3:] if isinstance(size, int) and size]
+    is_map = True
+    if len(sizes) == 3:
+        is_last = _is_channels_last(sizes, reading, input_size)
+        is_map = _covers(sizes[:2] if is_last else sizes[1:], input_size)
+    instead = ""
+    if len(shape) < 4:
+        stated = model.metadata.get("task")
+        if stated in _BOX_TASKS and spec.name == "output0":
+            instead = f" The model's task is {stated!r}. Try {use_own_task()}."
+        elif not (is_map and input_size and shape[-2:] == input_size[::-1]):
+            instead = suggest_task(model)
+    if instead or not is_map or (spec.name == "last_hidden_state" and len(shape) == 3):
+        raise ConfigError(_no_map_message(spec, instead))
+
+
+def _covers(map_shape: Sequence[int], input_size: Size | None) -> bool:
+    """Return whether a map's height and width have roughly the input's proportions."""
+    if input_size is None:
+        return True
+    height, width = map_shape
+    across, down = width / input_size[0], height / input_size[1]
+    # One cell is allowed for, because a very thin map is rounded up.
+    return (width - 1) / input_size[0] <= _MAX_STRETCH * down and (height - 1) / input_size[
+        1
+    ] <= _MAX_STRETCH * across
+
+
+def _no_map_message(output: object, instead: str = "") -> str:
+    how = advice("kind='depth'", "--set kind=depth")
+    instead = instead or f" If it is one, say of what kind, as in {how}."
+    return f"The output {output} is a table, and not a map of the picture.{instead}"
 
 
 def _declared_class_count(

@@ -13,9 +13,9 @@ import numpy as np
 from evo._util.tensors import Array
 from evo._util.text import listing
 from evo.errors import ConfigError, FrameError
-from evo.frames.geometry import Size
 from evo.tasks import drawing
 from evo.tasks.context import Context
+from evo.tasks.decoders import Candidates
 from evo.tasks.detect import Detection
 from evo.tasks.extended_detect import ExtendedDetect, ExtendedDetection, Shape
 from evo.tasks.task import ModelInfo
@@ -108,13 +108,17 @@ class Pose(ExtendedDetect):
         keypoints, values = self._keypoint_shape
         return keypoints * values if [len(shape) for shape in shapes] == [3] else 0
 
-    def _extras_in_pixels(self, extras: Array, size: Size) -> Array:
-        values = extras.reshape(len(extras), *self._keypoint_shape).astype(np.float64)
-        # Early exports for TensorFlow Lite left keypoints in pixels. And without metadata, small
-        # values could be a detector's scores.
-        if values[..., :2].max() < _MAX_FRACTION and not self._is_shape_assumed:
-            values[..., :2] *= size
-        return values
+    def _candidates(
+        self, boxes: Array, extras: Array, context: Context
+    ) -> tuple[Candidates, Array]:
+        """Bring keypoints to pixels too, if the model gives them as fractions like its boxes."""
+        found, extras = super()._candidates(boxes, extras, context)
+        # Without metadata, small values could be a detector's scores.
+        if found.unit and not self._is_shape_assumed:
+            extras = extras.reshape(len(extras), *self._keypoint_shape).astype(np.float64)
+            if extras[..., :2].max(initial=0) < _MAX_FRACTION:  # early exports left them in pixels
+                extras[..., :2] *= found.unit
+        return found, extras
 
     def _make_records(
         self, detections: list[Detection], extras: Array, tensors: list[Array], context: Context
@@ -142,10 +146,10 @@ class Pose(ExtendedDetect):
             for detection, rows in zip(detections, keypoints, strict=True)
         ]
 
-    def _extra_arrow_field(self) -> "pa.Field":
+    def _extra_arrow_fields(self) -> dict[str, "pa.DataType"]:
         import pyarrow as pa
 
-        return pa.field("keypoints", pa.list_(pa.list_(pa.float64())))
+        return {"keypoints": pa.list_(pa.list_(pa.float64()))}
 
     def _similarity(self, found: PosedDetection, wanted: PosedDetection) -> float:
         """Return COCO's object keypoint similarity, with one tolerance for every keypoint."""

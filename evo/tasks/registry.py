@@ -19,6 +19,7 @@ TASKS = {
     "pixel-map": "evo.tasks.pixel_map:PixelMap",
     "segment": "evo.tasks.segment:Segment",
     "pose": "evo.tasks.pose:Pose",
+    "oriented": "evo.tasks.oriented:DetectOriented",
 }
 
 # The modules that were found in a user's folder, and which other machines therefore lack.

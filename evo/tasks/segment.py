@@ -98,10 +98,10 @@ class Segment(ExtendedDetect):
             for detection, weights in zip(detections, extras, strict=True)
         ]
 
-    def _extra_arrow_field(self) -> "pa.Field":
+    def _extra_arrow_fields(self) -> dict[str, "pa.DataType"]:
         import pyarrow as pa
 
-        return pa.field("mask", pa.struct({"size": pa.list_(pa.int64()), "counts": pa.string()}))
+        return {"mask": pa.struct({"size": pa.list_(pa.int64()), "counts": pa.string()})}
 
     def _similarity(self, found: MaskedDetection, wanted: MaskedDetection) -> float:
         return mask_iou(found.lazy_mask, wanted.lazy_mask)

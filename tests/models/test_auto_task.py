@@ -149,8 +149,8 @@ def test_ultralytics_metadata_names_the_task(tmp_path):
     assert (rt_detr.task["decoder"], rt_detr.recipe.fit) == ("detr", "stretch")
     yolo = described(save(task="detect", description="YOLO11n model trained on /rtdetr/a.yaml"))
     assert yolo.task["decoder"] == "yolov8"
-    with pytest.raises(evo.ConfigError, match="no task for oriented boxes"):
-        best(save(task="obb"))
+    with pytest.raises(evo.ConfigError, match="no task for 'flow' models"):
+        best(save(task="flow"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Small models with the outputs of Ultralytics' segmentation and pose exports."""
+"""Small models with the outputs of Ultralytics' segmentation, pose and OBB exports."""
 
 import json
 
@@ -65,6 +65,17 @@ def poser(path, layout="classic", cat=((20, 30, 0.9), (40, 36, 0.2)), is_dynamic
     outputs = [table(layout, np.ravel(cat), np.zeros(shape).ravel())]
     metadata = METADATA | {"task": "pose", "kpt_shape": json.dumps(shape)}
     return save(path, outputs, metadata, is_dynamic)
+
+
+def orienter(path, layout="classic", cat=0.0, is_dynamic=False):
+    """The cat is turned by this angle, and the dog is upright."""
+    output = table(layout, [cat], [0])
+    if layout == "end to end":  # whose rows then begin with a centre and a size
+        starts, ends = output[..., :2].copy(), output[..., 2:4].copy()
+        output[..., :2], output[..., 2:4] = (starts + ends) / 2, ends - starts
+    else:
+        output[0, -1, -4] = cat  # the cat's double is turned with it
+    return save(path, [output], METADATA | {"task": "obb"}, is_dynamic)
 
 
 def infer(model, task, frame=WIDE):

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import evo
@@ -136,6 +137,20 @@ def yunet(classes, score):
     return outputs
 
 
+def scrfd(classes, score, strides=USUAL, anchors=2):
+    """The outputs come a stride at a time, the coarsest first."""
+    outputs = {}
+    for stride in reversed(strides):
+        rows = anchors * len(cells([stride]))
+        scores, distances = random(0, 0.01, rows, 1), random(0, 3, rows, 4)
+        if stride == 16:  # the last anchor of the cell at (128, 96)
+            row = anchors * (6 * 20 + 8 + 1) - 1
+            scores[row], distances[row] = score, (2, 3, 2, 3)
+        outputs |= {f"s{stride}": scores, f"b{stride}": distances}
+        outputs[f"k{stride}"] = np.tile(np.arange(10) / 16, (rows, 1))
+    return outputs
+
+
 FAMILIES = {
     "yolox": [yolox],
     "yolov5": [yolov5, decoded_yolox],
@@ -147,7 +162,7 @@ MODELS = [
     for decoder, families in FAMILIES.items()
     for family in families
     for classes in (1, 2, 80)
-] + [("ultraface", ultraface, 2), ("yunet", yunet, 1)]
+] + [("ultraface", ultraface, 2), ("yunet", yunet, 1), ("scrfd", scrfd, 1)]
 
 
 def bind(decoder, outputs, input_shape=(1, 3, 256, 320), **settings):
@@ -179,7 +194,7 @@ def test_a_decoder_reads_its_own_families(decoder, family, classes):
 
 @pytest.mark.parametrize(("decoder", "family", "classes"), MODELS)
 def test_every_other_decoder_names_the_right_one(decoder, family, classes):
-    others = {*FAMILIES, "ultraface", "yunet"} - {decoder}
+    others = {*FAMILIES, "ultraface", "yunet", "scrfd"} - {decoder}
     for outputs in family(classes, 0.9), family(classes, 0.001):
         for other in sorted(others):
             for labels in None, names(classes):
@@ -202,6 +217,25 @@ def test_boxes_in_fractions_as_tensorflow_lite_gives_them(decoder, family):
     rows = outputs["output0"].T if family is yolov8 else outputs["output0"]
     rows[:, :4] /= SIZE * 2
     assert_finds_the_box(detect(decoder, outputs), 2)
+
+
+def test_a_face_has_landmarks_and_is_still_four_fields():
+    [face] = pickle.loads(pickle.dumps(detect("scrfd", scrfd(1, 0.9))))
+    expected = [[128 + 2 * index, 97 + 2 * index, 1] for index in range(5)]
+    assert face == (BOX, pytest.approx(0.9), 0, "face")
+    assert face._replace(score=1).keypoints.tolist() == expected
+    task = evo.Detect("scrfd")
+    assert (
+        pa.array([task.to_json([face])], task.arrow_type())[0][0]["keypoints"].as_py() == expected
+    )
+    drawn = evo.draw(evo.Frame(np.zeros((256, 320), np.uint8), "gray"), [face])
+    assert drawn.to_array("rgb")[101, 132].any()
+
+
+def test_scrfd_without_a_batch_axis_or_landmarks_and_with_five_strides():
+    outputs = scrfd(1, 0.9, (8, 16, 32, 64, 128), anchors=1)
+    outputs = {name: array for name, array in outputs.items() if name[0] != "k"}
+    assert_finds_the_box(evo.Detect("scrfd")(outputs, Context(input_size=SIZE)), 0)
 
 
 @pytest.mark.parametrize("name", ["yolo11", "yolo26"])

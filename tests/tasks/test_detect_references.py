@@ -109,6 +109,21 @@ def test_yunet_finds_opencvs_faces(data, photo):
     print(f"{photo}: {count_matches(found, expected, 0.01)} of {len(expected)}, {len(found)} found")
     assert count_matches(found, expected, 0.01) == len(expected) == len(found) > 30
     assert [face.score for face in found] == pytest.approx(faces[:, -1], abs=1e-4)
+    landmarks = [face.keypoints[:, :2].ravel() for face in found]
+    np.testing.assert_allclose(landmarks, faces[:, 4:14], atol=0.01)
+
+
+def test_scrfd_finds_insightfaces_faces(data):
+    task = evo.Detect("scrfd")
+    with evo.Engine(
+        data / "models/scrfd_2.5g.onnx", postprocess=task, backend="onnxruntime"
+    ) as engine:
+        found = engine.infer(data / "faces/1.jpg").value
+    # From insightface 2.1, which maps back by the rounded height, and so is 0.2% further out.
+    landmarks = [(245.7, 110.6), (257.2, 111.3), (251.3, 117.2), (245.9, 122.0), (255.5, 122.5)]
+    assert (len(found), found[0].score) == (52, pytest.approx(0.9067, abs=1e-3))
+    np.testing.assert_allclose(found[0].box, (238.1, 99.8, 263.6, 130.6), rtol=0.003)
+    np.testing.assert_allclose(found[0].keypoints[:, :2], landmarks, rtol=0.003)
 
 
 @pytest.mark.usefixtures("no_compiling")

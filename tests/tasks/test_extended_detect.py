@@ -1,4 +1,4 @@
-"""Segment and Pose work wherever Detect does."""
+"""Segment, Pose and DetectOriented work wherever Detect does."""
 
 import json
 import pickle
@@ -13,10 +13,11 @@ from evo._util.tensors import TensorSpec
 from evo.tasks.task import ModelInfo
 from tests import programs
 from tests.specs import task_in, written
-from tests.tasks.exports import METADATA, WIDE, infer, poser, segmenter
+from tests.tasks.exports import METADATA, WIDE, infer, orienter, poser, segmenter
 
 KINDS = {"segment": (evo.Segment, segmenter), "pose": (evo.Pose, poser)}
-MOVED_CAT = {"segment": (-1, 0), "pose": [(40, 30, 0.9), (40, 36, 0.2)]}
+KINDS["oriented"] = evo.DetectOriented, lambda path, cat=0.6: orienter(path, cat=cat)
+MOVED_CAT = {"segment": (-1, 0), "pose": [(40, 30, 0.9), (40, 36, 0.2)], "oriented": -0.6}
 
 
 @pytest.fixture(params=KINDS)
@@ -71,7 +72,8 @@ def test_evo_run_gives_the_same_records_in_every_form(kind, task, model, photo, 
     assert json.loads(run("--json"))["value"] == expected
     run("-o", "rows.parquet", "--annotate", "out")
     assert pq.read_table(tmp_path / "rows.parquet")["value"].to_pylist() == [expected]
-    assert np.asarray(Image.open(tmp_path / "out/a.png"))[140, 200].any()
+    x, y = (40, 80) if kind == "oriented" else (200, 140)
+    assert np.asarray(Image.open(tmp_path / "out/a.png"))[y, x].any()
     assert task.describe(expected) == "cat 90%, dog 70%"
 
 

@@ -134,7 +134,7 @@ def test_a_numbered_label_file_without_the_background_fits_the_models_classes(tm
 def test_a_detectors_table_is_not_read_as_depth(tmp_path):
     text = "g (float[1,6,84] x) => (float[1,6,84] output0) { output0 = Relu(x) }"
     path = nets.save(tmp_path / "m.onnx", text, {"task": "detect"})
-    with pytest.raises(evo.ConfigError, match="objects and not a map"):
+    with pytest.raises(evo.ConfigError, match=r"not a map.*task is .detect."):
         evo.Engine(path, postprocess=evo.PixelMap())
 
 

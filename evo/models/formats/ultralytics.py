@@ -31,8 +31,8 @@ def describe(metadata: Mapping[str, str]) -> Description | None:
         return Description(_SOURCE, {"task": task, "decoder": "detr"}, _STRETCH | size)
     if task == "detect":
         return Description(_SOURCE, {"task": task, "decoder": "yolov8"})
-    if task in ("segment", "pose"):
-        return Description(_SOURCE, {"task": task})
+    if task in ("segment", "pose", "obb"):
+        return Description(_SOURCE, {"task": "oriented" if task == "obb" else task})
     if task == "classify":
         fit = "stretch" if size and size.width != size.height else "center-crop"
         recipe = _STRETCH | Preprocess(fit=fit, interpolation="linear-antialias")
@@ -44,8 +44,7 @@ def describe(metadata: Mapping[str, str]) -> Description | None:
         if len(labels := embedded_labels(metadata) or ()) == 1:  # its map is 1 inside, 0 outside
             table["labels"] = ["background", *labels]
         return Description(_SOURCE, table, ULTRALYTICS_RECIPE | size)
-    kind = "oriented boxes (obb)" if task == "obb" else f"{task!r:.40} models"
-    return Description(_SOURCE, None, task_problem=f"Evo has no task for {kind}")
+    return Description(_SOURCE, None, task_problem=f"Evo has no task for {task!r:.40} models")
 
 
 def _size(metadata: Mapping[str, str]) -> Preprocess | None:

@@ -15,4 +15,5 @@ DECODERS = {
     "detr": detr.DETR,
     "ultraface": faces.ULTRAFACE,
     "yunet": faces.YUNET,
+    "scrfd": faces.SCRFD,
 }

@@ -40,9 +40,10 @@ class Candidates(NamedTuple):
     scores: Array
     class_ids: Array
     after_nms: bool = False  # the model has suppressed overlaps itself
-    # Which of the model's boxes these are. The yolov8 decoder sets it, for Segment and Pose.
+    # Which of the model's boxes these are. The yolov8 decoder sets it, for ExtendedDetect.
     indices: Array | None = None
     unit: Size | None = None  # the input's size, if the model gave fractions of it
+    landmarks: Array | None = None  # for each face, rows of x, y in the input's pixels
 
     def times(self, unit: Size | None) -> "Candidates":
         """Return these with their boxes in pixels, given what `find_unit` found."""
@@ -87,6 +88,7 @@ class Decoder:
     score: float
     iou: float
     per_class_nms: bool  # whether a box suppresses only its own class
+    has_landmarks: bool = False  # whether its models may give them
 
 
 def find_table(model: Signature) -> tuple[str, Shape] | None:

@@ -63,7 +63,7 @@ def _find_logits(model: Signature) -> Layout | None:
     needs_labels = ""
     if class_count not in counts and columns > 1:
         needs_labels = (
-            f"Give labels= for this model: {columns - 1:,} if the last of its {columns:,} logits "
+            f"Give labels for this model: {columns - 1:,} if the last of its {columns:,} logits "
             f'means "no object" (DETR, YOLOS), or else {columns:,} (RT-DETR, D-FINE).'
         )
     # These families differ in their recipes, and nothing in the outputs tells them apart.
