@@ -16,7 +16,17 @@ from evo.graph.passes.clean import opset_of
 from evo.graph.quantisation import Quantisation
 from evo.graph.split import Piece
 
-_HEAVY_OPERATORS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "If", "Loop", "MatMul", "Scan")
+_HEAVY_OPERATORS = (
+    "Attention",
+    "Conv",
+    "ConvTranspose",
+    "Einsum",
+    "Gemm",
+    "If",
+    "Loop",
+    "MatMul",
+    "Scan",
+)
 _MAX_NODES = 10_000
 _MAX_NODE_WIDTH = 256  # inputs and outputs, each of which may become a kernel
 MIN_REGION_MACS = 500_000  # with less work, handing tensors over costs more than compiling gains

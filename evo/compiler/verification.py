@@ -14,7 +14,7 @@ import numpy as np
 
 from evo._util.tensors import Array, Tensors
 from evo.compiler.errors import OutOfRangeError
-from evo.compiler.operations import WinogradConvolution
+from evo.compiler.operations import WinogradConvolution, WinogradProduct
 from evo.compiler.runtime.executable import Executable
 from evo.compiler.runtime.program import Flags, Probe, Program
 
@@ -86,7 +86,8 @@ def first_mismatch(
 
 
 def uses_winograd(program: Program) -> bool:
-    return any(layer.kernel == WinogradConvolution.__name__ for layer in program.layers)
+    kernels = WinogradConvolution.__name__, WinogradProduct.__name__
+    return any(layer.kernel in kernels for layer in program.layers)
 
 
 def shaken(

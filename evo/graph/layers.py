@@ -255,6 +255,8 @@ def _count_macs(node: NodeProto, inputs: Sequence[Shape | None], output: Shape |
             zip(term, shape or (), strict=False) for term, shape in zip(terms, inputs, strict=False)
         )
         return math.prod({index: size for pairs in sizes for index, size in pairs}.values())
+    if op == "Attention" and inputs[0] and inputs[1]:  # each query meets each key and each value
+        return (math.prod(inputs[0]) + math.prod(output)) * inputs[1][-2]
     if op in ("GRU", "LSTM", "RNN"):  # each step of each sequence meets every weight
         steps, *matrices = (shape or (0,) for shape in inputs[:3])
         return math.prod(steps[:2]) * sum(map(math.prod, matrices))

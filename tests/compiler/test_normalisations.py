@@ -74,6 +74,15 @@ def test_rows_of_any_length_far_from_zero(tmp_path, form, size, lanes):
     assert_close(run_guarded(compiled(model, tmp_path, lanes), feed), reference(model, feed))
 
 
+@pytest.mark.parametrize(
+    "form", ["y = LayerNormalization(x, gain, gain)", "y = InstanceNormalization(x, gain, gain)"]
+)
+def test_a_constant_row_gives_exactly_the_bias(tmp_path, form):
+    model, feed = model_of(form, (1, 37, 37, 37)), {"x": np.full((1, 37, 37, 37), 123.456, "f")}
+    found = run_guarded(compiled(model, tmp_path), feed)["y"]
+    assert np.array_equal(found[0].diagonal().diagonal(), nets.noise(37))
+
+
 @pytest.mark.parametrize("form", GELUS)
 def test_gelu_is_one_accurate_function(tmp_path, monkeypatch, form):
     monkeypatch.delitem(FUNCTIONS, "erf")

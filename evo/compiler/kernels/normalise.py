@@ -49,7 +49,9 @@ def normalised(
         return _softmax(row, load)
     mean = None
     if function == "standardise":
-        mean = row.reduce(["add"], lambda piece: [list(map(load, piece))])[0] / row.size
+        first = load(0)  # measuring from it keeps a constant row's mean exact
+        [total] = row.reduce(["add"], lambda piece: [[load(at) - first for at in piece]])
+        mean = first + total / row.size
 
     def centred(at: Index | Lanes) -> Vector:
         return load(at) - mean if mean else load(at)

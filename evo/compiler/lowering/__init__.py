@@ -87,9 +87,7 @@ def lower(
         require(not any(proto.output[len(results) :]), "its optional outputs are used")
         values.update(zip(proto.output, results, strict=False))
     results_by_name = {name: builder.copy(values[name]).tensor for name in outputs}
-    # No rounding makes a NaN, and torch puts an IsNaN on the weights of all masked attention.
-    deciders = (node for node in nodes if node.op_type != "IsNaN")
-    decided_from = (name for node in deciders for name in deciding_inputs(node) if name in values)
+    decided_from = (name for node in nodes for name in deciding_inputs(node) if name in values)
     deciding = frozenset(name for name in decided_from if values[name].tensor.dtype.kind == "f")
     return Graph(tensors, results_by_name, builder.operations, values=values, deciding=deciding)
 

@@ -93,28 +93,40 @@ def log_softmax(builder: GraphBuilder, node: Node) -> View:
     return builder.compute(shifted - Load(builder.compute(apply("log", Load(total)))))
 
 
-def softmax(builder: GraphBuilder, node: Node) -> View:
-    x, axes = node.view(), _softmax_axes(node)
+def _normalise(
+    builder: GraphBuilder, x: View, axes: Sequence[int], function: str, epsilon: float = 0
+) -> View:
+    """Treat some axes as one row, which is copied unless it has a single stride."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     ordered = x.transpose(order := [*kept, *axes])
     outer = [factor.size for axis in kept for factor in x.axes[axis]]
     rows = builder.reshape(ordered, [*outer, x.size // math.prod(outer)])
-    result = builder.add(Normalise, new_view(rows.shape), rows, function="softmax")
+    result = builder.add(Normalise, new_view(rows.shape), rows, function=function, epsilon=epsilon)
     return builder.reshape(result, ordered.shape).transpose(list(map(order.index, range(x.rank))))
 
 
-def _standardise(builder: GraphBuilder, node: Node, x: View, axes: Sequence[int]) -> Expression:
-    """A tensor less its mean, and over its standard deviation."""
-    return _over_root_mean_square(builder, node, Load(x) - Load(mean(builder, x, axes)), axes)
+def softmax(builder: GraphBuilder, node: Node) -> View:
+    return _normalise(builder, node.view(), _softmax_axes(node), "softmax")
 
 
-def _over_root_mean_square(
-    builder: GraphBuilder, node: Node, centred: Expression, axes: Sequence[int]
+def _standardise(
+    builder: GraphBuilder, node: Node, x: View, axes: Sequence[int], centres: bool = True
 ) -> Expression:
+    """A tensor, less its mean if it `centres`, over the root of the mean square of that."""
     require(node.attribute("stash_type", 1) == 1, "it does not compute in float32")
+    epsilon = node.attribute("epsilon", 1e-5)
+    if len(axes) == 1:
+        function = "standardise" if centres else "root_mean_square"
+        return Load(_normalise(builder, x, axes, function, epsilon))
+    centred: Expression = Load(x)
+    if centres:
+        first = x  # measuring from it keeps a constant image's mean exact
+        for axis in axes:
+            first = builder.slice(first, axis, range(1))
+        offset = mean(builder, builder.compute(centred - Load(first)), axes)
+        centred -= Load(builder.compute(Load(first) + Load(offset)))
     variance = Load(mean(builder, builder.compute(centred * centred), axes))
-    deviation = apply("sqrt", variance + node.attribute("epsilon", 1e-5))
-    return centred * Load(builder.compute(apply("divide", 1, deviation)))
+    return centred * Load(builder.compute(apply("divide", 1, apply("sqrt", variance + epsilon))))
 
 
 def layer_normalization(builder: GraphBuilder, node: Node) -> View:
@@ -134,7 +146,7 @@ def instance_normalization(builder: GraphBuilder, node: Node) -> View:
 def rms_normalization(builder: GraphBuilder, node: Node) -> View:
     rank = node.view().rank
     axes = range(axis_of(node.attribute("axis", -1), rank), rank)
-    return builder.compute(_over_root_mean_square(builder, node, node.term(), axes) * node.term(1))
+    return builder.compute(_standardise(builder, node, node.view(), axes, False) * node.term(1))
 
 
 def group_normalization(builder: GraphBuilder, node: Node) -> View:
