@@ -239,12 +239,6 @@ def test_a_combined_processor_comes_before_the_image_processors_own_file(tmp_pat
     assert best(model) == "vert"
 
 
-def test_a_processor_without_a_config_gives_the_recipe(tmp_path):
-    model = export(tmp_path, None, PROCESSOR | {"image_processor_type": "ViTImageProcessor"})
-    with evo.Engine(model, backend="onnxruntime", postprocess=evo.Classify()) as engine:
-        assert engine.infer(RED).value[0].class_id == 2
-
-
 def test_the_config_says_how_many_channels_a_free_axis_has(tmp_path):
     export(tmp_path, CONFIG | {"num_channels": 1}, {"size": 8})
     model = nets.identity(tmp_path / "model.onnx", "nchw")

@@ -53,9 +53,11 @@ def folders_of(model_file: P) -> list[P]:
 def describe(model: Model, folders: Sequence[Path]) -> Description | None:
     """Return what the files say, or None if they are absent or describe no image model."""
     config_path = _find(CONFIG, folders)
+    if not config_path:
+        return None
     processor_path, processor = _read_processor(folders)
     try:
-        config = _read(config_path) if config_path else {}
+        config = _read(config_path)
     except ModelError:
         if processor_path:
             raise
@@ -66,21 +68,18 @@ def describe(model: Model, folders: Sequence[Path]) -> Description | None:
             lambda: _timm_task(config, model),
             lambda: _for_input(partial(timm_recipe, config["pretrained_cfg"]), config, model),
         )
-    has_model_type = isinstance(config.get("model_type"), str)
+    if not isinstance(config.get("model_type"), str):
+        return None
     about_images = {"image_size", "num_channels", "vision_config", "backbone_config", "backbone"}
     has_processor = processor.keys() & {"size", "image_mean", "image_processor_type"}
-    if not (has_processor or (has_model_type and config.keys() & about_images)):
+    if not (has_processor or config.keys() & about_images):
         return None
 
     def read_recipe() -> Preprocess | None:
         if not processor_path:
             return None
-        family = config["model_type"] if has_model_type else "without a name"
-        return _for_input(partial(processor_recipe, processor, family), config, model)
+        return _for_input(partial(processor_recipe, processor, config["model_type"]), config, model)
 
-    if not has_model_type:  # a processor alone
-        recipe, problem = _attempt(read_recipe)
-        return Description(str(processor_path), None, recipe, recipe_problem=problem)
     source = f"{config_path} and {processor_path.name}" if processor_path else str(config_path)
     return _combine(source, lambda: _transformers_task(config, model), read_recipe)
 
