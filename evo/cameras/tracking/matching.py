@@ -6,6 +6,7 @@ detections, and then to the doubtful ones.
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from evo._util.tensors import Array
@@ -13,6 +14,7 @@ from evo.cameras.tracking.assignment import pair_boxes
 from evo.cameras.tracking.kalman import BoxFilters
 from evo.cameras.tracking.known_object import KnownObject
 from evo.tasks.nms import non_max_suppression
+from evo.tasks.rotated_nms import rotated_suppression
 
 _CONFIDENT_WITHIN = 0.1  # of the sure score
 _SAME_OBJECT_IOU = 0.7  # between two boxes of one frame; a rider and a bicycle overlap less
@@ -27,12 +29,14 @@ def match_detections(
     filters: BoxFilters,
     boxes: Array,
     scores: list[float],
+    corners: Array | None,
     sure_score: float,
     overdue_before: float,
     seconds: float,
 ) -> tuple[dict[int, int], list[int]]:
     """Return each matched detection's object, by their indices, and the detections of new objects.
 
+    `corners` are those of oriented boxes, if the detections are such.
     The filters have been moved on by `seconds`. An object last seen before `overdue_before` has
     outlived its patience only because of a gap in the frames. If it is found where it was, its
     filter restarts there.
@@ -59,7 +63,7 @@ def match_detections(
         taken.update(found.values())
         return list(found.values())
 
-    distinct, repeated = _split_repeats(boxes, scores)
+    distinct, repeated = _split_repeats(boxes, scores, corners)
     confident = [column for column in distinct if scores[column] >= sure_score - _CONFIDENT_WITHIN]
     doubtful = [column for column in distinct if scores[column] < sure_score - _CONFIDENT_WITHIN]
     overdue = [row for row, known in enumerate(objects) if known.seen_at < overdue_before]
@@ -92,10 +96,18 @@ def match_detections(
     return pairs, [column for column in distinct if column not in pairs]
 
 
-def _split_repeats(boxes: Array, scores: list[float]) -> tuple[list[int], list[int]]:
+def _split_repeats(
+    boxes: Array, scores: list[float], corners: Array | None
+) -> tuple[list[int], list[int]]:
     """Return the distinct detections, and those that repeat a better one's box, in any class."""
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-    kept = {order[row] for row in non_max_suppression(boxes[order].tolist(), _SAME_OBJECT_IOU)}
+    if corners is None:
+        rows = non_max_suppression(boxes[order].tolist(), _SAME_OBJECT_IOU)
+    else:  # ships side by side can have nearly the same upright box
+        rectangles = map(cv2.minAreaRect, corners[order].astype(np.float32))
+        turned = np.array([(*at, *sides, np.radians(angle)) for at, sides, angle in rectangles])
+        rows = rotated_suppression(turned, _SAME_OBJECT_IOU, np.zeros(len(order))).tolist()
+    kept = {order[row] for row in rows}
     return sorted(kept), [column for column in range(len(scores)) if column not in kept]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from evo.frames.frame import Frame
 from evo.tasks import drawing
 from evo.tasks.context import Box
+from evo.tasks.detect import Detection
 from evo.tasks.extended_detect import ExtendedDetection
 
 Size = tuple[int, int]
@@ -60,6 +61,8 @@ class Track(_Fields):
         label = ", ".join([f"#{self.id} {self.label}", *texts])
         if isinstance(self.detection, ExtendedDetection):
             drawing.draw_record(canvas, replace(self.detection, class_id=self.id, label=label))
+        elif isinstance(self.detection, Detection):  # which may be a face, with its landmarks
+            self.detection._replace(class_id=self.id, label=label).draw(canvas)
         else:
             canvas.draw_box(self.box, drawing.caption(label, self.score), self.id)
 

@@ -23,6 +23,7 @@ from evo.engine.engine import Engine
 from evo.errors import FrameError
 from evo.frames.frame import Frame
 from evo.tasks.context import Box
+from evo.tasks.oriented import OrientedDetection
 
 _SURE_SCORE = 0.6  # from which two sightings in a row earn an id
 _STEADY_SIGHTINGS = 4  # that earn an id at any score
@@ -111,9 +112,9 @@ class Tracker:
         seconds = min(self._clock.step, max(self._patience, 1.0))
         self._filters.predict(seconds)
 
-        overdue = now - self._patience
+        overdue, corners = now - self._patience, _corners_of(detections)
         pairs, unmatched = self._match(
-            self._objects, self._filters, boxes, scores, self._sure_score, overdue, seconds
+            self._objects, self._filters, boxes, scores, corners, self._sure_score, overdue, seconds
         )
         if pairs:
             self._filters.correct(list(pairs.values()), boxes[list(pairs)])
@@ -274,6 +275,13 @@ def checked_detections(detections: Iterable[Any]) -> tuple[list[Any], Array, lis
     if not math.isfinite(boxes.sum() + sum(scores)) or (boxes[:, 2:] < boxes[:, :2]).any():
         raise FrameError("A Tracker needs finite scores, and finite boxes of x1, y1, x2, y2.")
     return records, boxes, scores
+
+
+def _corners_of(detections: list[Any]) -> Array | None:
+    """Return the corners of oriented boxes, or None for any other detections."""
+    if not detections or not all(isinstance(each, OrientedDetection) for each in detections):
+        return None
+    return np.array([each.corners for each in detections])
 
 
 def _size_of(frame: Any) -> Size | None:

@@ -198,6 +198,18 @@ def test_a_classifier_is_scored_on_a_folder_for_each_class(colours, tmp_path):
             evo.evaluate(engine, tmp_path, tmp_path)
 
 
+def test_an_oriented_box_is_scored_as_it_lies(folder):
+    table = np.pad(np.float32([[320, 320, 283, 28.3, 0.9, 0, np.pi / 4]]), ((0, 9), (0, 0)))
+    fixed(folder, table.T, {"names": "{0: 'ship', 1: 'b'}", "imgsz": "[640, 640]", "task": "obb"})
+    corners = np.array([(230, 210), (430, 410), (410, 430), (210, 230)]) / 640
+    with evo.Engine(folder / "m.onnx", postprocess="auto") as engine:
+        for points, expected in (corners, 1), (abs((1, 0) - corners), 0):
+            for name in "ab":
+                (folder / f"labels/{name}.txt").write_text(" ".join(map(str, [0, *points.flat])))
+            metrics = evo.evaluate(engine, folder / "images", folder / "labels").metrics
+            assert (metrics["AP"], metrics["oriented_AP"]) == pytest.approx((1, expected))
+
+
 def test_box_ap_is_what_pycocotools_gives_on_its_own(data):
     with evo.Engine(data / "models/yolo11n_320.onnx", postprocess="auto") as engine:
         metrics = evo.evaluate(engine, data / "scenes", data / "people_labels").metrics

@@ -2,13 +2,15 @@ import itertools
 import pickle
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
 import evo
 from evo.cameras.tracking import assignment
-from evo.tasks.detect import Detection
+from evo.tasks.detect import Detection, Face
+from evo.tasks.oriented import OrientedDetection
 from tests import mot
 
 
@@ -185,3 +187,22 @@ def test_bad_input_is_named_and_changes_nothing(detections, time, message):
     with pytest.raises(evo.FrameError, match=message):
         tracker.update(detections, time)
     assert ids(tracker, [seen(0)], 5.5) == [1]
+
+
+def test_oriented_boxes_side_by_side_are_two_objects_and_a_repeat_is_not():
+    def ship(x, y, class_id=0):
+        corners = cv2.boxPoints(((x, y), (200, 12), 45)).astype(float)
+        box = *corners.min(axis=0), *corners.max(axis=0)
+        return OrientedDetection(box, 0.9 - class_id / 10, class_id, "ship", corners, np.pi / 4)
+
+    tracker = evo.Tracker()
+    for step in range(10):
+        found = [ship(200 + step, 200), ship(210 + step, 190), ship(200 + step, 201, 1)]
+        tracks = tracker.update(found, step / 10)
+        assert [(track.id, track.detection) for track in tracks] == [(1, found[0]), (2, found[1])]
+
+
+def test_a_tracked_faces_landmarks_are_drawn():
+    face = Face.of(Detection((20, 40, 120, 140), 0.9, 0, "face"), np.array([[70.0, 90, 1]] * 5))
+    frame = evo.Frame(np.zeros((200, 200), np.uint8), "gray")
+    assert evo.draw(frame, evo.Tracker().update([face], 0)).to_array("rgb")[90, 70].any()

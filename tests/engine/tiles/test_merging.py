@@ -1,6 +1,5 @@
 """Where tiles lie, and that an object is found once wherever the seams fall."""
 
-import dataclasses
 import itertools
 import math
 import pickle
@@ -14,7 +13,8 @@ from hypothesis import strategies as st
 import evo
 from evo.engine.tiles.cutting import cut_tiles
 from evo.engine.tiles.merging import merge_passes
-from evo.tasks.detect import Detection
+from evo.tasks.detect import Detection, Face
+from evo.tasks.oriented import OrientedDetection
 
 SIZE = 1500, 900
 AREAS = [(0, 0, *SIZE), *cut_tiles(*SIZE, 400)]
@@ -69,19 +69,10 @@ def test_tiles_that_disagree_on_a_class_give_one_object_but_one_passs_two_stay()
     assert merge_passes([[], [car, truck], [moved]], areas) == [car, truck]
 
 
-@dataclasses.dataclass
-class Turned:
-    box: tuple
-    score: float
-    class_id: int
-    corners: np.ndarray
-    angle: float
-
-
 def turned(centre, length, area):
     corners = cv2.boxPoints((np.subtract(centre, area[:2]).tolist(), (length, 8), 45))
     box = np.clip([*corners.min(axis=0), *corners.max(axis=0)], 0, 400)
-    return Turned(tuple(box), 0.9, 0, corners, math.pi / 4)
+    return OrientedDetection(tuple(box), 0.9, 0, "ship", corners, math.pi / 4)
 
 
 def test_oriented_boxes_are_compared_and_joined_as_they_lie():
@@ -93,6 +84,13 @@ def test_oriented_boxes_are_compared_and_joined_as_they_lie():
     assert ship.corners.mean(axis=0) == pytest.approx((350, 200), abs=0.1)
     assert ship.corners[1] - ship.corners[0] == pytest.approx((300, 300), abs=0.5)
     assert ship.angle == pytest.approx(math.pi / 4, abs=0.01)
+
+
+def test_a_faces_landmarks_move_with_it():
+    face = Face.of(Detection((50, 10, 90, 60), 0.9, 0, "face"), np.array([[70.0, 30, 1]] * 5))
+    areas = [(0, 0, 700, 400), (0, 0, 400, 400), (300, 0, 700, 400)]
+    [moved] = merge_passes([[], [], [face]], areas)
+    assert (moved.box, moved.keypoints.tolist()) == ((350, 10, 390, 60), [[370, 30, 1]] * 5)
 
 
 @pytest.mark.parametrize(("name", "size"), [("yolov8n-seg_320", 320), ("yolo11n-pose", 640)])
