@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from evo.tasks.classify import Classify
     from evo.tasks.detect import Detect
     from evo.tasks.embed import Embed
+    from evo.tasks.oriented import DetectOriented
     from evo.tasks.pixel_map import PixelMap
     from evo.tasks.pose import Pose
     from evo.tasks.segment import Segment
@@ -57,6 +58,7 @@ __all__ = [
     "ConfigError",
     "DescriptorError",
     "Detect",
+    "DetectOriented",
     "DeviceDescriptor",
     "DeviceError",
     "Embed",
@@ -97,6 +99,7 @@ __all__ = [
 _HOMES = {
     "Classify": "tasks.classify",
     "Detect": "tasks.detect",
+    "DetectOriented": "tasks.oriented",
     "DeviceDescriptor": "descriptors",
     "Embed": "tasks.embed",
     "Engine": "engine.engine",
