@@ -30,6 +30,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.targets
+	$(BIN)/python -m benchmarks.opening
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.batching
 	$(BIN)/python -m benchmarks.pipeline

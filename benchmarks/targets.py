@@ -2,13 +2,8 @@
 
 import contextlib
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
 
 import evo  # first, to turn onnxruntime's telemetry off
 
@@ -16,22 +11,11 @@ import evo  # first, to turn onnxruntime's telemetry off
 import numpy as np
 import onnxruntime as ort
 
-from benchmarks.networks import NETWORKS
 from benchmarks.pairs import main, pairs, report, seconds, settle, speed_ratio
 from benchmarks.rivals import Evo, Tutorial
 from benchmarks.work import Case, models, noise, written
 from evo.compiler.runtime.program import Flags
 from evo.engine.engine import engine_core
-from evo.models.lookup import find_model
-
-OPEN_FROM_CACHE = """
-import sys, time, numpy, psutil
-from evo import Engine
-started = time.perf_counter()
-with Engine(sys.argv[1], backend="native") as engine:
-    engine.infer(numpy.ones(engine.inputs[0].shape, numpy.float32))
-    print(1e3 * (time.perf_counter() - started), psutil.Process().memory_info().rss / 1e6)
-"""
 
 
 def settled(work):
@@ -60,7 +44,8 @@ def _outside_the_kernels(mode):
     """Return the overheads of `infer` and of a bare call, and the kernels' time, in seconds."""
     with evo.Engine("resnet18", run_mode=mode, backend="native") as engine:
         x, inside = noise(engine), []
-        [executable] = engine_core(engine).bindings[0].runner.stages
+        runner = engine_core(engine).bindings[0].runner
+        [executable] = getattr(runner, "usual", runner).stages
         run, threads = executable.run, engine.plan.devices[0].units[0]
 
         def timed(*arguments):
@@ -130,28 +115,5 @@ def _open_session(path, x):
     return time.perf_counter() - started
 
 
-def first_opening():
-    """Time opening with an empty cache: compiling alone, and with `auto`'s backend timing."""
-    for network in NETWORKS:
-        path, times = find_model(network.reference).path, []
-        for backend in "native", "auto":
-            with (
-                tempfile.TemporaryDirectory() as cache,
-                mock.patch.dict(os.environ, EVO_CACHE_DIR=cache),
-            ):
-                settings = {"preprocess": network.recipe, "backend": backend}
-                times.append(seconds(lambda: evo.Engine(path, **settings).close()))  # noqa: B023
-        print(f"first opening of {network.name}: {times[0]:.1f} s native, {times[1]:.1f} s auto")
-
-
-def cached_opening():
-    """Time a new process from its imports to its first result, and read its resident memory."""
-    for network in NETWORKS[:4]:
-        command = [sys.executable, "-c", OPEN_FROM_CACHE, network.reference]
-        _, *runs = (subprocess.check_output(command).split() for _ in range(6))  # one to compile
-        milliseconds, megabytes = np.median(np.array(runs, float), axis=0)
-        print(f"cached opening of {network.name}: {milliseconds:.0f} ms, {megabytes:.0f} MB")
-
-
 if __name__ == "__main__":
-    main(tutorial_loop, own_share, slow_device_first, opening, first_opening, cached_opening)
+    main(tutorial_loop, own_share, slow_device_first, opening)
