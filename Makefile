@@ -28,6 +28,7 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.targets
 	$(BIN)/python -m benchmarks.opening

@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -101,17 +102,15 @@ def second_size():
         "detr-r50": (exported("detr-r50"), (480, 640), (448, 608)),
     }
     for name, (path, *sizes) in cases.items():
-        with empty_cache(), contextlib.ExitStack() as stack:
-            recipe = evo.Preprocess(fit="short-side", short_side=sizes[0][0], layout="NCHW")
-            opened = functools.cache(
-                lambda: stack.enter_context(evo.Engine(path, preprocess=recipe))
-            )  # noqa: B023
-            times, resident = [], []
+        recipe = evo.Preprocess(fit="short-side", short_side=sizes[0][0], layout="NCHW")
+        started, times, resident = time.perf_counter(), [], []
+        with empty_cache(), evo.Engine(path, preprocess=recipe) as engine:
             for size in sizes:
-                x = np.ones((1, 3, *size), np.float32)
-                times.append(seconds(lambda: opened().prepare(x)))  # noqa: B023
-                assert opened().infer(x).backend == "native"
+                engine.prepare(x := np.ones((1, 3, *size), np.float32))
+                times.append(time.perf_counter() - started)
+                assert engine.infer(x).backend == "native"
                 resident.append(psutil.Process().memory_info().rss / 1e6)
+                started = time.perf_counter()
         print(
             f"{name:14}{times[0]:5.1f} s, then {times[1]:.1f} s and {np.diff(resident)[0]:.0f} MB "
             f"more, for {path.stat().st_size / 1e6:.0f} MB of weights",
@@ -135,7 +134,7 @@ def ever_new_sizes():
                 settle()
                 took[run] = seconds(lambda: list(map(run, feeds)))  # noqa: B023
             ratios.append(took[runs[1]] / took[runs[0]])
-            del feeds
+            feeds.clear()
             resident.append(psutil.Process().memory_info().rss / 1e6)
         report("1,000 sizes that never recur, against onnxruntime", ratios, "x")
         print(f"  {resident[4]:.0f} MB after 250, and {resident[-1]:.0f} MB after 1,000")
@@ -155,9 +154,7 @@ def one_photo():
                         functools.partial(subprocess.run, command, check=True, capture_output=True)
                     )
                 )
-        print(
-            f"evo run {path.parent.name}/{path.name}: {took[0]:.1f} s, and {took[1]:.1f} s on onnxruntime"
-        )
+        print(f"{path.parent.name}/{path.name}: {took[0]:.1f} s; on onnxruntime {took[1]:.1f} s")
 
 
 if __name__ == "__main__":

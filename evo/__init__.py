@@ -14,6 +14,7 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from evo.analysis.accuracy.evaluate import evaluate
     from evo.analysis.compare.engines import compare
     from evo.analysis.predict.estimate import estimate
     from evo.cameras.tracking.line import Line
@@ -89,6 +90,7 @@ __all__ = [
     "convert",
     "draw",
     "estimate",
+    "evaluate",
     "load_config",
     "open_source",
     "parse_devices",
@@ -119,6 +121,7 @@ _HOMES = {
     "Tracker": "cameras.tracking.tracker",
     "Zone": "cameras.tracking.zone",
     "compare": "analysis.compare.engines",
+    "evaluate": "analysis.accuracy.evaluate",
     "convert": "precision.convert",
     "draw": "output.draw",
     "estimate": "analysis.predict.estimate",

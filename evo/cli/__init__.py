@@ -20,6 +20,7 @@ from evo.cli.commands import (
     convert,
     devices,
     estimate,
+    eval,
     events,
     inspect,
     plan,
@@ -41,6 +42,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Any]] = {
     "Run": [run.run, serve.serve, events.events, devices.devices, check.check],
     "Models": [inspect.inspect, compile.compile, convert.convert, compare.compare, cache.cache],
+    "Measure accuracy": [eval.eval],
     "Predict speed": [estimate.estimate, plan.plan, calibrate.calibrate],
     "Measure speed": [bench.bench, profile.profile, tune.tune],
 }
