@@ -1,9 +1,11 @@
 """Takes the cameras' updates to the event store, and from there to the outlets."""
 
+import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
 
+from evo._util.text import counted
 from evo.cameras.camera import Camera, CameraUpdate
 from evo.cameras.event_settings import EventSettings, MqttSettings, WebhookSettings
 from evo.cameras.outlets.delivery import Delivery, Outlet
@@ -19,6 +21,8 @@ from evo.cameras.tracking.events import Event
 from evo.errors import ConfigError
 
 _LAST_DELIVERIES_S = 5.0  # at the end; what is left then goes out after the next start
+
+log = logging.getLogger("evo")
 
 
 class EventHub:
@@ -98,6 +102,9 @@ class EventHub:
             delivery.catch_up(deadline - time.monotonic())
         for delivery in self.deliveries.values():
             delivery.stop()
+            if delivery.backlog:
+                left = counted(delivery.backlog, "event")
+                log.warning("Left for %s until the next start: %s.", delivery.name, left)
         if self.recorder:
             self.recorder.close()
         return unstored

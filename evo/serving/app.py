@@ -16,7 +16,8 @@ from evo.serving.v2 import routes as v2
 
 _DESCRIPTION = (
     'A request that fails gets a 4xx or 5xx status and {"error": "the cause"}. If the server has '
-    "a token, all but the health routes need the header 'Authorization: Bearer TOKEN'."
+    "a token, all but the health routes and this page need the header "
+    "'Authorization: Bearer TOKEN'."
 )
 
 
@@ -44,7 +45,7 @@ def create_app(
     app.include_router(predict.router(inference))
     app.include_router(v2.router(inference))
     app.include_router(deepstack.router(inference))
-    app.include_router(api_docs.router())
+    app.include_router(api_docs.router(has_token=bool(token)))
     for router in routers:
         app.include_router(router)
     return Guard(app, token, host)

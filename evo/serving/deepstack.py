@@ -12,15 +12,13 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from evo._util.text import listing
-from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
-from evo.errors import ConfigError
+from evo.serving import replies
 from evo.serving.api_docs import image_form, path_parameters
 from evo.serving.http.bodies import Buffers
 from evo.serving.http.forms import Form, is_form, read_form
 from evo.serving.http.security import check_api_key, needs_api_key
-from evo.serving.inference import DirectRoute, Inference, run_frame, takes_images
-from evo.tasks.boxes import require_boxes
+from evo.serving.inference import DirectRoute, Inference, is_detector, run_frame
 
 _DEFAULT_CONFIDENCE = 0.4
 _MAX_PREDICTIONS = 20  # Frigate has room for no more
@@ -33,6 +31,7 @@ def router(inference: Inference) -> APIRouter:
     quarter = inference.limits.buffered_bytes // 4
     strangers = Buffers(dataclasses.replace(inference.limits, buffered_bytes=quarter))
     body = image_form("image", "min_confidence", "api_key")
+    predictions = replies.replying(replies.Predictions)
 
     @contextlib.asynccontextmanager
     async def form_of(request: Request) -> AsyncIterator[Form]:
@@ -51,12 +50,12 @@ def router(inference: Inference) -> APIRouter:
                 )
             least = _read_confidence(form.fields.get("min_confidence"))
             name = _only_detector(inference) if name is None else name
-            with inference.place_in_queue(name) as engine:
-                if not _is_detector(engine):
+            with inference.noting_trouble(name), inference.place_in_queue(name) as engine:
+                if not is_detector(engine):
                     raise HTTPException(400, f"{name!r} does not find boxes in images.")
                 return await run_frame(request, engine, form.file, partial(_encode, least=least))
 
-    @routes.post("/v1/vision/detection", openapi_extra=body)
+    @routes.post("/v1/vision/detection", openapi_extra=body, responses=predictions)
     async def detection(request: Request) -> Response:
         """The best 20 objects that the server's only detector finds in the form's image.
 
@@ -64,13 +63,17 @@ def router(inference: Inference) -> APIRouter:
         """
         return await detect(request, None)
 
-    @routes.post("/v1/vision/custom/list")
+    @routes.post("/v1/vision/custom/list", responses=replies.replying(replies.Detectors))
     async def custom_list(request: Request) -> Response:
         """The names of the detectors."""
         async with form_of(request):
             return _reply(models=_detectors(inference))
 
-    @routes.post("/v1/vision/custom/{name:path}", openapi_extra=path_parameters("name") | body)
+    @routes.post(
+        "/v1/vision/custom/{name:path}",
+        openapi_extra=path_parameters("name") | body,
+        responses=predictions,
+    )
     async def custom(request: Request) -> Response:
         """The same as /v1/vision/detection, from the detector of this name."""
         return await detect(request, request.path_params["name"])
@@ -96,17 +99,8 @@ def _read_confidence(field: bytes | None) -> float:
     raise HTTPException(400, f"min_confidence must be a number from 0 to 1, not {text!r}.")
 
 
-def _is_detector(engine: HostedEngine) -> bool:
-    """Return whether an engine finds boxes in images, by the rule that cameras go by."""
-    try:
-        require_boxes("Predictions", engine.processors.postprocess)
-    except ConfigError:
-        return False
-    return takes_images(engine)
-
-
 def _detectors(inference: Inference) -> list[str]:
-    return [name for name, engine in inference.provider.engines.items() if _is_detector(engine)]
+    return [name for name, engine in inference.provider.engines.items() if is_detector(engine)]
 
 
 def _only_detector(inference: Inference) -> str:

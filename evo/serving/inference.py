@@ -18,12 +18,15 @@ from starlette.responses import Response
 from evo._util.text import unknown
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
+from evo.errors import ConfigError
 from evo.models.processors import Prepared
 from evo.scheduling.reply import FutureReply
 from evo.serving.http.bodies import Buffers
 from evo.serving.http.errors import RETRY_SOON
 from evo.serving.http.limits import Limits
+from evo.serving.monitoring.activity import cause_of
 from evo.serving.provider import EngineProvider
+from evo.tasks.boxes import require_boxes
 
 T = TypeVar("T")
 
@@ -62,10 +65,23 @@ class Inference:
 
         In this order, a slow upload holds neither a place nor an engine that a reload would close.
         """
-        self._check_room(name, self.find_engine(name))  # to refuse without reading
-        async with self.buffers.body_of(request) as body:
-            with self.place_in_queue(name) as engine:
-                yield engine, body
+        with self.noting_trouble(name):
+            self._check_room(name, self.find_engine(name))  # to refuse without reading
+            async with self.buffers.body_of(request) as body:
+                with self.place_in_queue(name) as engine:
+                    yield engine, body
+
+    @contextlib.contextmanager
+    def noting_trouble(self, name: str) -> Iterator[None]:
+        """Add whatever the block raises to an engine's activity."""
+        try:
+            yield
+        except HTTPException as refusal:
+            self.provider.activity(name).note("refused", refusal.detail)
+            raise
+        except Exception as error:
+            self.provider.activity(name).note("failed", cause_of(error))
+            raise
 
     @contextlib.contextmanager
     def place_in_queue(self, name: str) -> Iterator[HostedEngine]:
@@ -118,6 +134,15 @@ class Inference:
 def takes_images(engine: HostedEngine) -> bool:
     """Return whether an engine has a preprocessing recipe."""
     return engine.processors.preprocessor is not None
+
+
+def is_detector(engine: HostedEngine) -> bool:
+    """Return whether an engine finds boxes in images, by the rule that cameras go by."""
+    try:
+        require_boxes("Detections", engine.processors.postprocess)
+    except ConfigError:
+        return False
+    return takes_images(engine)
 
 
 async def run_frame(

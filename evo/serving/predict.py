@@ -13,6 +13,7 @@ from evo.serving.api_docs import image_form, path_parameters
 from evo.serving.http.bodies import HeldResponse
 from evo.serving.http.forms import is_form, read_form
 from evo.serving.inference import DirectRoute, Inference, run_frame
+from evo.serving.replies import Row, replying
 from evo.tasks.task import as_task
 
 _UNNAMED = "upload"  # the row's source, for an image that came without a file name
@@ -24,7 +25,7 @@ def router(inference: Inference) -> APIRouter:
     routes = APIRouter(tags=["Images"], route_class=DirectRoute)
     extra = path_parameters("name") | image_form("file", or_bare=True)
 
-    @routes.post("/v1/engines/{name:path}/predict", openapi_extra=extra)
+    @routes.post("/v1/engines/{name:path}/predict", openapi_extra=extra, responses=replying(Row))
     async def predict(request: Request) -> Response:
         """Run an engine on an image, which is the body or a form's file.
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from evo.engine.hosted import HostedEngine
+from evo.serving.monitoring.activity import Activity
 
 
 class EngineProvider(Protocol):
@@ -20,3 +21,6 @@ class EngineProvider(Protocol):
 
     def use(self, name: str) -> AbstractContextManager[HostedEngine]:
         """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
+
+    def activity(self, name: str) -> Activity:
+        """Return where to note an engine's failures and refusals."""

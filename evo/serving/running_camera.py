@@ -24,6 +24,8 @@ class RunningCamera:
 
     camera: has the `engine`, the `task` that draws its values, and the `regions`.
     latest: the last update that had a frame and a result, or None before the first.
+    latest_picture: the last that had a frame, even if nothing could be made of it.
+    since: the Unix time at which it started.
     counts: by the name of each zone and line, its number of each kind of event.
     rates: its rate over the last minutes, with the engine's time for each frame.
     """
@@ -31,6 +33,8 @@ class RunningCamera:
     def __init__(self, camera: Camera, on_update: Callable[[Camera, CameraUpdate], None]) -> None:
         self.camera, self.name, self.settings = camera, camera.name, camera.settings
         self.latest: CameraUpdate | None = None
+        self.latest_picture: CameraUpdate | None = None
+        self.since = time.time()
         self.counts = camera.counts()
         self.rates = Rates()
         self._on_update = on_update
@@ -99,6 +103,8 @@ class RunningCamera:
     def _take_updates(self) -> None:
         for update in self._cameras:
             self.counts = update.counts
+            if update.frame:
+                self.latest_picture = update
             if update.error is not None:
                 self._note_error(redacted(str(update.error) or type(update.error).__name__))
             elif update.result:

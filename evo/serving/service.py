@@ -7,6 +7,7 @@ held only for a moment, and no lock is taken under it, so an event loop may take
 import contextlib
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,11 +22,11 @@ from evo.cameras.event_settings import EventSettings
 from evo.cameras.settings import CameraSettings
 from evo.engine.engine_set import EngineSet
 from evo.engine.hosted import HostedEngine
-from evo.engine.spec import EngineSetSpec
-from evo.errors import ConfigError, EvoError
+from evo.engine.spec import EngineSetSpec, RuntimeSpec
+from evo.errors import ConfigError
 from evo.serving.inference import takes_images
+from evo.serving.monitoring.activity import Activity, cause_of
 from evo.serving.monitoring.metrics import EngineMeter, Metrics
-from evo.serving.monitoring.rates import Rates, Sample
 from evo.serving.running_camera import RunningCamera
 
 Part = TypeVar("Part")
@@ -41,6 +42,14 @@ class Setup(NamedTuple):
     events: EventSettings | None = None
 
 
+class Reload(NamedTuple):
+    """A reload that is `running`, or has `succeeded` or `failed`, and since which Unix time."""
+
+    status: str
+    details: str  # what it changed, or why it failed
+    at: float
+
+
 class Service:
     """Runs engines and cameras in one thread budget, and is the server's EngineProvider.
 
@@ -53,12 +62,13 @@ class Service:
         self.engines: Mapping[str, HostedEngine] = {}
         self.cameras: Mapping[str, RunningCamera] = {}
         self.ready = True
+        self.last_reload: Reload | None = None
         self.events = EventHub()
         self.metrics = Metrics(lambda: self.engines, lambda: self.cameras, self.events)
         self._read_setup = read_setup
         self._setup = Setup(EngineSetSpec({}), {})  # as it was last read
         self._engine_set = EngineSet(lambda: self._setup.engines)
-        self._rates: dict[str, Rates] = {}
+        self._activities: dict[str, Activity] = {}
         self._users = Counter[HostedEngine]()
         self._users_changed = threading.Condition()
         self._closers: list[threading.Thread] = []
@@ -80,6 +90,10 @@ class Service:
         """The config's path, or None if there is no config."""
         return self._setup.engines.origin
 
+    @property
+    def runtime(self) -> RuntimeSpec:
+        return self._setup.engines.runtime
+
     @contextlib.contextmanager
     def use(self, name: str) -> Iterator[HostedEngine]:
         """Keep an engine open while the block lasts. It never blocks, and may raise KeyError."""
@@ -97,26 +111,29 @@ class Service:
                     del self._users[engine]
                     self._users_changed.notify_all()
 
-    def rates(self, name: str) -> list[Sample]:
-        """Return an engine's rate and latency over the last minutes, across reloads."""
-        history = self._rates.get(name)
-        return history.samples() if history else []
+    def activity(self, name: str) -> Activity:
+        """Return what the engine of this name has done. For an unknown name, nothing is kept."""
+        return self._activities.get(name) or Activity()
 
     def reload(self) -> bool:
         """Read the setup again and change what differs. If it is bad, log why and return False."""
         with self._reload_lock:
             if not self.ready:
                 return False
+            self.last_reload = Reload("running", "", time.time())
             try:
-                changes = self._load()
+                changes = "; ".join(self._load()) or "nothing has changed"
             except Exception as error:  # a task of the user's own may raise anything
-                kind = "" if isinstance(error, EvoError) else f"{type(error).__name__}: "
-                reason = redacted(f"{kind}{error}")
+                reason = redacted(cause_of(error))
+                self.last_reload = Reload("failed", reason, time.time())
                 self.metrics.count_reload(succeeded=False)
                 log.error("The reload failed, and nothing has changed. %s", reason)
                 return False
             self.metrics.count_reload(succeeded=True)
-            log.info("Reloaded: %s.", "; ".join(changes) or "nothing has changed")
+            self.last_reload = Reload(
+                "succeeded", f"{changes[0].upper()}{changes[1:]}.", time.time()
+            )
+            log.info("Reloaded: %s.", changes)
             return True
 
     def drain(self) -> None:
@@ -182,10 +199,10 @@ class Service:
         return cameras
 
     def _switch_engines(self, engines: Mapping[str, HostedEngine]) -> None:
-        self._rates = {name: self._rates.get(name) or Rates() for name in engines}
+        self._activities = {name: self.activity(name) for name in engines}
         for name, engine in engines.items():
             if engine is not self.engines.get(name):
-                meter = EngineMeter(name, engine, self.metrics, self._rates[name])
+                meter = EngineMeter(name, engine, self.metrics, self._activities[name])
                 engine.add_observer(meter)
                 _warn_of_outages(name, engine)
         with self._users_changed:
@@ -215,6 +232,8 @@ class Service:
     def _record_update(self, camera: Camera, update: CameraUpdate) -> None:
         self.metrics.count_update(update)
         self.events.record(camera, update)
+        if update.frame and update.error and not camera.has_failed:  # so it is the engine's
+            self.activity(camera.settings.engine).note("failed", cause_of(update.error))
 
     def _close_when_unused(self, engines: Collection[HostedEngine]) -> None:
         """Close replaced engines on other threads, so that no slow client delays a reload."""

@@ -12,6 +12,7 @@ import uvicorn
 from evo.serving.app import create_app
 from evo.serving.http.connections import server_config
 from evo.serving.http.limits import DEFAULT_LIMITS
+from evo.serving.monitoring.activity import Activity
 from tests.fakes import HANG, until
 from tests.specs import hosted
 
@@ -25,6 +26,9 @@ class FixedEngines:
 
     def use(self, name):
         return contextlib.nullcontext(self.engines[name])
+
+    def activity(self, name):
+        return Activity()
 
 
 @dataclass

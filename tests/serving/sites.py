@@ -58,9 +58,9 @@ class Site:
         if self.service:
             assert self.service.reload()
 
-    def start(self, token=None):
+    def start(self, token=None, service=None):
         """Start the server, on the same port as last time."""
-        self.service = open_service(None, {"config": self.config})
+        self.service = service or open_service(None, {"config": self.config})
         port = self.server.port if self.server else 0
         self.server = Server(service_app(self.service, token), DEFAULT_LIMITS, port)
 

@@ -1,8 +1,10 @@
 import io
+import json
 
 import pytest
 from PIL import Image
 
+from evo.cameras.store.query import Query
 from evo.cli.serve_setup import open_service
 from evo.serving.http.limits import DEFAULT_LIMITS
 from evo.serving.monitoring import history
@@ -113,3 +115,18 @@ def test_servers_without_zones_or_lines_need_no_store(tmp_path, monkeypatch):
         assert not (tmp_path / "state").exists()
         write_site(tmp_path, camera("door"))
         assert (first.reload(), second.reload()) == (True, False)
+
+
+def test_the_engines_of_a_cameras_tracker_are_served_with_its_detector(tmp_path, colours):
+    tint = f"[engines.tint]\nmodel = {json.dumps(str(colours))}\npreprocess = {{ color = 'rgb' }}\n"
+    tint += 'postprocess = "classify"\n'
+    door = camera("door", live=False) + 'track = { attributes = { tint = "tint" } }\n'
+    flags = {"config": write_site(tmp_path, tint, door), "engine": "dogs", "score": 0.5}
+    with open_service(None, flags) as service:
+        until(lambda: "leave" in kinds(service, "door"))
+        [leave] = service.events.store.events(Query(kind="leave"))
+        assert leave.attributes["tint"] in ("red", "green", "blue")
+        before = service.cameras["door"]
+        edit(service.origin, "'rgb'", "'bgr'")
+        assert service.reload()
+        assert service.cameras["door"] is not before

@@ -119,6 +119,10 @@ def test_metrics_parse_and_count_frames_devices_and_refusals(service, server):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
+    by_backend = {
+        key[1]: value for key, value in values.items() if key[0] == "backend_frames_total"
+    }
+    assert by_backend == service.engines["dogs"].stats().devices["CPU"].backends
     assert "unknown" not in text
     assert "_created" not in text
     expected = {

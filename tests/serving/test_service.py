@@ -11,7 +11,6 @@ from evo.cameras.camera import Camera
 from evo.cameras.store.query import Query
 from evo.cli.serve_setup import open_service
 from evo.engine.engine import engine_core
-from evo.serving.monitoring.rates import INTERVALS, Rates
 from tests import clips
 from tests.fakes import until
 from tests.serving.sites import camera, open_site, write_site
@@ -140,19 +139,6 @@ def test_a_bad_camera_fails_the_whole_reload(tmp_path, caplog, old, new, reason)
         assert len(engine_core(engines["dogs"]).runtime.threads.engines) == 2
         assert metric(service, "reloads_total", status="failure") == 1
         assert metric(service, "last_reload_successful") == 0
-
-
-def test_rates_have_idle_intervals_and_are_forgotten():
-    now = 0.0
-    history = Rates(lambda: now)
-    for _ in range(10):
-        history.add(0.05)
-    now = 4.5
-    busy, idle = history.samples()
-    assert (busy.age, busy.rate, busy.latency.p50) == (2.5, 5, pytest.approx(0.05, rel=0.02))
-    assert idle == (0.5, 0, None)
-    now = 1e9
-    assert [sample.rate for sample in history.samples()] == [0] * INTERVALS
 
 
 def test_a_reload_that_changes_only_the_budget_says_so(tmp_path, double, caplog):

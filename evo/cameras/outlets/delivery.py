@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Protocol
 
+from evo._util.text import redact_urls
 from evo.cameras.outlets.mqtt_topics import CameraState
 from evo.cameras.store.feed import Feed
-from evo.cameras.store.reader import StoreError
 from evo.cameras.store.recorder import Recorder
 from evo.cameras.store.writer import DISK_ERRORS
 from evo.cameras.tracking.events import Event
@@ -102,8 +102,8 @@ class Delivery:
             while self._wait_for_backlog():
                 try:
                     self._deliver_next()
-                except StoreError as error:
-                    self._note_problem(str(error))
+                except Exception as error:  # such as a store that cannot be read for now
+                    self._note_problem(redact_urls(str(error) or type(error).__name__))
                     self._pause(FIRST_WAIT_S)
 
     def _deliver_next(self) -> None:

@@ -16,7 +16,6 @@ from evo.cameras.store.reader import StoreError
 from evo.cameras.store.schema import storable
 from evo.cameras.store.writer import DISK_ERRORS, Entry, StoreWriter
 from evo.cameras.tracking.events import Event
-from evo.errors import ConfigError
 
 MAX_WAITING = 100_000
 MAX_WAITING_SNAPSHOT_BYTES = 64 * 2**20
@@ -110,7 +109,7 @@ class Recorder:
                 is_last_try = self._is_closing
             try:
                 self._write()
-            except (*DISK_ERRORS, StoreError, ConfigError) as error:
+            except Exception as error:  # whatever it is, it must be shown and tried again
                 self._note_problem(error)
             else:
                 if self.problem:

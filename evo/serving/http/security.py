@@ -14,8 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evo.serving.http.errors import DEEPSTACK_PATHS, error_response
 
-# These need no token. The page's files hold no data, and have to load before it can ask for one.
-_PUBLIC_PATHS = re.compile(r"/v2/health/(live|ready)|/|/page/static/[\w-]+(\.\w+)+")
+# These need no token, and hold no data. A link cannot carry one, and the page has to load to ask.
+_PUBLIC_PATHS = re.compile(
+    r"/v2/health/(live|ready)|/|/page/static/[\w-]+(\.\w+)+|/docs(/style\.css)?|/openapi\.json"
+)
 # These may have the token in their form, and each of them calls `check_api_key`.
 _FORM_PATHS = re.compile(rf"{DEEPSTACK_PATHS}(detection|custom/.+)")
 _AWAITED_TOKEN = "evo.awaited_token"  # in a scope: the hash of the token that its form must have

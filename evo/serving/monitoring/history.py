@@ -17,6 +17,7 @@ from evo.cameras.store.query import MAX_SEQ, Query, read_query
 from evo.cameras.tracking.events import KINDS
 from evo.errors import ConfigError
 from evo.serving.api_docs import path_parameters, query_parameters
+from evo.serving.replies import Counts, History, replying
 
 DEFAULT_LIMIT = 1000
 MAX_LIMIT = 10_000
@@ -37,11 +38,17 @@ _HISTORY = FILTERS | {
 _COUNTS = {"by": "hour, which is the default, or day"} | FILTERS
 
 
+class _Jpeg(Response):
+    media_type = "image/jpeg"
+
+
 def router(hub: EventHub) -> APIRouter:
     """Return the routes. FastAPI runs them on threads, so a slow disk holds up no other."""
     routes = APIRouter(tags=["Events"])
 
-    @routes.get("/v1/history", openapi_extra=query_parameters(_HISTORY))
+    @routes.get(
+        "/v1/history", openapi_extra=query_parameters(_HISTORY), responses=replying(History)
+    )
     def history(request: Request) -> Response:
         """The stored events, oldest first. If there are more, `next` is the `after` for those."""
         query, others = read_parameters(request, _HISTORY)
@@ -51,19 +58,21 @@ def router(hub: EventHub) -> APIRouter:
         page = [event_fields(event) for event in events[:limit]]
         return json_reply({"events": page, "next": page[-1]["seq"] if events[limit:] else None})
 
-    @routes.get("/v1/history/{seq}/snapshot", openapi_extra=path_parameters("seq"))
+    @routes.get(
+        "/v1/history/{seq}/snapshot", openapi_extra=path_parameters("seq"), response_class=_Jpeg
+    )
     def snapshot(request: Request) -> Response:
         """A JPEG of an event's object."""
         seq = read_number("seq", request.path_params["seq"])
         if jpeg := hub.store.snapshot(seq):
-            return Response(jpeg, media_type="image/jpeg")
+            return _Jpeg(jpeg)
         raise HTTPException(
             404,
             f"Event {seq} has no snapshot. They are taken if the config's [events] has "
             "snapshots = true, and kept for its keep_days.",
         )
 
-    @routes.get("/v1/counts", openapi_extra=query_parameters(_COUNTS))
+    @routes.get("/v1/counts", openapi_extra=query_parameters(_COUNTS), responses=replying(Counts))
     def counts(request: Request) -> Response:
         """How many events of each kind each zone and line had, in each hour or day that had any."""
         query, others = read_parameters(request, _COUNTS)

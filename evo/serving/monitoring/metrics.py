@@ -20,8 +20,8 @@ from evo.cameras.camera import CameraUpdate
 from evo.cameras.event_hub import EventHub
 from evo.engine.hosted import HostedEngine
 from evo.scheduling.bindings import Attempt, DeviceBinding, Observer, Request
+from evo.serving.monitoring.activity import Activity
 from evo.serving.monitoring.event_metrics import EventCollector
-from evo.serving.monitoring.rates import Rates
 from evo.serving.running_camera import RunningCamera, engine_seconds
 
 REFUSALS = {
@@ -36,6 +36,7 @@ REFUSALS = {
 }
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _STAY_BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
+_OUTCOMES = "status", "backend"  # the labels that do not say whose a series is
 _DEVICE_LABELS = "engine", "device", "simulated"
 
 
@@ -68,6 +69,9 @@ class Metrics:
             Histogram, "engine_latency_seconds", "From a frame's arrival to its result.", engine
         )
         self.device_frames = self._add(Counter, "device_frames", "Frames run.", device)
+        self.backend_frames = self._add(
+            Counter, "backend_frames", "Frames run, by what ran them.", [*device, "backend"]
+        )
         self.device_errors = self._add(Counter, "device_errors", "Failures and timeouts.", device)
         self.device_wait = self._add(
             Histogram, "device_wait_seconds", "A frame's time in the queue.", device
@@ -161,7 +165,7 @@ class Metrics:
                 for sample in family.samples
             }
             for labels in series:
-                owner = labels[0][0], *(value for key, value in labels if key != "status")
+                owner = labels[0][0], *(value for key, value in labels if key not in _OUTCOMES)
                 if owner not in used:
                     metric.remove(*(value for _, value in labels))
 
@@ -180,10 +184,14 @@ class Metrics:
 
 
 class EngineMeter(Observer):
-    """Records what one engine does in the metrics, and in its name's rates."""
+    """Records what one engine does in the metrics, and in its name's activity."""
 
-    def __init__(self, name: str, engine: HostedEngine, metrics: Metrics, rates: Rates) -> None:
-        self._rates = rates
+    def __init__(
+        self, name: str, engine: HostedEngine, metrics: Metrics, activity: Activity
+    ) -> None:
+        self._name, self._activity = name, activity
+        self._backend_frames = metrics.backend_frames
+        self._device_rates = {each: activity.device_rates(each.name) for each in engine.devices}
         self._frames: dict[str | None, Counter] = {
             status: metrics.frames.labels(_label(name), status)
             for status in ("completed", "failed", "cancelled")
@@ -209,17 +217,21 @@ class EngineMeter(Observer):
         if request.status == "completed":
             seconds = perf_counter() - request.received_at
             self._latency.observe(seconds)
-            self._rates.add(seconds)
+            self._activity.rates.add(seconds)
 
     def call_ended(self, attempt: Attempt, now: float) -> None:
         binding, request = attempt.binding, attempt.request
         if attempt.succeeded and attempt.called_at and not request.is_probe:
             self._device_frames[binding].inc()
+            self._backend_frames.labels(*_device_labels(self._name, binding), attempt.backend).inc()
             self._device_wait[binding].observe(attempt.called_at - request.queued_at)
             self._device_latency[binding].observe(now - attempt.called_at)
+            self._device_rates[binding].add(now - attempt.called_at)
+            self._activity.device_frames[binding.name] += 1
 
     def device_failed(self, binding: DeviceBinding) -> None:
         self._device_errors[binding].inc()
+        self._activity.device_errors[binding.name] += 1
 
 
 class _StateCollector(Collector):

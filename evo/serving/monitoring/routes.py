@@ -12,17 +12,23 @@ from evo.serving.monitoring.metrics import Metrics
 from evo.serving.service import Service
 
 
+class _EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
 def router(service: Service) -> APIRouter:
     """Return the routes /v1/events and /metrics."""
     routes = APIRouter()
 
-    @routes.get("/v1/events", tags=["Events"], response_class=StreamingResponse)
+    @routes.get("/v1/events", tags=["Events"], response_class=_EventStream)
     async def events(last_event_id: Annotated[str, Header()] = "") -> Response:
-        """The cameras' events from now on, or after Last-Event-ID, as server-sent events."""
+        """The cameras' events from now on, or after Last-Event-ID, as server-sent events.
+
+        Each one's data is an event, as in /v1/history.
+        """
         feed = service.events.feed
-        return StreamingResponse(
+        return _EventStream(
             stream_events(feed, find_position(feed, last_event_id)),
-            media_type="text/event-stream",
             headers={"X-Accel-Buffering": "no"},  # or nginx holds events back
         )
 

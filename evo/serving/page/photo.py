@@ -3,10 +3,9 @@
 from fastapi import Request, Response
 
 from evo._util.text import plain
-from evo.cameras.snapshots import encode_jpeg
 from evo.engine.result import Result
-from evo.output.draw import draw
 from evo.serving.inference import Inference, run_frame
+from evo.serving.page.captions import draw_for_page
 from evo.serving.page.pictures import Picture, pictures_reply
 from evo.serving.running_camera import engine_seconds
 from evo.tasks.task import as_task
@@ -25,13 +24,14 @@ async def try_photo(inference: Inference, request: Request, name: str) -> Respon
                 value, summary = [], "The engine has no postprocess, so there is nothing to draw."
             else:
                 value, summary = result.value, task.describe(plain(task.to_json(result.value)))
+            jpeg, captions = draw_for_page(photo, value, task)
             fields = {
+                "captions": captions,
                 "summary": _shorten(summary),
                 "device": result.device,
                 "simulated": result.simulated,
                 "seconds": engine_seconds(result),
             }
-            jpeg = encode_jpeg(draw(photo, value, task=task).planes[0])
             return pictures_reply(inference.buffers, [Picture(jpeg, fields)])
 
         return await run_frame(request, engine, photo, encode)

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from evo._util.text import redact_urls
 from evo.cameras.camera import Camera, CameraUpdate
-from evo.cameras.snapshots import encode_jpeg
-from evo.frames.frame import Frame
-from evo.output.draw import draw
 from evo.serving.http.bodies import Buffers, HeldResponse
+from evo.serving.monitoring.activity import cause_of
+from evo.serving.page.captions import draw_for_page
 from evo.serving.running_camera import RunningCamera
+from evo.tasks.task import as_task
 
 _MIN_INTERVAL_S = 0.08  # a little less than a page leaves between its requests
 _MAX_CORE_SHARE = 0.25
@@ -56,7 +55,7 @@ class LivePictures:
         cost = sum(self._encoded[c].cpu_seconds for c in cameras if c in self._encoded)
         due_if_before = time.monotonic() - max(_MIN_INTERVAL_S, cost / _MAX_CORE_SHARE)
         for camera in cameras:
-            update, last = camera.latest, self._encoded.get(camera)
+            update, last = camera.latest_picture, self._encoded.get(camera)
             is_due = not last or (last.update() is not update and last.started_at < due_if_before)
             if update and is_due:
                 self._encoded[camera] = _encode_update(camera.camera, update)
@@ -74,16 +73,18 @@ def pictures_reply(buffers: Buffers, pictures: Sequence[Picture]) -> Response:
 
 def _encode_update(camera: Camera, update: CameraUpdate) -> _Encoded:
     started_at, cpu_before = time.monotonic(), time.thread_time()
-    jpeg = encode_jpeg(_draw_update(camera, update).planes[0])
+    jpeg, captions = _draw_update(camera, update)
     # Random, so that no version comes again after a reload or a restart.
-    picture = Picture(jpeg, {"camera": camera.name, "version": secrets.token_hex(6)})
-    return _Encoded(weakref.ref(update), picture, started_at, time.thread_time() - cpu_before)
+    fields = {"camera": camera.name, "version": secrets.token_hex(6), "captions": captions}
+    cpu_seconds = time.thread_time() - cpu_before
+    return _Encoded(weakref.ref(update), Picture(jpeg, fields), started_at, cpu_seconds)
 
 
-def _draw_update(camera: Camera, update: CameraUpdate) -> Frame:
-    assert update.frame and update.result
-    value = update.result.value if update.tracks is None else [*camera.regions, *update.tracks]
+def _draw_update(camera: Camera, update: CameraUpdate) -> tuple[bytes, list[dict[str, Any]]]:
+    """Draw a frame's objects. The browser draws the zones and lines, which it may be editing."""
+    assert update.frame
+    value = update.result and (update.result.value if update.tracks is None else update.tracks)
     try:
-        return draw(update.frame, value, task=camera.task)
+        return draw_for_page(update.frame, value, camera.task)
     except Exception as error:  # a user's own task may raise anything, which must stop no other
-        return draw(update.frame, redact_urls(f"Cannot draw: {type(error).__name__}: {error}"))
+        return draw_for_page(update.frame, f"Cannot draw: {cause_of(error)}", as_task(None))

@@ -1,98 +1,126 @@
-"""Describes a service's cameras, engines and events, as the JSON that the page shows."""
+"""Describes a service's cameras and engines, as the JSON that the page shows."""
 
 from collections.abc import Sequence
+from datetime import tzinfo
+from pathlib import Path
 from typing import Any
 
+from evo._util.text import redact_urls
 from evo.cameras.camera import Camera
-from evo.cameras.store.query import Query
+from evo.cameras.store.reader import StoreError
 from evo.cameras.tracking.events import shape_of
 from evo.cameras.tracking.line import Line
 from evo.cameras.tracking.shape import Point
 from evo.cameras.tracking.zone import Zone
 from evo.engine.hosted import HostedEngine
-from evo.serving.inference import takes_images
-from evo.serving.monitoring.rates import INTERVAL_S, Sample
+from evo.serving.inference import is_detector, takes_images
+from evo.serving.monitoring.activity import Activity
+from evo.serving.monitoring.rates import INTERVAL_S
+from evo.serving.page.notices import Notice, find_notices
+from evo.serving.page.today import describe_today
 from evo.serving.running_camera import RunningCamera
 from evo.serving.service import Service
 
-_RECENT_EVENTS = 50
+_FORMATS = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
 
 
-def describe_service(service: Service) -> dict[str, Any]:
-    """Return all that the page shows, except the pictures. It holds no camera's address."""
+def describe_service(service: Service, timezone: tzinfo | None) -> dict[str, Any]:
+    """Return all that the page shows but pictures and history. It holds no camera's address."""
+    notices, today = list(find_notices(service.last_reload, service.events)), None
+    try:
+        today = describe_today(service.events.store, timezone)
+    except StoreError as error:
+        notices.append(Notice("unreadable", "bad", "There is no history to show", str(error)))
+    feed, origin = service.events.feed, service.origin
     return {
         "ready": service.ready,
+        "config": origin and {"name": origin.name, "format": _FORMATS[origin.suffix.lower()]},
+        "notices": [notice._asdict() for notice in notices],
         "sample_seconds": INTERVAL_S,
         "cameras": [_describe_camera(camera) for camera in service.cameras.values()],
         "engines": [
-            _describe_engine(name, engine, service.rates(name))
+            _describe_engine(name, engine, service.activity(name))
             for name, engine in service.engines.items()
         ],
-        "events": [
-            {"number": event.seq, **event._asdict()}
-            for event in service.events.store.latest(Query(), limit=_RECENT_EVENTS)
-        ],
+        "today": today,
+        "store": {"identity": feed.identity, "last_seq": feed.last_seq},
     }
 
 
 def _describe_camera(camera: RunningCamera) -> dict[str, Any]:
-    frame = camera.latest.frame if camera.latest else None
-    samples, stats, counts = camera.rates.samples(), camera.stats(), camera.counts
-    size = (frame.width, frame.height) if frame else None
+    frame = camera.latest_picture.frame if camera.latest_picture else None
+    stats, counts = camera.stats(), camera.counts
     return {
         "name": camera.name,
         "engine": camera.settings.engine,
         "state": camera.state,
         "problem": camera.problem,
         "has_given_up": camera.has_given_up,
-        "size": size,
+        "size": (frame.width, frame.height) if frame else None,
         "has_changed_size": camera.camera.has_changed_size,
-        "rate": _recent_rate(samples) if samples else stats.rate,
+        "rate": camera.rates.latest().rate or stats.rate,
         "dropped": stats.dropped,
+        "since": camera.since,
         "regions": [
-            {
-                "name": region.name,
-                "kind": "zones" if isinstance(region, Zone) else "lines",
-                "points": _points_for_config(region, camera.camera),
-                "counts": counts[region.name],
-            }
+            _describe_region(region, camera.camera, counts[region.name])
             for region in camera.camera.regions
         ],
     }
 
 
+def _describe_region(region: Zone | Line, camera: Camera, counts: dict[str, int]) -> dict[str, Any]:
+    fields = {"name": region.name, "points": _points_for_config(region, camera)}
+    if isinstance(region, Line):
+        return fields | {"kind": "lines"}
+    inside = counts["enter"] - counts["leave"]
+    return fields | {"kind": "zones", "dwell": region.dwell, "inside": inside}
+
+
 def _points_for_config(region: Zone | Line, camera: Camera) -> Sequence[Point]:
     """Return points that will mean the same place, whichever size the camera restarts with."""
-    return shape_of(region).in_picture(1, 1) if camera.has_changed_size else region.points
+    if not camera.has_changed_size or shape_of(region).is_in_fractions:
+        return region.points
+    return [(round(x, 4), round(y, 4)) for x, y in shape_of(region).in_picture(1, 1)]
 
 
-def _recent_rate(samples: list[Sample]) -> float:
-    """Return the mean of the last few rates, which is steadier than one for a slow camera."""
-    recent = samples[-3:]
-    return sum(sample.rate for sample in recent) / len(recent)
-
-
-def _describe_engine(name: str, engine: HostedEngine, samples: list[Sample]) -> dict[str, Any]:
-    spec, device_stats = engine.spec, engine.stats().devices
+def _describe_engine(name: str, engine: HostedEngine, activity: Activity) -> dict[str, Any]:
+    spec, device_stats, samples = engine.spec, engine.stats().devices, activity.rates.samples()
     failing = {binding.name: binding.failing for binding in engine.devices}
-    return {
-        "name": name,
-        "device_string": str(spec.devices),
-        "run_mode": str(spec.run_mode),
-        "takes_images": takes_images(engine),
-        "rates": [sample.rate for sample in samples],
-        "latencies": [sample.latency and round(sample.latency.p50, 6) for sample in samples],
-        "devices": [
+    devices = []
+    for device in engine.plan.devices:
+        stats = device_stats[device.name]
+        devices.append(
             {
                 "name": device.name,
                 "simulated": device.simulated,
                 "precision": device.precision,
                 "streams": device.streams,
                 "failing": failing[device.name],
-                "set_aside": device_stats[device.name].set_aside,
-                "frames": device_stats[device.name].frames,
-                "errors": device_stats[device.name].errors,
+                "set_aside": stats.set_aside,
+                "frames": activity.device_frames[device.name],
+                "errors": activity.device_errors[device.name],
+                "modelled": stats.modelled and stats.modelled.p50,
+                **activity.device_rates(device.name).latest()._asdict(),
             }
-            for device in engine.plan.devices
-        ],
+        )
+    return {
+        "name": name,
+        "model": _model_name(engine),
+        "device_string": str(spec.devices),
+        "run_mode": str(spec.run_mode),
+        "takes_images": takes_images(engine),
+        "is_detector": is_detector(engine),
+        "since": activity.since,
+        "troubles": {kind: trouble._asdict() for kind, trouble in activity.troubles.items()},
+        "rates": [round(sample.rate, 3) for sample in samples],
+        "latencies": [sample.latency and round(sample.latency, 6) for sample in samples],
+        "devices": devices,
     }
+
+
+def _model_name(engine: HostedEngine) -> str:
+    """Return a built-in's or a hub's name, or a file's with its folder, which often says more."""
+    model = engine.spec.model
+    if isinstance(model, str) and not Path(model).is_absolute():
+        return redact_urls(model)
+    return "/".join(Path(model).parts[-2:])

@@ -11,6 +11,7 @@ from evo._util.wire_tensors import BINARY_EXTENSION, JSON_LENGTH_HEADER
 from evo.engine.hosted import HostedEngine
 from evo.engine.result import Result
 from evo.models.processors import Prepared
+from evo.serving import replies
 from evo.serving.api_docs import path_parameters
 from evo.serving.http.bodies import HeldResponse
 from evo.serving.inference import Inference, run_frame
@@ -28,6 +29,9 @@ _EXAMPLE = {
 _INFER_BODY = {"requestBody": {"content": {"application/json": {"example": _EXAMPLE}}}}
 _NAME = path_parameters("name")
 _VERSIONED = path_parameters("name", "version")
+_OUTPUTS = replies.replying(replies.Outputs)
+_READINESS = replies.replying(replies.Readiness)
+_MODEL = replies.replying(replies.ModelMetadata)
 
 
 def router(inference: Inference) -> APIRouter:
@@ -46,9 +50,11 @@ def router(inference: Inference) -> APIRouter:
         return name, engine
 
     # A name may hold slashes, so longer paths must be added first. Decorators apply bottom up.
-    @routes.post("/models/{name:path}/infer", openapi_extra=_NAME | _INFER_BODY)
+    @routes.post("/models/{name:path}/infer", openapi_extra=_NAME | _INFER_BODY, responses=_OUTPUTS)
     @routes.post(
-        "/models/{name:path}/versions/{version}/infer", openapi_extra=_VERSIONED | _INFER_BODY
+        "/models/{name:path}/versions/{version}/infer",
+        openapi_extra=_VERSIONED | _INFER_BODY,
+        responses=_OUTPUTS,
     )
     async def infer(request: Request) -> Response:
         """Run a model on raw tensors, as JSON or binary, with no preprocessing and no task."""
@@ -70,33 +76,39 @@ def router(inference: Inference) -> APIRouter:
             return await run_frame(request, engine, tensors, encode)
 
     @routes.head("/health/live", include_in_schema=False)
-    @routes.get("/health/live")
-    async def server_live() -> dict[str, bool]:
+    @routes.get("/health/live", responses=replies.replying(replies.Liveness))
+    async def server_live() -> Any:
         """200 while the process answers. It needs no token."""
         return {"live": True}
 
     @routes.head("/health/ready", include_in_schema=False)
-    @routes.get("/health/ready")
+    @routes.get("/health/ready", responses=_READINESS)
     async def server_ready() -> Response:
         """200 while every model is ready, and otherwise 400. It needs no token."""
         engines = provider.engines.values()
         return _readiness(provider.ready and all(engine.is_ready for engine in engines))
 
     @routes.get("/", include_in_schema=False)
-    @routes.get("")
+    @routes.get("", responses=replies.replying(replies.ServerMetadata))
     async def server_metadata() -> dict[str, Any]:
         """The server's name, version and extensions."""
         return {"name": "evo", "version": server_version, "extensions": [BINARY_EXTENSION]}
 
-    @routes.get("/models/{name:path}/ready", openapi_extra=_NAME)
-    @routes.get("/models/{name:path}/versions/{version}/ready", openapi_extra=_VERSIONED)
+    @routes.get("/models/{name:path}/ready", openapi_extra=_NAME, responses=_READINESS)
+    @routes.get(
+        "/models/{name:path}/versions/{version}/ready",
+        openapi_extra=_VERSIONED,
+        responses=_READINESS,
+    )
     async def model_ready(request: Request) -> Response:
         """200, or 400 while all of the model's devices are failing, or once the server drains."""
         name, engine = find_model(request)
         return _readiness(provider.ready and engine.is_ready, name=name)
 
-    @routes.get("/models/{name:path}", openapi_extra=_NAME)
-    @routes.get("/models/{name:path}/versions/{version}", openapi_extra=_VERSIONED)
+    @routes.get("/models/{name:path}", openapi_extra=_NAME, responses=_MODEL)
+    @routes.get(
+        "/models/{name:path}/versions/{version}", openapi_extra=_VERSIONED, responses=_MODEL
+    )
     async def model_metadata(request: Request) -> dict[str, Any]:
         """The name, datatype and shape of each input and output. A dynamic dimension is -1."""
         name, engine = find_model(request)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.serving.servers import serving
 
-GUARDED = ["/v2", "/v2/models/m", "/docs", "/openapi.json", "/metrics", "/v1/events", "/page/state"]
+GUARDED = ["/v2", "/v2/models/m", "/metrics", "/v1/events", "/page/state"]
 
 
 def test_a_token_guards_all_but_health(caplog):
@@ -60,6 +60,6 @@ def test_the_docs_list_every_route_and_link_only_to_this_server():
             for operation in operations.values():
                 given = [p["name"] for p in operation.get("parameters", []) if p["in"] == "path"]
                 assert given == re.findall(r"\{(\w+)", path)
-        assert "//" not in page and "<script" not in page
+        assert "//" not in page.replace(server.url, "") and "<script" not in page
         for link in re.findall(r'href="(.*?)"', page):
             assert server.get(f"/{link}").status == 200

@@ -1,45 +1,31 @@
-import io
 import json
 import re
+import threading
+import time
 import tomllib
 from functools import partial
 
+import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
+from evo.cameras.snapshots import encode_jpeg
+from evo.cli.serve_setup import open_service
 from evo.config.schema import read_cameras
 from evo.serving import server
 from evo.serving.http.limits import Limits
+from tests.fakes import HANG
+from tests.serving.page.browsing import (
+    AROUND_THE_DOG,
+    COUNT_BRIGHT_PIXELS,
+    LIVE,
+    MARKUP,
+    camera,
+    expect_a_new_picture,
+    show,
+)
 
-MARKUP = "<img src=x onerror=alert(1)>"
-LIVE = 'source = "long.mp4"\nengine = "main"\nlive = true\n'
-LARGE = 'source = "large.mp4"\nengine = "main"\n'
-AROUND_THE_DOG = "[[20, 20], [140, 20], [140, 70], [20, 70]]"
-COUNT_BRIGHT_PIXELS = """canvas => canvas.getContext("2d")
-    .getImageData(0, 0, canvas.width, canvas.height).data
-    .filter((value, position) => position % 4 < 3 && value > 150).length"""
-
-
-def camera(name, keys=LIVE):
-    return f"[cameras.{json.dumps(name)}]\n{keys}"
-
-
-def show(page, site, config="", **engine):
-    site.configure(config, **engine)
-    site.start()
-    page.goto(site.server.url)
-
-
-def expect_a_new_picture(canvas):
-    expect(canvas).to_have_attribute("data-version", re.compile("."))
-    expect(canvas).not_to_have_attribute("data-version", canvas.get_attribute("data-version"))
-
-
-def click_on_board(page, *shares):
-    box = page.locator(".board").bounding_box()
-    for x, y in shares:
-        page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"])
+PHOTO = encode_jpeg(np.zeros((320, 640, 3), np.uint8))
 
 
 def test_cameras_events_and_engines_are_shown_with_their_names_as_text(page, site):
@@ -48,10 +34,11 @@ def test_cameras_events_and_engines_are_shown_with_their_names_as_text(page, sit
     show(page, site, camera(MARKUP, LIVE + zones) + broken, devices="FP16:MYRIAD,CPU")
     live, down = page.locator(".camera").nth(0), page.locator(".camera").nth(1)
     expect(live.locator("h3")).to_have_text(MARKUP)
-    expect(live.locator(".counts li")).to_have_text(f"{MARKUP}1 inside, 1 visit")
-    expect(live.locator(".figures")).to_have_text(re.compile(r"fps · \d+ dropped · 160.80"))
-    expect_a_new_picture(live.locator("canvas"))
-    assert live.locator("canvas").evaluate(COUNT_BRIGHT_PIXELS) > 200  # the clip itself is black
+    expect(live.locator(".counts li")).to_have_text(f"{MARKUP}1 inside now, 1 visit today")
+    expect(live.locator(".figures")).to_have_text(re.compile(r"fps · .*160.80"))
+    expect_a_new_picture(live.locator(".backdrop"))
+    expect(live.locator(".captions span")).to_have_text(["#1 dog 70%", MARKUP])
+    assert live.locator(".backdrop").evaluate(COUNT_BRIGHT_PIXELS) > 200  # the clip itself is black
     expect(down.locator(".message")).to_contain_text(re.compile(r"is down.*missing\.mp4", re.S))
     expect(page.locator("#events .what")).to_have_text([f"dog #1 at {MARKUP}"])
     expect(page.locator(".strings code")).to_have_text(["FP16:MYRIAD,CPU", "latency"])
@@ -86,8 +73,8 @@ def test_a_dozen_cameras_all_move_and_a_hidden_tab_asks_for_nothing(page, site):
     keys = f"{LIVE}max_fps = 2\n"
     page.set_viewport_size({"width": 1680, "height": 1600})
     show(page, site, "".join(camera(f"c{number}", keys) for number in range(12)))
-    expect(page.locator(".camera canvas[data-version]")).to_have_count(12)
-    expect_a_new_picture(page.locator(".camera canvas").last)
+    expect(page.locator(".camera .backdrop[data-version]")).to_have_count(12)
+    expect_a_new_picture(page.locator(".camera .backdrop").last)
 
     # A headless browser's tabs always count as showing.
     set_hidden = """value => {
@@ -105,57 +92,7 @@ def test_a_dozen_cameras_all_move_and_a_hidden_tab_asks_for_nothing(page, site):
     page.wait_for_timeout(1200)  # longer than both of the page's intervals
     assert page.evaluate("fetches") == 0
     page.evaluate(set_hidden, False)
-    expect_a_new_picture(page.locator(".camera canvas").first)
-
-
-@pytest.mark.slow
-def test_outlines_are_copied_as_a_config_in_the_sources_pixels(page, site):
-    name, zone = 'a"b\n[c].\x7f', 'caf\u00e9 "x"\\ = \U0001f6aa.'
-    old = "lines = { old = [[10.5, 20], [30, 40]] }\n"
-    page.add_init_script("delete Navigator.prototype.clipboard")  # as over plain HTTP
-    show(page, site, camera(name, LARGE + old))
-    page.locator(".picture").click()
-    click_on_board(page, (0.1, 0.1), (0.9, 0.1), (0.5, 0.5))
-    page.get_by_role("button", name="Undo point").click()
-    expect(page.get_by_role("button", name="Copy")).to_be_disabled()
-    click_on_board(page, (0.5, 0.9))
-    page.get_by_label("Name").fill(zone)
-    page.get_by_role("button", name="Add another").click()
-    page.get_by_label("Line", exact=True).check()
-    page.locator(".board").focus()
-    for key in "Enter", "Enter", "ArrowRight", "Shift+ArrowDown", "Enter":
-        page.keyboard.press(key)
-    page.get_by_role("button", name="Copy").click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    page.keyboard.press("Escape")
-
-    page.evaluate("document.body.append(document.createElement('textarea'))")
-    page.locator("body > textarea").press("ControlOrMeta+V")
-    copied = page.locator("body > textarea").input_value()
-    table = tomllib.loads(copied)
-    assert table["lines"] == {"old": [[10.5, 20], [30, 40]], "line1": [[1000, 500], [1040, 501]]}
-    corners = [number for point in table["zones"][zone] for number in point]
-    assert corners == pytest.approx([200, 100, 1800, 100, 1000, 900], abs=3)
-    site.configure(camera(name, LARGE + copied))
-    assert len(read_cameras(site.config)[name].zones) == 1
-    expect(page.locator(".counts .name")).to_have_text([zone, "old", "line1"])
-
-
-@pytest.mark.slow
-def test_a_camera_that_has_changed_size_is_outlined_in_fractions(page, site):
-    folder = site.config.parent / "frames"
-    folder.mkdir()
-    for number, width in enumerate([200, 800]):
-        Image.new("RGB", (width, width // 2)).save(folder / f"{number}.png")
-    keys = 'source = "frames"\nengine = "main"\nfps = 5\nlines = { old = [[0, 25], [100, 25]] }\n'
-    show(page, site, camera("door", keys))
-    expect(page.get_by_text("ended", exact=False).first).to_be_visible()
-    page.locator(".picture").click()
-    click_on_board(page, (0.1, 0.1), (0.9, 0.1), (0.5, 0.9))
-    table = tomllib.loads(page.locator("#outline textarea").input_value())
-    assert table["lines"] == {"old": [[0, 0.25], [0.5, 0.25]]}
-    corners = [number for point in table["zones"]["zone1"] for number in point]
-    assert corners == pytest.approx([0.1, 0.1, 0.9, 0.1, 0.5, 0.9], abs=0.01)
+    expect_a_new_picture(page.locator(".camera .backdrop").first)
 
 
 @pytest.mark.slow
@@ -163,15 +100,25 @@ def test_a_chosen_or_dropped_photo_is_drawn_and_a_bad_one_is_explained(page, sit
     small_app = partial(server.create_app, limits=Limits(body_bytes=2**20))
     monkeypatch.setattr(server, "create_app", small_app)
     show(page, site)
-    photo = io.BytesIO()
-    Image.new("RGB", (640, 320)).save(photo, "png")
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="choose one").press("Enter")
-    chooser.value.set_files({"name": MARKUP, "mimeType": "image/png", "buffer": photo.getvalue()})
+    chooser.value.set_files({"name": MARKUP, "mimeType": "image/jpeg", "buffer": PHOTO})
     dialog = page.locator("#photo")
     expect(dialog.locator(".summary")).to_have_text(re.compile(r"dog \d+%"))
     expect(dialog.locator("h2")).to_have_text(f"{MARKUP} on main")
     assert dialog.locator("canvas").evaluate(COUNT_BRIGHT_PIXELS) > 200
+
+    second = page.evaluate_handle(
+        """bytes => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], "second.jpg"));
+            return transfer;
+        }""",
+        list(encode_jpeg(np.zeros((64, 64, 3), np.uint8))),
+    )
+    dialog.locator("canvas").dispatch_event("drop", {"dataTransfer": second})
+    expect(dialog.locator("h2")).to_have_text("second.jpg on main")
+    expect(dialog.locator("canvas")).to_have_attribute("width", "64")
 
     drop = """size => {
         const transfer = new DataTransfer();
@@ -194,7 +141,7 @@ def test_the_page_follows_reloads_and_outlives_its_server(page, site):
     assert tomllib.loads(example.inner_text())["cameras"]["door"]["engine"] == "main"
 
     site.configure(camera("door"))
-    expect_a_new_picture(page.locator(".camera canvas"))
+    expect_a_new_picture(page.locator(".camera .backdrop"))
     expect(example).to_be_hidden()
 
     site.stop()
@@ -203,7 +150,7 @@ def test_the_page_follows_reloads_and_outlives_its_server(page, site):
     site.start()
     expect(page.locator("#offline")).to_be_hidden()
     expect(page.locator(".camera h3")).to_have_text(["door", "yard"])
-    expect_a_new_picture(page.locator(".camera canvas").first)
+    expect_a_new_picture(page.locator(".camera .backdrop").first)
 
 
 @pytest.mark.slow
@@ -219,12 +166,24 @@ def test_the_token_is_asked_for_once_and_is_never_in_a_url(page, site):
     expect(page.locator("#sign-in")).to_contain_text("refused that token")
     field.fill(" sesame-\u00e9\u20ac ")
     field.press("Enter")
-    expect_a_new_picture(page.locator(".camera canvas"))
+    expect_a_new_picture(page.locator(".camera .backdrop"))
 
     page.reload()
-    expect_a_new_picture(page.locator(".camera canvas"))
+    expect_a_new_picture(page.locator(".camera .backdrop"))
     expect(field).to_be_hidden()
     assert [url for url in urls if "sesame" in url] == []
+
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_role("heading", name="GET /v1/counts")).to_be_visible()
+    page.go_back()
+    page.get_by_role("button", name="Forget token").click()
+    expect(field).to_be_visible()
+    assert page.evaluate("localStorage.length") == page.locator(".camera").count() == 0
+
+    site.stop()
+    site.start()
+    expect_a_new_picture(page.locator(".camera .backdrop"))
+    expect(field).to_be_hidden()
 
 
 @pytest.mark.slow
@@ -234,3 +193,104 @@ def test_an_engine_with_no_recipe_offers_no_photo(page, site, double):
     expect(raw.get_by_text("only tensors")).to_be_visible()
     expect(raw.get_by_text("Drop a photo")).to_be_hidden()
     expect(main.get_by_text("only tensors")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_a_reload_is_told_of_while_it_runs_and_after(page, site, monkeypatch):
+    show(page, site, camera("door"))
+    notice, good = page.locator("#notices li"), site.config.read_text()
+    site.config.write_text(f'{good}"{MARKUP}" = 1\n')
+    assert not site.service.reload()
+    page.reload()
+    expect(notice).to_contain_text(
+        re.compile(f"reload failed.*unknown key '{re.escape(MARKUP)}'", re.S)
+    )
+    expect(notice.get_by_role("button")).to_be_hidden()
+    expect(page.locator("#connection")).to_have_text("Needs attention")
+
+    release, read = threading.Event(), site.service._read_setup
+    monkeypatch.setattr(site.service, "_read_setup", lambda: release.wait(HANG) and read())
+    site.config.write_text(good + camera("yard"))
+    reloading = threading.Thread(target=site.service.reload)
+    reloading.start()
+    expect(notice).to_contain_text("Reloading the config")
+    release.set()
+    reloading.join()
+    expect(notice).to_contain_text(re.compile("was reloaded.*Added camera 'yard'", re.S))
+    notice.get_by_role("button", name="Dismiss").click()
+    page.reload()
+    expect(page.locator("#connection")).to_have_text("Connected")
+    expect(notice).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_each_device_has_its_pace_and_max_fps_is_no_trouble(page, site):
+    show(page, site, camera("door", f"{LIVE}max_fps = 2\n"), devices="FP16:MYRIAD")
+    pace = r"^\d\.\d fps · [\d.]+ ms on this host · [\d.]+ ms modelled$"
+    expect(page.locator(".devices .pace")).to_have_text(re.compile(pace))
+    expect(page.locator(".since")).to_contain_text("Totals since")
+    expect(page.locator(".figures")).not_to_contain_text("dropped")
+    assert 'dropped_frames_total{camera="door"} 0.0' in site.server.get("/metrics").body.decode()
+
+
+@pytest.mark.slow
+def test_an_engines_card_has_its_model_its_failures_and_its_refusals(page, site, monkeypatch):
+    def fail(*_):
+        raise ValueError(f"no {MARKUP} at rtsp://ann:hunter2@127.0.0.1/door")
+
+    show(page, site)
+    monkeypatch.setattr("evo.Detect.__call__", fail)
+    for body in PHOTO, PHOTO, b"":
+        site.server.post("/v1/engines/main/predict", body)
+    expect(page.locator(".engine .model")).to_have_text("site/m.onnx")
+    expect(page.locator(".troubles .badge")).to_have_text(["2 failed", "1 refused"])
+    expect(page.locator(".troubles .cause")).to_contain_text([f"no {MARKUP} at", "body is empty"])
+    assert "hunter2" not in page.content()
+
+
+@pytest.mark.slow
+def test_a_request_every_five_seconds_gives_steady_figures(page, site):
+    show(page, site)
+    started, seen = time.monotonic(), set()
+    for number in range(4):
+        assert site.server.post("/v1/engines/main/predict", PHOTO).status == 200
+        while time.monotonic() < started + 5 * (number + 1):
+            page.wait_for_timeout(200)
+            if number >= 2:
+                rate, latency = page.locator(".charts strong").all_inner_texts()
+                seen.add((rate, latency.endswith("ms")))
+    assert seen == {("0.2 fps", True)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["toml", "yaml", "json", None])
+def test_the_empty_pages_example_works(page, site, suffix):
+    task = {"task": "detect", "decoder": "yolov8"}
+    engines = json.dumps({"main": {"model": "m.onnx", "postprocess": task}})
+    site.config = site.folder / f"site.{suffix or 'toml'}"
+    site.configure()
+    if suffix in ("yaml", "json"):
+        site.config.write_text(
+            f"engines: {engines}\n" if suffix == "yaml" else f'{{"engines": {engines}}}'
+        )
+    site.start(
+        None, None if suffix else open_service(str(site.folder / "m.onnx"), {"detect": "yolov8"})
+    )
+    page.goto(site.server.url)
+    before, example = site.config.read_text() if suffix else "", page.locator("#no-cameras pre")
+
+    def paste():
+        text = example.inner_text()
+        site.config.write_text(f"{{{text}{before[1:]}" if suffix == "json" else before + text)
+
+    expect(example).to_contain_text("rtsp://")
+    paste()
+    assert list(read_cameras(site.config)) == ["door"]  # which is only read, and never opened
+    page.get_by_label("address").fill("large.mp4")
+    paste()
+    if suffix:
+        assert site.service.reload()
+    else:
+        site.stop()
+        site.start()
+    expect(page.locator(".camera .captions")).to_contain_text("dog")

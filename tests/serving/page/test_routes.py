@@ -2,11 +2,15 @@ import io
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from PIL import Image
 
-from evo.serving.page import pictures
+from evo.serving.page import captions, today
+from tests.cameras.stores import event, open_hub, store_events
 from tests.fakes import until
 
 DOOR = '[cameras.door]\nsource = "large.mp4"\nengine = "main"\ntrack = true\n'
@@ -32,13 +36,13 @@ def door(site):
 
 @pytest.fixture
 def encoding_threads(monkeypatch):
-    threads, encode = [], pictures.encode_jpeg
+    threads, encode = [], captions.encode_jpeg
 
     def record(drawn):
         threads.append(threading.current_thread().name)
         return encode(drawn)
 
-    monkeypatch.setattr(pictures, "encode_jpeg", record)
+    monkeypatch.setattr(captions, "encode_jpeg", record)
     return threads
 
 
@@ -62,8 +66,7 @@ def test_a_task_that_cannot_draw_says_so_on_its_picture(door, monkeypatch):
 
     monkeypatch.setattr(door.service.cameras["door"].camera.task, "draw", fail)
     [picture] = read_pictures(door.server.get("/page/pictures?camera=door"))
-    _, _, _, bottom = picture["image"].convert("L").point(lambda value: value > 99).getbbox()
-    assert bottom < 100  # there is only text, at the top
+    assert [each["text"] for each in picture["captions"]] == ["Cannot draw: ValueError: no pen"]
 
 
 def test_only_the_pages_own_files_need_no_token(site):
@@ -75,7 +78,8 @@ def test_only_the_pages_own_files_need_no_token(site):
     assert get("/page/static/main.js").headers.get_content_type() == "text/javascript"
     assert get("/page/static/routes.py").status == 404
     refused = get("/page/state"), get("/page/pictures?camera=door"), post("/page/photo", b"")
-    assert [reply.status for reply in refused] == [401] * 3
+    refused += get("/page/history"), get("/page/config")
+    assert [reply.status for reply in refused] == [401] * 5
 
 
 def test_a_photo_for_the_wrong_engine_is_refused_with_the_cause(site, double):
@@ -85,3 +89,14 @@ def test_a_photo_for_the_wrong_engine_is_refused_with_the_cause(site, double):
     assert (unknown.status, "main" in unknown.error) == (404, True)
     tensors = site.server.post("/page/photo?engine=tensors", b"photo")
     assert (tensors.status, "no preprocessing recipe" in tensors.error) == (400, True)
+
+
+def test_today_has_25_hours_when_the_clocks_go_back(tmp_path, monkeypatch):
+    now = datetime.fromisoformat("2026-10-25T12:10+01:00").timestamp()
+    monkeypatch.setattr(today, "time", SimpleNamespace(time=lambda: now))
+    times = "2026-10-24T21:59Z", "2026-10-24T22:00Z", "2026-10-25T01:30Z", "2026-10-25T22:59Z"
+    with open_hub(tmp_path) as hub:
+        store_events(hub, [event(utc=utc) for utc in times])
+        day = today.describe_today(hub.store, ZoneInfo("Europe/Paris"))
+    assert (len(day["hours"]), day["hours"][day["now"]]) == (25, "2026-10-25T12:00:00+01:00")
+    assert day["series"][0]["counts"] == [1, 0, 0, 1, *[0] * 20, 1]

@@ -4,6 +4,8 @@ import { currentToken } from "./token.js";
 
 const TIMEOUT_MS = 8000;
 
+export const TIMEZONE = Intl.DateTimeFormat().resolvedOptions().timeZone ?? "";
+
 /** The server answered with an error. Any other failure of `request` means that it did not. */
 export class Refusal extends Error {
   constructor(status, message) {
@@ -12,10 +14,10 @@ export class Refusal extends Error {
   }
 }
 
-/** Fetch one of the page's own routes, with the token if there is one. */
+/** Fetch a route, with the token if there is one. */
 export async function request(route, { timeout = TIMEOUT_MS, headers = {}, ...options } = {}) {
   const token = currentToken();
-  const response = await fetch(`page/${route}`, {
+  const response = await fetch(route, {
     headers: token ? { ...headers, Authorization: `Bearer ${token}` } : headers,
     signal: AbortSignal.timeout(timeout),
     cache: "no-store",

@@ -1,10 +1,13 @@
-// The card of each camera, and the advice for a server that has none.
+// The card of each camera.
 
+import { showCaptions } from "./captions.js";
 import { fromTemplate, setText, syncChildren } from "./dom.js";
-import { counted, formatRate } from "./format.js";
+import { formatMoment, formatNumber, formatRate } from "./format.js";
 import { openOutline } from "./outline.js";
 import { watch } from "./pictures.js";
-import { tomlString } from "./toml.js";
+import { inFractions } from "./shapes.js";
+import { captionOf, COLORS, drawSketch } from "./sketch.js";
+import { describeToday } from "./today.js";
 
 const STATES = {
   up: { badge: "Live", tone: "good" },
@@ -13,63 +16,70 @@ const STATES = {
   ended: { badge: "Ended", tone: "", headline: "This source has ended" },
 };
 
-export function showCameras(cameras, engines) {
-  syncChildren(document.getElementById("cameras"), cameras, {
+const overlays = new WeakMap(); // each card's zones and lines, and its latest picture's captions
+
+export function showCameras(state) {
+  syncChildren(document.getElementById("cameras"), state.cameras, {
     key: (camera) => camera.name,
     create: createCard,
-    update: updateCard,
+    update: (card, camera) => updateCard(card, camera, state),
   });
-  document.getElementById("no-cameras").hidden = cameras.length > 0;
-  setText(document, "#no-cameras pre", exampleConfig(engines[0]));
 }
 
 function createCard(camera) {
   const card = fromTemplate("camera-card");
   setText(card, "h3", camera.name);
-  card.querySelector(".picture").ariaLabel = `Outline a zone or a line on ${camera.name}`;
-  watch(card.querySelector("canvas"), camera.name);
+  card.querySelector(".outline").ariaLabel = `Zones and lines of ${camera.name}`;
+  overlays.set(card, { shapes: [], captions: [] });
+  watch(card.querySelector(".backdrop"), camera.name, (captions) => showOverlay(card, { captions }));
+  new ResizeObserver(() => showOverlay(card, { shapes: overlays.get(card).shapes })).observe(card);
   return card;
 }
 
-function updateCard(card, camera) {
+function showOverlay(card, changes) {
+  const { shapes, captions } = Object.assign(overlays.get(card), changes);
+  if (changes.shapes) drawSketch(card.querySelector(".sketch"), shapes);
+  showCaptions(card.querySelector(".captions"), [...captions, ...shapes.map(captionOf)]);
+}
+
+function updateCard(card, camera, { config, today }) {
   const { badge, tone, headline } = STATES[camera.state];
+  const { size, regions, dropped } = camera;
   setText(card, ".status", badge).dataset.tone = tone;
   card.querySelector(".message").hidden = !headline;
   setText(card, ".message strong", headline ?? "");
   setText(card, ".message .cause", camera.problem ?? "");
   card.querySelector(".message .advice").hidden = !camera.has_given_up;
 
-  const picture = card.querySelector(".picture");
-  picture.disabled = !camera.size;
-  picture.onclick = () => openOutline(camera);
+  card.querySelector(".outline").disabled = !size;
+  for (const opener of card.querySelectorAll(".picture, .outline")) {
+    opener.onclick = size && (() => openOutline(camera, config));
+  }
+  if (size) {
+    card.querySelector(".view").style.setProperty("--shape", size[0] / size[1]);
+    const shapes = regions.map((region) => ({ ...inFractions(region, size), color: COLORS.saved }));
+    showOverlay(card, { shapes });
+  }
 
   const figures = [
     camera.state === "up" && formatRate(camera.rate),
-    `${camera.dropped.toLocaleString("en")} dropped`,
-    camera.size?.join("×"),
+    dropped && `${formatNumber(dropped)} dropped since ${formatMoment(camera.since)}`,
+    size?.join("×"),
     `engine ${camera.engine}`,
   ];
   setText(card, ".figures", figures.filter(Boolean).join(" · "));
-  syncChildren(card.querySelector(".counts"), camera.regions, {
+  syncChildren(card.querySelector(".counts"), regions, {
     key: (region) => region.name,
     create: () => fromTemplate("count-row"),
-    update: updateCount,
+    update: (row, region) => updateCount(row, camera, region, today),
   });
 }
 
-function updateCount(row, { name, kind, counts }) {
-  const value =
-    kind === "zones"
-      ? `${counts.enter - counts.leave} inside, ${counted(counts.enter, "visit")}`
-      : `${counts.in} in, ${counts.out} out`;
-  setText(row, ".name", name);
-  setText(row, ".value", value);
-}
-
-function exampleConfig(engine) {
-  return [
-    "[cameras.door]",
-    'source = "rtsp://user:${DOOR_PASSWORD}@192.0.2.10/live"  # or a video, or 0 for a webcam',
-    `engine = ${tomlString(engine?.name ?? "main")}`,
-  ].join("\n");
+function updateCount(row, camera, region, today) {
+  const counts = [
+    region.kind === "zones" && camera.state === "up" && `${region.inside} inside now`,
+    today && describeToday(today, camera, region),
+  ];
+  setText(row, ".name", region.name);
+  setText(row, ".value", counts.filter(Boolean).join(", "));
 }

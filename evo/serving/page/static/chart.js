@@ -23,13 +23,13 @@ export function showChart(figure, values, sampleSeconds, format) {
   figure.querySelector(".line").setAttribute("d", line);
   figure.querySelector(".area").setAttribute("d", area);
 
-  const latest = values.at(-1) ?? null;
+  const latest = values.at(-1);
   const span = `last ${formatDuration(across * sampleSeconds)}`;
-  const peakText = peak ? `peak ${format(peak)}` : "idle";
-  setText(figure, "strong", latest === null ? "–" : format(latest));
+  const peakText = peak ? `peak ${format(peak)}` : "";
+  setText(figure, "strong", latest ? format(latest) : "–");
   setText(figure, ".span", span);
   setText(figure, ".peak", peakText);
-  figure.querySelector("svg").ariaLabel = `Chart of the ${span}, ${peakText}`;
+  figure.querySelector("svg").ariaLabel = `Chart of the ${span}, ${peakText || "with no results"}`;
 }
 
 /** Return the positions of the values, in lists that end at each null. */

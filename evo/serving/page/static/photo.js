@@ -1,6 +1,7 @@
 // Sends a photo to an engine, and shows the result drawn on it.
 
 import { readPictures, Refusal, request } from "./api.js";
+import { showCaptions } from "./captions.js";
 import { paint, setText } from "./dom.js";
 import { formatDuration } from "./format.js";
 
@@ -8,6 +9,7 @@ const TIMEOUT_MS = 120_000;
 
 const dialog = document.getElementById("photo");
 let latestAttempt = 0;
+let latestEngine = null;
 
 // A browser leaves the page for a file that is dropped beside its target.
 addEventListener("dragover", (event) => event.preventDefault());
@@ -23,28 +25,33 @@ export function acceptPhotos(card, engine) {
     tryPhotos(engine, [...input.files]);
     input.value = ""; // so that the same file can be chosen again
   };
-  card.ondragover = () => card.classList.add("dragging");
-  card.ondragleave = () => card.classList.remove("dragging");
-  card.ondrop = (event) => {
+  acceptDrops(card, (files) => tryPhotos(engine, files));
+}
+
+function acceptDrops(target, take) {
+  target.ondragover = () => target.classList.add("dragging");
+  target.ondragleave = () => target.classList.remove("dragging");
+  target.ondrop = (event) => {
     event.preventDefault();
-    card.classList.remove("dragging");
-    tryPhotos(engine, [...event.dataTransfer.files]);
+    target.classList.remove("dragging");
+    take([...event.dataTransfer.files]);
   };
 }
 
 async function tryPhotos(engine, files) {
   const attempt = ++latestAttempt;
+  latestEngine = engine;
   const isOneFile = files.length === 1;
   setText(dialog, "h2", isOneFile ? `${files[0].name} on ${engine}` : engine);
   show(isOneFile ? { timing: "Running…" } : { problem: "Drop one photo's file at a time." });
-  dialog.showModal();
+  if (!dialog.open) dialog.showModal();
   if (!isOneFile) return;
   const outcome = await infer(engine, files[0]);
   if (attempt === latestAttempt) show(outcome);
 }
 
 async function infer(engine, file) {
-  const route = `photo?${new URLSearchParams({ engine })}`;
+  const route = `page/photo?${new URLSearchParams({ engine })}`;
   const headers = { "Content-Type": "application/octet-stream" };
   try {
     const options = { method: "POST", headers, body: file, timeout: TIMEOUT_MS };
@@ -57,11 +64,19 @@ async function infer(engine, file) {
   }
 }
 
-function show({ image, timing = "", summary = "", problem = "" }) {
+function show({ image, captions = [], timing = "", summary = "", problem = "" }) {
   dialog.querySelector(".stage").hidden = !image;
-  if (image) paint(dialog.querySelector("canvas"), image);
-  image?.close();
+  if (image) {
+    const view = dialog.querySelector(".view");
+    view.style.setProperty("--shape", image.width / image.height);
+    paint(view.querySelector("canvas"), image);
+    showCaptions(view.querySelector(".captions"), captions);
+    image.close();
+  }
   setText(dialog, ".timing", timing).hidden = !timing;
   setText(dialog, ".summary", summary).hidden = !summary;
   setText(dialog, ".problem", problem);
 }
+
+// The dialog and its backdrop cover the cards, so they take the next photo.
+acceptDrops(dialog, (files) => tryPhotos(latestEngine, files));

@@ -11,9 +11,12 @@ const observer = new IntersectionObserver((entries) => {
   }
 });
 
-/** Keep a camera's picture on a canvas, until the canvas leaves the page or gets another. */
-export function watch(canvas, camera) {
-  views.set(canvas, { canvas, camera, version: null, isOnScreen: false });
+/**
+ * Keep a camera's picture on a canvas, until the canvas leaves the page or gets another.
+ * `onCaptions` is given each picture's.
+ */
+export function watch(canvas, camera, onCaptions = () => {}) {
+  views.set(canvas, { canvas, camera, onCaptions, version: null, isOnScreen: false });
   observer.unobserve(canvas); // so that it reports afresh
   observer.observe(canvas);
 }
@@ -22,9 +25,10 @@ export async function refreshPictures() {
   forgetRemovedCanvases();
   const onScreen = [...views.values()].filter((view) => view.isOnScreen);
   if (!onScreen.length) return;
-  for (const { camera, version, image } of await fetchNewPictures(onScreen)) {
+  for (const { camera, version, image, captions } of await fetchNewPictures(onScreen)) {
     for (const view of onScreen.filter((view) => view.camera === camera)) {
       paint(view.canvas, image);
+      view.onCaptions(captions);
       view.version = view.canvas.dataset.version = version;
     }
     image.close();
@@ -39,7 +43,7 @@ async function fetchNewPictures(onScreen) {
     if (version && isOnAll) query.append("version", version);
   }
   try {
-    return await readPictures(await request(`pictures?${query}`));
+    return await readPictures(await request(`page/pictures?${query}`));
   } catch {
     return []; // the request for the state finds out why, and says so
   }

@@ -6,9 +6,22 @@ export function whatIsMissing({ kind, name, points }) {
   if (kind === "zones" && points.length < 3) {
     return "Click three or more corners, around where objects touch the ground.";
   }
-  if (kind === "zones" && areInLine(points)) return "Add a corner that is off this line.";
+  if (kind === "zones" && points.every((point) => !turn(points[0], points[1], point))) {
+    return "Add a corner that is off this line.";
+  }
+  if (isCrossed({ kind, points })) {
+    return "The outline crosses itself. Undo, and click the corners in order around the zone.";
+  }
   if (!name) return "Give it a name.";
   return null;
+}
+
+/** Return whether two of a zone's edges cross. */
+export function isCrossed({ kind, points }) {
+  const edges = points.map((point, number) => [point, points[(number + 1) % points.length]]);
+  const straddles = ([a, b], [c, d]) => turn(a, b, c) * turn(a, b, d) < 0;
+  const crosses = (edge) => edges.some((other) => straddles(edge, other) && straddles(other, edge));
+  return kind === "zones" && edges.some(crosses);
 }
 
 /** Return a shape's points with one more. A line that has both ends gets a new second end. */
@@ -26,11 +39,25 @@ export function unusedName(kind, shapes) {
   }
 }
 
-/** Return the shapes with one more, in place of any that has its name. */
+/** Return the shapes with one more. It replaces any of its name, and keeps that zone's dwell. */
 export function withShape(shapes, shape) {
-  return [...shapes.filter(({ name }) => name !== shape.name), shape];
+  const old = shapes.find(({ name }) => name === shape.name);
+  const dwell = shape.kind === "zones" ? (shape.dwell ?? old?.dwell) : null;
+  return [...shapes.filter((other) => other !== old), { ...shape, dwell }];
 }
 
-function areInLine([[x1, y1], [x2, y2], ...others]) {
-  return others.every(([x, y]) => (x - x1) * (y2 - y1) === (y - y1) * (x2 - x1));
+export function isSameShape(first, second) {
+  const essence = ({ kind, name, points }) => JSON.stringify([kind, name, points]);
+  return essence(first) === essence(second);
+}
+
+/** Return a shape in fractions of the picture. A config's is already, if no number is above 1. */
+export function inFractions(shape, size) {
+  if (shape.points.flat().every((number) => number <= 1)) return shape;
+  return { ...shape, points: shape.points.map((point) => point.map((n, axis) => n / size[axis])) };
+}
+
+/** Return which way the path from a through b turns at c, or 0 if it goes straight on. */
+function turn([ax, ay], [bx, by], [cx, cy]) {
+  return Math.sign((bx - ax) * (cy - ay) - (by - ay) * (cx - ax));
 }

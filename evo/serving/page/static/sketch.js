@@ -1,25 +1,33 @@
-// Draws the shapes that are being outlined, over a camera's picture.
+// Draws zones and lines over a camera's picture.
 
-const COLOR = "#22e6ff";
-const FILL = "rgb(34 230 255 / 18%)";
-const ARROW_LENGTH = 30;
+export const COLORS = { saved: [255, 214, 0], new: [34, 230, 255], wrong: [255, 92, 80] };
+const ARROW_LENGTH = 24;
 
-/** Draw shapes, and a cross at any `cursor`. Their points are pixels of a picture of `size`. */
-export function drawSketch(canvas, size, shapes, cursor) {
-  canvas.width = canvas.clientWidth * devicePixelRatio;
-  canvas.height = canvas.clientHeight * devicePixelRatio;
+/** Draw shapes that each have a `color`, and a cross at any `cursor`. Points are in fractions. */
+export function drawSketch(canvas, shapes, cursor) {
+  const { clientWidth, clientHeight } = canvas;
+  canvas.width = clientWidth * devicePixelRatio;
+  canvas.height = clientHeight * devicePixelRatio;
   const context = canvas.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
-  Object.assign(context, { strokeStyle: COLOR, lineWidth: 2, shadowColor: "black", shadowBlur: 3 });
-  const toScreen = (point) => point.map((number) => (number * canvas.clientWidth) / size[0]);
+  Object.assign(context, { lineWidth: 2, shadowColor: "black", shadowBlur: 3 });
+  const toScreen = ([x, y]) => [x * clientWidth, y * clientHeight];
 
   for (const shape of shapes) {
     const points = shape.points.map(toScreen);
+    context.strokeStyle = `rgb(${shape.color.join(" ")})`;
+    context.fillStyle = `rgb(${shape.color.join(" ")} / ${shape.hasHandles ? 18 : 0}%)`;
     if (shape.kind === "zones") drawZone(context, points);
     else if (points.length === 2) drawLine(context, ...points);
-    for (const point of points) drawHandle(context, point);
+    for (const point of shape.hasHandles ? points : []) drawHandle(context, point);
   }
   if (cursor) drawCross(context, toScreen(cursor));
+}
+
+/** Return a shape's name as a caption at its highest point. */
+export function captionOf({ name, points, color }) {
+  const at = points.reduce((highest, point) => (point[1] < highest[1] ? point : highest));
+  return { text: name, at, color: [0, 0, 0], background: color };
 }
 
 function strokeThrough(context, points) {
@@ -30,7 +38,6 @@ function strokeThrough(context, points) {
 
 function drawZone(context, points) {
   strokeThrough(context, [...points, ...points.slice(0, 1)]);
-  context.fillStyle = FILL;
   context.fill("evenodd");
 }
 
