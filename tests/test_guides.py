@@ -27,6 +27,7 @@ from tests.programs import python
 
 ROOT = Path(__file__).parents[1]
 GUIDES = ROOT / "docs/guides"
+OWN_MODEL, FASTER = "## Use your own model", "## Make it faster"
 
 
 def pattern_of(shown):
@@ -47,8 +48,9 @@ class Reader:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
 
-    def follow(self, page):
-        blocks = re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    def follow(self, passage):
+        blocks = re.findall(r"```(\w+)\n(.*?)```", passage, re.DOTALL)
+        assert blocks
         for language, text in blocks:
             if language == "toml" and (name := re.match(r"# (\w+\.toml)\n", text)):
                 (self.folder / name[1]).write_text(text, encoding="utf-8")
@@ -115,9 +117,10 @@ def folder(tmp_path):
 
 @pytest.fixture
 def follow(folder):
-    def follow(name):
+    def follow(name, start="", end=None):
+        text = (GUIDES / name).read_text(encoding="utf-8")
         with contextlib.ExitStack() as stack:
-            Reader(folder, stack).follow(GUIDES / name)
+            Reader(folder, stack).follow(text[text.index(start) : end and text.index(end)])
 
     return follow
 
@@ -149,22 +152,21 @@ def test_shown_output_is_matched_loosely_but_not_blindly():
 @pytest.mark.slow
 def test_tutorial(follow, folder, built_in):
     built_in("detr-resnet50")
-    follow("tutorial.md")
+    follow("tutorial.md", end=OWN_MODEL)
     assert (folder / "drawn/coffee.png").exists() and (folder / "drawn.mp4").exists()
 
 
 @pytest.mark.slow
 def test_guides_for_a_bare_export(follow, classifier):
-    follow("your-own-model.md")
+    follow("tutorial.md", OWN_MODEL, FASTER)
     follow("from-onnxruntime.md")
-    follow("from-openvino.md")
 
 
 @pytest.mark.slow
 def test_coming_from_ultralytics(follow, folder, data):
     shutil.copy(data / "models/yolo11n_320.onnx", folder / "yolo11n.onnx")
     clips.write(folder / "clip.mp4", [photos.coffee()] * 3)
-    follow("from-ultralytics.md")
+    follow("from-other-tools.md")
 
 
 @pytest.mark.slow
@@ -175,4 +177,4 @@ def test_making_it_faster(follow, folder, data, built_in):
         (folder / name).mkdir()
         for path in chosen:
             shutil.copy(path, folder / name)
-    follow("faster.md")
+    follow("tutorial.md", FASTER)

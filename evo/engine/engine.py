@@ -38,18 +38,30 @@ if TYPE_CHECKING:
 class Engine:
     """Runs a model on frames. Every method may be called from any thread.
 
+        with evo.Engine("resnet18", run_mode="throughput", postprocess="auto") as engine:
+            print(engine.infer("cat.png").value)
+            for result in engine.map(["a.jpg", "b.jpg"]):
+                print(result.index, result.value)
+
+    A frame is a picture (a path, encoded bytes, a PIL image or a Frame), or else tensors (an array,
+    or a dict of them by input name). A model's first opening takes some seconds, to compile it.
+    `print(engine.plan)` shows how it runs.
+
     model: an .onnx path, a built-in name or hf://owner/repo/file.onnx.
-    devices, run_mode: the two descriptors, such as "FP16:GPU,CPU" and "throughput". Without
-        `devices`, a model runs as "FP32:CPU", or as "I8:CPU" if it is already quantised.
-    preprocess: how to turn images into the model's input. It overrides the model's own recipe,
-        field by field.
+    devices: the number format (FP32, FP16, BF16 or I8) and the devices that share the frames, as
+        in "FP16:GPU,CPU". By default "FP32:CPU", or "I8:CPU" for a model that is quantised.
+    run_mode: "latency" gives one frame all the cores. "throughput" runs frames side by side, and
+        suits `map` and `submit`. Either may cap the threads: "throughput:cpu_threads(4)".
+    preprocess: a Preprocess, which says how a picture becomes the model's input. It overrides the
+        model's own recipe, field by field.
     postprocess: a task such as Classify(), or any callable of (outputs, context), whose value
         becomes `Result.value`. "auto" is the task that the model's own files state.
-    pixel_format: makes a bare array an image in this format, rather than a tensor.
+    pixel_format: makes a bare array a picture in this format, such as "bgr" for OpenCV's.
     calibration: typical frames, with which I8 quantises a float model; other formats ignore it.
         A model that is mostly matrix products can do without, and is then not checked.
-    dispatch: round-robin, priority or earliest-finish.
-    simulate: which devices to simulate: missing, never or always.
+    dispatch: how frames are shared among devices: round-robin, priority or earliest-finish.
+    simulate: which devices to simulate: missing, never or always. With "never", a missing device
+        raises DeviceError.
     backend: what runs the CPU device: native, onnxruntime, openvino, or by default auto,
         which is the fastest of them for this model.
     split_at: tensors that cut the model into one group of layers for each device, in order.
@@ -58,6 +70,7 @@ class Engine:
         are held to fewer, so that they take about 256 MiB.
     tiles: for a task that finds objects, also runs a larger picture as overlapping squares of this
         many pixels, and merges what is found.
+    runtime: a Runtime whose thread budget and devices to use, in place of the process's.
     """
 
     def __init__(
@@ -153,14 +166,15 @@ class Engine:
         self._core.compile_for(x)
 
     def infer(self, x: Input) -> Result:
-        """Run one frame and wait for it."""
+        """Run one frame and wait for it. A bad frame raises FrameError, and the engine goes on."""
         self._core.check_caller()
         return self._core.executor.run(x)
 
     def submit(self, x: Input) -> Future[Result]:
         """Start one frame, first waiting while `max_pending` are under way.
 
-        `x` may be overwritten as soon as this returns. A bad frame's error is in its future.
+        `x` may be overwritten as soon as this returns. A bad frame's error is in its future, which
+        can be cancelled until a device starts the frame.
         """
         # A callback must not wait for room, which its own frame may be taking up.
         window = None if self._core.check_caller() else self._core.submit_window
@@ -171,8 +185,12 @@ class Engine:
     ) -> Iterator[Result]:
         """Run many frames, reading `xs` at most `max_pending` ahead.
 
-        Unless it is a list or a tuple, it is read on another thread.
         With errors="yield", a failed frame gives a Result with an `error`, and the rest go on.
+        If you stop iterating, the queued frames are cancelled.
+
+        The items of a list or a tuple are not copied, so change none before its result has come.
+        Any other iterable may refill one buffer. It is read on another thread, so make a list of
+        one that is bound to its own, such as an SQLite cursor.
         """
         checks.choice("errors", errors, ("raise", "yield"))
         if isinstance(xs, str | bytes | Mapping) or not hasattr(xs, "__iter__"):
@@ -219,7 +237,7 @@ class Engine:
         `cancel` cancels the frames that no device has started. After `timeout` seconds, all that
         remain are cancelled or fail with EngineClosedError. It does not wait if a frame is waiting
         for its caller: in a postprocess, a done-callback, or a signal handler that has interrupted
-        one of Evo's calls.
+        one of Evo's calls. An engine that is dropped also finishes its frames, and then closes.
         """
         if timeout is not None:
             checks.number("timeout", timeout, 0, MAX_TIMEOUT_S)

@@ -64,7 +64,10 @@ class EngineSpec(ModelSpec):
         "missing", "WHEN", "When to simulate a device: missing (the default), never or always."
     )
     backend: str = option(
-        AUTO, "NAME", f"What runs the model on the CPU: {listing(BACKEND_CHOICES)}. Default: auto."
+        AUTO,
+        "NAME",
+        f"What runs the model on the CPU: {listing(BACKEND_CHOICES)}. Default: auto, which takes "
+        "the fastest.",
     )
     split_at: tuple[str, ...] = option(
         (),

@@ -1,1 +1,1 @@
-"""Finding a model: files, the hub, built-in models, their metadata and the cache."""
+"""Finding a model (a file, the hub or a built-in one), and settling its recipe and task."""

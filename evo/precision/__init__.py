@@ -1,1 +1,1 @@
-"""FP16 and I8 conversion, and the metrics that check it."""
+"""FP16, BF16 and I8 conversion, and the metrics that check it."""

@@ -37,7 +37,10 @@ def bench(
 ) -> None:
     """Measure frames a second, latency, memory and the time to the first result.
 
-    Both run modes are measured, unless --run-mode names one and there is no --plot.
+    Both run modes are measured, unless --run-mode names one and there is no --plot. Each engine
+    has one caller for each stream, so latency includes the wait for the other engines.
+
+    `evo bench resnet18 clip.mp4 --instances 1,2,4`
     """
     from evo.analysis.measure.bench import Bench, bench
     from evo.cli.arguments import split_model_and_inputs

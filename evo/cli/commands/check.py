@@ -25,7 +25,12 @@ def check(
     ] = "latency",
     as_json: options.Json = False,
 ) -> None:
-    """Validate the two descriptors or a config, and show the plan for this machine."""
+    """Validate the two descriptors or a config, and show the plan for this machine.
+
+    With --config, each engine is opened, which downloads and compiles its model. No camera is.
+
+    `evo check FP16:GPU,CPU 'throughput:cpu_threads(4)'`
+    """
     from evo.cli.engines import read_engines, read_runtime_flags
     from evo.engine.runtime import open_runtime, plan_on
     from evo.engine.spec import EngineSpec

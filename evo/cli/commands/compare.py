@@ -60,7 +60,10 @@ def compare(
     ] = 0.95,
     as_json: options.Json = False,
 ) -> None:
-    """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree."""
+    """Compare two models on the same frames, or two arrays. Exits with 1 if they disagree.
+
+    `evo compare resnet18-i8.onnx resnet18 photos/`
+    """
     from evo.analysis.compare.engines import compare
     from evo.analysis.compare.pairing import matched
     from evo.cli.arguments import split_model_and_inputs

@@ -29,6 +29,8 @@ def compile(
     """Download and compile a model, or all of a config's, so that later runs start at full speed.
 
     The code is for this machine's CPU, and goes in the cache.
+
+    `evo compile detr-resnet50 --size 1920x1080`
     """
     from evo.cli.arguments import parse_shapes, parse_size
     from evo.cli.compiling import compile_for_sizes

@@ -52,7 +52,13 @@ def convert(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Convert a model to FP16, BF16 or I8, and check it against the original."""
+    """Convert a model to FP16, BF16 or I8, and check it against the original.
+
+    The check runs on --calibration. A model that fails it is not written, and the exit status is 2.
+    The new file stores its preprocessing and task, so it runs without flags.
+
+    `evo convert resnet18 I8 resnet18-i8.onnx --calibration photos/`
+    """
     from evo.cli.arguments import split_model_and_inputs
     from evo.cli.engines import read_engines
     from evo.precision.convert import convert_to_file

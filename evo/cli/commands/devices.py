@@ -29,7 +29,8 @@ def devices(
 ) -> None:
     """List the devices and their formats (the preferred one first), and try each real one.
 
-    Also check the installed onnxruntime and OpenCV, and print the commands that repair them.
+    Also check the installed onnxruntime and OpenCV, and print the commands that repair them. With
+    --json these are in `problems`, each with a `reason` and `commands`.
     """
     from evo.cli.installation import find_problems
 

@@ -12,7 +12,10 @@ def estimate(
     shapes: options.Shapes = None,
     as_json: options.Json = False,
 ) -> None:
-    """Predict a model's speed, layer by layer, from its shapes and the devices' profiles."""
+    """Predict a model's speed, layer by layer, from its shapes and the devices' profiles.
+
+    `evo estimate resnet18 --devices FP16:MYRIAD`
+    """
     from evo.analysis.predict.deployment import Deployment
     from evo.analysis.predict.estimate import estimate_deployment
     from evo.cli.arguments import parse_shapes

@@ -19,7 +19,11 @@ def inspect(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's inputs, outputs, task and operators, and where its layers would run."""
+    """Show a model's inputs, outputs, task and operators, and where its layers would run.
+
+    Each field of the task and the preprocessing is shown with its source. The first inspection
+    compiles the model, to tell how much of it Evo's own kernels run.
+    """
     from evo.analysis.inspection import inspect
     from evo.cli.arguments import parse_shapes
     from evo.cli.engines import read_engines

@@ -38,7 +38,10 @@ def plan(
     shapes: options.Shapes = None,
     as_json: options.Json = False,
 ) -> None:
-    """Predict whether some devices keep up with some cameras, without running the model."""
+    """Predict whether some devices keep up with some cameras, without running the model.
+
+    `evo plan model.onnx --devices FP16:MYRIAD,CPU --cameras 12 --fps 15`
+    """
     from evo.analysis.predict.capacity_planning import plan
     from evo.analysis.predict.deployment import Deployment
     from evo.cli.arguments import parse_shapes

@@ -13,7 +13,10 @@ def profile(
     limit: options.SampleLimit = 32,
     as_json: options.Json = False,
 ) -> None:
-    """Measure time by stage and by layer, try other settings, and advise."""
+    """Measure time by stage and by layer, try other settings, and advise.
+
+    `evo profile resnet18 photos/`
+    """
     from evo.analysis.measure.profiling import profile
     from evo.cli.arguments import split_model_and_inputs
     from evo.cli.engines import read_engines

@@ -54,21 +54,37 @@ def run(
     ] = None,
     ray: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="Run on this Ray cluster.", rich_help_panel="Ray"),
+        Option(
+            metavar="ADDRESS",
+            help="Run on this Ray cluster: HOST:PORT, or auto.",
+            rich_help_panel="Ray",
+        ),
     ] = None,
     actors: Annotated[
-        int | None, Option(min=1, help="Default: as many as fit.", rich_help_panel="Ray")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="How many actors. Default: as many as fit.",
+            rich_help_panel="Ray",
+        ),
     ] = None,
     num_cpus: Annotated[
-        int | None, Option(min=1, help="For each actor. Default: 1.", rich_help_panel="Ray")
+        int | None,
+        Option(min=1, metavar="N", help="Each actor's cores. Default: 1.", rich_help_panel="Ray"),
     ] = None,
     num_gpus: Annotated[
-        float | None, Option(min=0, help="For each actor. Default: 0.", rich_help_panel="Ray")
+        float | None,
+        Option(min=0, metavar="N", help="Each actor's GPUs. Default: 0.", rich_help_panel="Ray"),
     ] = None,
 ) -> None:
     """Run a model on images, videos or cameras.
 
     An input that fails is reported, the rest go on, and the exit status is then 1.
+
+    `evo run detr-resnet50 photos/ --annotate drawn/ -o objects.csv`
+
+    `evo run yolox-nano clip.mp4 --classes person --line gate=0,0.5,1,0.5`
     """
     from evo.cli.arguments import source_arguments, split_model_and_inputs
     from evo.cli.camera_flags import first_camera_flag

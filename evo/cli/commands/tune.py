@@ -34,7 +34,14 @@ def tune(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Try the backends, stream plans and formats, and print the config of the fastest."""
+    """Try the backends, stream plans and formats, and print the config of the fastest.
+
+    A candidate counts only if its answers agree with those of FP32 on the CPU. Formats are tried
+    only with --calibration, and the inputs should then be other frames. Among candidates within 3%,
+    the more usual one wins.
+
+    `evo tune model.onnx photos/ --calibration frames/ -o evo.toml`
+    """
     from evo.analysis.measure.tune import GOALS, tune
     from evo.cli.arguments import split_model_and_inputs
     from evo.cli.engines import read_engines
