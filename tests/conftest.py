@@ -122,7 +122,7 @@ def no_compiling(monkeypatch):
 def real_gpu(monkeypatch):
     monkeypatch.delenv(hardware.VISIBLE)
     if not hardware.list_hardware("GPU"):
-        pytest.skip("no backend lists a GPU; docs/gpus.md says how to use a software one")
+        pytest.skip("no backend lists a GPU; .ci/run shows how to use a software one")
     return hardware.list_hardware("GPU")[0]
 
 

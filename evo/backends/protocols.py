@@ -6,6 +6,11 @@ Subclass `Runner` and `Call` to inherit their defaults: only `call` and `run` ar
 A device has some number of execution units: threads on the CPU, streams elsewhere. The scheduler
 decides how many of them each frame gets, and never hands out more than there are.
 
+A call never changes its feed, and returns the outputs in the model's order. On the CPU,
+`failures.classify_cpu_error` tells a bad frame from a failed device. An accelerator lets its
+driver's exceptions through, and gets an FP16 graph from `export_portable` by passing it
+`accelerator_arithmetic(format)`.
+
 A backend needs no code for batches: stacking.py makes a `BatchRunner` from any `Runner`.
 """
 

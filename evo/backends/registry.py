@@ -1,7 +1,7 @@
 """The table of backends. Each has a module in this package, which is imported only when used.
 
 A module for the CPU defines `cpu_backend()`, and one for accelerators defines `find(kind)`.
-docs/adding-a-backend.md says how to add one.
+docs/extending.md says how to add one. One that needs a package has an extra of its own name.
 """
 
 import importlib

@@ -1,4 +1,9 @@
-"""Decoding a JPEG at 1/2, 1/4 or 1/8 of its size, as a Frame that reports the full size."""
+"""Decoding a JPEG at 1/2, 1/4 or 1/8 of its size, as a Frame that reports the full size.
+
+Only antialiasing filters allow it, and only down to twice the size needed. Without that margin,
+resnet18's top class changed on 5 of 200 photos. Other filters sample pixels that a reduced decode
+averages: at 1/2, YOLOX-nano lost 9 of 255 boxes.
+"""
 
 import functools
 from collections.abc import Callable

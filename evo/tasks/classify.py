@@ -48,7 +48,9 @@ class Classify(Task):
     labels: a list, or a file of labels. By default they come from the model's metadata, or else
         are the class numbers.
     activation: what makes probabilities of the scores: softmax, sigmoid or none. "auto" decides
-        once, from the end of the model's graph.
+        once, from the end of the model's graph. It leaves integers and the output of a Softmax or a
+        Sigmoid as they are, undoes LogSoftmax, and otherwise applies softmax, or a sigmoid to a
+        single score. Where the graph hides its end, scores that sum to 1 are left alone.
     output: the name of the output that holds the scores, if Evo cannot tell which it is.
     """
 

@@ -52,7 +52,9 @@ class Matches(NamedTuple):
 class Task(abc.ABC):
     """A postprocess that also says how its values are stored, shown and compared.
 
-    A subclass must define `__call__`. Every other method has a default.
+    A subclass must define `__call__`. Every other method has a default. One that redefines
+    `__call__` does not inherit `reads_pixels` or `arrow_type`. From a config, a quoted number
+    arrives as a number unless its annotation includes `str`, and a `labels` file as a path.
 
     recipe: the preprocessing that this family of models was trained with, if there is one.
     reads_pixels: whether `__call__` may read the pixels of `context.frame`. If it never does, an

@@ -12,7 +12,7 @@ import evo
 from tests import nets
 from tests.programs import evo_command, python
 
-PAGE = Path(__file__).parents[2] / "docs/adding-a-backend.md"
+PAGE = Path(__file__).parents[2] / "docs/extending.md"
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,18 @@
-"""Reads and checks a device's profile, a TOML file that describes its speed and limits."""
+"""Reads and checks a device's profile, a TOML file that describes its speed and limits.
+
+A kind of layer is an ONNX operator, or one of these:
+
+- Conv1x1, ConvDepthwise, ConvThin: pointwise, depthwise, or with under 16 input channels.
+- ConvWide: 3x3 of stride 1, with 64 or more channels in and out; not in I8.
+- Conv3D, ConvTranspose3D, MaxPool3D, AveragePool3D: with three spatial dimensions.
+
+Three more are only for rates:
+
+- ConvWinograd: plain 3x3 of stride 1, from 8 channels; not in I8. It comes before the other kinds,
+  and its weights count 2.5 times.
+- ConvFlat: 1x1, 1xN, Nx1 or dilated. It comes just before Conv.
+- Window: pooling, reductions, normalisations and interpolation, counted by input values.
+"""
 
 import functools
 import math
