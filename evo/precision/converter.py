@@ -1,11 +1,13 @@
 """Converts a float model to FP16, BF16 or I8, and checks the result on sample frames."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from evo._util.text import unknown
@@ -20,7 +22,7 @@ from evo.graph.passes.int8_conversion import Quantiser
 from evo.graph.passes.node_names import name_nodes
 from evo.models.model import Model
 from evo.models.processors import Processors
-from evo.precision.accuracy import BY_DISTANCE, AccuracyChecker, CheckResult
+from evo.precision.accuracy import BY_DISTANCE, AccuracyChecker, CheckResult, Runnable
 from evo.precision.backend_model import BackendModel
 from evo.precision.exact_session import ExactSession
 from evo.precision.progress import announce, tracked
@@ -33,6 +35,7 @@ from evo.precision.settings import BY_ROW, Settings
 _MIN_OPSET = {"I8": 13, "BF16": 13}  # for scales by channel, and for casting bfloat16
 _SENSITIVE = "it is sensitive"
 _ENOUGH_FRAMES = 20
+_TRIAL_FRAMES = 8
 _CLEARLY_SLOWER = 0.97  # a speed ratio below this is more than timing noise
 
 
@@ -105,67 +108,78 @@ class Converter:
 
     def _to_i8(self) -> _Converted:
         """Calibrate each activation's range, then quantise all but the sensitive layers."""
-        if not self._samples or self._settings.method == BY_ROW:
+        if not self._samples or self._settings.method == BY_ROW or self._needs_rows():
             return self._to_i8_by_row()
-        assert self._checker
-        quantiser, method = Quantiser(self._graph), self._settings.method
+        quantiser = Quantiser(self._graph)
         float_layers = self._kept_by_user(quantiser.layers)
         layers = list(quantiser.layers)
-        calibration, _ = self._samples.split()
-        observers = self._observe(
-            quantiser.activations,
-            calibration,
-            histograms=method != "minmax",
-            correlated=quantiser.dense_inputs,
-        )
-        quantiser.calibrate(observers, method)
+        self._calibrate(quantiser, self._samples.split()[0])
         for name in layers:
             if name not in quantiser.layers:
                 float_layers[name] = "it met NaN or infinity"
         candidates = [name for name in layers if name not in float_layers]
         if not candidates:
             raise ModelError("There is no convolution or matrix product left to quantise.")
-        announce("Compiling the original")
-        as_compiled, by_row = self._original.is_compiled, set[str]()
-
-        def build(chosen: Collection[str]) -> ModelProto:
-            fixed = quantiser.build({*chosen} - by_row)
-            return row_quantisation.round_weights(fixed, by_row.intersection(chosen))
+        as_compiled = self._original.is_compiled
 
         def emulate(chosen: Collection[str]) -> ExactSession:
-            fixed = quantiser.build({*chosen} - by_row, as_compiled)
-            graph = row_quantisation.emulate(fixed, by_row.intersection(chosen))
-            return ExactSession(graph, self._threads)
+            return ExactSession(quantiser.build(chosen, as_compiled), self._threads)
 
-        # A transformer's outliers spoil the fixed ranges of most of its layers. Finding which takes
-        # minutes, and would gain only a few percent over a range for each row in all of them.
-        if (
-            as_compiled
-            and row_quantisation.is_mostly_products(self._graph, self._model.expected_shapes())
-            and not self._checker.check(emulate(candidates)).passed
-        ):
-            by_row.update(row_quantisation.convertible_nodes(self._graph))
-        converted, loaded = self._search(len(layers), float_layers, candidates, emulate, build)
-        if loaded.is_compiled and not by_row:
+        converted, loaded = self._search(
+            len(layers), float_layers, candidates, emulate, quantiser.build
+        )
+        if loaded.is_compiled:
             converted, loaded = self._try_rows_for_sensitive_layers(converted, loaded)
         if loaded.is_compiled and has_bfloat16():
             converted, loaded = self._try_bf16_for_sensitive_layers(converted, loaded)
         return self._with_speedup(converted, loaded)
 
+    def _calibrate(self, quantiser: Quantiser, samples: Samples) -> None:
+        method, names = self._settings.method, quantiser.activations
+        observers = self._observe(names, samples, method != "minmax", quantiser.dense_inputs)
+        quantiser.calibrate(observers, method)
+
+    def _needs_rows(self) -> bool:
+        """Whether this is a compiled transformer that a quick trial of fixed ranges fails.
+
+        Its outliers then spoil the ranges of many layers. Finding which takes minutes, and would
+        gain only a few percent over a range for each row in all of them.
+        """
+        assert self._samples and self._checker
+        shapes = self._model.expected_shapes()
+        if not (
+            row_quantisation.is_mostly_products(self._graph, shapes) and self._original.is_compiled
+        ):
+            return False
+        quantiser, (calibration, _) = Quantiser(self._graph), self._samples.split()
+        kept = self._kept_by_user(quantiser.layers)
+        self._calibrate(quantiser, calibration[:: math.ceil(len(calibration) / _TRIAL_FRAMES)])
+        graph = quantiser.build(quantiser.layers.keys() - kept, as_compiled=True)
+        return not self._checker.check(ExactSession(graph, self._threads)).passed
+
     def _to_i8_by_row(self) -> _Converted:
         """Give each row its range as the model runs, in all the layers that are not sensitive."""
         layers = row_quantisation.convertible_nodes(self._graph)
-        float_layers = self._kept_by_user(layers)
+        named = (
+            self._kept_by_user({*layers, *Quantiser(self._graph).layers})
+            if self._settings.keep_float
+            else {}
+        )
+        float_layers = {name: reason for name, reason in named.items() if name in layers}
         candidates = [name for name in layers if name not in float_layers]
         if not candidates:
             raise ModelError("There is no matrix product with constant weights left to quantise.")
         build = functools.partial(row_quantisation.round_weights, self._graph)
-
-        def emulate(chosen: Collection[str]) -> ExactSession:
-            return ExactSession(row_quantisation.emulate(self._graph, chosen), self._threads)
-
         if self._checker is None:
             return _Converted(build(candidates), len(layers), float_layers)
+        # One session serves the whole search, as opening one takes longer than trying it.
+        graph = row_quantisation.emulate_on_demand(self._graph, candidates)
+        session = ExactSession(graph, self._threads)
+
+        def emulate(chosen: Collection[str]) -> Runnable:
+            switches = {row_quantisation.switch_of(x): np.array(x in chosen) for x in candidates}
+            return lambda feed: session({**feed, **switches})
+
         return self._with_speedup(
             *self._search(len(layers), float_layers, candidates, emulate, build)
         )
@@ -274,6 +288,7 @@ class Converter:
     @functools.cached_property
     def _original(self) -> BackendModel:
         """The FP32 model on its backend, as the baseline for speed."""
+        announce("Compiling the original")
         return BackendModel(self._model, "FP32", self._backend, 1)
 
     def _with_metadata(self, graph: ModelProto) -> ModelProto:

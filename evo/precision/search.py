@@ -41,7 +41,7 @@ def find_sensitive_layers(
     search = _Search(layers, emulate, checker, costs or {})
     kept: Layers = ()
     if not search.is_finished(emulate, kept):
-        kept = search.shortest_prefix(search.best_ranking())
+        kept = search.needed_margin() or search.shortest_prefix(search.best_ranking())
     if costs and search.check(emulate, kept).tolerance_used > _MAX_TOLERANCE_USED:
         kept = search.add_margin(kept)
     while load and not search.is_finished(load, kept):
@@ -105,11 +105,26 @@ class _Search:
 
     def add_margin(self, kept: Layers) -> Layers:
         """Keep some more cheap layers, as a model that only just passes may fail elsewhere."""
+        return (
+            self._margin if set(self._margin) > set(kept) and self._passes(self._margin) else kept
+        )
+
+    def needed_margin(self) -> Layers:
+        """Return the margin's layers if the model only just passes even with them, or else none.
+
+        With fewer it would get the margin anyway, so there is no need to find out how few will do.
+        """
+        if not any(self._costs.values()) or not self._passes(self._margin):
+            return ()
+        is_close = self.check(self._emulate, self._margin).tolerance_used > _MAX_TOLERANCE_USED
+        return self._margin if is_close else ()
+
+    @functools.cached_property
+    def _margin(self) -> Layers:
         ranking = self._rankings[-1][: self.max_kept]
         budget = _MARGIN_COST * sum(self._costs.values())
         totals = itertools.accumulate(self._costs[name] for name in ranking)
-        safer = ranking[: sum(total <= budget for total in totals)]
-        return safer if set(safer) > set(kept) and self._passes(safer) else kept
+        return ranking[: sum(total <= budget for total in totals)]
 
     def _passes(self, kept: Layers) -> bool:
         return self.check(self._emulate, kept).passed

@@ -31,7 +31,7 @@ from evo.compiler.target import L1_BYTES
 
 _LOWEST = float(np.finfo(np.float32).min)  # not -inf, since -inf less -inf is NaN
 _PREFETCHED_KEYS = 8
-_SCORE_BYTES = L1_BYTES // 2  # for one block of queries and keys
+_SCORE_BYTES = L1_BYTES * 3 // 4  # for one block of queries and keys
 
 
 def emit(kernel: Kernel, operation: Attention) -> None:
@@ -52,8 +52,11 @@ class _Attention:
         self.key_count, self.width = self.values.shape[-2:]
         self.words = math.ceil(self.depth / per_word)  # in a query or a key
 
-        shape = self.key_count, self.query_count, self.words
-        micro = choose_micro_kernel(kernel.target, *shape, operation.dot)
+        # Many queries go three vectors at a time, so that their sums stay in the first cache.
+        columns = self.query_count if self.query_count <= 4 * lanes else 3 * lanes
+        micro = choose_micro_kernel(
+            kernel.target, self.key_count, columns, self.words, operation.dot
+        )
         most = most_rows(kernel.target, micro.vectors, micro.dot)
         self.scoring, self.mixing = micro, micro._replace(rows=even_part(self.width, most))
         step = math.lcm(micro.rows, per_word)

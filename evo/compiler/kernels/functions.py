@@ -44,8 +44,13 @@ def _split_power(exponent: Vector) -> tuple[Vector, Vector]:
     """Return 2^n and f, where n + f is the exponent. An n of -127 gives 0, and 128 infinity."""
     rounded = exponent + (ROUNDER + _EXPONENT_BIAS)
     fraction = exponent - (rounded - (ROUNDER + _EXPONENT_BIAS))
-    shift = splat_integer(_MANTISSA_BITS, exponent.width)
-    return rounded.with_bits(exponent.builder.code.shl(rounded.bits(), shift)), fraction
+    return _power(rounded), fraction
+
+
+def _power(rounded: Vector) -> Vector:
+    """Return 2^n, given n plus the exponent's bias in the low bits."""
+    shift = splat_integer(_MANTISSA_BITS, rounded.width)
+    return rounded.with_bits(rounded.builder.code.shl(rounded.bits(), shift))
 
 
 def _exp2_minus_one(exponent: Vector) -> Vector:
@@ -68,8 +73,10 @@ def exp(x: Vector) -> Vector:
 
 def exp_of_negative(x: Vector, is_coarse: bool = False) -> Vector:
     """A cheaper `exp` for x up to 0. Its relative error grows with -x, and below -88 it is 0."""
-    scale, fraction = _split_power((x * _LOG2_E).at_least(-127))
-    return _polynomial(fraction, (1, *(_COARSE_EXP2 if is_coarse else _EXP2))) * scale
+    x = x.at_least(-_EXPONENT_BIAS / _LOG2_E)
+    rounded = x.fma(_LOG2_E, ROUNDER + _EXPONENT_BIAS)
+    fraction = x.fma(_LOG2_E, x.builder.number(ROUNDER + _EXPONENT_BIAS) - rounded)
+    return _polynomial(fraction, (1, *(_COARSE_EXP2 if is_coarse else _EXP2))) * _power(rounded)
 
 
 def _one_plus_exp_of_negative(x: Vector, fit: Sequence[float] = _EXP2) -> Vector:

@@ -97,51 +97,74 @@ def _rounded(weights: TensorProto, axis: int) -> tuple[Array, Array]:
 
 def emulate(model: ModelProto, layers: Collection[str]) -> ModelProto:
     """Round these layers' float weights and their inputs as the compiled code does."""
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    rounder = _Rounder(opset_of(model))
-    for node in map(graphs.copy, model.graph.node):
-        if node.name in layers and node.input[1] in weights:
-            tensor = weights[node.input[1]]
-            if _is_by_row(node, tensor):
-                steps, scales = _rounded(tensor, _filter_axis(node))
-                axis = 0 if graphs.attributes(node).get("transA") else -1
-                node.input[0] = rounder.rounded(node.input[0], 1 if len(tensor.dims) > 2 else axis)
-                node.input[1] = rounder.constant(steps * scales)
-        rounder.nodes.append(node)
-    return graphs.rebuild(model, rounder.nodes, rounder.constants)
+    rounder, nodes = _Rounder(model), []
+    for node in model.graph.node:
+        nodes += rounder.rounding(node) if node.name in layers else [node]
+    return graphs.rebuild(model, nodes, rounder.constants)
+
+
+def emulate_on_demand(model: ModelProto, layers: Collection[str]) -> ModelProto:
+    """Like `emulate`, but each layer rounds only if a new input, named by `switch_of`, is true."""
+    rounder, nodes = _Rounder(model), []
+    for node in model.graph.node:
+        if node.name not in layers:
+            nodes.append(node)
+            continue
+        branches = dict[str, Any]()
+        for name, body in (
+            ("then_branch", rounder.rounding(node)),
+            ("else_branch", [graphs.copy(node)]),
+        ):
+            body[-1].output[0] = result = f"{node.output[0]}#{name}"
+            outputs = [helper.make_tensor_value_info(result, TensorProto.FLOAT, None)]
+            branches[name] = helper.make_graph(body, name, [], outputs)
+        nodes.append(helper.make_node("If", [switch_of(node.name)], node.output, **branches))
+    switches = (helper.make_tensor_value_info(switch_of(x), TensorProto.BOOL, []) for x in layers)
+    signature = [*model.graph.input, *switches], model.graph.output
+    return graphs.rebuild(model, nodes, rounder.constants, signature)
+
+
+def switch_of(layer: str) -> str:
+    return f"{layer}#rounds"
 
 
 class _Rounder:
-    """Collects nodes and constants, among them those that round rows with float operators."""
+    """Makes the float nodes that imitate a model's layers, and collects their constants."""
 
-    def __init__(self, opset: int) -> None:
-        self.nodes: list[NodeProto] = []
+    def __init__(self, model: ModelProto) -> None:
         self.constants: list[TensorProto] = []
-        self._opset = opset
-        self._rounded: dict[tuple[str, int], str] = {}
+        self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._opset = opset_of(model)
 
-    def constant(self, values: Any, dtype: str = "float32") -> str:
+    def rounding(self, layer: NodeProto) -> list[NodeProto]:
+        """Return the nodes that round a layer's input, and then a copy that reads their result."""
+        layer, nodes = graphs.copy(layer), list[NodeProto]()
+        weights = self._weights.get(layer.input[1])
+        if weights is None or not _is_by_row(layer, weights):
+            return [layer]
+        axis = 1 if layer.op_type == "Conv" else 0 if graphs.attributes(layer).get("transA") else -1
+
+        def add(op: str, *inputs: str, **attributes: Any) -> str:
+            name = f"{layer.output[0]}#row{len(nodes)}"
+            nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+            return name
+
+        def reduce(op: str) -> str:
+            if self._opset < 18:
+                return add(op, x, axes=[axis])
+            return add(op, x, self._constant([axis], "int64"))
+
+        x, zero = layer.input[0], self._constant(0)
+        span = add(
+            "Sub", add("Max", reduce("ReduceMax"), zero), add("Min", reduce("ReduceMin"), zero)
+        )
+        step = add("Max", add("Div", span, self._constant(STEPS)), self._constant(LEAST_STEP))
+        steps = add("Floor", add("Add", add("Div", x, step), self._constant(0.5)))
+        layer.input[0] = add("Mul", steps, step)
+        layer.input[1] = self._constant(np.multiply(*_rounded(weights, _filter_axis(layer))))
+        return [*nodes, layer]
+
+    def _constant(self, values: Any, dtype: str = "float32") -> str:
         name = f"#row_constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
-        return name
-
-    def rounded(self, x: str, axis: int) -> str:
-        """Return a tensor in which the rows along an axis are rounded."""
-        if (x, axis) not in self._rounded:
-            add, zero = self._add, self.constant(0)
-            low = add("Min", self._reduce("ReduceMin", x, axis), zero)
-            span = add("Sub", add("Max", self._reduce("ReduceMax", x, axis), zero), low)
-            step = add("Max", add("Div", span, self.constant(STEPS)), self.constant(LEAST_STEP))
-            steps = add("Floor", add("Add", add("Div", x, step), self.constant(0.5)))
-            self._rounded[x, axis] = add("Mul", steps, step)
-        return self._rounded[x, axis]
-
-    def _reduce(self, op: str, x: str, axis: int) -> str:
-        if self._opset < 18:
-            return self._add(op, x, axes=[axis])
-        return self._add(op, x, self.constant([axis], "int64"))
-
-    def _add(self, op: str, *inputs: str, **attributes: Any) -> str:
-        name = f"#row_value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
