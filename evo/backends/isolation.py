@@ -58,6 +58,13 @@ def one_child() -> contextlib.AbstractContextManager["Child"]:
     return contextlib.nullcontext(current) if current else Child()
 
 
+def no_child() -> "Child":
+    """Have a block's `run_isolated` calls raise DeviceError, where there is no time for them."""
+    child = Child()
+    child.cancel()
+    return child
+
+
 class Child:
     """The process for this thread's `run_isolated` calls, inside a `with` block.
 
@@ -80,6 +87,8 @@ class Child:
 
     def run(self, title: str, function: Callable[..., T], *arguments: Any) -> T:
         """Do as `run_isolated` does."""
+        if self._is_cancelled:
+            raise DeviceError(f"{title} was cancelled.")
         with self._progress_bar(title) as progress:
             if getattr(sys, "frozen", False):  # the executable is the user's program, not Python
                 return function(*arguments, progress)
@@ -124,7 +133,11 @@ class Child:
     def _start(self, title: str) -> "subprocess.Popen[bytes]":
         """Start a Python process that runs `serve`, and wait until it is ready."""
         self._errors: IO[bytes] = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        settings = {"EVO_CACHE_DIR": str(cache.writable_root()), "OPENBLAS_NUM_THREADS": "1"}
+        settings = {
+            "EVO_CACHE_DIR": str(cache.writable_root()),
+            "EVO_ACCELERATE": "",  # the checks need onnxruntime itself
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         try:
             process = subprocess.Popen(
                 [sys.executable, "-c", _CHILD_PROGRAM, *map(str, sys.path)],

@@ -279,3 +279,25 @@ def test_evo_compile_fills_the_cache_and_a_few_photos_compile_nothing(model, tmp
     assert "1x3x40x60" in json.loads(done.stdout)["engines"]["free"]["devices"][0]["notes"][-1]
     Image.new("RGB", (80, 120)).save(tall := tmp_path / "tall.png")
     assert "native 2" in evo_command("run", model, photo, tall, *recipe).stderr
+
+
+def test_each_compile_that_is_cut_short_doubles_the_price_of_the_next(model, monkeypatch):
+    monkeypatch.setattr(background, "try_to_start", lambda owner, work, lend: work())
+    opened, starts = evo.Engine(model)._core.model, []
+    for run in range(1, 17):  # of a program that is long enough to start a compile, and no longer
+        sizes = table.CompiledSizes(opened, "FP32")
+        sizes.compile = lambda *_, run=run, **__: starts.append(run)
+        for _ in range(160):
+            sizes.count((WIDE.shape,), 0.01)
+        sizes.close()
+    assert starts == [1, 3, 7, 15]
+
+
+def test_looking_up_damaged_code_does_not_wait_for_the_compiler(model, own_cache):
+    with native(model) as engine:
+        engine.prepare(WIDE)
+    next(own_cache.rglob("code.bin")).write_bytes(b"damaged")
+    with native(model) as engine:
+        assert checked(engine, model, WIDE) == "onnxruntime"
+        engine.prepare(WIDE)
+        assert checked(engine, model, WIDE) == "native"

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_inference_collection as original
 
 from evo.backends.failures import is_out_of_memory
 
 Level: TypeAlias = ort.GraphOptimizationLevel
+_CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # onnxruntime would print each error that it also raises
 
 
@@ -33,7 +35,8 @@ def cpu_session(model: Path | bytes, options: ort.SessionOptions) -> ort.Inferen
     Running out of memory raises MemoryError, so that it is not cached as a fault of the graph.
     """
     try:
-        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        # `evo.accelerate` replaces the class that `ort` names.
+        return original.InferenceSession(model, options, [_CPU], enable_fallback=0)
     except Exception as error:  # onnxruntime's errors derive from Exception alone
         if is_out_of_memory(error):
             raise MemoryError(str(error)) from None

@@ -4,6 +4,8 @@ A session's thread count is fixed, so there is a set for each count. All callers
 with a single thread. One with more has a pool of its own, and serves one frame at a time.
 """
 
+import ctypes
+import os
 import threading
 import weakref
 from collections import defaultdict
@@ -32,6 +34,8 @@ class Sessions:
         self._single_threaded: ort.InferenceSession | None = None
         self._idle: defaultdict[int, list[ort.InferenceSession]] = defaultdict(list)
         self._prepared_counts: set[int] = set()
+        self._created: list[ort.InferenceSession] = []
+        _every.add(self)
 
     def prepare(self, threads: int) -> None:
         """Create the first session with this many threads, unless it exists."""
@@ -65,15 +69,27 @@ class Sessions:
                 self._idle[threads].append(session)
         return dict(zip(self._output_names, values, strict=True))
 
+    def start_again(self) -> None:
+        """In a forked child, set the sessions aside for ever, and make new ones as they are needed.
+
+        They lack their threads there, and destroying one would wait for those.
+        """
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._created))
+        self._creation_lock = threading.Lock()
+        self._idle, self._created = defaultdict(list), []
+        self._prepared_counts &= {1}
+
     def _create(self, threads: int) -> ort.InferenceSession:
         if not self._graph.path.exists():  # the cache was cleared under a running program
             self._graph = optimise_model(self.model, self._arithmetic)
         options = self._graph.options(threads)
         # onnxruntime would keep a memory plan for every input shape that it ever sees.
         options.enable_mem_pattern = all(spec.static for spec in self.model.inputs)
-        return open_session(self._graph.path, options, self.model)
+        self._created.append(session := open_session(self._graph.path, options, self.model))
+        return session
 
 
+_every = weakref.WeakSet[Sessions]()
 _shared = weakref.WeakValueDictionary[tuple[str, Arithmetic], Sessions]()
 
 
@@ -88,3 +104,12 @@ def forget_all() -> list[Sessions]:
     existing = list(_shared.values())
     _shared.clear()
     return existing
+
+
+def _start_again() -> None:
+    for sessions in _every:
+        sessions.start_again()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_again)

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import logging
 import os
+import signal
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,6 +42,8 @@ def try_to_start(owner: object, work: Callable[[], object], lend: Lend) -> bool:
     def run() -> None:
         global _job
         try:
+            # A program may have this signal end it, and the child may die while it is written to.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
             with lend(child), child:
                 work()
         except Exception as error:  # the frames go on without it
@@ -58,6 +61,10 @@ def try_to_start(owner: object, work: Callable[[], object], lend: Lend) -> bool:
         _is_busy.release()
         return False
     return True
+
+
+def is_working_for(owner: object) -> bool:
+    return (job := _job) is not None and job.owner is owner
 
 
 def cancel(owner: object) -> None:

@@ -1,6 +1,9 @@
 """Runs a batch through the code for one row, if the model keeps its rows apart."""
 
+import contextlib
 import json
+import queue
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,10 +15,10 @@ from evo import cache
 from evo._util.tensors import Tensors, random_tensor
 from evo._util.timing import relative_times
 from evo.backends import isolation
-from evo.backends.batching.stacking import stack
 from evo.backends.native import NativeBackend, store
 from evo.backends.protocols import Call, Runner
 from evo.backends.sizes.tally import Size
+from evo.compiler.runtime.helpers import helped_by
 from evo.models.model import Model
 
 _REQUIRED_SPEEDUP = 1.05
@@ -31,31 +34,65 @@ class RowByRow(Runner):
         self.notes = (*row.notes, "A batch runs row by row.")
 
     def call(self, feed: Tensors, units: int, timeout: float) -> Call:
-        return _RowCalls(partial(self._row.call, units=units, timeout=timeout), feed)
+        return _RowCalls(self._row, feed, units, timeout)
 
 
 class _RowCalls(Call):
-    def __init__(self, make_call: Callable[[Tensors], Call], feed: Tensors) -> None:
-        self._make_call, self._feed = make_call, feed
-        self._call: Call | None = None
+    """Threads that each have a row of their own never wait for each other, so rows come first."""
+
+    def __init__(self, row: Runner, feed: Tensors, units: int, timeout: float) -> None:
+        self._row, self._feed, self._units, self._timeout = row, feed, units, timeout
+        self._count = len(next(iter(feed.values())))
+        self._outputs: Tensors = {}
+        self._calls: dict[int, Call] = {}  # those under way, by row
         self._is_stopped = False
 
     def run(self) -> Tensors:
-        rows = []
-        for row in range(len(next(iter(self._feed.values())))):
-            # This stores the call and then reads the flag, and `stop` does the reverse.
-            feed = {name: array[row : row + 1] for name, array in self._feed.items()}
-            call = self._call = self._make_call(feed)
-            if self._is_stopped:
-                call.stop()
-            rows.append(call.run())
-            self.backend = call.backend
-        return stack(rows)
+        done = 0
+        while left := self._count - done:
+            lanes = min(left, self._units)
+            self._run_rows(range(done, done := self._count - left % lanes), lanes)
+        return self._outputs
 
     def stop(self) -> None:
         self._is_stopped = True
-        if call := self._call:
+        for call in self._calls.copy().values():
             call.stop()
+
+    def _run_rows(self, rows: range, lanes: int) -> None:
+        """Run some rows, `lanes` at a time. Any that a helper is too late for, this thread runs."""
+        waiting, ended = deque(rows), queue.SimpleQueue[Exception | None]()
+
+        def take_rows() -> None:
+            with contextlib.suppress(IndexError):
+                while True:
+                    ended.put(self._try_row(waiting.popleft(), self._units // lanes))
+
+        try:
+            with helped_by([take_rows] * (lanes - 1)):
+                take_rows()
+                errors = [ended.get() for _ in rows]
+        finally:
+            waiting.clear()  # after Ctrl-C
+        if error := next(filter(None, errors), None):
+            raise error
+
+    def _try_row(self, row: int, units: int) -> Exception | None:
+        feed = {name: array[row : row + 1] for name, array in self._feed.items()}
+        try:
+            # This stores the call and then reads the flag, and `stop` does the reverse.
+            call = self._calls[row] = self._row.call(feed, units, self._timeout)
+            if self._is_stopped:
+                call.stop()
+            for name, array in call.run().items():
+                if name not in self._outputs:
+                    shape = self._count, *array.shape[1:]
+                    self._outputs.setdefault(name, np.empty(shape, array.dtype))
+                np.concatenate([array], out=self._outputs[name][row : row + 1])  # no broadcasting
+            self.backend = self._calls.pop(row).backend
+        except Exception as error:
+            return error
+        return None
 
 
 def row_of(model: Model, size: Size) -> Size | None:

@@ -2,6 +2,7 @@
 
 A size is compiled once it has cost about as much without code as compiling it would. So compiling
 at most doubles the CPU time, whatever sizes come, and a size that never recurs costs nothing.
+Each attempt that is cut short doubles that price, so a short program soon stops making them.
 
 Frames read the table without a lock. A change replaces a dict, or sets one of its items.
 """
@@ -10,7 +11,7 @@ import contextlib
 import itertools
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from evo import cache
 from evo._util.tensors import Tensors
@@ -28,10 +29,11 @@ from evo.compiler.runtime.sharing import SharedMemory
 from evo.errors import DeviceError, EvoError
 from evo.models.model import Model
 
-MAX_PROGRAMS = 32
+MAX_PROGRAMS = 64  # each holds two file descriptors
+MIN_FRAME_S = 1e-4  # a quicker model gains nothing
 _MAX_SIZES_SEEN = 1024
 _MIN_FRAMES = 3
-_MIN_FRAME_S = 1e-4  # a quicker model gains nothing
+_MAX_DOUBLINGS = 6  # so that a program that runs for long is never kept waiting for long
 # What compiling is expected to cost: a fixed part, the weights' part, and the checks' frames.
 _COMPILE_S, _COMPILED_BYTES_PER_S, _CHECKED_FRAMES = 1.5, 100e6, 4
 _ROW_BY_ROW_WEIGHT = 0.1  # of a batch's time, which is about the most that its own code saves
@@ -51,6 +53,15 @@ class Outcome(NamedTuple):
         return f"For {' and '.join(map(dimensions, self.size))}: {' '.join(self.notes)}"
 
 
+class Source(Protocol):
+    """Stands behind a Model of which only the fingerprint, inputs and outputs are known."""
+
+    size: int  # in bytes
+
+    def fetch(self) -> tuple[Model, str]:
+        """Return the whole model, with a file that is there now, and the format for its code."""
+
+
 @dataclass
 class _Entry:
     runner: Runner | None  # None if onnxruntime is to run this size
@@ -63,6 +74,8 @@ class CompiledSizes:
     backend: "auto" keeps code only if it is faster than onnxruntime, and "native" always does.
     lend: gives background work its place in a thread budget.
     times_every_size: with "auto", whether to go on timing sizes after one has won clearly.
+    source: is asked for the model before each compile.
+    runner: the class that runs a size's code.
     """
 
     def __init__(
@@ -72,9 +85,12 @@ class CompiledSizes:
         backend: str = AUTO,
         lend: background.Lend = contextlib.nullcontext,
         times_every_size: bool = False,
+        source: Source | None = None,
+        runner: type[NativeRunner] = NativeRunner,
     ) -> None:
         self.outcomes: dict[Size, Outcome] = {}  # the last few, oldest first
-        self.compiling: Size | None = None  # in the background
+        self._compiling: Size | None = None
+        self._source, self._runner_class = source, runner
         self._model, self._format, self._backend, self._lend = model, format, backend, lend
         self._times_every_size, self._is_proven = times_every_size, False
         self._names = [spec.name for spec in model.inputs]
@@ -84,8 +100,14 @@ class CompiledSizes:
         self._keeps_rows_apart: bool | None = None
         self._memory = SharedMemory()
         self._tally = Tally(store.key_for(model, f"{format} tally"))
-        self._compile_seconds = _COMPILE_S + model.path.stat().st_size / _COMPILED_BYTES_PER_S
+        model_bytes = source.size if source else model.path.stat().st_size
+        self._compile_seconds = _COMPILE_S + model_bytes / _COMPILED_BYTES_PER_S
         self._is_closed = False
+
+    @property
+    def compiling(self) -> Size | None:
+        """The size that this process is compiling in the background."""
+        return self._compiling if background.is_working_for(self) else None
 
     def add_usual(self, size: Size, runner: Runner | None) -> None:
         """Record the size that was known at opening, and its code if it has any."""
@@ -109,6 +131,10 @@ class CompiledSizes:
         runner = self.find(row) if row else None
         return rows.RowByRow(runner) if runner else None
 
+    def outcome_of(self, size: Size) -> Outcome | None:
+        """Return what came of compiling this size, or else its row."""
+        return self.outcomes.get(size) or self.outcomes.get(rows.row_of(self._model, size) or ())
+
     def is_new(self, size: Size) -> bool:
         """Whether `look_up` would look in the cache. It does not once the table is full."""
         return size not in self._seen and len(self._entries) < MAX_PROGRAMS
@@ -124,22 +150,25 @@ class CompiledSizes:
 
     def count(self, size: Size, cpu_seconds: float) -> None:
         """Count a frame of a size that is not settled, and start compiling it if that is due."""
-        if (self._backend == AUTO and cpu_seconds < _MIN_FRAME_S) or size == self.compiling:
+        if (self._backend == AUTO and cpu_seconds < MIN_FRAME_S) or size == self.compiling:
             return
         charged, row = size, rows.row_of(self._model, size)
         if row and self._keeps_rows_apart is not False and not self.is_settled(row):
             charged = row  # whose code would serve a batch of any length
         weight = _ROW_BY_ROW_WEIGHT if self.find(size) else 1
-        if not self._is_due(self._tally.add(charged, cpu_seconds * weight)) or self._is_closed:
+        cost = self._tally.add(charged, cpu_seconds * weight)
+        if not self._is_due(cost) or self._is_closed:
             return
 
         def work() -> None:
-            self.compiling = size
+            self._compiling = size
             try:
-                self._tally.save(forget=charged)  # so that work which is cut short is paid for anew
+                self._tally.restart(charged, cost.attempts + 1)  # first, as the process may end
                 self.compile(size, stops_at_rows=True)
+                if self.is_settled(charged):
+                    self._tally.restart(charged, attempts=0)
             finally:
-                self.compiling = None
+                self._compiling = None
 
         background.try_to_start(self, work, self._lend)
 
@@ -150,20 +179,26 @@ class CompiledSizes:
         stops_at_rows: for a batch that had no code, be content with the code for one row.
         """
         try:
-            with isolation.one_child():
+            with isolation.one_child() if may_work else isolation.no_child():
+                if may_work and self._source:
+                    self._model, self._format = self._source.fetch()
                 self._compile(size, may_work, stops_at_rows)
         except (EvoError, OSError, MemoryError) as error:
             self._report(Outcome(size, (auto.nothing_compiled(error),)))
+
+    def save_tally(self) -> None:
+        self._tally.save()
 
     def close(self) -> None:
         self._is_closed = True
         background.cancel(self)
         self._entries, self._usual, self._memory = {}, {}, SharedMemory()
-        self._tally.save()
+        self.save_tally()
 
     def _is_due(self, cost: Cost) -> bool:
         checks = _CHECKED_FRAMES * cost.seconds / cost.frames
-        return cost.frames >= _MIN_FRAMES and cost.seconds >= self._compile_seconds + checks
+        price = (self._compile_seconds + checks) * 2 ** min(cost.attempts, _MAX_DOUBLINGS)
+        return cost.frames >= _MIN_FRAMES and cost.seconds >= price
 
     def _compile(self, size: Size, may_work: bool, stops_at_rows: bool) -> None:
         row = rows.row_of(self._model, size)
@@ -185,6 +220,8 @@ class CompiledSizes:
             if is_faster is None:
                 return
             runner = runner if is_faster else None
+        if by_rows and row and not runner and (of_row := self.outcomes.get(row)):
+            selection = selection._replace(speedup=of_row.speedup)
         self._add(size, runner or by_rows, selection)
 
     def _at(self, size: Size) -> Model:
@@ -196,7 +233,8 @@ class CompiledSizes:
     def _load(self, model: Model) -> tuple[Runner | None, Selection]:
         selection = Selection("native")
         if self._backend == AUTO:
-            selection = auto.select_for_size(model, self._format, is_timed=not self._is_proven)
+            briefly = replace(model, lease=cache.Lease())  # a choice, once read, need not stay open
+            selection = auto.select_for_size(briefly, self._format, is_timed=not self._is_proven)
         if selection.backend != "native":
             return None, selection
         if (selection.speedup or 0) >= _PROVEN_SPEEDUP and not self._times_every_size:
@@ -205,8 +243,8 @@ class CompiledSizes:
         if not compiled.stages:
             return None, selection._replace(notes=compiled.notes)
         source = replace(self._model, image_input=None, lease=model.lease)
-        runner = NativeRunner(source, self._format, compiled, model.expected_shapes(), self._memory)
-        return runner, selection
+        shapes = model.expected_shapes()
+        return self._runner_class(source, self._format, compiled, shapes, self._memory), selection
 
     def _add(self, size: Size, runner: Runner | None, selection: Selection) -> None:
         """Put a size in the table, in place of the one that was used longest ago if it is full."""

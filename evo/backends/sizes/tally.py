@@ -16,6 +16,7 @@ _SAVE_AFTER_S = 1.0
 class Cost(NamedTuple):
     seconds: float = 0.0  # of CPU time
     frames: int = 0
+    attempts: int = 0  # at compiling, which were cut short or failed
 
 
 class Tally:
@@ -36,24 +37,29 @@ class Tally:
             self.save()
         return total
 
-    def save(self, forget: Size | None = None) -> None:
-        """Add this process's new costs to the stored ones. A size to `forget` starts again."""
+    def save(self) -> None:
+        """Add this process's new costs to the stored ones."""
+        if self._unsaved:
+            self._write({})
+
+    def restart(self, size: Size, attempts: int) -> None:
+        """Set a size's time back to nothing, for all processes."""
+        self._costs[size] = Cost(attempts=attempts)
+        self._write({size: Cost(attempts=attempts)})
+
+    def _write(self, replacements: dict[Size, Cost]) -> None:
         unsaved, self._unsaved, self._unsaved_seconds = self._unsaved, {}, 0.0
-        if not unsaved and forget is None:
-            return
         costs = self._read()
         for size, cost in unsaved.copy().items():
             _add(costs, size, cost)
-        if forget is not None:
-            costs.pop(forget, None)
-            self._costs.pop(forget, None)
-        cache.write_record(self._key, json.dumps(list(costs.items())))
+        cache.write_record(self._key, json.dumps(list((costs | replacements).items())))
 
     def _read(self) -> dict[Size, Cost]:
         try:
+            rows = json.loads(cache.read_record(self._key) or "[]")
             return {
-                tuple(map(tuple, size)): Cost(float(seconds), int(frames))
-                for size, (seconds, frames) in json.loads(cache.read_record(self._key) or "[]")
+                tuple(map(tuple, size)): Cost(float(seconds), int(frames), int(attempts))
+                for size, (seconds, frames, attempts) in rows
             }
         except (ValueError, TypeError):  # it is damaged
             return {}
@@ -62,7 +68,8 @@ class Tally:
 def _add(costs: dict[Size, Cost], size: Size, cost: Cost) -> Cost:
     """Add to a size's cost, and drop the size that has been away longest if there are too many."""
     before = costs.pop(size, Cost())
-    total = costs[size] = Cost(before.seconds + cost.seconds, before.frames + cost.frames)
+    seconds, frames = before.seconds + cost.seconds, before.frames + cost.frames
+    total = costs[size] = Cost(seconds, frames, before.attempts)
     if len(costs) > _MAX_SIZES:
         with contextlib.suppress(RuntimeError, KeyError):  # another thread is doing the same
             del costs[next(iter(costs))]
