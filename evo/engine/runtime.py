@@ -26,7 +26,7 @@ from evo.engine.plan import DeviceKey, DevicePlan, Plan, device_key
 from evo.engine.spec import DEFAULT_RUNTIME, EngineSpec, RuntimeSpec
 from evo.errors import ConfigError, SimulatedDeviceWarning, warn
 from evo.models.model import Model
-from evo.scheduling import host_pools, stream_layout
+from evo.scheduling import heap, host_pools, stream_layout
 from evo.scheduling.bindings import Device, DeviceBinding, EngineQueue
 from evo.scheduling.lending import Borrower, lending
 from evo.scheduling.machine import Machine, read_machine
@@ -169,6 +169,7 @@ class RuntimeCore:
         with self.threads.lock:
             if not self.scheduler.started:
                 host_pools.hold(self.scheduler)  # first: each worker applies the limit as it starts
+                heap.reuse_large_blocks()
                 self.scheduler.start_threads(self.threads.machine)
             self.threads.engines[spec] = queue
             self.threads.limits[spec] = self.spec.cpu_threads, spec.run_mode.cpu_threads
