@@ -22,11 +22,11 @@ from tests.tasks.test_detect import ROWS, fixed
 COMMANDS = typer.main.get_command(app).commands
 # Each of these commands gives the option a meaning of its own, which docs/cli.md lists.
 OWN_MEANINGS = {
-    "--config": {"check", "devices"},
-    "--json": {"run"},
+    "--config": {"check", "devices", "events"},
+    "--json": {"events", "run"},
     "--layers": {"compare"},
-    "--limit": {"run"},
-    "--output": {"run", "tune"},
+    "--limit": {"events", "run"},
+    "--output": {"events", "run", "tune"},
     "--plot": {"compare"},
     "--seconds": {"bench", "plan"},
 }
@@ -101,7 +101,7 @@ def test_every_option_has_help_that_says_whether_it_repeats():
 
 def test_a_command_that_takes_a_configs_engine_can_choose_it():
     matrix = options_by_flag()
-    assert matrix["--config"].keys() - {"devices"} == matrix["--engine"].keys()
+    assert matrix["--config"].keys() - {"devices", "events"} == matrix["--engine"].keys()
     assert matrix["--devices"].keys() <= matrix["--profile"].keys()
 
 

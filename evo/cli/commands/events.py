@@ -13,7 +13,9 @@ _FILTER = "Filters"
 @options.with_flag_groups()
 def events(
     flags: options.Flags,
-    config: Annotated[Path, Option(metavar="FILE", help="The config whose store to read.")],
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The config whose store to read.")
+    ] = None,
     by: Annotated[
         str | None, Option(metavar="PERIOD", help="Give counts by hour or day, and not events.")
     ] = None,
@@ -82,6 +84,8 @@ def events(
     from evo.cli.stored_events import export_counts, export_events, open_store
     from evo.errors import ConfigError
 
+    if config is None:
+        raise ConfigError("Name the config whose events to read: evo events --config site.toml")
     query = read_query(camera, name, kind, since, until, timezone)
     if by and (after is not None or limit):
         raise ConfigError("--after and --limit do not go with --by; use --since and --until.")
