@@ -31,8 +31,9 @@ _CHILD_PROGRAM = (
 _GREETING = b"evo is ready\n"
 _START_TIMEOUT_S = 30
 _WORK_TIMEOUT_S = 900
-# Beside busy threads, this leaves about a tenth of a core. The lowest priority would leave none.
-_BACKGROUND_NICENESS = 10
+_BACKGROUND_PATIENCE = 30  # times those limits, for a child that may be paused or starved
+# Beside a busy thread, these leave a quarter of a core, and a tenth. The lowest would leave none.
+LOW_PRIORITY, LOWER_PRIORITY = 5, 10
 
 _is_child = False
 _current = ContextVar["Child | None"]("child", default=None)
@@ -69,10 +70,12 @@ class Child:
     """The process for this thread's `run_isolated` calls, inside a `with` block.
 
     It starts when it is first needed. Any thread may call `cancel`, `pause` and `resume`.
+    One with a `niceness` is in the background: nobody waits for it.
     """
 
-    def __init__(self, is_background: bool = False) -> None:
-        self._is_background = is_background
+    def __init__(self, niceness: int = 0) -> None:
+        self._niceness, self._is_background = niceness, niceness > 0
+        self._patience = _BACKGROUND_PATIENCE if self._is_background else 1
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
         self._is_cancelled = self._is_paused = False
@@ -94,14 +97,15 @@ class Child:
                 return function(*arguments, progress)
             try:
                 process = self._process or self._start(title)
+                limit = _WORK_TIMEOUT_S * self._patience
                 with (
-                    _time_limit(process, _WORK_TIMEOUT_S) as expired,
+                    _time_limit(process, limit) as expired,
                     contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
                 ):
                     result: T = _request(process, (function, arguments), progress)
                     return result
                 if expired.is_set():
-                    raise DeviceError(_failure(title, f"took over {_WORK_TIMEOUT_S} seconds."))
+                    raise DeviceError(_failure(title, f"took over {limit} seconds."))
                 raise DeviceError(_failure(title, self._describe_end(process)))
             except BaseException:
                 self._end()
@@ -157,13 +161,13 @@ class Child:
             process.kill()
         if self._is_background:
             with contextlib.suppress(OSError):  # it has ended, or has a lower priority already
-                os.setpriority(os.PRIO_PROCESS, process.pid, _BACKGROUND_NICENESS)
+                os.setpriority(os.PRIO_PROCESS, process.pid, self._niceness)
         if self._is_paused:
             process.send_signal(signal.SIGSTOP)
             if not self._is_paused:
                 process.send_signal(signal.SIGCONT)
         # Where Python is embedded, the executable may be something else, and never answer.
-        with _time_limit(process, _START_TIMEOUT_S):
+        with _time_limit(process, _START_TIMEOUT_S * self._patience):
             if any(line.endswith(_GREETING) for line in process.stdout or ()):
                 return process
         raise ChildNotStartedError(_failure(title, self._describe_end(process)))
@@ -219,7 +223,7 @@ def _request(process: "subprocess.Popen[bytes]", request: object, progress: Prog
 
 def is_foreground_child() -> bool:
     """Whether this process is a child that somebody is waiting for, and so may use every core."""
-    return _is_child and os.nice(0) < _BACKGROUND_NICENESS
+    return _is_child and os.nice(0) < LOW_PRIORITY
 
 
 def serve() -> None:

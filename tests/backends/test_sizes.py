@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 
 import numpy as np
 import onnx
@@ -156,6 +157,15 @@ def test_closing_ends_a_background_compile_at_once(model, due_after, monkeypatch
         assert checked(engine, model, WIDE) == "onnxruntime"
     assert child.wait(HANG) == -9
     wait_for_background()
+
+
+def test_a_starved_background_child_is_not_taken_for_one_that_cannot_start(monkeypatch):
+    monkeypatch.setattr(isolation, "_START_TIMEOUT_S", 0.5)
+    child = isolation.Child(isolation.LOW_PRIORITY)
+    child.pause()
+    threading.Timer(0.7, child.resume).start()
+    with child:
+        assert child.run("Asking", callable) is True
 
 
 def test_a_background_compile_that_crashes_fails_no_frame(model, due_after, monkeypatch):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from evo.backends.isolation import Child
+from evo.backends.isolation import LOW_PRIORITY, LOWER_PRIORITY, Child
 
 Lend = Callable[[Child], contextlib.AbstractContextManager[object]]
 """Gives a child a share of a thread budget, for as long as a block lasts."""
@@ -32,19 +32,22 @@ _job: Job | None = None
 _is_exiting = False
 
 
-def try_to_start(owner: object, work: Callable[[], object], lend: Lend) -> bool:
-    """Start some work unless other work is under way. A size that keeps coming asks again."""
+def try_to_start(owner: object, work: Callable[[], object], lend: Lend | None = None) -> bool:
+    """Start some work unless other work is under way. A size that keeps coming asks again.
+
+    Without a lent thread, the work competes with the frames, and so has a lower priority.
+    """
     global _job
     if _is_exiting or not _is_busy.acquire(blocking=False):
         return False
-    child = Child(is_background=True)
+    child = Child(LOW_PRIORITY if lend else LOWER_PRIORITY)
 
     def run() -> None:
         global _job
         try:
             # A program may have this signal end it, and the child may die while it is written to.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-            with lend(child), child:
+            with (lend or contextlib.nullcontext)(child), child:
                 work()
         except Exception as error:  # the frames go on without it
             log.info("A background compile failed: %s", error)

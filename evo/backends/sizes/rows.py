@@ -3,6 +3,7 @@
 import contextlib
 import json
 import queue
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,7 @@ from evo.models.model import Model
 
 _REQUIRED_SPEEDUP = 1.05
 _TIMING_SECONDS = 2.0
+_STOP_TIMEOUT_S = 0.5
 
 
 class RowByRow(Runner):
@@ -72,8 +74,13 @@ class _RowCalls(Call):
             with helped_by([take_rows] * (lanes - 1)):
                 take_rows()
                 errors = [ended.get() for _ in rows]
-        finally:
-            waiting.clear()  # after Ctrl-C
+        except BaseException:  # Ctrl-C. A helper that is in onnxruntime at the exit would abort it.
+            waiting.clear()
+            self.stop()
+            deadline = time.monotonic() + _STOP_TIMEOUT_S
+            while self._calls and time.monotonic() < deadline:
+                time.sleep(0.001)
+            raise
         if error := next(filter(None, errors), None):
             raise error
 
@@ -89,9 +96,11 @@ class _RowCalls(Call):
                     shape = self._count, *array.shape[1:]
                     self._outputs.setdefault(name, np.empty(shape, array.dtype))
                 np.concatenate([array], out=self._outputs[name][row : row + 1])  # no broadcasting
-            self.backend = self._calls.pop(row).backend
+            self.backend = call.backend
         except Exception as error:
             return error
+        finally:
+            self._calls.pop(row, None)
         return None
 
 

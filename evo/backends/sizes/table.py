@@ -7,7 +7,6 @@ Each attempt that is cut short doubles that price, so a short program soon stops
 Frames read the table without a lock. A change replaces a dict, or sets one of its items.
 """
 
-import contextlib
 import itertools
 import time
 from dataclasses import dataclass, replace
@@ -32,8 +31,6 @@ from evo.models.model import Model
 MAX_PROGRAMS = 64  # each holds two file descriptors
 MIN_FRAME_S = 1e-4  # a quicker model gains nothing
 _MAX_SIZES_SEEN = 1024
-_MIN_FRAMES = 3
-_MAX_DOUBLINGS = 6  # so that a program that runs for long is never kept waiting for long
 # What compiling is expected to cost: a fixed part, the weights' part, and the checks' frames.
 _COMPILE_S, _COMPILED_BYTES_PER_S, _CHECKED_FRAMES = 1.5, 100e6, 4
 _ROW_BY_ROW_WEIGHT = 0.1  # of a batch's time, which is about the most that its own code saves
@@ -83,7 +80,7 @@ class CompiledSizes:
         model: Model,
         format: str,
         backend: str = AUTO,
-        lend: background.Lend = contextlib.nullcontext,
+        lend: background.Lend | None = None,
         times_every_size: bool = False,
         source: Source | None = None,
         runner: type[NativeRunner] = NativeRunner,
@@ -196,9 +193,7 @@ class CompiledSizes:
         self.save_tally()
 
     def _is_due(self, cost: Cost) -> bool:
-        checks = _CHECKED_FRAMES * cost.seconds / cost.frames
-        price = (self._compile_seconds + checks) * 2 ** min(cost.attempts, _MAX_DOUBLINGS)
-        return cost.frames >= _MIN_FRAMES and cost.seconds >= price
+        return cost.has_paid_for(self._compile_seconds, _CHECKED_FRAMES)
 
     def _compile(self, size: Size, may_work: bool, stops_at_rows: bool) -> None:
         row = rows.row_of(self._model, size)

@@ -11,12 +11,21 @@ Size = tuple[tuple[int, ...], ...]
 
 _MAX_SIZES = 256
 _SAVE_AFTER_S = 1.0
+_MIN_FRAMES = 3
+_MAX_DOUBLINGS = 6  # so that a program that runs for long is never kept waiting for long
 
 
 class Cost(NamedTuple):
     seconds: float = 0.0  # of CPU time
     frames: int = 0
     attempts: int = 0  # at compiling, which were cut short or failed
+
+    def has_paid_for(self, seconds: float, frames: int) -> bool:
+        """Whether this is as much as some work that takes so many seconds, and so many frames."""
+        if self.frames < _MIN_FRAMES:
+            return False
+        price = seconds + frames * self.seconds / self.frames
+        return self.seconds >= price * (1 << min(self.attempts, _MAX_DOUBLINGS))
 
 
 class Tally:

@@ -11,12 +11,12 @@ import onnxruntime as ort
 
 from evo._util.tensors import Array, Tensors
 from evo.backends.native.runner import NativeRunner
-from evo.backends.protocols import Runner
 from evo.backends.sizes.table import MIN_FRAME_S, CompiledSizes
 from evo.backends.sizes.tally import Size
 from evo.errors import DeviceError
 from evo.integrations.dropin.budget import budget_for
 from evo.integrations.dropin.model_files import ModelFiles
+from evo.integrations.dropin.plain_rows import PlainRows
 from evo.integrations.dropin.source import SessionSource
 from evo.integrations.dropin.usage import Usage
 
@@ -31,7 +31,23 @@ class _CodeOnly(NativeRunner):
 
     @property
     def fallback_sessions(self) -> NoReturn:
-        raise DeviceError("it does not handle a value in the input")
+        raise DeviceError("its code does not handle a value in the input")
+
+
+class _Contained:
+    """Makes a block's failure the reason why a call was not compiled, and no error."""
+
+    def __init__(self, usage: Usage) -> None:
+        self._usage = usage
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._usage.reason = f"Evo gave way to onnxruntime: {str(error).rstrip('.')}."
+        return True
 
 
 class Accelerator:
@@ -44,12 +60,15 @@ class Accelerator:
         self.sizes = CompiledSizes(
             source.model, source.format, times_every_size=True, source=source, runner=_CodeOnly
         )
+        options = session.get_session_options()
+        self.plain_rows = PlainRows(source, options.enable_cpu_mem_arena)
         weakref.finalize(self, self.sizes.save_tally)
-        self._usage = usage
+        weakref.finalize(self, self.plain_rows.tally.save)
+        self._usage, self._contained = usage, _Contained(usage)
         self._inputs = source.model.inputs
         self._outputs = [spec.name for spec in source.model.outputs]
         self._may_have_adapters = bool(session.get_overridable_initializers())
-        self._budget = budget_for(session.get_session_options().intra_op_num_threads)
+        self._budget = budget_for(options.intra_op_num_threads)
         self._quick_calls = self._calls_to_skip = 0
 
     def run(self, plain_run: PlainRun, names: Any, feed: Any, options: Any) -> Any:
@@ -61,15 +80,16 @@ class Accelerator:
             return plain_run(names, feed, options)
         size, threads = self.sizes.size_of(feed), self._budget.take()
         try:
-            code = self._look_up(size)
-            found = self._run_code(code, size, feed, threads) if code else None
+            found = None
+            with self._contained:
+                found = self._run_faster(size, feed, threads)
             # If the run was ended meanwhile, onnxruntime raises its own error for that.
             if found and not (options and options.terminate):
                 return [found[name] for name in names or self._outputs]
             started = perf_counter()
             outputs = plain_run(names, feed, options)
-            if not code:
-                self._count(size, (perf_counter() - started) * threads)
+            with self._contained:
+                self._count_plain_call(size, (perf_counter() - started) * threads)
             return outputs
         finally:
             self._budget.give_back(threads)
@@ -99,37 +119,30 @@ class Accelerator:
             and len({*names}) == len(names)
         )
 
-    def _look_up(self, size: Size) -> Runner | None:
-        try:
-            return self.sizes.look_up(size)
-        except Exception as error:
-            self._usage.reason = f"The cache cannot be read: {error}"
+    def _run_faster(self, size: Size, feed: Tensors, threads: int) -> Tensors | None:
+        """Return new arrays for all of the outputs, or None if there is no faster way."""
+        code = self.sizes.look_up(size)
+        if not (runner := code or self.plain_rows.find(size)):
             return None
-
-    def _run_code(self, code: Runner, size: Size, feed: Tensors, threads: int) -> Tensors | None:
-        """Return new arrays for all of the outputs, or None if the code fails."""
         started = perf_counter()
-        try:
-            feed = {name: np.require(np.asarray(x), None, "A") for name, x in feed.items()}
-            outputs = _as_own_arrays(self._run_rows(code, size, feed, threads), feed)
-        except Exception as error:
-            self._usage.reason = f"The compiled code gave way to onnxruntime: {error}."
-            return None
-        self._quick_calls = 0
-        outcome = self.sizes.outcome_of(size)
-        speedup = outcome.speedup if outcome else None
-        self._usage.add_compiled(perf_counter() - started, speedup, code.precision)
+        feed = {name: np.require(np.asarray(x), None, "A") for name, x in feed.items()}
+        outputs = _as_own_arrays(runner.call(feed, threads, math.inf).run(), feed)
+        seconds, self._quick_calls = perf_counter() - started, 0
+        if not self.sizes.is_settled(size):  # it ran row by row
+            self.sizes.count(size, seconds * threads)
+        if code:
+            outcome = self.sizes.outcome_of(size)
+            self._usage.compiled.add(seconds, outcome.speedup if outcome else None)
+            self._usage.precision = code.precision
+        else:
+            self._usage.by_rows.add(seconds, self.plain_rows.speedup)
+            self._usage.reason = self._explain(size)
         return outputs
 
-    def _run_rows(self, code: Runner, size: Size, feed: Tensors, threads: int) -> Tensors:
-        started = perf_counter()
-        outputs = code.call(feed, threads, math.inf).run()
-        if not self.sizes.is_settled(size):  # it ran row by row, and its own code may be faster
-            self.sizes.count(size, (perf_counter() - started) * threads)
-        return outputs
-
-    def _count(self, size: Size, cpu_seconds: float) -> None:
-        """Count a call that had no code, and note why it had none."""
+    def _count_plain_call(self, size: Size, cpu_seconds: float) -> None:
+        """Count a call towards getting a faster way, and note why it had none."""
+        if self.sizes.find(size):  # which failed, or has only now come
+            return
         if cpu_seconds < MIN_FRAME_S:
             self._usage.reason = "Its calls are too quick to gain."
             self._quick_calls += 1
@@ -137,13 +150,10 @@ class Accelerator:
                 self._calls_to_skip = _QUICK_CALLS
             return
         self._quick_calls = 0
-        try:
-            if not self.sizes.is_settled(size):
-                self.sizes.count(size, cpu_seconds)
-        except Exception as error:
-            self._usage.reason = f"Compiling could not start: {error}"
-        else:
-            self._usage.reason = self._explain(size)
+        if not self.sizes.is_settled(size):
+            self.sizes.count(size, cpu_seconds)
+        self.plain_rows.count(size, cpu_seconds)
+        self._usage.reason = self._explain(size)
 
     def _explain(self, size: Size) -> str:
         if self.sizes.compiling:

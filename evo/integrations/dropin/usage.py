@@ -1,8 +1,28 @@
 """Counts how each model's calls ran, for the lines that `evo accelerate` ends with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evo._util.text import counted, escape_unprintable
+
+
+@dataclass
+class FasterCalls:
+    """The calls that ran in one of Evo's ways."""
+
+    count: int = 0
+    seconds: float = 0.0  # of those whose way was timed against onnxruntime
+    plain_seconds: float = 0.0  # what they would have taken there, going by that timing
+
+    def add(self, seconds: float, speedup: float | None) -> None:
+        self.count += 1
+        if speedup:
+            self.seconds += seconds
+            self.plain_seconds += seconds * speedup
+
+    def gain(self) -> str:
+        if not self.seconds:
+            return ""
+        return f", timed at {self.plain_seconds / self.seconds:.1f}x the speed"
 
 
 @dataclass
@@ -10,29 +30,23 @@ class Usage:
     """The calls of all the sessions of one model."""
 
     calls: int = 0
-    compiled_calls: int = 0
-    timed_seconds: float = 0.0  # of the compiled calls whose code was timed against onnxruntime
-    plain_seconds: float = 0.0  # what those would have taken there, going by that timing
+    compiled: FasterCalls = field(default_factory=FasterCalls)
+    by_rows: FasterCalls = field(default_factory=FasterCalls)
     precision: str = "FP32"
-    reason: str = ""  # why the last call on onnxruntime was not compiled
-
-    def add_compiled(self, seconds: float, speedup: float | None, precision: str) -> None:
-        self.compiled_calls += 1
-        self.precision = precision or self.precision
-        if speedup:
-            self.timed_seconds += seconds
-            self.plain_seconds += seconds * speedup
+    reason: str = ""  # why the last call that had no code had none
 
     def __str__(self) -> str:
         if not self.calls:
             return "its `run` was never called."
-        text = f"{self.compiled_calls:,} of {counted(self.calls, 'call')} ran compiled"
-        if not self.compiled_calls:
-            return f"{text}. {self.reason}"
-        if self.timed_seconds:
-            speedup = self.plain_seconds / self.timed_seconds
-            text += f", with code that measured {speedup:.1f}x as fast as onnxruntime"
-        return f"{text}." if self.precision == "FP32" else f"{text} ({self.precision})."
+        compiled, by_rows = self.compiled, self.by_rows
+        precision = "" if self.precision == "FP32" else f" ({self.precision})"
+        count = f"{compiled.count:,} of {counted(self.calls, 'call')}"
+        sentences = [f"{count} ran compiled{precision}{compiled.gain()}."]
+        if not compiled.count:
+            sentences.append(self.reason)
+        if by_rows.count:
+            sentences.append(f"{by_rows.count:,} ran row by row on onnxruntime{by_rows.gain()}.")
+        return " ".join(sentences)
 
 
 _by_model: dict[tuple[str, str], Usage] | None = None

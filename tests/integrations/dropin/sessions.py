@@ -26,10 +26,10 @@ def compiled(model, feed, *arguments):
 
 def runs_compiled(session, feed, model, *arguments):
     """Checks a call against onnxruntime on `model`, and returns whether compiled code ran it."""
-    before = usage_of(session).compiled_calls
+    before = usage_of(session).compiled.count
     found = session.run(None, feed)
     assert_same(found, ort.InferenceSession(model, *arguments).run(None, feed))
-    return usage_of(session).compiled_calls > before
+    return usage_of(session).compiled.count > before
 
 
 def assert_same(found, expected, tolerance=1e-4):

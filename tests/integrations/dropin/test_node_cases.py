@@ -51,12 +51,12 @@ def runs_compiled(case):
         return False
     names = [value.name for value in case.model.graph.input]
     feed = dict(zip(names, map(as_value, case.data_sets[0][0]), strict=True))
-    expected, before = outcome(theirs.run, None, feed), usage_of(ours).compiled_calls
+    expected, before = outcome(theirs.run, None, feed), usage_of(ours).compiled.count
     if isinstance(expected, list) and accelerator_of(ours):
         compile_for(ours, feed)
     is_half = any(value.type == "tensor(float16)" for value in theirs.get_outputs())
     assert_same(outcome(ours.run, None, feed), expected, 2e-3 if is_half else 1e-4)
-    return usage_of(ours).compiled_calls > before
+    return usage_of(ours).compiled.count > before
 
 
 @pytest.mark.parametrize("part", range(PARTS))

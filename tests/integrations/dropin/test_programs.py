@@ -81,7 +81,7 @@ def test_a_program_and_its_children_run_compiled_and_load_nothing_large(tmp_path
         def work(drops=False):
             global session
             session.run(None, {{"x": np.ones((1, 3, 40, 56), "f")}})
-            print(session._InferenceSession__usage.compiled_calls, flush=True)
+            print(session._InferenceSession__usage.compiled.count, flush=True)
             if drops:
                 del session
                 gc.collect()
@@ -96,7 +96,7 @@ def test_a_program_and_its_children_run_compiled_and_load_nothing_large(tmp_path
     """
     done = accelerated(script(tmp_path, code))
     assert done.stdout.split() == ["1", "2", "1", "[]"]
-    assert done.stderr.splitlines()[-1].startswith("evo: net.onnx: 1 of 1 call ran compiled, with")
+    assert done.stderr.splitlines()[-1].startswith("evo: net.onnx: 1 of 1 call ran compiled, timed")
     assert done.stderr.count("evo: ") == 1
 
 

@@ -13,13 +13,14 @@ import psutil
 import pytest
 
 import evo
-from evo.backends.sizes import table
+from evo.backends.sizes import background, table
+from evo.backends.sizes.tally import Cost
 from evo.compiler.runtime.executable import Executable
 from evo.graph import onnx_files
-from evo.integrations.dropin import budget, session, usage
+from evo.integrations.dropin import budget, plain_rows, session, usage
 from evo.integrations.dropin.outline import read_outline
 from tests import nets
-from tests.fakes import HANG
+from tests.fakes import HANG, until
 from tests.integrations.dropin.sessions import (
     accelerator_of,
     assert_same,
@@ -34,6 +35,7 @@ pytestmark = pytest.mark.usefixtures("compiling_here")
 
 X = nets.noise(1, 3, 40, 56)
 FEED = {"x": X}
+MIXES_ROWS = "mean = ReduceMean<axes=[0]>(rows) y = Sub(rows, mean)"
 
 
 def saved(folder, text, **weights):
@@ -74,6 +76,28 @@ def test_batches_run_row_by_row(model, threads):
         assert runs_compiled(ours, {"x": nets.noise(rows, 3, 40, 56, seed=rows)}, model)
 
 
+@pytest.mark.parametrize(
+    ("tail", "speedup", "is_by_rows"),
+    [("y = Relu(rows)", 1.4, True), ("y = Abs(rows)", 1.0, False), (MIXES_ROWS, 1.4, False)],
+)
+def test_batches_of_ever_new_widths_run_row_by_row_if_that_is_right_and_faster(
+    tmp_path, monkeypatch, tail, speedup, is_by_rows
+):
+    monkeypatch.setattr(plain_rows, "_MIN_BATCH_S", 0)
+    monkeypatch.setattr(plain_rows, "relative_times", lambda *_: {"batch": speedup})
+    monkeypatch.setattr(Cost, "has_paid_for", lambda cost, *_: cost.frames == 2)
+    path = nets.detector(tmp_path / "m.onnx", tail=tail, shape="n,3,h,w")
+    first = evo.InferenceSession(path)
+    for width in 60, 61:
+        runs_compiled(first, {"x": nets.noise(3, 3, 40, width)}, path)
+    until(lambda: not background._is_busy.locked())
+    for ours in first, evo.InferenceSession(path):
+        for rows, width in (3, 62), (5, 200), (1, 63), (3, 8):  # the last two are not for it
+            assert not runs_compiled(ours, {"x": nets.noise(rows, 3, 40, width)}, path)
+    ending = "4 ran row by row on onnxruntime, timed at 1.4x the speed."
+    assert str(usage_of(first)).endswith(ending if is_by_rows else "compiling it would.")
+
+
 def test_outputs_are_new_arrays_in_the_order_asked_for(tmp_path):
     text = """g (float[1,3,40,56] x) => (float[1,3,40,56] b, float[1,3,40,56] a, float[1,3,40,56] x)
         { a = Relu(x) b = Sigmoid(x) }"""
@@ -85,7 +109,7 @@ def test_outputs_are_new_arrays_in_the_order_asked_for(tmp_path):
         for array in found:
             assert array.flags.writeable and array.flags.c_contiguous
             assert not any(np.shares_memory(array, other) for other in (X, *again))
-    assert usage_of(ours).compiled_calls == 10
+    assert usage_of(ours).compiled.count == 10
 
 
 def ended():
@@ -243,7 +267,7 @@ def test_the_model_that_was_opened_is_the_one_that_is_compiled(tmp_path, fate, i
     if fate == "overwritten":  # onnxruntime maps external data, so its own answers may change
         ours.run(None, FEED)
         assert "has changed" in accelerator_of(ours).sizes.outcome_of((X.shape,)).notes[0]
-        assert not usage_of(ours).compiled_calls
+        assert not usage_of(ours).compiled.count
     else:
         assert runs_compiled(ours, FEED, original)
 
@@ -282,7 +306,7 @@ def test_many_threads_each_get_their_own_answer(model):
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda feed: ours.run(None, feed), feeds))
     assert_same(found, [theirs.run(None, feed) for feed in feeds])
-    assert usage_of(ours).compiled_calls == 40
+    assert usage_of(ours).compiled.count == 40
 
 
 def test_a_stated_thread_count_is_kept_and_other_sessions_share_one_budget(model, monkeypatch):
@@ -341,7 +365,7 @@ def test_i8_converts_matrix_products_and_leaves_other_models_in_fp32(model, tmp_
     compiled(path, feed)
     ours = evo.InferenceSession(path)
     assert_same(ours.run(None, feed), ort.InferenceSession(path).run(None, feed), 0.03)
-    assert usage_of(ours).compiled_calls == 1 and "I8" in str(usage_of(ours))
+    assert usage_of(ours).compiled.count == 1 and "I8" in str(usage_of(ours))
 
 
 def test_the_summary_has_a_line_for_each_model(model, tmp_path):
@@ -351,8 +375,7 @@ def test_the_summary_has_a_line_for_each_model(model, tmp_path):
     options = options_with(use_deterministic_compute=True)
     evo.InferenceSession(scaling(tmp_path, 5), options).run(None, FEED)
     assert usage.summary() == [
-        "free.onnx: 2 of 3 calls ran compiled, with code that measured 2.0x as fast as "
-        "onnxruntime.",
+        "free.onnx: 2 of 3 calls ran compiled, timed at 2.0x the speed.",
         "m.onnx: 0 of 1 call ran compiled. Its options ask for deterministic results, and "
         "compiled code rounds differently.",
     ]
