@@ -47,9 +47,8 @@ class Builder:
     def loop_at_most(
         self, count: Index, most: int, carried: list[Vector] | None = None
     ) -> Iterator[Index]:
-        """Loop from 0 up to a `count` that is at least 1, or up to `most` if that is less."""
+        """Loop from 0 up to `count`, or up to `most` if that is less. It runs at least once."""
         low, high = bounds(count)
-        assert low > 0
         if low >= most or low == high:
             yield from self.loop(min(low, most), carried)
             return

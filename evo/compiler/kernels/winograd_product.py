@@ -36,6 +36,7 @@ from evo.compiler.target import L1_BYTES, L2_BYTES, Target
 
 _AHEAD = 8  # pixels, whose inputs are prefetched
 _BLOCK_PIXELS = 48, 128  # enough to hide the weights' loading; few enough for threads to share
+_SECTION_BYTES = L1_BYTES * 5 // 8  # of a panel of weights, which a block's tiles use in turn
 _LEAST_SIZE = 1e-18  # of a window, below which its squares underflow
 
 
@@ -80,42 +81,41 @@ class _WinogradProduct:
 
         filters = operation.weights.transpose(0, 2, 3, 1).reshape(self.filters, -1)
         self.depth, lanes = filters.shape[1], kernel.target.lanes
+        self.micro = micro = _choose_micro_kernel(kernel.target, self.pixels, self.filters)
+        self.tiles, self.prefetches = (
+            self._tiles_per_block(filters.nbytes),
+            filters.nbytes > L2_BYTES // 2,
+        )
+        self.block = self.tiles * micro.rows
+        # A step takes one element from each third of a window. A chunk is a vector's worth of
+        # steps, and a section is some chunks.
         self.steps = math.ceil(self.depth / 3)
-        self.micro = _choose_micro_kernel(kernel.target, self.pixels, self.filters)
-        rows, self.prefetches = self.micro.rows, filters.nbytes > L2_BYTES // 2
-        self.tiles = self._tiles_per_block(filters.nbytes)
-        self.block = self.tiles * rows
+        chunks = math.ceil(self.steps / lanes)
+        self.chunks = even_part(chunks, _SECTION_BYTES // (3 * lanes * micro.columns * 4))
+        self.sections = math.ceil(chunks / self.chunks)
         self._store_constants(filters, operation.bias)
         self.window = kernel.scratch(3 * self.steps)
-        # A tile reads its windows from start to end, a vector's worth of steps at a time.
-        self.chunks = math.ceil(self.steps / lanes)
-        self.packed = kernel.scratch(self.tiles, self.chunks, rows, 3, lanes)
+        self.packed = kernel.scratch(self.sections, self.tiles, self.chunks, micro.rows, 3, lanes)
+        self.sums = kernel.scratch(self.block, micro.columns)
         self.sizes, self.crossed = kernel.scratch(self.block), kernel.scratch(self.block)
 
     def _tiles_per_block(self, weight_bytes: int) -> int:
         least, most = _BLOCK_PIXELS
-        pixels = min(max(L2_BYTES // 2 // (4 * self.depth), least), most)
-        if weight_bytes <= L2_BYTES // 2:  # cheap to read again, so stay in the first cache
-            pixels = min(L1_BYTES // 2 // (4 * self.depth), most)
+        pixels = min(max(L2_BYTES // (4 * self.depth), least), most)
+        if weight_bytes <= L2_BYTES // 2:  # they are cheap to read again
+            pixels = least
         return even_part(math.ceil(self.pixels / self.micro.rows), round(pixels / self.micro.rows))
 
     def _store_constants(self, filters: Array, bias: Array) -> None:
-        kernel, width = self.kernel, self.micro.columns
+        kernel, width, length = self.kernel, self.micro.columns, self.chunks * self.micro.lanes
         by_filter, by_input, rest = _balance(filters)
         thirds = np.pad(rest, [(0, 0), (0, -self.depth % 3)]).reshape(self.filters, 3, -1)
         crossed = np.einsum("fs,fs->f", thirds[:, 0], thirds[:, 1], dtype=float).astype("f")
-        self.weights = kernel.constant(
-            pack_panels(
-                np.pad(
-                    thirds.swapaxes(1, 2), [(0, 0), (0, -self.steps % self.micro.lanes), (0, 0)]
-                ),
-                1,
-                width,
-            )
-        )
+        by_step = np.pad(thirds.swapaxes(1, 2), [(0, 0), (0, -self.steps % length), (0, 0)])
+        self.weights = kernel.constant(pack_panels(by_step, 1, width).reshape(-1, length, 3, width))
         self.input_factors = kernel.constant(by_input)
-        self.starts, self.scales, self.bias = (
-            kernel.constant(pack_panels(x, 1, width)) for x in (-crossed, by_filter, bias)
+        self.crossed_weights, self.scales, self.bias = (
+            kernel.constant(pack_panels(x, 1, width)) for x in (crossed, by_filter, bias)
         )
 
     def emit(self) -> None:
@@ -123,14 +123,26 @@ class _WinogradProduct:
         units = math.ceil(self.pixels / self.block), math.ceil(self.filters / micro.columns)
         for block, panel in kernel.parallel(*units):
             for _ in kernel.when(kernel.is_first_of_run(panel)):
-                for slot in kernel.loop(self.block):
-                    for pixel in kernel.within(block * self.block + slot, 0, self.pixels):
-                        self._copy_window(slot, *kernel.unravel(pixel, self.grid))
-                        self._scale_window(slot)
+                for slot, pixel in self._pixels_of(block):
+                    self._copy_window(slot, *kernel.unravel(pixel, self.grid))
+                    self._scale_window(slot)
             for filters in kernel.block(panel, self.filters, micro.columns):
-                for tile in kernel.loop(self.tiles):
-                    for pixels in kernel.block(block * self.tiles + tile, self.pixels, micro.rows):
-                        self._multiply(tile, pixels, panel, filters)
+                parts = micro.parts(filters.count)
+                for section in kernel.loop(self.sections):
+                    for tile in kernel.loop(self.tiles):
+                        # The last tile may run past the last pixel. Those rows are never stored.
+                        for _ in kernel.within(
+                            block * self.block + tile * micro.rows, 0, self.pixels
+                        ):
+                            self._multiply(panel, section, tile, parts)
+                for slot, pixel in self._pixels_of(block):
+                    self._finish(slot, pixel, panel, filters)
+
+    def _pixels_of(self, block: Index) -> Iterator[tuple[Index, Index]]:
+        """Loop over a block, giving each pixel's place in it and its number."""
+        for slot in self.kernel.loop(self.block):
+            for pixel in self.kernel.within(block * self.block + slot, 0, self.pixels):
+                yield slot, pixel
 
     def _copy_window(self, slot: Index, image: Index, y: Index, x: Index) -> None:
         """Copy what one pixel reads, times the inputs' factors, and find its root mean square."""
@@ -167,58 +179,54 @@ class _WinogradProduct:
 
     def _scale_window(self, slot: Index) -> None:
         """Bring a window to a mean square of 1, and add up the products of its pairs."""
-        inverse = 1 / self.sizes[slot,].at_least(_LEAST_SIZE)
-
         kernel, lanes = self.kernel, self.micro.lanes
-        (tile, row), total = (
-            kernel.unravel(slot, (self.tiles, self.micro.rows)),
-            [kernel.number(0, lanes)],
-        )
+        inverse, total = 1 / self.sizes[slot,].at_least(_LEAST_SIZE), [kernel.number(0, lanes)]
+        tile, row = kernel.unravel(slot, (self.tiles, self.micro.rows))
         full, rest = divmod(self.steps, lanes)
-        chunks = ((chunk, lanes) for chunk in kernel.loop(full, total))
-        for chunk, count in itertools.chain(chunks, [(full, rest)] * bool(rest)):
-            part = Lanes(chunk * lanes, count)
-            places = (Lanes(part.start + n * self.steps, part.count) for n in range(3))
-            thirds = [self.window[x,].padded(part.count, lanes, 0) * inverse for x in places]
+        whole_chunks = ((number, lanes) for number in kernel.loop(full, total))
+        for number, count in itertools.chain(whole_chunks, [(full, rest)] * bool(rest)):
+            section, chunk = kernel.unravel(number, (self.sections, self.chunks))
+            places = (Lanes(number * lanes + n * self.steps, count) for n in range(3))
+            thirds = [self.window[x,].padded(count, lanes, 0) * inverse for x in places]
             for n, third in enumerate(thirds):
-                self.packed[tile, chunk, row, n, Lanes(0, lanes)] = third
+                self.packed[section, tile, chunk, row, n, Lanes(0, lanes)] = third
             total[0] = thirds[0].fma(thirds[1], total[0])
         [self.crossed[slot,]] = Row(kernel, [slot], lanes).join(total, ["add"])
 
-    def _steps(self, sums: Tile) -> Iterator[tuple[Index, Index]]:
-        """Loop over the steps, giving each one's chunk and its place in that."""
-        lanes = self.micro.lanes
-        for chunk in self.kernel.loop(self.chunks, sums):
-            for lane in self.kernel.loop_at_most(chunk * -lanes + self.steps, lanes, sums):
-                yield chunk, lane
+    def _multiply(self, panel: Index, section: Index, tile: Index, parts: list[Lanes]) -> None:
+        """Add one section's products to one tile's sums."""
+        kernel, (_, rows, _, lanes) = self.kernel, self.micro
+        cells = [(tile * rows + row, part) for row in range(rows) for part in parts]
+        sums = Tile(self.micro, [kernel.number(0, part.width) for _, part in cells])
+        is_later = kernel.code.icmp_signed("!=", kernel.value(section), kernel.value(0))
+        for _ in kernel.when(is_later, sums):
+            sums[:] = [self.sums[cell] for cell in cells]
+        place, left = panel * self.sections + section, section * -(self.chunks * lanes) + self.steps
+        chunks_left = section * -self.chunks + math.ceil(self.steps / lanes)
+        for chunk in kernel.loop_at_most(chunks_left, self.chunks, sums):
+            for lane in kernel.loop_at_most(chunk * -lanes + left, lanes, sums):
+                step = chunk * lanes + lane
+                w0, w1, w2 = ([self.weights[place, step, n, x] for x in parts] for n in range(3))
+                for row in range(rows):
+                    a0, a1, a2 = (self.packed[section, tile, chunk, row, n, lane] for n in range(3))
+                    for n, cell in enumerate(range(row * len(parts), (row + 1) * len(parts))):
+                        sums[cell] = (a0 + w1[n]).fma(a1 + w0[n], sums[cell])
+                    sums.add(row, a2, w2)
+                if self.prefetches:
+                    prefetch_next_panel(
+                        self.weights, place, tile, self.tiles, step, self.chunks * lanes
+                    )
+        for position, total in zip(cells, sums, strict=True):
+            self.sums[position] = total
 
-    def _multiply(self, tile: Index, pixels: Lanes, panel: Index, filters: Lanes) -> None:
-        kernel, parts = self.kernel, self.micro.parts(filters.count)
-        slots = [tile * self.micro.rows + row for row in range(pixels.count)]
-        starts = [self.starts[panel, part] for part in parts]
-        sums = Tile(self.micro, [x - self.crossed[slot,] for slot in slots for x in starts])
-        for chunk, lane in self._steps(sums):
-            step = chunk * self.micro.lanes + lane
-            w0, w1, w2 = ([self.weights[panel, step, n, part] for part in parts] for n in range(3))
-            for row in range(pixels.count):
-                a0, a1, a2 = (self.packed[tile, chunk, row, n, lane] for n in range(3))
-                for n in range(len(parts)):
-                    place = row * len(parts) + n
-                    sums[place] = (a0 + w1[n]).fma(a1 + w0[n], sums[place])
-                sums.add(row, a2, w2)
-            if self.prefetches:
-                prefetch_next_panel(self.weights, panel, tile, self.tiles, step, self.steps)
-
-        factors = [(self.scales[panel, part], self.bias[panel, part]) for part in parts]
-        results = [
-            (sums[row * len(parts) + n] * self.sizes[slot,]).fma(*factors[n])
-            for row, slot in enumerate(slots)
-            for n in range(len(parts))
-        ]
+    def _finish(self, slot: Index, pixel: Index, panel: Index, filters: Lanes) -> None:
+        """Take the unwanted terms from one pixel's sums, undo the scaling, and store them."""
+        results = []
+        for part in self.micro.parts(filters.count):
+            total = self.sums[slot, part] - self.crossed[slot,] - self.crossed_weights[panel, part]
+            scaled = total * self.sizes[slot,]
+            results.append(scaled.fma(self.scales[panel, part], self.bias[panel, part]))
         batch, _, height, width = self.output.destination.shape
-
-        def position(row: Index, part: Lanes) -> list[Index | Lanes]:
-            image, y, x = kernel.unravel(pixels.start + row, (batch, height, width))
-            return [image, part, y, x]
-
-        self.output.store_tile(results, split_lanes(*filters, self.micro.lanes), position)
+        image, y, x = self.kernel.unravel(pixel, (batch, height, width))
+        outputs = split_lanes(*filters, self.micro.lanes)
+        self.output.store([(image, part, y, x) for part in outputs], results)
