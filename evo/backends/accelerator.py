@@ -7,6 +7,7 @@ overflow, and telling a bad frame from a failed device.
 import contextlib
 import functools
 
+from evo._util.options import to_give
 from evo._util.stdout import diverting_stdout
 from evo._util.tensors import Tensors
 from evo.backends.arithmetic import Arithmetic
@@ -43,7 +44,7 @@ class Accelerator:
         if failure:
             raise DeviceError(
                 f"{self._name} is listed, but does not work: {failure}\n{self._advice}, or "
-                "rehearse with simulate='always'."
+                f"rehearse with {to_give('simulate', 'always')}."
             )
         # A format is the lowest precision that a device may use, so a higher one will do.
         if format == "FP16" and self._smoke_test(format):

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from evo._util import checks
+from evo._util.options import as_given
 from evo._util.tensors import Tensors, random_tensor
 from evo.analysis.predict.deployment import input_shapes
 from evo.cli.arguments import parse_shapes, source_arguments
@@ -49,6 +50,11 @@ class Workload:
         if patterns and shapes:
             raise ConfigError(
                 "--shape sizes random tensors; for pictures, use --width and --height."
+            )
+        if spec.only.tiles and not patterns:
+            raise ConfigError(
+                f"With {as_given('tiles')}, the speed depends on the pictures' size; give an image "
+                "or a video."
             )
         sources = Inputs(patterns, source_arguments(flags))
         frames, decode_seconds = sources.sample(limit)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from evo._util.options import to_give
 from evo.backends import registry
 from evo.descriptors import split_unit
 from evo.engine.plan import DevicePlan, Plan
@@ -29,7 +30,8 @@ def check_backend(device: DevicePlan) -> DevicePlan:
     if device.backend == registry.REMOTE:
         reason = "a remote device gets one frame in each request, and its server may batch them"
     elif device.backend == "native":
-        reason = "Evo's own kernels are compiled for one frame; backend='onnxruntime' batches"
+        other = to_give("backend", "onnxruntime")
+        reason = f"Evo's own kernels are compiled for one frame; {other} batches"
     elif split_unit(device.name)[0] == "NPU":
         reason = "an NPU needs a fixed shape, and a frame never waits for a batch to fill"
     else:
@@ -53,8 +55,8 @@ def warn_if_unused(spec: EngineSpec, plan: Plan) -> None:
         warn(f"batch({asked}) has no effect. {reasons}")
     elif plan.max_pending < frames_to_fill(plan.devices):
         warn(
-            f"With max_pending={plan.max_pending}, one caller cannot keep batch({asked}) full. "
-            f"Leave max_pending out, or raise it to {frames_to_fill(plan.devices)}."
+            f"With {to_give('max_pending', plan.max_pending)}, one caller cannot keep "
+            f"batch({asked}) full. Leave it out, or raise it to {frames_to_fill(plan.devices)}."
         )
 
 

@@ -244,6 +244,11 @@ class Engine:
         self._core.close(cancel, timeout)
 
 
+def resolved_model(engine: Engine) -> ResolvedModel:
+    """Return the model, the recipe and the task of an engine that a user has passed to Evo."""
+    return engine_core(engine).resolved
+
+
 def engine_core(engine: Engine) -> EngineCore:
     """Return the part of an engine that Evo's own modules use."""
     return engine._core  # noqa: SLF001 (a public attribute would have to be kept for ever)

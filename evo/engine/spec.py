@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from evo._util import checks
 from evo._util.documents import error_context
-from evo._util.options import as_given, option, to_give
+from evo._util.options import as_given, from_config, option, to_give
 from evo._util.text import counted, listing, unknown
 from evo.backends.registry import AUTO, BACKEND_CHOICES, SIMULATE
 from evo.descriptors import DeviceDescriptor, RunMode, parse_run_mode
@@ -209,11 +209,11 @@ class EngineSetSpec:
 
     @contextlib.contextmanager
     def errors_of(self, name: str) -> Iterator[None]:
-        """Have the block's errors name the config and its engine, if there is a config."""
+        """Have the block's errors name the config, if there is one, with its engine and keys."""
         if self.origin is None:
             yield
             return
-        with error_context(f"{self.origin}: engine {name!r}"):
+        with from_config(), error_context(f"{self.origin}: engine {name!r}"):
             try:
                 yield
             except ModelError as error:

@@ -72,7 +72,8 @@ def companion_tensor(spec: TensorSpec, size: Size, batch: int) -> Array:
 
 def pass_tensors() -> str:
     """Return the advice for a model that cannot take pictures."""
-    return advice("leave preprocess= out and pass a dict of tensors", "it can take only tensors")
+    in_code = "leave preprocess= out and pass a dict of tensors"
+    return advice(in_code, "it can take only tensors", "leave preprocess out, and give it tensors")
 
 
 def no_image_input(inputs: Sequence[TensorSpec], dtypes: Sequence[str]) -> ConfigError:

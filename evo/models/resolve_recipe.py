@@ -62,7 +62,8 @@ def _check_replaces(stated: Preprocess | None, files: Description, name: str) ->
         raise ConfigError(
             f"The recipe of {name} cannot be taken from {files.source}: {files.recipe_problem}. "
             f"State the fit and the pixel values yourself: give {options}"
-            f"{advice(' in preprocess=', '')}, and the scale too if it is not 1/255."
+            f"{advice(' in preprocess=', '', ' in preprocess')}, and the scale too if it is not "
+            "1/255."
         )
 
 
@@ -78,18 +79,16 @@ def _warn_of_unused_fields(stated: Preprocess, recipe: Preprocess) -> None:
 
 
 def _no_recipe_message(model: Model) -> str:
-    problem = advice(
-        "This model needs preprocess= before it takes images: a guessed recipe would give wrong "
-        "answers silently.",
-        "This model has no known recipe, and a guessed one would give wrong answers silently.",
-    )
+    problem = "This model has no known recipe, and a guessed one would give wrong answers silently."
     info = ModelInfo(model.outputs, model.inputs, model.metadata)
     if suggestion := suggest_task(info, needs_recipe=True):
         return f"{problem}{suggestion} That brings its family's recipe."
     how = advice(
-        "Pass evo.Preprocess(...) with the scale, mean and colour order that the model was trained "
-        "with; evo.Preprocess() alone is RGB from 0 to 1.",
+        "Pass preprocess=evo.Preprocess(...) with the scale, mean and colour order that the model "
+        "was trained with; evo.Preprocess() alone is RGB from 0 to 1.",
         "Say how it was trained, with --color, --scale, --mean and --std, and what it gives with "
-        "--task. In a config, these are the tables `preprocess` and `postprocess`.",
+        "--task.",
+        "Say how it was trained, with color, scale, mean and std in preprocess, and what it gives "
+        "with postprocess.",
     )
     return f"{problem} {how} For a Hugging Face export, put its JSON files beside it."

@@ -119,7 +119,7 @@ def _construct(kind: type[Task], arguments: Mapping[str, Any]) -> Task:
     for name, parameter in parameters.items():
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not is_variadic and name not in arguments:
-            how = advice("", "--detect DECODER") if name == "decoder" else ""
+            how = advice("", "--detect DECODER", "") if name == "decoder" else ""
             raise ConfigError(
                 f"{kind.__name__} needs its {name}; give {how or 'it in the postprocess table'}."
             )
@@ -130,6 +130,7 @@ def _no_task_message(files: Description | None, model: ModelInfo, name: str) -> 
     how = suggest_task(model) or advice(
         " Name the task, as in postprocess=evo.Classify().",
         " Name the task with --task NAME or --detect DECODER.",
+        ' Name the task, as in postprocess = "classify".',
     )
     if files and files.task_problem:
         return f"The task of {name} cannot be taken from {files.source}: {files.task_problem}.{how}"

@@ -26,7 +26,8 @@ _LEADING_COLUMNS = "source", "frame", "time", "object"
 _TRAILING_COLUMNS = "other", "dropped", "device", "simulated", "error"
 _FIXED_COLUMNS = _LEADING_COLUMNS + _TRAILING_COLUMNS
 _BOX_COLUMNS = "x1", "y1", "x2", "y2"
-_KEYPOINT_COLUMNS = "x", "y", "confidence"
+_POINT_NAMES = {"keypoints": "keypoint", "corners": "corner"}
+_POINT_COLUMNS = "x", "y", "confidence"
 _DETECTION_COLUMNS = *_BOX_COLUMNS, "score", "class_id", "label"
 
 # Excel has room for 16,384 columns, and spills a cell of about 2**15 characters into the next row.
@@ -159,18 +160,18 @@ def _summarise_map(record: Cells) -> list[Cells]:
 
 
 def _to_cells(record: Any) -> Cells:
-    """Return a record's fields by column, with a column for each number of a box or keypoint."""
+    """Return a record's fields by column, with a column for each number of a box or a point."""
     if not isinstance(record, dict):
         return {"value": record}
     cells: Cells = {}
     for name, field in record.items():
         if name == "box" and _is_numbers(field) and len(field) == len(_BOX_COLUMNS):
             parts = dict(zip(_BOX_COLUMNS, field, strict=True))
-        elif name == "keypoints" and _is_keypoints(field):
+        elif name in _POINT_NAMES and _is_points(field):
             parts = {
-                f"keypoint_{index}_{column}": number
+                f"{_POINT_NAMES[name]}_{index}_{column}": number
                 for index, point in enumerate(field)
-                for column, number in zip(_KEYPOINT_COLUMNS, point, strict=False)
+                for column, number in zip(_POINT_COLUMNS, point, strict=False)
             }
         else:
             parts = {name: field}
@@ -186,7 +187,7 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, int | float | None) for item in value)
 
 
-def _is_keypoints(value: Any) -> bool:
+def _is_points(value: Any) -> bool:
     return isinstance(value, list) and all(_is_numbers(row) and len(row) in (2, 3) for row in value)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from evo._util import checks
-from evo._util.options import advice
+from evo._util.options import task_argument
 from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, FrameError
 from evo.tasks.context import Context
@@ -123,7 +123,7 @@ class Embed(Task):
 
 
 def _unpooled_message() -> str:
-    how = advice("Embed(pooling='mean')", "--set pooling=mean")
+    how = task_argument("pooling", "mean")
     return (
         "This model gives tokens, and Evo cannot pool them as its own library does. Export it with "
         f"its pooler_output, or choose their mean or the first of them, as in {how}."

@@ -1,9 +1,8 @@
 """Choosing the one output that a task reads, among several."""
 
-import shlex
 from collections.abc import Callable, Sequence
 
-from evo._util.options import advice
+from evo._util.options import task_argument
 from evo._util.tensors import Tensors, TensorSpec
 from evo._util.text import listing, unknown
 from evo.errors import ConfigError
@@ -46,6 +45,6 @@ def choose_output(
         first = candidates[0].name
         raise ConfigError(
             f"{needs}, which could be {listing(candidates)}. Name one, as in "
-            f"{advice(f'output={first!r}', f'--set output={shlex.quote(first)}')}."
+            f"{task_argument('output', first)}."
         )
     return candidates[0]

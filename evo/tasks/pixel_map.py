@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from evo._util import checks
-from evo._util.options import advice
+from evo._util.options import task_argument
 from evo._util.tensors import Array, OutputFacts, Tensors, TensorSpec
 from evo.errors import ConfigError, FrameError
 from evo.frames.geometry import Size
@@ -97,7 +97,7 @@ class PixelMap(Task):
         if reading.name == "logits" and reading.facts.activation is None:
             values = (1 + np.tanh(values / 2)) / 2  # a sigmoid that cannot overflow
         elif self.kind is None and reading.facts.activation and planes.max() > _MAX_MATTE:
-            how = advice("PixelMap(kind='depth')", "--set kind=depth")
+            how = task_argument("kind", "depth")
             raise FrameError(
                 f"The output {reading.name!r} ends in a sigmoid, as a matte does, but reaches "
                 f"{planes.max():.3g}. To have its values as they are, use {how}."
@@ -224,7 +224,7 @@ def _covers(map_shape: Sequence[int], input_size: Size | None) -> bool:
 
 
 def _no_map_message(output: object, instead: str = "") -> str:
-    how = advice("kind='depth'", "--set kind=depth")
+    how = task_argument("kind", "depth")
     instead = instead or f" If it is one, say of what kind, as in {how}."
     return f"The output {output} is a table, and not a map of the picture.{instead}"
 

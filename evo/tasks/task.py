@@ -181,7 +181,7 @@ def as_task(postprocess: Postprocess | None) -> Task:
 
 def use_own_task() -> str:
     """Return how the user asks for the model's own task, for advice in a message."""
-    return advice("postprocess='auto'", "--task auto")
+    return advice("postprocess='auto'", "--task auto", 'postprocess = "auto"')
 
 
 def is_list_of(value: Any, record_type: type) -> bool:

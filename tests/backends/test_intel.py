@@ -89,7 +89,7 @@ def test_the_npu_takes_its_size_from_the_recipe(openvino, compiled, tmp_path, mo
     monkeypatch.setattr(hardware, "_discover", lambda kind: hardware._Listing([npu], {}))
     path = relu(tmp_path, "n,3,h,w").path
     npu_engine = functools.partial(evo.Engine, path, "FP16:NPU", runtime=evo.Runtime())
-    with pytest.raises(evo.DeviceError, match=r"An NPU needs fixed sizes.* Give `width` and"):
+    with pytest.raises(evo.DeviceError, match=r"An NPU needs fixed sizes.* Give width and"):
         npu_engine()
     with npu_engine(preprocess=evo.Preprocess(width=8, height=6)) as engine:
         assert compiled[-1].shape == "[1,3,6,8]"

@@ -1,6 +1,7 @@
 """An option means the same in every command that has it, and none is ignored in silence."""
 
 import json
+import re
 import shutil
 import tomllib
 import warnings
@@ -114,8 +115,11 @@ def test_a_command_that_takes_a_configs_engine_can_choose_it():
     ],
 )
 def test_a_config_stands_for_the_model_and_its_flags(command, flags):
-    from_config = invoke(f"{command} {FROM_CONFIG} --json")[0]
-    assert from_config == invoke(f"{command} {FROM_FLAGS} {flags} --json")[0]
+    from_config, from_flags = (
+        re.sub(r"Name the task.*?\.", "", invoke(f"{command} {words} --json")[0])
+        for words in (FROM_CONFIG, f"{FROM_FLAGS} {flags}")
+    )
+    assert from_config == from_flags
     overridden = json.loads(invoke(f"{command} {FROM_CONFIG} --devices FP16:MYRIAD --json")[0])
     assert [device["name"] for device in overridden["devices"]] == ["MYRIAD"]
 

@@ -52,7 +52,7 @@ def test_many_threads_each_get_their_own_answers(double):
         (np.zeros(3), "must have type float32, not float64"),
         (np.zeros((2, 2), np.float32), r"must have shape \(n\), not \(2, 2\)"),
         (np.zeros((8, 8, 3), np.uint8), "pixel_format"),
-        (evo.Frame(np.zeros((8, 8, 3), np.uint8), "rgb"), "needs preprocess="),
+        (evo.Frame(np.zeros((8, 8, 3), np.uint8), "rgb"), "Pass preprocess="),
         (None, "not NoneType"),
     ],
 )
@@ -250,7 +250,7 @@ def test_an_exception_in_postprocess_fails_that_frame_alone(double):
         ({"device_timeout": 0}, "device_timeout must be above 0"),
         ({"postprocess": evo.Classify}, "an instance such as"),
         ({"preprocess": {}}, "must be an evo.Preprocess"),
-        ({"pixel_format": "bgr"}, "needs preprocess="),
+        ({"pixel_format": "bgr"}, "Pass preprocess="),
     ],
 )
 def test_bad_arguments(double, settings, message):

@@ -73,7 +73,7 @@ def test_an_unrelated_config_is_ignored_and_nothing_is_guessed(tmp_path, config)
 @pytest.mark.parametrize(
     ("config", "processor", "message"),
     [
-        (CONFIG, None, "needs preprocess="),
+        (CONFIG, None, "Pass preprocess="),
         (CONFIG, "{", "preprocessor_config.json is not valid JSON"),
         (CONFIG, {"size": "big"}, "missing or malformed"),
         (CONFIG, {"image_processor_type": "LevitImageProcessor"}, "LevitImageProcessor"),

@@ -76,6 +76,13 @@ def test_text_never_starts_a_formula(rows_of, path, text):
     assert risky == ["-1"]
 
 
+def test_corners_get_columns(rows_of):
+    [row] = rows_of(record([{"corners": np.arange(8.0).reshape(4, 2), "angle": 0.5}]))
+    names = [f"corner_{index}_{axis}" for index in range(4) for axis in "xy"]
+    assert [float(row[name]) for name in names] == list(range(8))
+    assert "corners" not in row
+
+
 def test_keypoints_get_columns_and_a_mask_stays_json(rows_of):
     mask = {"size": [2, 2], "counts": "0;=@"}
     [row] = rows_of(record([{"keypoints": np.array([[1, 2, 0.5], [3, 4, np.nan]]), "mask": mask}]))

@@ -19,7 +19,7 @@ from evo.analysis.accuracy.report import Evaluation, Scores
 from evo.analysis.accuracy.truth import Truth, examples
 from evo.analysis.accuracy.yolo_text import read_yolo
 from evo.engine.batches import frames_to_fill
-from evo.engine.engine import Engine, engine_core
+from evo.engine.engine import Engine, engine_core, resolved_model
 from evo.errors import ConfigError, FrameError
 from evo.frames.files import list_files
 from evo.frames.geometry import Size
@@ -50,7 +50,7 @@ def evaluate(engine: Engine, images: PathLike | Iterable[PathLike], truth: PathL
     """
     if not isinstance(engine, Engine):
         raise ConfigError(f"evaluate takes an evo.Engine, not {engine!r:.60}.")
-    task = scored_task(engine_core(engine).processors.postprocess)
+    task = scored_task(resolved_model(engine).postprocess)
     return score(engine, read_truth(truth, list_images(images), task))
 
 
@@ -58,7 +58,11 @@ def scored_task(task: object) -> Classify | Detect:
     """Return a task that can be scored, or raise ConfigError."""
     if not isinstance(task, Classify | Detect):
         found = "no task" if task is None else f"the task {type(task).__name__}"
-        example = advice("postprocess=evo.Classify()", "--classify or --detect DECODER")
+        example = advice(
+            "postprocess=evo.Classify()",
+            "--classify or --detect DECODER",
+            'postprocess = "classify"',
+        )
         raise ConfigError(
             f"Only classes, boxes, masks and poses can be scored, and the model has {found}; "
             f"give {example}."
@@ -102,7 +106,7 @@ def read_truth(truth: PathLike, images: Sequence[Path], task: Classify | Detect)
 
 def score(engine: Engine, truth: Truth) -> Evaluation:
     """Do what `evaluate` does, with labels that have been read."""
-    task = copy.copy(scored_task(engine_core(engine).processors.postprocess))
+    task = copy.copy(scored_task(resolved_model(engine).postprocess))
     if isinstance(task, Classify):
         classes, task.top = match_classes(truth, task.labels, None), _TOP
         answers = _run(engine, task, truth, lambda value: [each.class_id for each in value])

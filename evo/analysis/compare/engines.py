@@ -43,8 +43,8 @@ def compare(
     difference = Difference(checks.number("threshold", threshold, least=0), relative)
     checks.number("required", required, 0, 1)
     if isinstance(tested, Engine) and isinstance(reference, Engine) and frames is not None:
-        cores = engine_core(tested), engine_core(reference)
-        return _compare_engines(*cores, frames, layers, difference, required)
+        first, second = map(engine_core, (tested, reference))
+        return _compare_engines(first, second, frames, layers, difference, required)
     if isinstance(tested, Engine) or isinstance(reference, Engine) or frames is not None or layers:
         raise ConfigError("compare takes two Engines and their frames, or two arrays alone.")
     try:
@@ -150,6 +150,8 @@ def _caveats(tested: EngineCore, overall: Difference) -> Iterator[str]:
     in_fp16 = "FP16" in (tested.spec.descriptor.format, tested.model.metadata.get(FORMAT_KEY))
     if in_fp16 and tested.least_precise_device.name == "CPU":
         yield "The CPU computes FP16 in FP32, so no overflow could show; try FP16:GPU as well."
+    if tested.spec.tiles:
+        yield "Answers include what the tiles found. Outputs and layers are the whole picture's."
     if not overall.is_valid and not overall.mismatched:
         yield "No output is finite on either side."
 
@@ -160,9 +162,11 @@ def _run_frame(engine: EngineCore, prepared: Prepared) -> Result:
     outputs = engine.processors.drop_filler(result.outputs, prepared)
     result = dataclasses.replace(result, outputs=outputs)
     has_task = as_task(engine.processors.postprocess).agreement_measure
-    if has_task and all(np.isfinite(output).all() for output in result.outputs.values()):
-        return dataclasses.replace(result, value=engine.processors.value(result.outputs, prepared))
-    return result
+    if not (has_task and all(np.isfinite(output).all() for output in result.outputs.values())):
+        return result
+    if engine.spec.tiles and prepared.frame:
+        return dataclasses.replace(result, value=engine.executor.run(prepared.frame).value)
+    return dataclasses.replace(result, value=engine.processors.value(result.outputs, prepared))
 
 
 def _shared_outputs(tested: EngineCore, reference: EngineCore) -> list[str]:

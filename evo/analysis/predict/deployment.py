@@ -58,6 +58,11 @@ class Deployment:
         self, spec: EngineSpec, catalogue: Catalogue, shapes: Shapes | None = None
     ) -> None:
         """Without `shapes`, a free input has the size that the model's recipe gives it."""
+        if spec.tiles:
+            raise ConfigError(
+                f"An engine with {as_given('tiles')} cannot be predicted, because a frame takes "
+                "more passes the larger it is. Measure it with `evo bench` on a real picture."
+            )
         self.model = resolve(spec).model
         spec = spec.for_model(self.model)
         descriptor, cuts = spec.descriptor, spec.split_at

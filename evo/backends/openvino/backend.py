@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import openvino as ov
 
+from evo._util.options import advice, to_give
 from evo._util.tensors import Tensors
 from evo._util.text import listing
 from evo.backends.arithmetic import accelerator_arithmetic, arithmetic_of, precision_on_cpu
@@ -86,9 +87,11 @@ def _fixed_shapes(model: Model) -> Shapes:
     shapes = model.expected_shapes()
     if shapes is None:
         free = listing((str(spec) for spec in model.inputs if not spec.static), "and")
+        in_recipe = "width and height in preprocess"
+        size = advice(in_recipe, "--width and --height", in_recipe)
         raise DeviceError(
-            f"An NPU needs fixed sizes, but {model.path.name} takes {free}. Give `width` and "
-            "`height` in preprocess=, or export the model with fixed sizes."
+            f"An NPU needs fixed sizes, but {model.path.name} takes {free}. Give {size}, or "
+            "export the model with fixed sizes."
         )
     return tuple(shapes.items())
 
@@ -100,7 +103,7 @@ def _check_fits_32_bits(feed: Tensors) -> None:
         if is_wide and (array.astype(np.int32) != array).any():
             raise FrameError(
                 f"Input {name!r} has a value that does not fit in the 32 bits with which OpenVINO "
-                "computes. Use the CPU with backend='onnxruntime'."
+                f"computes. Use the CPU with {to_give('backend', 'onnxruntime')}."
             )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from evo._util import options
 from evo._util.documents import error_context
 from evo._util.requirements import extra_advice
 from evo._util.text import counted
@@ -96,9 +97,10 @@ class Catalogue:
                 f"`evo bench`, or give a profile named {kind}, which serves estimates alone."
             )
         if kind not in self._profiles:
+            how = options.advice("Runtime(profiles=[...])", "--profile", "profiles in [runtime]")
             raise ConfigError(
                 f"{kind} has no profile. Write one with `evo calibrate` on a machine that has the "
-                "device, and give it with --profile or Runtime(profiles=[...])."
+                f"device, and give it with {how}."
             )
         return self._profiles[kind]
 
@@ -129,7 +131,8 @@ class Catalogue:
         if kind == "CPU":
             backend = backend or registry.AUTO
             if backend != registry.AUTO and not registry.is_installed(backend):
-                raise DeviceError(f"backend={backend!r} is missing: {extra_advice(backend)}.")
+                stated = options.to_give("backend", backend)
+                raise DeviceError(f"{stated} is missing: {extra_advice(backend)}.")
             return Choice(device, backend, None)
         if remote := self._remotes.get(kind):
             if number:
@@ -138,7 +141,8 @@ class Catalogue:
                     "give another server a name of its own."
                 )
             return Choice(device, registry.REMOTE, remote.streams, remote=remote)
-        why = "simulate='always' asks for that"
+        always = options.to_give("simulate", "always")
+        why = f"{always} asks for that"
         if simulate != "always" or kind == "NPU":
             found = hardware.list_hardware(kind)
             if number < len(found):
@@ -146,7 +150,7 @@ class Catalogue:
             if faults := hardware.unusable_cards(kind, number):
                 raise DeviceError(
                     f"{device} cannot run. {' '.join(faults.values())} To simulate it instead, "
-                    "use simulate='always'."
+                    f"use {always}."
                 )
             why = self.why_missing(kind, len(found))
         if kind == "NPU":
@@ -154,7 +158,7 @@ class Catalogue:
         if simulate == "never":
             raise DeviceError(
                 f"{device} is missing: {why}. Take it out of the list, or allow simulation with "
-                "simulate='missing'."
+                f"{options.to_give('simulate', 'missing')}."
             )
         return Choice(device, "simulation", self._profiles[kind].streams, why=why)
 

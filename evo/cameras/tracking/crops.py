@@ -3,7 +3,7 @@
 from typing import Any
 
 from evo._util.tensors import Array
-from evo.engine.engine import Engine, engine_core
+from evo.engine.engine import Engine, resolved_model
 from evo.errors import ConfigError, warn
 from evo.frames.frame import Frame
 
@@ -15,7 +15,7 @@ def checked_engine(role: str, engine: object) -> Engine:
     """Return an engine that takes pictures and has a task, or raise ConfigError."""
     if not isinstance(engine, Engine):
         raise ConfigError(f"{role} takes an evo.Engine, not {engine!r:.60}.")
-    resolved = engine_core(engine).resolved
+    resolved = resolved_model(engine)
     if resolved.preprocessor is None:
         raise ConfigError(f"The engine for {role} cannot take crops. {resolved.why_no_recipe}")
     if task_of(engine) is None:
@@ -24,7 +24,7 @@ def checked_engine(role: str, engine: object) -> Engine:
 
 
 def task_of(engine: Engine) -> object:
-    return engine_core(engine).processors.postprocess
+    return resolved_model(engine).postprocess
 
 
 def has_pixels(box: Array, frame: Frame) -> bool:

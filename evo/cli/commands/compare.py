@@ -32,7 +32,8 @@ def compare(
         str | None,
         Option(
             metavar=options.DEVICES_METAVAR,
-            help="The devices of REFERENCE. The other options here apply to TESTED alone.",
+            help="The devices of REFERENCE. Of the other options here, it shares only "
+            "--calibration and --tiles.",
             rich_help_panel=options.ENGINE.title,
         ),
     ] = None,
@@ -90,7 +91,10 @@ def compare(
         stated = read_engines(model, flags, run_mode=RunMode("latency"))
         first = stated.only
         second = EngineSpec(reference, first.preprocess, first.postprocess).overridden(
-            stated.runtime, devices=reference_devices, calibration=first.calibration
+            stated.runtime,
+            devices=reference_devices,
+            calibration=first.calibration,
+            tiles=first.tiles,
         )
         pair = dict(zip(("tested", "reference"), matched(first, second), strict=True))
         with contextlib.ExitStack() as stack:

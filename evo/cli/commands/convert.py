@@ -5,10 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from evo._util.options import as_given
 from evo.cli import options
 from evo.cli.console import print_report
 from evo.cli.unused_flags import warn_unless_among, warn_unused
-from evo.errors import ConfigError
+from evo.errors import ConfigError, warn
 
 
 @options.with_flag_groups(*options.MODEL_GROUPS)
@@ -68,9 +69,14 @@ def convert(
     if len(rest) != 2:
         raise ConfigError("Give a format and an output: evo convert model.onnx FP16 small.onnx")
     format, output = rest
-    warn_unless_among(flags, ["calibration"], "a conversion is the same for every device")
+    warn_unless_among(flags, ["calibration", "tiles"], "a conversion is the same for every device")
     engines = read_engines(model, flags)
     spec = engines.only
+    if spec.tiles:
+        warn(
+            f"The new file does not store {as_given('tiles')}, and is checked on whole pictures. "
+            f"To check it on tiles, use `evo compare --tiles {spec.tiles}`."
+        )
     given = options.drop_unset(method=method, tolerance=tolerance, max_frames=max_frames)
     if format in ("FP16", "BF16"):
         warn_unused(given, ["method"], "only I8 uses it")

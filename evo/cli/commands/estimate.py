@@ -21,7 +21,7 @@ def estimate(
     from evo.cli.arguments import parse_shapes
     from evo.cli.engines import read_engines
 
-    warn_unless_among(flags, ["devices", "split_at"], "an estimate runs nothing")
+    warn_unless_among(flags, ["devices", "split_at", "tiles"], "an estimate runs nothing")
     spec = read_engines(model, flags)
     with spec.errors_of(spec.only_name):
         deployment = Deployment(spec.only, spec.runtime.catalogue, parse_shapes(shapes))

@@ -47,7 +47,7 @@ def plan(
     from evo.cli.arguments import parse_shapes
     from evo.cli.engines import cameras_of, read_engines
 
-    used = "devices", "run_mode", "dispatch", "split_at"
+    used = "devices", "run_mode", "dispatch", "split_at", "tiles"
     warn_unless_among(flags, used, "a plan runs nothing")
     engines = read_engines(model, flags)
     spec, runtime = engines.only, engines.runtime

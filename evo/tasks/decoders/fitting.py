@@ -62,12 +62,17 @@ def suggest_task(model: ModelInfo, needs_recipe: bool = False) -> str:
     names = sorted(layouts, key=lambda name: (name, *layouts[name].names) == ("yolox", "output0"))
     if not names:
         return ""
-    how = advice(f"postprocess=evo.Detect({names[0]!r})", f"--detect {names[0]}")
+    how = advice(
+        f"postprocess=evo.Detect({names[0]!r})",
+        f"--detect {names[0]}",
+        f'postprocess = {{ task = "detect", decoder = "{names[0]}" }}',
+    )
     return f" Its outputs fit the decoder {listing(names)}. Try {how}."
 
 
 def _try_task(seems_to: str, kind: str, name: str) -> str:
-    return f" It seems to {seems_to} too. Try {advice(f'evo.{kind}()', f'--task {name}')}."
+    how = advice(f"evo.{kind}()", f"--task {name}", f'postprocess = "{name}"')
+    return f" It seems to {seems_to} too. Try {how}."
 
 
 def _fitting(model: Signature) -> Iterator[tuple[str, Layout]]:
@@ -156,7 +161,8 @@ def suggest_decoder(name: str, model: Signature, outputs: Tensors | None = None)
     counts = None, model.label_count
     same_count = [other for other, layout in fitting.items() if layout.class_count in counts]
     best = same_count if model.label_count and same_count else list(fitting)
-    how = advice(f"the decoder {listing(map(repr, best))}", f"--detect {listing(best)}")
+    by_name = f"the decoder {listing(map(repr, best))}"
+    how = advice(by_name, f"--detect {listing(best)}", by_name)
     return f" Try {how}." if best else ""
 
 
