@@ -204,7 +204,7 @@ class AccuracyChecker:
                 if isinstance(expected, np.ndarray) and expected.dtype.kind in "biuf":
                     if not comparable(found[name], expected):
                         return math.inf
-                    differences.setdefault(name, Difference()).add(found[name], expected)
+                    differences.setdefault(name, Difference()).add_distance(found[name], expected)
                     if expected.dtype.kind != "f":
                         integer_outputs.add(name)
         distances = []

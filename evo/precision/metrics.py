@@ -39,28 +39,17 @@ class Difference:
 
     def add(self, tested: Array, reference: Array) -> None:
         """Add one frame's pair of tensors."""
-        x, y = _flatten(tested, reference)
-        self.elements += x.size
-        finite = np.isfinite(x) & np.isfinite(y)
-        if not finite.all():
-            alike = int(((x == y) | (np.isnan(x) & np.isnan(y)))[~finite].sum())
-            self.mismatched += int((~finite).sum()) - alike
-            self._sums["within"] += alike
-            x, y = x[finite], y[finite]
+        x, y = self.add_distance(tested, reference)
         if not x.size:
             return
         error = np.abs(x - y)
         ratio = np.divide(error, np.abs(y), out=np.zeros_like(y), where=y != 0)
-        allowed = self._threshold * np.abs(y) if self._relative else self._threshold
         p, q = _distribution(x), _distribution(y)
         terms = {
             "xy": x @ y,
             "xx": x @ x,
-            "yy": y @ y,
             "error": error.sum(),
-            "squared": error @ error,
             "ratio": ratio.sum(),
-            "within": np.count_nonzero(error <= allowed),
             "divergence": p @ np.log(p / q),
             "frames": 1,
         }
@@ -71,10 +60,28 @@ class Difference:
         for variance, values in zip(self._variances, (x, y), strict=True):
             variance.add(values)
 
+    def add_distance(self, tested: Array, reference: Array) -> tuple[Array, Array]:
+        """Add a pair to `distance`, `within` and `is_valid` alone. Return its finite values."""
+        x, y = _flatten(tested, reference)
+        self.elements += x.size
+        finite = np.isfinite(x) & np.isfinite(y)
+        if not finite.all():
+            alike = int(((x == y) | (np.isnan(x) & np.isnan(y)))[~finite].sum())
+            self.mismatched += int((~finite).sum()) - alike
+            self._sums["within"] += alike
+            x, y = x[finite], y[finite]
+        error = np.abs(x - y)
+        allowed = self._threshold * np.abs(y) if self._relative else self._threshold
+        self._sums["finite"] += x.size
+        self._sums["within"] += int(np.count_nonzero(error <= allowed))
+        for name, values in ("squared", error), ("yy", y):
+            self._sums[name] += float(np.square(values).sum())
+        return x, y
+
     @property
     def is_valid(self) -> bool:
         """Whether there was something finite to compare, and no mismatch."""
-        return bool(self._variances[0].count) and not self.mismatched
+        return bool(self._sums["finite"]) and not self.mismatched
 
     @property
     def within(self) -> float:
