@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evo._util import checks
+from evo._util import checks, limits
 from evo.cli.options import Flags, drop_unset
 from evo.errors import ConfigError
 
@@ -17,8 +17,10 @@ def source_arguments(flags: Flags) -> dict[str, Any]:
         if flags.get("verify") is False:
             raise ConfigError("--ca-file does not go with --no-verify; give one of them.")
         settings["verify"] = str(flags["ca_file"].absolute())
-    if "max_fps" in flags:
-        checks.positive("--max-fps", flags["max_fps"])
+    for name in flags.keys() & {"timeout", "max_fps"}:
+        checks.positive(name, flags[name])
+    if pixel_format is not None:
+        checks.choice("raw_format", pixel_format, ("nv12", "i420"))
     if "raw_size" in flags:
         settings["width"], settings["height"] = parse_size("--raw-size", flags["raw_size"])
     return settings
@@ -29,7 +31,11 @@ def parse_size(flag: str, text: str) -> tuple[int, int]:
     size = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", text.strip().lower())
     if not size:
         raise ConfigError(f"{flag} is like 1920x1080, not {text!r}.")
-    return int(size[1]), int(size[2])
+    width, height = (
+        checks.whole_number(f"Each side of {flag}", int(side), 1, limits.SIDE)
+        for side in size.groups()
+    )
+    return width, height
 
 
 def split_model_and_inputs(arguments: list[str], flags: Flags) -> tuple[str | None, list[str]]:

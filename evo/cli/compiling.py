@@ -37,7 +37,7 @@ def compile_for_sizes(
     model, has_recipe = engine.model, engine.resolved.preprocessor is not None
     is_size_known = model.expected_shapes() is not None
     for width, height in () if is_size_known else sizes:
-        recipe = Preprocess(width=width, height=height)  # which also checks the two
+        recipe = Preprocess(width=width, height=height)
         picture = Frame(np.zeros((height, width, 3), np.uint8), "rgb")
         engine.prepare(
             picture if has_recipe else Preprocessor(recipe, model.inputs).feed(picture)[0]

@@ -13,5 +13,5 @@ def require_boxes(users: str, postprocess: Postprocess | None) -> None:
         found = "no task" if postprocess is None else f"the task {type(postprocess).__name__}"
         raise ConfigError(
             f"{users} need boxes, but the engine has {found}. Use a model that finds objects, "
-            "with the task detect, segment or pose."
+            "with the task detect, oriented, segment or pose."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evo._util import checks
 from evo._util.options import as_given, to_give
-from evo._util.text import unknown
+from evo._util.text import counted, unknown
 from evo.errors import ConfigError, EvoError, warn
 from evo.tasks.label_files import AmbiguousLabels, is_label, read_label_file
 
@@ -60,7 +60,7 @@ def check_label_count(
     """Raise `error` if there are labels, but not one for each class."""
     if labels is not None and len(labels) != class_count:
         raise error(
-            f"There are {len(labels):,} labels for the model's {class_count:,} classes; "
+            f"Found {counted(len(labels), 'label')} for the model's {class_count:,} classes; "
             f"give {to_give('labels')} one for each, in class order.{hint}"
         )
 

@@ -66,3 +66,23 @@ def test_a_configs_engine_without_a_recipe_names_keys_at_its_first_picture(tmp_p
     write_config(tmp_path, {})
     with evo.load_config("evo.toml") as engines, raises("mean and std in preprocess"):
         engines["a"].infer(evo.Frame(np.zeros((8, 8, 3), np.uint8), "rgb"))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run m.onnx a.mp4 --timeout -1", "--timeout must be above 0"),
+        ("run m.onnx a.mp4 --raw-format nv21", "unknown --raw-format 'nv21'"),
+        ("run m.onnx a.yuv --raw-size 0x8", "Each side of --raw-size must be"),
+        ("compile m.onnx --size 8x99999", "Each side of --size must be"),
+        ("compare m.onnx m.onnx a.png --scale 1 --layer z", "--layer has an unknown tensor"),
+    ],
+)
+def test_a_bad_value_stops_a_command_and_names_its_flag(command, message):
+    with raises(message):
+        invoke(command)
+
+
+def test_compile_warns_of_a_size_that_changes_nothing():
+    with pytest.warns(evo.EvoWarning, match="--size has no effect"):
+        invoke("compile m.onnx --size 64x48")

@@ -131,7 +131,7 @@ def test_a_users_decoder_gets_thresholds_suppression_and_mapping(tmp_path):
     [
         (ROWS.T, NAMES, {"classes": ["dgo"]}, "did you mean 'dog'"),
         (ROWS.T, NAMES, {"classes": [3]}, "from 0 to 2"),
-        (ROWS.T, NAMES, {"labels": ["a"]}, "1 labels for the model's 3 classes"),
+        (ROWS.T, NAMES, {"labels": ["a"]}, "1 label for the model's 3 classes"),
         (ROWS.T, NAMES, {"score": 50}, "score must be"),
         (ROWS.T, NAMES | {"task": "pose"}, {}, "task is 'pose'"),
         (ROWS.T * np.float32("nan"), NAMES, {}, "NaN"),

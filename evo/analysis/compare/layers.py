@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from evo._util.options import as_given
+from evo._util.options import advice
 from evo._util.tensors import Tensors
 from evo._util.text import unknown
 from evo.analysis.compare.report import LayerComparison
@@ -38,7 +38,7 @@ class LayerComparer:
             for name in names:
                 if name not in self._ops:
                     problem = unknown("tensor", name, self._ops)
-                    raise ConfigError(f"{as_given('layers')} has an {problem}")
+                    raise ConfigError(f"{advice('layers', '--layer')} has an {problem}")
             self._ops = {name: op for name, op in self._ops.items() if name in names}
         self._tested_session = self._tested.open_session(self._ops)
         self._reference_session = self._reference.open_session(self._ops)

@@ -166,9 +166,10 @@ class Catalogue:
         """Raise ConfigError if one of the devices cannot run a group of a model's layers."""
         for device in devices:
             if split_unit(device)[0] in self._remotes:
+                option = options.as_given("split_at")
                 raise ConfigError(
-                    f"split_at cannot give layers to {device}: a remote device runs only the whole "
-                    f"model that its server has. Leave out split_at, or {device}."
+                    f"{option} cannot give layers to {device}: a remote device runs only the whole "
+                    f"model that its server has. Leave out {option}, or {device}."
                 )
 
     def backend(self, choice: Choice) -> Backend:

@@ -9,6 +9,7 @@ from typer import Option
 
 from evo.cli import options
 from evo.cli.console import print_text
+from evo.errors import warn
 
 
 @options.with_flag_groups(*options.MODEL_GROUPS)
@@ -39,6 +40,8 @@ def compile(
     sizes, spec = [parse_size("--size", text) for text in size or ()], read_engines(model, flags)
     with contextlib.ExitStack() as stack:
         engines = open_engines(spec, stack, for_images=False)
+        if sizes and all(engine.model.expected_shapes() for engine in engines.values()):
+            warn("--size has no effect, because the input has one size whatever the picture's.")
         for name, engine in engines.items():
             with spec.errors_of(name):
                 compile_for_sizes(engine, sizes, parse_shapes(shapes), is_alone=len(engines) == 1)
