@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 KSERVE := .venv/kserve
 TRANSFORMERS := .venv/transformers
+PACKAGES := .venv/packages
 OTHER_PYTHONS := EVO_TEST_KSERVE="$(CURDIR)/$(KSERVE)/bin/python" \
-	EVO_TEST_TRANSFORMERS="$(CURDIR)/$(TRANSFORMERS)/bin/python"
+	EVO_TEST_TRANSFORMERS="$(CURDIR)/$(TRANSFORMERS)/bin/python" \
+	EVO_TEST_PACKAGES="$(CURDIR)/$(PACKAGES)/bin/python"
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all lint bench soak diagram
@@ -14,10 +16,10 @@ demo: .venv/demo
 test: .venv/dev
 	$(PYTEST) -m 'not slow'
 
-test-slow: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed
+test-slow: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed $(PACKAGES)/installed
 	$(OTHER_PYTHONS) $(PYTEST) -m slow
 
-test-all: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed
+test-all: .venv/dev $(KSERVE)/installed $(TRANSFORMERS)/installed $(PACKAGES)/installed
 	$(OTHER_PYTHONS) $(PYTEST)
 
 lint: .venv/dev
@@ -26,7 +28,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev
+bench: .venv/dev $(PACKAGES)/installed
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.peers
@@ -42,6 +44,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.predictions
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.event_store
+	$(PACKAGES)/bin/python -m benchmarks.dropin
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
@@ -61,6 +64,13 @@ $(TRANSFORMERS)/installed: Makefile
 	$(PYTHON) -m venv $(TRANSFORMERS)
 	$(TRANSFORMERS)/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 \
 		transformers==4.57.6 optimum-onnx==0.1.0 onnxruntime onnxscript pillow
+	@touch $@
+
+# Packages that call onnxruntime, for `evo accelerate`. Some of their releases replace OpenCV.
+$(PACKAGES)/installed: Makefile pyproject.toml
+	$(PYTHON) -m venv $(PACKAGES)
+	$(PACKAGES)/bin/pip install --quiet --disable-pip-version-check --editable '.[samples]' \
+		nudenet==3.4.2 rapidocr==3.10.0
 	@touch $@
 
 # One stamp for each set of extras that has been installed.

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from evo.frames.frame import Frame
     from evo.frames.recipe import Preprocess
     from evo.frames.sources import open_source
+    from evo.integrations.dropin.replacing import accelerate
+    from evo.integrations.dropin.session import InferenceSession
     from evo.integrations.ray_engine import RayEngine
     from evo.integrations.supervision import to_supervision
     from evo.output.draw import draw
@@ -70,6 +72,7 @@ __all__ = [
     "FormatError",
     "Frame",
     "FrameError",
+    "InferenceSession",
     "Line",
     "Matches",
     "ModelError",
@@ -86,6 +89,7 @@ __all__ = [
     "Task",
     "Tracker",
     "Zone",
+    "accelerate",
     "compare",
     "convert",
     "draw",
@@ -106,6 +110,7 @@ _HOMES = {
     "Embed": "tasks.embed",
     "Engine": "engine.engine",
     "Frame": "frames.frame",
+    "InferenceSession": "integrations.dropin.session",
     "Matches": "tasks.task",
     "Pipeline": "pipeline",
     "PixelMap": "tasks.pixel_map",
@@ -120,6 +125,7 @@ _HOMES = {
     "Line": "cameras.tracking.line",
     "Tracker": "cameras.tracking.tracker",
     "Zone": "cameras.tracking.zone",
+    "accelerate": "integrations.dropin.replacing",
     "compare": "analysis.compare.engines",
     "evaluate": "analysis.accuracy.evaluate",
     "convert": "precision.convert",

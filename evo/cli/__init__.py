@@ -11,6 +11,7 @@ import typer
 from evo._util import signals
 from evo._util.stdout import reserve_stdout
 from evo.cli.commands import (
+    accelerate,
     bench,
     cache,
     calibrate,
@@ -49,6 +50,7 @@ _PANELS: dict[str, list[Any]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.command(rich_help_panel="Run", context_settings=accelerate.SETTINGS)(accelerate.accelerate)
 
 
 def _print_version(asked: bool) -> None:
