@@ -19,9 +19,8 @@ with evo.Engine("resnet18", "FP16:GPU,CPU,MYRIAD", "throughput", postprocess="au
         print(f"{photo.name:15}{device:20}{best.score:4.0%}  {best.label}")
     print(f"\n{engine.stats()}")
 
-# The compiler needs to know the input's size, which for DETR otherwise follows each picture.
-size = evo.Preprocess(fit="stretch", width=900, height=600)
-with evo.Engine("detr-resnet50", preprocess=size, postprocess="auto") as engine:
+with evo.Engine("detr-resnet50", postprocess="auto") as engine:
+    engine.prepare(COFFEE)  # DETR's input follows the picture's size, so compile for this one now
     print(f"\n{engine.plan}")
     detections = engine.infer(COFFEE).value
 Image.fromarray(evo.draw(COFFEE, detections).to_array("rgb")).save("demo.jpg")
