@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from evo._util.text import counted
 from evo.cameras.camera import Camera, CameraUpdate
@@ -38,6 +38,7 @@ class EventHub:
         self.deliveries: Mapping[str, Delivery] = {}
         self._settings: EventSettings | None = None
         self._states: dict[str, CameraState] = {}
+        self._knows_all_cameras = False
         self._states_lock = threading.Lock()
 
     @property
@@ -78,17 +79,21 @@ class EventHub:
             for event in update.events
         ]
         self.recorder.add(update.source, entries, camera.open_visits())
-        kinds = {name: list(counts) for name, counts in update.counts.items()}
-        state = CameraState(update.result is not None, update.occupancy, kinds)
+        state = _state_after(update)
         if state != self._states.get(update.source):
             with self._states_lock:
                 self._states[update.source] = state
                 self._show_states()
 
-    def keep_cameras(self, names: Collection[str]) -> None:
-        """Forget the state of the cameras that a reload has removed."""
+    def keep_cameras(self, cameras: Iterable[Camera]) -> None:
+        """Take all of a config's cameras, so that the outlets forget any others."""
         with self._states_lock:
-            self._states = {name: state for name, state in self._states.items() if name in names}
+            self._states = {
+                camera.name: self._states.get(camera.name)
+                or _state_after(CameraUpdate(camera.name, counts=camera.counts()))
+                for camera in cameras
+            }
+            self._knows_all_cameras = True
             self._show_states()
 
     def close(self) -> list[Event]:
@@ -118,6 +123,10 @@ class EventHub:
         kept = {name: each for name, each in self.deliveries.items() if old[name] == new.get(name)}
         for name in self.deliveries.keys() - kept.keys():
             self.deliveries[name].stop()  # first, so that no address has two senders
+            backlog = self.deliveries[name].backlog
+            if backlog and all(each.key != old[name].key for each in new.values()):
+                left = counted(backlog, "event")
+                log.warning("Never sent to %s, whose URL is no longer given: %s.", name, left)
         self.deliveries = {
             name: kept.get(name) or Delivery(name, each.key, self._open(each), self.feed, recorder)
             for name, each in new.items()
@@ -134,4 +143,9 @@ class EventHub:
 
     def _show_states(self) -> None:
         for delivery in self.deliveries.values():
-            delivery.outlet.show(dict(self._states))
+            delivery.outlet.show(dict(self._states), self._knows_all_cameras)
+
+
+def _state_after(update: CameraUpdate) -> CameraState:
+    kinds = {name: list(counts) for name, counts in update.counts.items()}
+    return CameraState(update.result is not None, update.occupancy, kinds)

@@ -28,7 +28,9 @@ _KEYS = {"store": str, "snapshots": bool, "keep_days": float, "webhooks": Any, "
 
 @dataclass(frozen=True)
 class WebhookSettings:
-    """`key` is a hash of the URL as it is written, by which the store knows how far it has got."""
+    """`key` tells the store whose deliveries these are. It is a hash of the URL as it is written,
+    but without a login, so that the events that wait for the right password are not left behind.
+    """
 
     key: str
     url: str = field(repr=False)
@@ -127,7 +129,9 @@ def _read_outlet(entry: object, schemes: Collection[str], types: dict[str, Any])
     """Return the fields of an outlet's settings, from its table or its bare URL."""
     table = entry if isinstance(entry, dict) else {"url": entry}
     types = {"url": read_by(partial(_read_url, schemes=schemes)), **types}
-    return read_table(table, types, required=["url"]) | {"key": _hash(str(table["url"]).strip())}
+    keys = read_table(table, types, required=["url"])
+    without_login = re.sub(r"(?<=://)[^/?#]*@", "", str(table["url"]).strip(), count=1)
+    return keys | {"key": _hash(without_login)}
 
 
 def _read_url(value: object, schemes: Collection[str]) -> str:

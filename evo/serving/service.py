@@ -222,7 +222,7 @@ class Service:
                 if old := self.cameras.get(new.name):
                     new.camera.take_over(old.camera)
             _stop_cameras(_only_in(self.cameras, cameras))  # first: a webcam takes one reader
-            self.events.keep_cameras(cameras)
+            self.events.keep_cameras(each.camera for each in cameras.values())
             for new in new_cameras:
                 self.metrics.count_update(CameraUpdate(new.name, counts=new.camera.counts()))
                 self.events.admit(new.camera)

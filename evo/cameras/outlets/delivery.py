@@ -1,11 +1,16 @@
-"""Delivers the stored events to one outlet: in order, at least once, and across restarts."""
+"""Delivers the stored events to one outlet: in order, at least once, and across restarts.
+
+A receiver that keeps failing at an event may be broken, or may have a bug that only this event
+meets. To tell which, it is offered a later event. If it takes that one, the earlier ones get a last
+try each, and those that still fail are skipped.
+"""
 
 import contextlib
 import logging
 import random
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from evo._util.text import redact_urls
@@ -17,6 +22,7 @@ from evo.cameras.tracking.events import Event
 
 FIRST_WAIT_S = 0.5
 LONGEST_WAIT_S = 60.0
+FAILURES_BEFORE_LOOKING_AHEAD = 15  # which take about eight minutes
 _STOP_TIMEOUT_S = 1.0  # a lookup or a connect cannot be cut short, but nothing is sent after it
 
 log = logging.getLogger("evo")
@@ -34,6 +40,10 @@ class Unavailable(Exception):
         self.seconds = seconds
 
 
+class Failed(Unavailable):
+    """The receiver got the event and failed, as it may do for this one alone or for all."""
+
+
 class Outlet(Protocol):
     """A way to reach one receiver."""
 
@@ -46,8 +56,8 @@ class Outlet(Protocol):
     def send(self, event: Event, message_id: str) -> None:
         """Return once the receiver has the event, or raise Refused or Unavailable."""
 
-    def show(self, cameras: Mapping[str, CameraState]) -> None:
-        """Take the cameras' present state, if the receiver has a use for it. It never waits."""
+    def show(self, cameras: Mapping[str, CameraState], is_complete: bool) -> None:
+        """Take the present state of some cameras or of all, if it is of use. It never waits."""
 
     def close(self) -> None:
         """End the `send` that is under way on another thread, and refuse any later one."""
@@ -68,6 +78,7 @@ class Delivery:
         self._start = feed.last_seq
         self._position = self._load_position()
         self._problem: str | None = None
+        self._taken_early = 0  # the `seq` of the last event that was delivered out of turn
         self._changed = threading.Condition()
         self._is_stopped = False
         self._thread = threading.Thread(target=self._run, name="evo-outlet", daemon=True)
@@ -116,14 +127,18 @@ class Delivery:
 
     def _deliver(self, event: Event) -> bool:
         """Try until the receiver takes or refuses an event. Return False if stopped before that."""
-        wait = FIRST_WAIT_S
+        wait, failures, later = FIRST_WAIT_S, 0, self._events_after(event)
         while not self._is_stopped:
             try:
-                self.outlet.send(event, f"evo_{self._feed.identity}_{event.seq}")
+                if event.seq != self._taken_early:
+                    self._send(event)
             except Unavailable as failure:
                 if not self._is_stopped:
                     self.totals["failed"] += 1
                     self._note_problem(str(failure))
+                failures = failures + 1 if isinstance(failure, Failed) else 0
+                if failures >= FAILURES_BEFORE_LOOKING_AHEAD and self._send_early(next(later)):
+                    continue
                 self._pause(max(failure.seconds, wait * random.uniform(0.75, 1)))
                 wait = min(2 * wait, LONGEST_WAIT_S)
                 continue
@@ -137,6 +152,32 @@ class Delivery:
                 log.info("Events reach %s again.", self.name)
             return True
         return False
+
+    def _send(self, event: Event) -> None:
+        try:
+            self.outlet.send(event, f"evo_{self._feed.identity}_{event.seq}")
+        except Failed as failure:
+            if (event.seq or 0) < self._taken_early:
+                raise Refused(f"{failure} It took event {self._taken_early}.") from None
+            raise
+
+    def _send_early(self, event: Event | None) -> bool:
+        """Offer an event out of turn, and return whether it was taken."""
+        with contextlib.suppress(Refused, Unavailable):
+            if event:
+                self._send(event)
+                self._taken_early = event.seq or 0
+                return True
+        return False
+
+    def _events_after(self, event: Event) -> Iterator[Event | None]:
+        """Yield each later event that the outlet wants and then None, round and round."""
+        while True:
+            after = event.seq or 0
+            while after < self._feed.last_seq:
+                events, after = self._feed.read(after)
+                yield from filter(self.outlet.wants, events)
+            yield None
 
     def _load_position(self) -> int | None:
         with contextlib.suppress(*DISK_ERRORS):

@@ -7,14 +7,21 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from paho.mqtt.client import Client, DisconnectFlags
+from paho.mqtt.client import Client, DisconnectFlags, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from evo.cameras.event_json import event_json
 from evo.cameras.event_settings import MqttSettings, login_of
 from evo.cameras.outlets.delivery import Unavailable
-from evo.cameras.outlets.mqtt_topics import CameraState, retained_messages, status_of, topic_of
+from evo.cameras.outlets.mqtt_topics import (
+    DISCOVERY_TOPICS,
+    CameraState,
+    retained_messages,
+    status_of,
+    topic_of,
+    topics_left_by,
+)
 from evo.cameras.tracking.events import Event
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -28,19 +35,21 @@ class Mqtt:
     """An Outlet with one lasting connection, which paho's thread makes again when it is lost.
 
     State goes out at QoS 0, and all of it again on each connection, so none queues in an outage.
+    What an earlier run left on the broker, of cameras and zones that are gone, is deleted.
     paho calls back under its own locks, so an event is never published under this object's.
     """
 
     def __init__(self, settings: MqttSettings, identity: str) -> None:
         self.problem: str | None = None
-        self._root = settings.topic
+        self._root, self._identity = settings.topic, identity
         self._status_topic = topic_of(self._root, "status")
         self._changed = threading.Condition()
         self._acknowledged: set[int] = set()
         self._state_lock = threading.Lock()
         self._cameras: Mapping[str, CameraState] = {}
         self._retained: dict[str, str] = {}  # what was last sent to each topic
-        self._is_connected = self._is_closed = False
+        self._left_over: set[str] = set()  # topics that the broker had kept
+        self._knows_all_cameras = self._is_connected = self._is_closed = False
 
         url = urlsplit(settings.url)
         # With the same id after a crash, the broker ends the old session, and so sends its will,
@@ -48,6 +57,7 @@ class Mqtt:
         self._client = client = Client(CallbackAPIVersion.VERSION2, f"evo{identity}")
         client.on_connect, client.on_connect_fail = self._on_connect, self._on_connect_fail
         client.on_disconnect, client.on_publish = self._on_disconnect, self._on_publish
+        client.on_message = self._on_message
         client.will_set(self._status_topic, status_of(False), qos=1, retain=True)
         client.reconnect_delay_set(*_RECONNECT_WAITS_S)
         if login := login_of(url):
@@ -71,17 +81,18 @@ class Mqtt:
             if number not in self._acknowledged:
                 raise Unavailable("the connection is closed.")
 
-    def show(self, cameras: Mapping[str, CameraState]) -> None:
+    def show(self, cameras: Mapping[str, CameraState], is_complete: bool) -> None:
         """Publish what has changed in the cameras' state, and clear what is gone."""
         with self._state_lock:
-            self._cameras = cameras
+            self._cameras, self._knows_all_cameras = cameras, is_complete
             self._publish_state(only_changes=True)
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-        self.show({name: state._replace(is_up=False) for name, state in self._cameras.items()})
+        stopped = {name: state._replace(is_up=False) for name, state in self._cameras.items()}
+        self.show(stopped, self._knows_all_cameras)
         self._client.publish(self._status_topic, status_of(False), retain=True)
         self._client.disconnect()  # which follows them
         # paho's thread may be in a connect that cannot be cut short, and loop_stop waits for it.
@@ -94,9 +105,12 @@ class Mqtt:
             return
         wanted: dict[str, str] = {}
         for name, state in self._cameras.items():
-            wanted |= retained_messages(self._root, name, state)
+            wanted |= retained_messages(self._root, self._identity, name, state)
+        unwanted = set(self._retained)
+        if self._knows_all_cameras:
+            unwanted, self._left_over = unwanted | self._left_over, set()
         # An empty message deletes the one that the broker has kept.
-        for topic, payload in (dict.fromkeys(self._retained, "") | wanted).items():
+        for topic, payload in (dict.fromkeys(unwanted, "") | wanted).items():
             if not only_changes or payload != self._retained.get(topic):
                 self._client.publish(topic, payload, retain=True)
         self._retained = wanted
@@ -114,6 +128,15 @@ class Mqtt:
                 self._is_connected = True
                 self._publish_state(only_changes=False)
             client.publish(self._status_topic, status_of(True), retain=True)
+            client.subscribe(DISCOVERY_TOPICS)
+
+    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
+        if message.retain:
+            topics = topics_left_by(self._identity, message.topic, message.payload)
+            with self._state_lock:
+                if left_over := set(topics) - self._retained.keys():
+                    self._left_over |= left_over
+                    self._publish_state(only_changes=True)
 
     def _on_connect_fail(self, *_: Any) -> None:
         error = sys.exception()  # paho calls this as it handles the error, and does not pass it

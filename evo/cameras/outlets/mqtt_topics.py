@@ -1,5 +1,6 @@
 """The MQTT topics, and the retained messages that describe the cameras, to Home Assistant too."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -10,6 +11,7 @@ from urllib.parse import quote
 from evo.cameras.store.schema import storable
 
 _DISCOVERY_PREFIX = "homeassistant"
+DISCOVERY_TOPICS = f"{_DISCOVERY_PREFIX}/+/+/config"
 
 
 class CameraState(NamedTuple):
@@ -36,12 +38,12 @@ def status_of(is_up: bool) -> str:
     return "online" if is_up else "offline"
 
 
-def retained_messages(root: str, camera: str, state: CameraState) -> dict[str, str]:
-    """Return all that the broker should keep about a camera, by topic."""
+def retained_messages(root: str, store: str, camera: str, state: CameraState) -> dict[str, str]:
+    """Return all that the broker should keep about a camera, by topic. `store` is an identity."""
     status = topic_of(root, camera, "status")
-    device_id = _identifier(root, camera)
+    device = {"identifiers": [_identifier(root, camera)], "name": camera, "manufacturer": "Evo"}
     shared = {
-        "device": {"identifiers": [device_id], "name": camera, "manufacturer": "Evo"},
+        "device": device | {"serial_number": store},
         "availability": [{"topic": topic_of(root, "status")}, {"topic": status}],
         "availability_mode": "all",
     }
@@ -74,6 +76,16 @@ def retained_messages(root: str, camera: str, state: CameraState) -> dict[str, s
         )
         messages[topic] = str(occupancy)
     return messages | {status: status_of(state.is_up)}
+
+
+def topics_left_by(store: str, topic: str, payload: bytes | bytearray) -> list[str]:
+    """Return the retained topics that go with a discovery message, if it is from this store."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):  # another's
+        config = json.loads(payload)
+        if config["device"]["serial_number"] == store:
+            state = [] if "event_types" in config else [config["state_topic"]]
+            return [topic, config["availability"][1]["topic"], *state]
+    return []
 
 
 def _identifier(*names: str) -> str:

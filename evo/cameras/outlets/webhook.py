@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 from evo.cameras.event_json import event_json
 from evo.cameras.event_settings import WebhookSettings, login_of
-from evo.cameras.outlets.delivery import Refused, Unavailable
+from evo.cameras.outlets.delivery import Failed, Refused, Unavailable
 from evo.cameras.tracking.events import Event
 
 TIMEOUT_S = 15.0
@@ -51,11 +51,10 @@ class Webhook:
         if not 200 <= status < 300:
             advice = "; give the address that it redirects to" if 300 <= status < 400 else ""
             seconds = float(retry_after) if retry_after.isdecimal() else 0
-            raise Unavailable(
-                f"it answered {status}{advice}.", min(seconds, _LONGEST_RETRY_AFTER_S)
-            )
+            kind = Failed if status == 500 else Unavailable  # 502 to 504 say that it is down
+            raise kind(f"it answered {status}{advice}.", min(seconds, _LONGEST_RETRY_AFTER_S))
 
-    def show(self, cameras: object) -> None:
+    def show(self, cameras: object, is_complete: bool) -> None:
         """A webhook gets events alone."""
 
     def close(self) -> None:

@@ -62,8 +62,8 @@ class Broker:
         client = Client(CallbackAPIVersion.VERSION2, name, clean_session=False)
         client.on_message, client.on_subscribe = receive, lambda *_: subscribed.append(True)
         client.username_pw_set("ann", PASSWORD)
+        client.on_connect = lambda *_: client.subscribe("#", qos=1)  # which brings what is retained
         client.connect("127.0.0.1", self.port)
-        client.subscribe("#", qos=1)
         client.loop_start()
         try:
             until(lambda: subscribed)
@@ -126,6 +126,31 @@ def test_events_occupancy_availability_and_discovery(tmp_path, broker):
         until(lambda: len(kept) == 6)
         assert (kept[f"{door}/status"], kept[f"{door}/lawn/occupancy"]) == ("offline", "0")
         assert "yard" not in str(kept) and not events
+
+
+def test_what_was_removed_between_runs_is_cleared_and_another_servers_is_kept(tmp_path, broker):
+    table = f'[events]\nstore = "site.db"\nmqtt = "{broker.url}"\n'
+    (tmp_path / "other").mkdir()
+
+    def kept():
+        return [
+            topic for topic, payload in latest.copy().items() if payload and "events" not in topic
+        ]
+
+    with broker.subscriber() as (latest, _):
+        with open_site(tmp_path / "other", camera("shed"), table):
+            until(lambda: latest.get("evo/shed/status"))
+        with open_site(tmp_path, camera("door"), camera("till"), table):
+            until(lambda: latest.get("evo/door/status") and latest.get("evo/till/status"))
+        with open_site(tmp_path, camera("door", zone="lawn"), table):
+            until(lambda: not any(re.search("till|door.yard", topic) for topic in kept()))
+        topics = [re.sub(r"_\w{8}/config", "", each) for each in kept()]
+    components = "event", "sensor", "binary_sensor"
+    assert set(topics) == {
+        *(f"homeassistant/{a}/evo_{b}" for a in components for b in ("shed_yard", "door_lawn")),
+        *("evo/status", "evo/shed/status", "evo/door/status"),
+        *("evo/shed/yard/occupancy", "evo/door/lawn/occupancy"),
+    }
 
 
 def test_no_event_is_lost_through_a_restart_of_the_broker(tmp_path, broker):

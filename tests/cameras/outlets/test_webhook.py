@@ -129,3 +129,37 @@ def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
         with open_hub(tmp_path, webhooks=receiver.url):
             until(lambda: receiver.accepted == [1])
+
+
+def test_events_that_always_fail_are_skipped_once_a_later_one_is_taken(tmp_path, caplog):
+    receiver = Receiver(lambda event: 500 if event["seq"] in (1, 3, 5) else 200)
+    with receiver, open_hub(tmp_path, webhooks={"url": receiver.url, "kinds": "in"}) as hub:
+        store_events(hub, [event(), event("out"), event(), event(), event()])
+        until(lambda: receiver.tried.count(5) > delivery.FAILURES_BEFORE_LOOKING_AHEAD)
+        assert receiver.accepted == [4]  # and 5 waits, since nothing shows that it is to blame
+        store_events(hub, [event(), event()])
+        until(lambda: not hub.deliveries["webhook 1"].backlog)
+    totals = hub.deliveries["webhook 1"].totals
+    assert (receiver.accepted, totals["delivered"], totals["refused"]) == ([4, 6, 7], 3, 3)
+    assert "Event 3 is skipped for webhook 1: it answered 500. It took event 4." in caplog.messages
+
+
+@pytest.mark.parametrize("status, order", [(500, [2, 1, 3]), (503, [1, 2, 3])])
+def test_a_receiver_that_recovers_at_the_worst_moment_loses_nothing(tmp_path, status, order):
+    answers = in_turn(*[status] * delivery.FAILURES_BEFORE_LOOKING_AHEAD)
+    with Receiver(answers) as receiver, open_hub(tmp_path, webhooks=receiver.url) as hub:
+        store_events(hub, [event()] * 3)
+        until(lambda: not hub.deliveries["webhook 1"].backlog)
+    assert receiver.accepted == order
+
+
+def test_waiting_events_follow_a_new_password_but_not_a_new_address(tmp_path, caplog):
+    with Receiver(lambda event: 401) as receiver:
+        wrong, right = (receiver.url.replace("//", f"//ann:{word}@") for word in ("old", "new"))
+        with open_hub(tmp_path, webhooks=[wrong, f"{wrong}/other"]) as hub:
+            store_events(hub, [event()] * 2)
+            configure(hub, tmp_path, webhooks=[right])
+            receiver.answer = in_turn()
+            until(lambda: {1, 2} <= {*receiver.accepted})
+    [warning] = [message for message in caplog.messages if "Never sent" in message]
+    assert warning == "Never sent to webhook 2, whose URL is no longer given: 2 events."
