@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from evo.cameras.tracking.track import Size
-from evo.errors import ConfigError, FrameError
+from evo.errors import ConfigError, FrameError, warn
 from evo.tasks.context import Box
 
 Point = tuple[float, float]
@@ -66,7 +66,32 @@ def polygon(owner: str, points: Iterable[Any]) -> Shape:
     shape = Shape(owner, points)
     if len(shape.points) < 3 or not cv2.contourArea(cv2.convexHull(shape.contour)):
         raise ConfigError(f"{owner} needs three or more points, not all in a line.")
+    if crossing := _first_crossing(shape.points):
+        first, second = crossing
+        warn(
+            f"{owner} crosses itself, on the way from its points {first + 1} and {second + 1}, so "
+            "a part of it may not count as inside. Give its corners in order around it."
+        )
     return shape
+
+
+def _first_crossing(points: tuple[Point, ...]) -> tuple[int, int] | None:
+    """Return the corners at which two crossing edges start. Edges that only touch do not cross."""
+
+    def side(start: Any, end: Any, point: Any) -> Any:
+        return np.sign(((end - start).conjugate() * (point - start)).imag)
+
+    starts = np.array([complex(*point) for point in points])
+    ends = np.roll(starts, -1)
+    with np.errstate(all="ignore"):  # a point may be absurdly far away
+        for index, (a, b) in enumerate(zip(starts, ends, strict=True)):
+            c, d = starts[index + 2 :], ends[index + 2 :]
+            crosses = (side(a, b, c) * side(a, b, d) < 0) & (side(c, d, a) * side(c, d, b) < 0)
+            if index == 0:
+                crosses[-1] = False  # the last edge is its neighbour
+            if crosses.any():
+                return index, index + 2 + int(crosses.argmax())
+    return None
 
 
 def checked_point(point: Any, owner: str) -> Point:

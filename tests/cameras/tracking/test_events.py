@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -115,3 +117,12 @@ def test_an_event_has_the_box_and_the_score_of_the_last_sighting():
         zone.update([Track(7, (number, 0, 99, 100), score, 0, "person", None)], number)
     [leave] = zone.finish()
     assert (leave.box, leave.score, leave.attributes, leave.seq) == ((1, 0, 99, 100), 0.5, {}, None)
+
+
+def test_only_an_outline_that_crosses_itself_is_warned_of():
+    with pytest.warns(evo.errors.EvoWarning, match="'a' crosses itself.* points 2 and 4"):
+        evo.Zone("a", [(0, 0), (9, 0), (0, 9), (9, 9)])
+    with warnings.catch_warnings(action="error"):
+        evo.Zone("closed", [(0.1, 0.1), (0.7, 0.3), (0.3, 0.9), (0.1, 0.1)])
+        evo.Zone("dented", [(0, 0), (9, 0), (9, 9), (5, 1), (0, 9)])
+        evo.Zone("ring", [(0, 0), (9, 0), (9, 9), (0, 9), (0, 0), (3, 3), (3, 6), (6, 6), (3, 3)])
