@@ -34,6 +34,7 @@ class Request:
     has_own_callbacks: bool = False  # only Evo adds done-callbacks to its future
     frees_room: bool = False  # whether finishing frees its room, or only being read does
     input: Any = None  # as far as preprocessing has got with it
+    is_pass: bool = False  # one of a tiled frame's, which share its reply
     is_encoded: bool = False  # whether it came as a file, and has asked for room to be decoded
     received_at: float = 0.0
     preprocess_seconds: float = 0.0
@@ -192,7 +193,15 @@ class EngineQueue:
         self.live: dict[Request, None] = {}  # every request that has not ended, wherever it is
         self.queue = deque[Request]()
         self.retry_queue: list[Request] = []  # also probes, and a split model's later groups
-        self.cancelling = False  # whether requests that arrive are cancelled at once
+        self.cancelling = False  # whether frames that no device has started are cancelled
+        self.cancelling_all = False  # whether the others are too
+
+    def cancels(self, request: Request) -> bool:
+        """Whether a request that waits, or that arrives now, is cancelled as its engine closes."""
+        if not self.cancelling or self.cancelling_all:
+            return self.cancelling
+        is_started_pass = request.is_pass and request.reply and request.reply.has_started
+        return not (request.answered_by or is_started_pass)
 
     @property
     def is_failing(self) -> bool:

@@ -77,9 +77,8 @@ def resume(state: SchedulerState, attempt: Attempt, now: float) -> None:
 def cancel(state: SchedulerState, engine: EngineQueue, running: bool) -> None:
     """Cancel the requests that no device has started, and with `running` the others too."""
     engine.cancelling = True
-    state.end_queued(
-        engine, lambda request: cancellation() if running or not request.answered_by else None
-    )
+    engine.cancelling_all |= running
+    state.end_queued(engine, lambda request: cancellation() if engine.cancels(request) else None)
     for attempt in engine.attempts():
         if running and not attempt.abandoned_at:
             _abandon(state, attempt)

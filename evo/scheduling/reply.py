@@ -22,6 +22,10 @@ class Reply:
     def cancel_requested(self) -> bool:
         return self._winners.get("decision") == "cancelled"
 
+    @property
+    def has_started(self) -> bool:
+        return self._winners.get("decision") == "started"
+
     def start(self) -> bool:
         """Make it too late to cancel. Return False if it has been cancelled already."""
         return self._winners.setdefault("decision", "started") == "started"
@@ -70,7 +74,7 @@ class FutureReply(Reply, Future[Any]):
         self._condition = _Condition()
 
     def running(self) -> bool:
-        return self._winners.get("decision") == "started" and not self.done()
+        return self.has_started and not self.done()
 
     def cancel(self) -> bool:
         return Reply.cancel(self) and Future.cancel(self)

@@ -53,7 +53,7 @@ class SchedulerState:
         request.queued_at = perf_counter()
         nothing_to_choose = not self.ready_engines and len(engine.bindings) == 1
         width = first.free_width() if nothing_to_choose else 0
-        if engine.cancelling or request.cancelled:
+        if engine.cancels(request) or request.cancelled:
             self.end(request, cancellation())
         elif request.error:  # it failed in preprocessing
             self.end(request, request.error)

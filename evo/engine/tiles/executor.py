@@ -108,7 +108,7 @@ class TiledExecutor(Executor):
         request.input = passes = _Passes(whole.feed, whole.frame, whole.placement, areas=areas)
         request.feed = {}
         for position in range(len(areas)):
-            part = Request(self._queue, request.reply)
+            part = Request(self._queue, request.reply, is_pass=True)
             part.on_end = partial(self._end_pass, request, passes, position)
             start = partial(self._start_pass, passes, position, part)
             queue_pass = partial(self._scheduler.preprocess_pool.add, self._queue, start)
@@ -123,7 +123,7 @@ class TiledExecutor(Executor):
         try:
             if passes.errors:
                 part.error = passes.errors[0]
-            elif not (part.cancelled or self._queue.cancelling):
+            elif not (part.cancelled or self._queue.cancels(part)):
                 assert passes.frame
                 crop = passes.frame.crop(passes.areas[position]) if position else None
                 part.input = self.processors.prepare(crop) if crop else passes

@@ -116,6 +116,20 @@ def test_a_frame_can_be_cancelled_until_one_of_its_passes_starts(rig):
     assert (engine.stats().cancelled, len(rig.cpu.calls)) == (1, 2 * PASSES)
 
 
+def test_closing_with_cancel_lets_a_frame_that_has_started_finish(rig):
+    engine = tiled(rig)
+    futures = [engine.submit(picture()) for _ in range(4)]
+    rig.cpu.next()
+    started, *waiting = sorted(futures, key=lambda each: not each.running())
+    closer = threading.Thread(target=engine.close, kwargs={"cancel": True})
+    closer.start()
+    until(lambda: engine_core(engine).queue.cancelling)
+    rig.cpu.flow()
+    closer.join(HANG)
+    assert boxes(started.result(0)) == SPOTS
+    assert all(each.cancelled() for each in waiting) and len(rig.cpu.calls) == PASSES
+
+
 def test_closing_ends_every_frame_once(rig):
     engine = tiled(rig)
     ended = []
