@@ -18,7 +18,6 @@ from evo.tasks.task import Matches, as_task
 
 Runnable = Callable[[Tensors], Tensors]
 
-_RANKING_FRAMES = 8
 _MAX_KEPT_BYTES = 2**28  # of the original's outputs, which every check needs again
 BY_DISTANCE = "1 - relative distance"
 
@@ -144,16 +143,16 @@ class AccuracyChecker:
             f"({self.measure}) on {where}",
         )
 
-    def measure_error(self, tested: Runnable) -> float:
+    def measure_error(self, tested: Runnable, frames: int) -> float:
         """Return a continuous measure of error on a few calibration frames, for ranking layers."""
         if self.measure == BY_DISTANCE or not self._has_smooth_error():
-            places = evenly_spaced(range(len(self._calibration)), _RANKING_FRAMES)
+            places = evenly_spaced(range(len(self._calibration)), frames)
             return self._worst_distance(tested, self._calibration, places)
         answers, counts = self._answers[self._calibration], self._counts[self._calibration]
         answered = (index for index, answer in enumerate(answers) if answer is not None)
         busiest_first = sorted(answered, key=lambda index: -counts[index].expected)
         error = 0.0
-        for index in busiest_first[:_RANKING_FRAMES]:
+        for index in busiest_first[:frames]:
             try:
                 answer = self._predict(tested, self._calibration[index])
             except FrameError:

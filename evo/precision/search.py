@@ -18,6 +18,8 @@ _BASE_COST = 0.2
 _MAX_TOLERANCE_USED = 0.6
 # ...for which this share of its work may stay in float.
 _MARGIN_COST = 0.15
+# Each layer is ranked on the most of these frames, or on fewer if all that would take more work.
+_RANKING_FRAMES, _RANKING_MACS = range(3, 9), 1.7e12
 
 Layers = tuple[str, ...]
 
@@ -132,8 +134,10 @@ class _Search:
     @functools.cached_property
     def _rankings(self) -> list[Layers]:
         """The layers, worst first: by error and, if there are costs, by error per cost."""
+        affordable = round(_RANKING_MACS / max(sum(self._costs.values()) * len(self._layers), 1))
+        frames = min(max(affordable, _RANKING_FRAMES[0]), _RANKING_FRAMES[-1])
         errors = {
-            name: self._checker.measure_error(self._emulate([name]))
+            name: self._checker.measure_error(self._emulate([name]), frames)
             for name in tracked(self._layers, "Finding sensitive layers")
         }
         scores = [errors]
