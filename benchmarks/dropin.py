@@ -63,7 +63,7 @@ class Program:
 
     def answer(self, paths):
         print(json.dumps(paths), file=self._process.stdin, flush=True)
-        answers, self.seconds, self.memory, self.peak = json.loads(self._process.stdout.readline())
+        answers, self.seconds, *self.memory = json.loads(self._process.stdout.readline())
         return answers
 
 
@@ -93,7 +93,7 @@ def _compile_as_calls_come(package, format, *paths):
     table.CompiledSizes._is_due = lambda *_: False
     list(map(getattr(onnxruntime_program, package)(), paths))
     tally.Cost.has_paid_for = lambda *_: True
-    background.try_to_start = lambda owner, work, lend: work()
+    background.try_to_start = lambda owner, work: work()
     for accelerator, size in largest.items():  # for the widths that these pictures do not have
         if size[0][-1] > 320:
             accelerator.plain_rows.count(size, cpu_seconds=1)
@@ -126,10 +126,10 @@ def _compare_running(name, package, format, jobs):
     report(name, ratios[1:], "x")
     files = importlib.resources.files(package).rglob("*.onnx")
     weights = sum(file.stat().st_size for file in files)
+    added = ((x - y) / weights for x, y in zip(ours.memory, plain.memory, strict=True))
     print(
         f"    {sum(same)} of {len(same)} answers are the same. Added memory, as a multiple of the "
-        f"weights: {(ours.memory - plain.memory) / weights:.2f} at the end, "
-        f"{(ours.peak - plain.peak) / weights:.2f} at the peak"
+        + "weights: {:.2f} resident, {:.2f} without mapped files, {:.2f} at the peak".format(*added)
     )
     print(textwrap.indent(ours.summary, "    "), end="")
 

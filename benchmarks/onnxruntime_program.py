@@ -3,7 +3,7 @@
     python onnxruntime_program.py rapidocr|nudenet < PATHS
 
 For each line of picture paths, it prints a line of JSON: the answers, the seconds that they took,
-and the bytes of memory in use then and at the most.
+and its bytes of memory: resident, resident but not from files, and resident at the most.
 """
 
 import json
@@ -39,9 +39,10 @@ def main():
         started = time.perf_counter()
         answers = [answer(path) for path in json.loads(line)]
         seconds = time.perf_counter() - started
-        memory = psutil.Process().memory_info().rss
+        memory = psutil.Process().memory_info()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # on Linux
-        print(json.dumps([answers, seconds, memory, peak]), flush=True)
+        memories = memory.rss, memory.rss - memory.shared, peak
+        print(json.dumps([answers, seconds, *memories]), flush=True)
 
 
 if __name__ == "__main__":

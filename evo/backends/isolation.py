@@ -16,6 +16,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from evo import cache
@@ -162,6 +163,8 @@ class Child:
         if self._is_background:
             with contextlib.suppress(OSError):  # it has ended, or has a lower priority already
                 os.setpriority(os.PRIO_PROCESS, process.pid, self._niceness)
+            with contextlib.suppress(OSError):  # if memory runs out, Linux is to end this first
+                Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")
         if self._is_paused:
             process.send_signal(signal.SIGSTOP)
             if not self._is_paused:

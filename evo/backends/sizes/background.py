@@ -66,6 +66,10 @@ def try_to_start(owner: object, work: Callable[[], object], lend: Lend | None = 
     return True
 
 
+def is_working() -> bool:
+    return _job is not None
+
+
 def is_working_for(owner: object) -> bool:
     return (job := _job) is not None and job.owner is owner
 

@@ -11,6 +11,7 @@ import onnxruntime as ort
 
 from evo._util.tensors import Array, Tensors
 from evo.backends.native.runner import NativeRunner
+from evo.backends.sizes import background
 from evo.backends.sizes.table import MIN_FRAME_S, CompiledSizes
 from evo.backends.sizes.tally import Size
 from evo.errors import DeviceError
@@ -24,6 +25,7 @@ PlainRun = Callable[[Any, Any, Any], Any]
 """onnxruntime's own `run`."""
 
 _QUICK_CALLS = 50  # after this many in a row that were too quick to gain, as many go unexamined
+_CALLS_AFTER_FAILURE = 10  # that go straight to onnxruntime, lest each be run twice
 
 
 class _CodeOnly(NativeRunner):
@@ -80,14 +82,17 @@ class Accelerator:
             return plain_run(names, feed, options)
         size, threads = self.sizes.size_of(feed), self._budget.take()
         try:
-            found = None
+            found, has_failed = None, True
             with self._contained:
-                found = self._run_faster(size, feed, threads)
+                found, has_failed = self._run_faster(size, feed, threads), False
             # If the run was ended meanwhile, onnxruntime raises its own error for that.
             if found and not (options and options.terminate):
                 return [found[name] for name in names or self._outputs]
             started = perf_counter()
             outputs = plain_run(names, feed, options)
+            if has_failed:
+                self._calls_to_skip = _CALLS_AFTER_FAILURE
+                return outputs
             with self._contained:
                 self._count_plain_call(size, (perf_counter() - started) * threads)
             return outputs
@@ -141,8 +146,6 @@ class Accelerator:
 
     def _count_plain_call(self, size: Size, cpu_seconds: float) -> None:
         """Count a call towards getting a faster way, and note why it had none."""
-        if self.sizes.find(size):  # which failed, or has only now come
-            return
         if cpu_seconds < MIN_FRAME_S:
             self._usage.reason = "Its calls are too quick to gain."
             self._quick_calls += 1
@@ -156,10 +159,11 @@ class Accelerator:
         self._usage.reason = self._explain(size)
 
     def _explain(self, size: Size) -> str:
-        if self.sizes.compiling:
-            return "The compiler had not finished by the last call. `evo compile` works ahead."
-        if outcome := self.sizes.outcome_of(size):
+        outcome = self.sizes.outcome_of(size)
+        if outcome and not outcome.compiled_share:
             return " ".join(outcome.notes)
+        if outcome or background.is_working():
+            return "The compiler had not finished by the last call. `evo compile` can run it first."
         return "No input size has yet taken as long, over all runs, as compiling it would."
 
 

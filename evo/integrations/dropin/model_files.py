@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import weakref
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from evo.errors import ModelError
 from evo.integrations.dropin.outline import read_outline
 
 _BLOCK_BYTES = 2**20
+_MAX_BYTES = 2 * 10**9  # hashing more would hold up the opening
+_MAX_HELD_FILES = 8  # some exports have a file for each tensor, and descriptors are few
 _CHANGED = "The model's file has changed since it was opened."
 
 
@@ -32,14 +35,21 @@ class ModelFiles:
             self.fingerprint = cache.digest(xxhash.xxh3_128_hexdigest(model))
             return
         self.path, self._bytes = model.absolute(), b""
-        main = _OpenFile(self.path)
+        if not (opened and stat.S_ISREG(opened.st_mode)):
+            raise ModelError("The model is not in an ordinary file.")
+        main = _File(self.path, is_held=True)
         with self.path.open("rb") as file:
             self.outline = read_outline(file, main.size)
+        if main.version != _version(opened):
+            raise ModelError(_CHANGED)
         names = sorted(self.outline.external_files)
-        self._files = {self.path.name: main} | {x: _OpenFile(self.path.parent / x) for x in names}
+        external = {x: _File(self.path.parent / x, len(names) <= _MAX_HELD_FILES) for x in names}
+        self._files = {self.path.name: main} | external
         self.size = sum(file.size for file in self._files.values())
+        if self.size > _MAX_BYTES:
+            raise ModelError(f"The model has over {_MAX_BYTES:,} bytes.")
         self.fingerprint = cache.digest(*(cache.checksum(x.path) for x in self._files.values()))
-        if not (opened and _version(opened) == main.version and self._is_in_place()):
+        if not self._is_in_place():
             raise ModelError(_CHANGED)
 
     def on_disk(self) -> Path:
@@ -65,13 +75,14 @@ class ModelFiles:
             raise ModelError(_CHANGED)
 
 
-class _OpenFile:
-    """A file that can still be read after it has been deleted or replaced."""
+class _File:
+    """A file that, if it is held, can still be read after it has been deleted or replaced."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._descriptor = path, os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
-        status = os.fstat(self._descriptor)
+    def __init__(self, path: Path, is_held: bool) -> None:
+        self.path, self._descriptor = path, os.open(path, os.O_RDONLY) if is_held else None
+        if self._descriptor is not None:
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+        status = path.stat() if self._descriptor is None else os.fstat(self._descriptor)
         self.size, self.version = status.st_size, _version(status)
 
     def is_in_place(self) -> bool:
@@ -81,6 +92,8 @@ class _OpenFile:
             return False
 
     def copy_to(self, path: Path) -> None:
+        if self._descriptor is None:
+            raise ModelError(_CHANGED)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as copy:  # forked children share the position, so this uses none
             for start in range(0, self.size, _BLOCK_BYTES):

@@ -9,8 +9,7 @@ from onnxruntime.capi import onnxruntime_inference_collection as original
 from evo._util.text import listing, unknown
 from evo.errors import ConfigError, warn
 from evo.integrations.dropin import session
-
-FORMATS = ("FP32", "BF16", "I8")
+from evo.integrations.launcher import FORMATS
 
 
 def accelerate(format: str = "FP32") -> None:

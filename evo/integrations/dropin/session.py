@@ -59,9 +59,9 @@ class InferenceSession(original.InferenceSession):  # type: ignore[misc]
         """Set up the compiled side, or note why there is none. `opened` is the file's status."""
         self.__accelerator = None
         _sessions[id(self)] = self
-        path = self._model_path
+        path = os.fsdecode(self._model_path or "")
         name = Path(path).name if path else f"A model of {len(self._model_bytes):,} bytes"
-        self.__usage = usage = usage_of(name, path or "")
+        self.__usage = usage = usage_of(name, path)
         try:
             usage.reason = eligibility.objection_to_session(self) or self.__accelerate(opened) or ""
         except Exception as error:  # the session works without it
@@ -72,7 +72,7 @@ class InferenceSession(original.InferenceSession):  # type: ignore[misc]
         from evo.integrations.dropin.accelerator import Accelerator
         from evo.integrations.dropin.model_files import ModelFiles
 
-        model = Path(self._model_path) if self._model_path else self._model_bytes
+        model = Path(os.fsdecode(self._model_path)) if self._model_path else self._model_bytes
         files = ModelFiles(model, opened)
         objection = eligibility.objection_to_model(files.outline, format)
         if not objection and (options := self._sess_options_initial):

@@ -30,7 +30,8 @@ def accelerated(*arguments, cwd=None):
 
 
 @pytest.mark.parametrize("start", [["app.py"], ["-m", "app"]])
-def test_the_program_sees_what_it_would_under_python(tmp_path, monkeypatch, start):
+@pytest.mark.parametrize("flags", [["--format", "I8"], ["--format=bf16"]])  # one for each parser
+def test_the_program_sees_what_it_would_under_python(tmp_path, monkeypatch, start, flags):
     (site := tmp_path / "site").mkdir()
     script(site, "MARK = 'the one of the user'", "sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", "."))
@@ -44,7 +45,7 @@ def test_the_program_sees_what_it_would_under_python(tmp_path, monkeypatch, star
     """
     script(tmp_path, code)
     arguments = *start, "--format", "json", "--", "-m", "--help", "two words", ""
-    ours, plain = accelerated(*arguments, cwd=tmp_path), run(*arguments, cwd=tmp_path)
+    ours, plain = accelerated(*flags, *arguments, cwd=tmp_path), run(*arguments, cwd=tmp_path)
     assert "the one of the user" in plain.stdout
     assert (ours.stdout, ours.returncode) == (plain.stdout, plain.returncode)
     assert ours.stderr == plain.stderr + NO_MODEL

@@ -272,6 +272,17 @@ def test_the_model_that_was_opened_is_the_one_that_is_compiled(tmp_path, fate, i
         assert runs_compiled(ours, FEED, original)
 
 
+def test_a_file_for_each_tensor_takes_no_descriptor_for_each(tmp_path):
+    weights = {f"w{n}": nets.noise(3, 40, 56, seed=n) for n in range(20)}
+    text = f"g (float[1,3,40,56] x) => (float[1,3,40,56] y) {{ y = Sum(x, {','.join(weights)}) }}"
+    path = tmp_path / "m.onnx"
+    saving = {"save_as_external_data": True, "all_tensors_to_one_file": False}
+    onnx.save(nets.parse(text, **weights), path, **saving)
+    before, ours = psutil.Process().num_fds(), evo.InferenceSession(path)
+    assert psutil.Process().num_fds() <= before + 1
+    assert runs_compiled(compile_for(ours, FEED), FEED, path)
+
+
 def test_set_providers_reads_the_file_again_as_onnxruntime_does(tmp_path):
     ours = compiled(scaling(tmp_path, 3), FEED)
     path = scaling(tmp_path, 4)
@@ -341,7 +352,7 @@ def test_no_failure_of_evos_reaches_the_program(model, monkeypatch, capfd, owner
     assert capfd.readouterr().out == ""
 
 
-def test_a_mistyped_cache_limit_is_the_reason_and_no_error(model, monkeypatch):
+def test_a_mistyped_cache_limit_is_no_error(model, monkeypatch):
     compiled(model, FEED)
     monkeypatch.setenv("EVO_CACHE_LIMIT", "lots")
     assert not runs_compiled(evo.InferenceSession(model), {"x": X}, model)
