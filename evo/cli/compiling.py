@@ -7,11 +7,11 @@ import numpy as np
 
 from evo.analysis.predict.deployment import Shapes, input_shapes
 from evo.backends.registry import AUTO, DEFAULT
-from evo.backends.selection.auto import is_cached
+from evo.backends.selection.auto import COMPILE_FAILED, is_cached
 from evo.backends.sizes.runner import NARROW_FORMATS
 from evo.engine.hosted import HostedEngine
 from evo.engine.spec import EngineSpec
-from evo.errors import ConfigError, warn
+from evo.errors import ConfigError, DeviceError, warn
 from evo.frames.frame import Frame
 from evo.frames.preprocessor import Preprocessor
 from evo.frames.recipe import Preprocess
@@ -33,7 +33,11 @@ def for_few_frames(spec: EngineSpec, model: Model) -> EngineSpec:
 def compile_for_sizes(
     engine: HostedEngine, sizes: Sequence[tuple[int, int]], shapes: Shapes, is_alone: bool
 ) -> None:
-    """Compile for pictures of these widths and heights, and for tensors of these shapes."""
+    """Compile for pictures of these widths and heights, and for tensors of these shapes.
+
+    Raises DeviceError if the compiler fails, where an engine would go on without it.
+    """
+    _require_no_failure(engine)
     model, has_recipe = engine.model, engine.resolved.preprocessor is not None
     is_size_known = model.expected_shapes() is not None
     for width, height in () if is_size_known else sizes:
@@ -42,11 +46,13 @@ def compile_for_sizes(
         engine.prepare(
             picture if has_recipe else Preprocessor(recipe, model.inputs).feed(picture)[0]
         )
+        _require_no_failure(engine)
     if shapes:
         stated = input_shapes(model.inputs, shapes)
         engine.prepare(
             {each.name: np.zeros(stated[each.name], each.dtype) for each in model.inputs}
         )
+        _require_no_failure(engine)
     if not (is_size_known or sizes or shapes):
         problem = (
             f"The input of {model.path.name} has no fixed size, so nothing is compiled. Give the "
@@ -55,3 +61,10 @@ def compile_for_sizes(
         if is_alone:
             raise ConfigError(problem)
         warn(problem)
+
+
+def _require_no_failure(engine: HostedEngine) -> None:
+    for device in engine.plan.devices:
+        for note in device.notes:
+            if COMPILE_FAILED in note:
+                raise DeviceError(note)

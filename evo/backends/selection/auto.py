@@ -17,6 +17,9 @@ from evo.backends.selection.auto_timing import Selection, time_backends
 from evo.errors import DeviceError
 from evo.models.model import Model
 
+COMPILE_FAILED = "Nothing is compiled. "
+"""Starts the note of a failure, as against a model or a size that gains nothing."""
+
 _MIN_MACS = 5_000_000  # a smaller model takes under a tenth of a millisecond on any backend
 _MAX_MACS = 300_000_000_000
 _MACS_PER_WEIGHT = 100  # a guess, for layers that cannot be counted
@@ -45,7 +48,7 @@ def load_on_cpu(
 
 def nothing_compiled(error: BaseException) -> str:
     """Return the note for a failure after which onnxruntime runs a model."""
-    return f"Nothing is compiled. {str(error).rstrip('.') or type(error).__name__}."
+    return f"{COMPILE_FAILED}{str(error).rstrip('.') or type(error).__name__}."
 
 
 def select_backend(model: Model, format: str) -> Selection:
