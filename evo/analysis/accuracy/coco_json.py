@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -21,6 +22,7 @@ from evo.analysis.accuracy.truth import TrueObject, Truth, pair_by_name, pairing
 from evo.errors import ConfigError
 
 MAX_BYTES = 2**30
+_OVERHANG = 1.1  # of an image's side, beyond which a box is outside it
 
 
 def _as_text(value: object) -> object:
@@ -101,6 +103,7 @@ def read_coco(path: Path, images: Sequence[Path]) -> Truth:
                 bool(each.iscrowd),
             )
         )
+    _check_boxes(path, file)
     # A Windows path takes either kind of slash.
     listed = {PurePath(PureWindowsPath(image.file_name).as_posix()): image for image in file.images}
     pairs = pair_by_name(images, listed)
@@ -137,6 +140,25 @@ def _check_distinct(path: Path, kind: str, values: Iterable[str]) -> None:
     for value, count in Counter(values).most_common(1):
         if count > 1:
             raise ConfigError(f"{path} has the {kind} {value} more than once.")
+
+
+def _check_boxes(path: Path, file: _File) -> None:
+    """Refuse boxes that are all in fractions or all corners, which would merely score badly."""
+    if not file.annotations:
+        return
+    sizes = {image.id: (image.width or np.inf, image.height or np.inf) for image in file.images}
+    limits = np.array([sizes[each.image_id] for each in file.annotations])
+    starts, sides = np.split(np.array([each.bbox for each in file.annotations]), 2, axis=1)
+    could_be_corners = ((starts <= sides) & (sides <= limits + 1)).all()
+    if max(starts.max(), sides.max()) <= 1:
+        mistake = "in fractions"
+    elif could_be_corners and (starts + sides > _OVERHANG * limits).any():
+        mistake = "two corners"
+    else:
+        return
+    raise ConfigError(
+        f"{path}: every bbox seems to be {mistake}. COCO's is x, y, width and height in pixels."
+    )
 
 
 def _mask_of(annotation: _Annotation) -> Any:

@@ -59,7 +59,7 @@ def scored_task(task: object) -> Classify | Detect:
     if not isinstance(task, Classify | Detect):
         found = "no task" if task is None else f"the task {type(task).__name__}"
         example = advice(
-            "postprocess=evo.Classify()",
+            'postprocess="auto" for its own, or evo.Classify() or evo.Detect(decoder)',
             "--classify or --detect DECODER",
             'postprocess = "classify"',
         )

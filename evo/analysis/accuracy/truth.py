@@ -61,13 +61,28 @@ def pair_by_name(images: Iterable[Path], labelled: Iterable[PurePath]) -> dict[P
     for ours, theirs in _groups(images, labelled, lambda path: normalised(path.stem)):
         is_plain = len(ours) == len(theirs) == 1
         pairs |= {ours[0]: theirs[0]} if is_plain else _pair_by_folders(ours, theirs)
-    return pairs
+    return _within_splits(pairs)
+
+
+def _within_splits(pairs: dict[Path, PurePath]) -> dict[Path, PurePath]:
+    """Leave out such a pair as val/1.jpg and train/1.txt, if other images there go with val/."""
+    folders = {image: (_folders(image), _folders(label)) for image, label in pairs.items()}
+    splits = {ours: theirs for ours, theirs in folders.values() if ours[-1:] == theirs[-1:] != ()}
+
+    def is_across(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+        split = splits.get(ours, theirs)
+        return len(split) == len(theirs) and split[:-1] == theirs[:-1] and split != theirs
+
+    return {image: label for image, label in pairs.items() if not is_across(*folders[image])}
+
+
+def _folders(path: PurePath) -> tuple[str, ...]:
+    return tuple(part for part in path.parent.parts if part not in _TWIN_FOLDERS)
 
 
 def _pair_by_folders(images: list[Path], labels: list[PurePath]) -> dict[Path, PurePath]:
     def key(path: PurePath, depth: int, with_suffix: bool) -> object:
-        folders = [part for part in path.parent.parts if part not in _TWIN_FOLDERS]
-        return *folders[::-1][:depth], with_suffix and path.suffix.lower()
+        return *_folders(path)[::-1][:depth], with_suffix and path.suffix.lower()
 
     pairs: dict[Path, PurePath] = {}
     deepest = max(len(path.parts) for path in (*images, *labels))
@@ -109,7 +124,7 @@ def pairing_notes(
     if not pairs:
         raise ConfigError(
             f"No image has labels. The images are {examples(image.name for image in images)}, and "
-            f"there are labels for {examples(label.stem for label in labelled) or 'none'}."
+            f"there are labels for {examples(label.name for label in labelled) or 'none'}."
         )
     paired, notes = set(pairs.values()), []
     if lone := [image.name for image in images if image not in pairs]:

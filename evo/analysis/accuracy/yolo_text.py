@@ -4,8 +4,10 @@ After the class number comes a box's centre and size, the same and then keypoint
 points, as for masks and oriented boxes.
 """
 
+import contextlib
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,13 @@ import numpy as np
 from evo._util.documents import read_document, read_text
 from evo._util.tensors import Array
 from evo._util.text import counted
-from evo.analysis.accuracy.truth import TrueObject, Truth, pair_by_name, pairing_notes
+from evo.analysis.accuracy.truth import TrueObject, Truth, examples, pair_by_name, pairing_notes
 from evo.errors import ConfigError
 from evo.tasks.labels import read_labels
 
-_YAML_FILES = "data.yaml", "data.yml", "dataset.yaml"
-_NAME_FILES = "classes.txt", "obj.names", *_YAML_FILES
+_NAME_LISTS = "classes.txt", "labels.txt"
+_YAML_FILES = "data.yaml", "data.yml", "dataset.yaml", "*.yaml", "*.yml"
+_NAME_FILES = "classes.txt", "*.names", *_YAML_FILES, "labels.txt", "*.labels"
 _LEVELS_UP = 2  # from labels/val, or valid/labels, to the data set's folder
 _SLACK = 0.25  # by which a coordinate may lie beyond the image
 _SEPARATOR = re.compile(r"\s*;\s*|,?\s+")
@@ -29,7 +32,7 @@ def read_yolo(folder: Path, images: Sequence[Path]) -> Truth:
     files = [
         path
         for path in sorted(folder.rglob("*.[tT][xX][tT]"))
-        if path.name not in _NAME_FILES and not path.name.startswith(".")
+        if path.name.lower() not in _NAME_LISTS and not path.name.startswith(".")
     ]
     pairs = pair_by_name(images, files)
     notes = pairing_notes(images, files, pairs, "which count as empty")
@@ -53,10 +56,28 @@ def read_yolo(folder: Path, images: Sequence[Path]) -> Truth:
     return Truth(objects, names, in_fractions=True, notes=notes)
 
 
-def _find_file(folder: Path, names: Sequence[str]) -> Path | None:
-    folders = folder, *folder.resolve().parents[:_LEVELS_UP]
-    candidates = (each / name for each in folders for name in names)
-    return next((path for path in candidates if path.is_file()), None)
+def _find_file(folder: Path, patterns: Sequence[str]) -> Path | None:
+    """Return the nearest file that describes the data set. Ultralytics' YAML may have any name."""
+    for each in folder, *folder.resolve().parents[:_LEVELS_UP]:
+        files = sorted(each.glob("[!.]*"))
+        for pattern in patterns:
+            found = [path for path in files if fnmatch(path.name.lower(), pattern)]
+            found = [path for path in found if path.is_file()]
+            if pattern in ("*.yaml", "*.yml"):
+                found = [path for path in found if _has_names(path)]
+            if len(found) > 1 and len({read_labels(path) for path in found}) > 1:
+                raise ConfigError(
+                    f"{examples(found)} name different classes. Copy the right one into {folder}."
+                )
+            if found:
+                return found[0]
+    return None
+
+
+def _has_names(path: Path) -> bool:
+    with contextlib.suppress(ConfigError, OSError):  # it may be any other program's
+        return re.search(r"^names\s*:", read_text(path), re.MULTILINE) is not None
+    return False
 
 
 def _read_lines(path: Path) -> dict[str, Array]:

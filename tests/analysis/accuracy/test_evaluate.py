@@ -1,6 +1,7 @@
 """Scores against labels: known answers, every form of label, and what is refused."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -125,6 +126,35 @@ def test_classes_are_matched_by_name_where_both_sides_have_names(folder):
     assert scored(folder).metrics["AP"] == 0
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["shop.yaml", "pets.names", "labels/Classes.txt", "labels.txt", "_darknet.labels"],
+)
+def test_yolos_names_are_found_under_any_usual_name(folder, name):
+    (folder / "compose.yaml").write_text("services: {}")
+    (folder / name).write_text("names: [big dog, cat]" if "yaml" in name else "big dog\ncat\n")
+    report = scored(folder)
+    assert (report.metrics["AP"], len(report.notes)) == (0, 1)
+
+
+def test_files_that_name_different_classes_are_refused(folder):
+    (folder / "pets.yaml").write_text("names: [cat, big dog]")
+    (folder / "shop.yaml").write_text("names: [big dog, cat]")
+    with pytest.raises(evo.ConfigError, match=r"shop\.yaml name different classes"):
+        scored(folder)
+    shutil.copy(folder / "pets.yaml", folder / "labels")
+    assert scored(folder).metrics["AP"] == pytest.approx(1)
+
+
+def test_an_image_takes_no_labels_from_another_split(folder):
+    for path in "images/val/a.png", "images/val/b.png", "labels/val/a.txt", "labels/train/b.txt":
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / re.sub("/.*/", "/", path)).rename(folder / path)
+    with evo.Engine(folder / "m.onnx", postprocess=evo.Detect("yolov8")) as engine:
+        report = evo.evaluate(engine, folder / "images/val", folder / "labels")
+    assert report.notes[0] == "No labels for 1 image, which count as empty: b.png."
+
+
 def test_a_class_that_the_model_lacks_is_refused_unless_the_task_leaves_it_out(folder):
     truth = write_coco(folder, ("big dogs", "cat"))
     with pytest.raises(evo.ConfigError, match=r"but not 'big dogs'\. Is 'big dogs' its 'big dog'"):
@@ -141,6 +171,8 @@ def test_a_class_that_the_model_lacks_is_refused_unless_the_task_leaves_it_out(f
         (lambda d: d["images"][0].update(id=1), "the image id 1 more than once"),
         (lambda d: d["annotations"][1].update(bbox=[1, 2]), r"annotations\[1\]\.bbox"),
         (lambda d: d["annotations"][1].update(category_id=0), "the unknown category_id 0"),
+        (lambda d: [a.update(bbox=CAT) for a in d["annotations"]], "to be in fractions"),
+        (lambda d: [a.update(bbox=[400, 9, 500, 90]) for a in d["annotations"]], "two corners"),
         (lambda d: d.pop("categories"), "not in COCO's form"),
         (lambda d: [i.update(file_name=i["id"]) for i in d["images"]], "No image has labels"),
     ],
