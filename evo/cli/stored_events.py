@@ -11,7 +11,7 @@ from typing import Any
 
 from evo._util import checks
 from evo._util.atomic import check_writable, replacing
-from evo._util.text import counted, escape_unprintable, table
+from evo._util.text import counted, escape_unprintable, listing, table
 from evo.cameras.event_json import event_fields
 from evo.cameras.store.periods import PERIODS
 from evo.cameras.store.query import Query
@@ -19,7 +19,7 @@ from evo.cameras.store.reader import Count, StoreReader
 from evo.cameras.tracking.events import Event
 from evo.cli.console import print_status
 from evo.config.schema import read_store
-from evo.errors import ConfigError
+from evo.errors import ConfigError, warn
 from evo.output.lines import write_line
 from evo.output.overwrite_guard import check_no_overwrite
 from evo.output.spreadsheet import BYTE_ORDER_MARK, format_rows
@@ -41,6 +41,17 @@ def open_store(config: Path, output: Path | None) -> StoreReader:
         check_no_overwrite({"--output": output}, [config, path, Path(f"{path}-wal")])
         check_writable(output)
     return StoreReader(path)
+
+
+def warn_of_unknown_names(store: StoreReader, query: Query) -> None:
+    """Say so if a filter's name is not in the store, since a misspelt one would just count 0."""
+    regions = store.regions()
+    cameras = sorted({camera for camera, _ in regions})
+    names = sorted({name for camera, name in regions if query.camera in (None, camera)})
+    for kind, name, known in ("camera", query.camera, cameras), ("zone or line", query.name, names):
+        if name and known and name not in known:
+            others = listing(map(repr, known), "and")
+            warn(f"No {kind} {name!r} has had an event; the store has {others}.")
 
 
 def export_events(

@@ -102,6 +102,7 @@ def test_a_run_stores_and_tells_only_if_the_config_has_events(tmp_path, monkeypa
 
     [store] = (tmp_path / "state").glob("*.db")
     assert "would overwrite" in evo(f"events -o {store}").stderr
+    assert "the store has 'clip'." in evo("events --camera clap").stderr
     assert "--since must be a date" in evo("events --since 4/5/26").stderr
 
 

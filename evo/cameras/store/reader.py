@@ -82,6 +82,11 @@ class StoreReader:
         with self._open() as database:
             return list(itertools.islice(_counts(database, query, by), most))
 
+    def regions(self) -> list[tuple[str, str]]:
+        """Return the camera and the name of each zone and line that has had an event."""
+        with self._open() as database:
+            return database.execute("SELECT DISTINCT camera, name FROM series").fetchall()
+
     def snapshot(self, seq: int) -> bytes | None:
         with self._open() as database:
             row = database.execute("SELECT jpeg FROM snapshots WHERE seq = ?", [seq]).fetchone()

@@ -81,7 +81,12 @@ def events(
     A server may be running meanwhile.
     """
     from evo.cameras.store.query import read_query
-    from evo.cli.stored_events import export_counts, export_events, open_store
+    from evo.cli.stored_events import (
+        export_counts,
+        export_events,
+        open_store,
+        warn_of_unknown_names,
+    )
     from evo.errors import ConfigError
 
     if config is None:
@@ -90,6 +95,7 @@ def events(
     if by and (after is not None or limit):
         raise ConfigError("--after and --limit do not go with --by; use --since and --until.")
     store = open_store(config, output)
+    warn_of_unknown_names(store, query)
     if by:
         export_counts(store, query, by, as_json, output)
     else:
