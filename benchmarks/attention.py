@@ -1,6 +1,7 @@
 """Networks that are built on attention, on one thread, against onnxruntime and OpenVINO.
 
 EVO_BENCH_MODELS=FOLDER python -m benchmarks.attention [NETWORK ...] [FP32 | BF16 | I8 ...]
+EVO_BENCH_MODELS=FOLDER python -m benchmarks.attention [NETWORK ...] accuracy
 
 The folder has NAME/model.onnx for each of ATTENTION_NETWORKS in networks.py, exported from
 transformers by optimum or torch. EVO_BENCH_FILES names a folder in which to keep the peers' files.
@@ -8,16 +9,19 @@ transformers by optimum or torch. EVO_BENCH_FILES names a folder in which to kee
 Each ratio is over the fastest peer of its row. For I8, which Evo runs with no calibration, those
 are both runtimes on a dynamically quantised file, and OpenVINO on Evo's own file. The row after it
 has both runtimes on a file with fixed ranges, which only calibration would make accurate.
+
+`accuracy` compares I8 with FP32 on the photos in EVO_TEST_DATA, prepared as each export says.
 """
 
 import contextlib
+import csv
 import functools
 import statistics
 import sys
 from collections import defaultdict
 from dataclasses import replace
 
-import evo  # noqa: F401  (first, to turn telemetry off)
+import evo  # first, to turn telemetry off
 
 # isort: split
 import numpy as np
@@ -25,6 +29,7 @@ import numpy as np
 from benchmarks.kernels import evo_side, onnxruntime_side, openvino_side
 from benchmarks.networks import attention_networks
 from benchmarks.pairs import print_machine, seconds, settle
+from benchmarks.work import data
 
 FORMATS = "FP32", "BF16", "I8"
 IN_8_BITS = "dinov2-small", "vit-base", "swin-tiny"
@@ -101,11 +106,33 @@ def report(networks, formats):
         print(f"\n{row}", *lines[row], mean, sep="\n")
 
 
+def report_accuracy(network):
+    with (data() / "photos.csv").open() as file:
+        labels = {data() / "photos" / x["file"]: int(x["label"]) for x in csv.DictReader(file)}
+    outputs = []
+    for format in "FP32", "I8":
+        with evo.Engine(network.reference, f"{format}:CPU", backend="native") as engine:
+            name = engine.outputs[0].name
+            outputs.append(np.stack([x.outputs[name].ravel() for x in engine.map([*labels])]))
+    exact, narrow = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in outputs)
+    cosines = (exact * narrow).sum(axis=1, dtype=float)
+    line = f"{network.name:14}cosine {cosines.mean():.4f}, lowest {cosines.min():.4f}"
+    if name == "logits":
+        right = [(x.argmax(axis=1) == list(labels.values())).sum() for x in outputs]
+        line += f"; of {len(labels)} photos, {right[0]} right in FP32 and {right[1]} in I8"
+    print(line, flush=True)
+
+
 if __name__ == "__main__":
     print_machine()
     words = sys.argv[1:]
-    if networks := attention_networks():
-        named = [network for network in networks if network.name in words]
-        report(named or networks, [word for word in words if word in FORMATS] or FORMATS)
-    else:
+    present = attention_networks()
+    networks = [network for network in present if network.name in words] or present
+    if not networks:
         print("No attention network is measured. Set EVO_BENCH_MODELS to the folder of exports.")
+    elif "accuracy" in words:
+        for network in networks:
+            if network.name in IN_8_BITS:
+                report_accuracy(network)
+    else:
+        report(networks, [word for word in words if word in FORMATS] or FORMATS)

@@ -24,6 +24,7 @@ from evo.compiler.operations import (
 from evo.compiler.views import BOOL, FLOAT, Tensor, View
 
 _Kind = TypeVar("_Kind", bound=Operation)
+_MIN_QUERIES = 8  # with fewer, most lanes would be idle, and the scores are small anyway
 _MAX_SCORE_STEPS = 12  # element-wise operations between the first product and the softmax
 _MAX_SCORE_SIZE = 48  # nodes of their formula
 
@@ -200,6 +201,7 @@ def _attention(tracer: _Tracer, product: MatrixProduct) -> Operation:
 def _attention_from(
     tracer: _Tracer, product: MatrixProduct, output: View, weights: View, values: View
 ) -> Operation:
+    _must(weights.shape[-2] >= _MIN_QUERIES)
     probabilities, zeroed = _without_nan_guard(tracer, Load(weights))
     softmax = tracer.writer(probabilities, Normalise)
     if not softmax or softmax.function != "softmax" or not isinstance(probabilities, Load):

@@ -64,6 +64,11 @@ CONSTANTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def fuse_however_few_the_queries(monkeypatch):
+    monkeypatch.setattr("evo.compiler.patterns._MIN_QUERIES", 1)
+
+
 def block(form, queries=TOKENS, keys=TOKENS, depth=DEPTH, width=DEPTH, outputs=""):
     """Return a model and a feed, whose mask hides some of one sequence and all of the other."""
     shapes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, width)}
