@@ -3,6 +3,7 @@
 One pass follows the narrowest known range in each tensor through the operators that only move
 values. A quantiser that leaves that range a few steps is a fault. The fault then follows the data
 to the outputs, but not through a layer with weights: inside a network, a faint branch is normal.
+It checks neither scales that are computed at run time, nor the bodies of If and Loop.
 """
 
 import math

@@ -37,7 +37,10 @@ def eval(
     per_class: Annotated[bool, Option("--per-class", help="Add a line for each class.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Score models against labels, and show their accuracy beside their speed."""
+    """Score models against labels, and show their accuracy beside their speed.
+
+    `evo eval model.onnx images/ --truth labels/ --formats FP32,I8 --calibration photos/`
+    """
     from evo.cli.accuracy import print_accuracy, read_candidates
 
     *models, images = arguments

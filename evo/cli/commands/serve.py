@@ -38,6 +38,8 @@ def serve(
     """Serve engines and cameras over HTTP, with a live page.
 
     SIGHUP reloads the config. SIGTERM and Ctrl-C finish the accepted requests, and then stop.
+
+    `evo serve --config site.toml`
     """
     from evo.serving import server  # isort: skip  (first, for its message if the extra is missing)
     from evo.cli.console_log import log_to_console
