@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import filelock
 
+from evo.cameras.event_json import attributes_json
 from evo.cameras.store.schema import SELECT_EVENTS, TABLES, event_of, has_tables, storable
 from evo.cameras.tracking.events import Event
 from evo.errors import ConfigError
@@ -138,7 +139,7 @@ class StoreWriter:
             "ON CONFLICT (camera, name, kind) DO UPDATE SET last_id = max(last_id, ?4)",
             (camera, name, event.kind, event.id),
         )
-        details = json.dumps(event.box), event.score, json.dumps(dict(event.attributes))
+        details = json.dumps(event.box), event.score, attributes_json(event)
         values = entry.at, event.time, event.id, storable(event.label), event.seconds, event.utc
         seq = execute(
             "INSERT INTO events SELECT NULL, series, ?, ?, ?, ?, ?, ?, ?, ?, ? FROM series "
@@ -158,7 +159,7 @@ class StoreWriter:
 
 def _visit_row(leave: Entry) -> tuple[str, str, int, int, str]:
     event = leave.event
-    fields = json.dumps(event._asdict(), default=dict)
+    fields = json.dumps(event._asdict() | {"attributes": json.loads(attributes_json(event))})
     return storable(event.source), storable(event.name), event.id, leave.at, fields
 
 

@@ -1,10 +1,13 @@
 import stat
 import sys
 import time
+from datetime import date
 
+import numpy as np
 import pytest
 
 import evo
+from evo.cameras.event_json import event_fields
 from evo.cameras.store import recorder
 from evo.cameras.store.query import Query
 from evo.cameras.store.writer import Entry
@@ -27,6 +30,16 @@ def test_an_event_is_in_the_store_before_anyone_hears_of_it(tmp_path):
         with hub.feed.listening(lambda: seen.append(ids(hub))):
             store_events(hub, [event(id=7)])
         assert seen == [[(1, 7)]]
+
+
+def test_an_attribute_that_json_cannot_hold_blocks_no_event(tmp_path):
+    values = {"born": date(2026, 5, 4), "age": np.int64(3), "size": float("nan")}
+    entered, expected = event("enter", attributes=values), {"born": "2026-05-04", "age": 3}
+    with open_hub(tmp_path) as hub:
+        store_events(hub, [entered])
+    with open_hub(tmp_path) as hub:
+        stored = [each.attributes for each in hub.store.events(Query())]
+    assert [*stored, event_fields(entered)["attributes"]] == [expected | {"size": None}] * 3
 
 
 def test_an_open_visit_ends_at_its_last_sighting_after_a_restart(tmp_path):
