@@ -12,8 +12,10 @@ from PIL import Image
 
 import evo
 from evo.backends import isolation
+from evo.backends.batching.batch_check import batchable_form
 from evo.backends.native import store
 from evo.backends.sizes import background, rows, runner, table, tally
+from evo.models.model import open_model
 from tests import nets
 from tests.compiler.harness import assert_close, reference
 from tests.fakes import HANG, until
@@ -257,6 +259,23 @@ def test_a_model_that_mixes_its_rows_gets_one_program(tmp_path, compiles):
         engine.prepare(batch)
         assert checked(engine, path, batch) == "native"
         assert checked(engine, path, batch[:2]) == "onnxruntime"
+
+
+@pytest.mark.parametrize(
+    ("tail", "is_apart"),
+    [
+        ("lifted = Unsqueeze(rows, zero) y = Squeeze(lifted, zero)", True),
+        ("y = Reshape(rows, one_row)", False),  # which a rewritten copy would keep apart
+    ],
+)
+def test_a_declared_size_of_one_need_not_mean_one_row(tmp_path, compiles, tail, is_apart):
+    constants = {"zero": np.array([0]), "one_row": np.array([1, -1])}
+    graph = onnx.load(nets.detector(tmp_path / "m.onnx", 0, tail, "n,3,40,40", **constants))
+    graph.graph.value_info.append(onnx.helper.make_tensor_value_info("lifted", 1, [1, "n", 400, 6]))
+    onnx.save(graph, tmp_path / "m.onnx")
+    opened = open_model(tmp_path / "m.onnx")
+    assert batchable_form(opened) is not opened
+    assert rows.keeps_rows_apart(opened, ((1, 3, 40, 40),), may_work=True) is is_apart
 
 
 def test_a_narrow_format_waits_for_its_code_unless_sizes_keep_changing(

@@ -16,7 +16,10 @@ from evo import cache
 from evo._util.tensors import Tensors, random_tensor
 from evo._util.timing import relative_times
 from evo.backends import isolation
+from evo.backends.batching.stacking import stack
+from evo.backends.failures import is_resource_failure
 from evo.backends.native import NativeBackend, store
+from evo.backends.onnxruntime.options import Level, cpu_session, run_options, session_options
 from evo.backends.protocols import Call, Runner
 from evo.backends.sizes.tally import Size
 from evo.compiler.runtime.helpers import helped_by
@@ -117,10 +120,10 @@ def row_of(model: Model, size: Size) -> Size | None:
     )
 
 
-def keeps_rows_apart(model: Model, may_work: bool) -> bool | None:
+def keeps_rows_apart(model: Model, row: Size, may_work: bool) -> bool | None:
     """Whether each row of a batch gets what it would alone. None if that would take work."""
     key = store.key_for(model, "rows apart")
-    return _verdict(key, may_work, "Trying a batch", _check_rows, model)
+    return _verdict(key, may_work, "Trying a batch", _check_rows, model, row)
 
 
 def is_whole_faster(whole: Model, row: Model, format: str, may_work: bool) -> bool | None:
@@ -145,13 +148,39 @@ def _verdict(
     return bool(json.loads((folder / "verdict.json").read_bytes())) if folder else None
 
 
-def _check_rows(model: Model, progress: isolation.Progress) -> bool:
+def _check_rows(model: Model, row: Size, progress: isolation.Progress) -> bool:
     from evo.backends.batching.batch_check import CannotBatchError, batchable_form
 
     try:
-        return batchable_form(model) is model
+        return batchable_form(model) is model or _batches_as_it_is(model, row)
     except CannotBatchError:
         return False
+
+
+def _batches_as_it_is(model: Model, row: Size) -> bool:
+    """Whether a model whose layers were only tried in a rewritten copy needed no rewriting.
+
+    Any declared size of 1 is reason enough to make that copy, and most exports have one.
+    """
+    from evo.compiler.verification import is_close
+
+    specs = list(zip(model.inputs, row, strict=True))
+    feeds = [{x.name: random_tensor(x, shape, seed) for x, shape in specs} for seed in range(3)]
+    feeds[1] = {name: (array / 4).astype(array.dtype) for name, array in feeds[1].items()}
+    session = cpu_session(model.path, session_options(1, Level.ORT_ENABLE_ALL, exact_8_bit=False))
+    try:
+        *alone, together = (session.run(None, x, run_options()) for x in (*feeds, stack(feeds)))
+    except Exception as error:  # onnxruntime's errors derive from Exception alone
+        if is_resource_failure(error):
+            raise
+        return False
+    # Outputs that are the same for every row could hide that rows are mixed.
+    return all(
+        found.shape == (expected := np.concatenate(rows)).shape
+        and is_close(found, expected)
+        and not np.array_equal(rows[0], rows[1])
+        for found, *rows in zip(together, *alone, strict=True)
+    )
 
 
 def _time_both(whole: Model, row: Model, format: str, progress: isolation.Progress) -> bool:

@@ -199,7 +199,7 @@ class CompiledSizes:
         row = rows.row_of(self._model, size)
         if row and not self.is_settled(size) and not self.find(size):
             if self._keeps_rows_apart is None:
-                self._keeps_rows_apart = rows.keeps_rows_apart(self._model, may_work)
+                self._keeps_rows_apart = rows.keeps_rows_apart(self._model, row, may_work)
             if self._keeps_rows_apart:
                 self._compile(row, may_work, stops_at_rows)
             if stops_at_rows and self.find(size):

@@ -69,7 +69,7 @@ class PlainRows:
 
             def write(folder: Path) -> None:
                 arguments = model, size, self._has_arena
-                is_apart = rows.keeps_rows_apart(model, may_work=True)
+                is_apart = rows.keeps_rows_apart(model, row, may_work=True)
                 speedup = is_apart and isolation.run_isolated("Timing a batch", _time, *arguments)
                 (folder / "verdict.json").write_text(json.dumps([speedup, _values(row)]))
 
