@@ -102,6 +102,8 @@ def run(
     if sources.images and not (sources.videos or sources.cameras) and ray is None:
         warn_unused(flags, options.SOURCES.flags, "the inputs are still images")
     warn_of_unused_calibration(flags)
+    if ray is None:
+        warn_unused(flags, ["max_pending"], "a run keeps only a few frames for each stream")
     camera_flag = first_camera_flag(flags)
     events = flags.pop("events", None)  # the one path among the flags that is not read
     outputs = Outputs(as_json, output, tensors, annotate, trace, [*input_files([], flags)], events)

@@ -55,8 +55,8 @@ def test_the_same_pixels_give_the_same_boxes(data, engine, reference):
     assert_match(engine.infer(resized).value, expected, resized.size, pixels=0.05, score=0.001)
 
 
-def test_nothing_is_compiled_for_a_size_that_follows_the_picture(engine):
-    assert "Nothing is compiled" in str(engine.plan)
+def test_its_size_is_not_known_at_opening(engine):
+    assert "size is not known at opening" in str(engine.plan)
 
 
 def test_it_knows_its_task_and_takes_a_smaller_size(built_in):
