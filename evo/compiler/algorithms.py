@@ -31,6 +31,7 @@ from evo.compiler.views import Tensor
 _MACS_PER_WEIGHT = 12  # that a core can do while one float weight arrives from main memory
 _MIXING_COST = 6  # for each channel and position of a mixed tile
 _CONVERSION_COST = 2  # for each input and output of a narrow layer
+_ROW_COST = 700, 7  # to find a row's range and round it: once, and for each element
 _WINOGRAD_HANDICAP = 1.15  # since its products are smaller and less efficient
 _PAIRED_COST = 0.8  # of a multiply-add in Winograd's inner product
 _SCALING_COST = 16, 16  # there, for each element of a window, and for each output
@@ -197,5 +198,7 @@ def _cost(convolution: Convolution, target: Target) -> float:
         dot = convolution.dot
         weights = math.prod(taps) * (depth + -depth % dot.per_lane) * lanes
         products = weights * max(pixels / dot.speed, _MACS_PER_WEIGHT / dot.per_lane)
+        if isinstance(convolution, RowQuantisedConvolution):
+            products += pixels * np.dot(_ROW_COST, (1, depth))
         return float(products + (convolution.inputs[0].size + pixels * lanes) * _CONVERSION_COST)
     return float(math.prod(taps) * depth * lanes * max(pixels, _MACS_PER_WEIGHT))

@@ -66,7 +66,7 @@ def test_the_compiled_model_stays_close_to_the_float_one(
 ):
     model = quantise(source, tmp_path / "quantised.onnx", form, signed, per_channel)
     executable = build(model, tmp_path / "program")
-    assert arithmetic_of(executable).count("I8") == (3 if form == "dynamic" else 4)
+    assert arithmetic_of(executable).count("I8") == (2 if form == "dynamic" else 4)
     for feed in FEEDS[:3]:
         found, expected = (
             run_guarded(executable, feed)["y"],

@@ -1,9 +1,9 @@
 """Turns dynamically quantised layers back into float ones.
 
 Such a layer is DynamicQuantizeLinear, ConvInteger or MatMulInteger, a Cast, and a Mul by two
-scales. Finding one range for a whole input takes a pass over it, and one outlier spoils it. So
-the layer gets the float input, as if that had a scale of 1. It is marked, so that the compiler may
-give each row a range of its own, which is finer.
+scales. Finding one range for a whole input takes a pass over it, and one outlier spoils it. So the
+layer gets the float input, as if that had a scale of 1. A matrix product is marked, so that the
+compiler may give each row a range of its own. A convolution is not, as detectors lose boxes by it.
 """
 
 from collections import defaultdict
@@ -44,7 +44,8 @@ def remove_dynamic_quantisers(model: ModelProto) -> ModelProto:
             weights = matcher.value(name).astype("f")
             if zero:
                 weights -= along_axis(matcher.value(zero), weights.ndim, 0 if op == "Conv" else -1)
-            constants.append(numpy_helper.from_array(weights, f"{result}{MARK}"))
+            suffix = MARK if op == "MatMul" else "#weights"
+            constants.append(numpy_helper.from_array(weights, result + suffix))
             inputs, attributes = (
                 [quantiser.input[0], constants[-1].name],
                 graphs.attributes(product),
