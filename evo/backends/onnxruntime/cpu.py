@@ -24,8 +24,8 @@ class CpuRunner(Runner):
 
     inline = True
 
-    def __init__(self, model: Model, format: str) -> None:
-        self._sessions = sessions_for(model, arithmetic_of(format))
+    def __init__(self, model: Model, format: str, sessions: Sessions | None = None) -> None:
+        self._sessions = sessions or sessions_for(model, arithmetic_of(format))
         self._idle_options: list[ort.RunOptions] = []  # slow to create, so reused
         self.precision = precision_on_cpu(format)
         self.notes = self._sessions.notes

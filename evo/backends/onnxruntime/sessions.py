@@ -23,9 +23,10 @@ from evo.models.model import Model
 class Sessions:
     """A pool of InferenceSessions for one graph, by thread count."""
 
-    def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
+    def __init__(self, model: Model, arithmetic: Arithmetic, has_arena: bool = True) -> None:
+        """Without an arena, a session keeps no memory between frames, and is a little slower."""
         self.model = model
-        self._arithmetic = arithmetic
+        self._arithmetic, self._has_arena = arithmetic, has_arena
         self._output_names = [spec.name for spec in model.outputs]
         with preparing():
             self._graph = optimise_model(model, arithmetic)
@@ -83,6 +84,7 @@ class Sessions:
         if not self._graph.path.exists():  # the cache was cleared under a running program
             self._graph = optimise_model(self.model, self._arithmetic)
         options = self._graph.options(threads)
+        options.enable_cpu_mem_arena = self._has_arena
         # onnxruntime would keep a memory plan for every input shape that it ever sees.
         options.enable_mem_pattern = all(spec.static for spec in self.model.inputs)
         self._created.append(session := open_session(self._graph.path, options, self.model))

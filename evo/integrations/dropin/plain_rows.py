@@ -14,9 +14,11 @@ from evo import cache
 from evo._util.tensors import random_tensor
 from evo._util.timing import relative_times
 from evo.backends import isolation
+from evo.backends.arithmetic import Arithmetic
 from evo.backends.native import store
 from evo.backends.onnxruntime.cpu import CpuRunner
 from evo.backends.onnxruntime.options import Level, cpu_session, session_options
+from evo.backends.onnxruntime.sessions import Sessions
 from evo.backends.protocols import Runner
 from evo.backends.sizes import background, rows
 from evo.backends.sizes.tally import Size, Tally
@@ -34,7 +36,7 @@ _SMALLEST_SHARE = 0.25  # of the row that was timed; much smaller ones may well 
 class PlainRows:
     """Has one batch timed both ways, in the background, once batches have cost as much as that.
 
-    `has_arena` is the session's `enable_cpu_mem_arena`, without which a batch is slower.
+    `has_arena` is the session's `enable_cpu_mem_arena`, which the rows' sessions follow.
     """
 
     def __init__(self, source: SessionSource, has_arena: bool) -> None:
@@ -83,7 +85,11 @@ class PlainRows:
         self.speedup, timed_values = json.loads((folder / "verdict.json").read_bytes())
         if self.speedup >= _REQUIRED_SPEEDUP:
             self._min_values = _SMALLEST_SHARE * timed_values
-            self._runner = rows.RowByRow(CpuRunner(model, "FP32"))
+            self._runner = _by_rows(model, self._has_arena)
+
+
+def _by_rows(model: Model, has_arena: bool) -> Runner:
+    return rows.RowByRow(CpuRunner(model, "FP32", Sessions(model, Arithmetic(), has_arena)))
 
 
 def _values(size: Size) -> int:
@@ -96,7 +102,7 @@ def _time(model: Model, size: Size, has_arena: bool, progress: isolation.Progres
     options.enable_cpu_mem_arena = has_arena
     specs = zip(model.inputs, size, strict=True)
     feed = {spec.name: random_tensor(spec, shape) for spec, shape in specs}
-    by_rows = rows.RowByRow(CpuRunner(model, "FP32"))
+    by_rows = _by_rows(model, has_arena)
     by_rows.call(feed, 1, math.inf).run()  # which opens its session
     calls: dict[str, Callable[[], object]] = {
         "rows": lambda: by_rows.call(feed, 1, math.inf).run(),

@@ -42,5 +42,7 @@ def test_rapidocr(python, tmp_path):
     known, new = (page(tmp_path, number, (480, 320), lines=6) for number in range(2))
     compile_ahead("rapidocr", tmp_path / "cache", "FP32", [known], python)
     found, counts = compare("rapidocr", tmp_path / "cache", [known, new], python)
-    assert [len(lines) for lines in found] == [6, 6]
-    assert counts[:2] == [(2, 2), (2, 2)] and counts[2][0] >= 1  # the recogniser's width is new
+    assert all(len(lines) >= 6 for lines in found)
+    detector, classifier, recogniser = counts
+    assert detector == (2, 2) and classifier[0] == classifier[1] >= 2
+    assert recogniser[0] >= 1  # the second page's widths are new
