@@ -31,6 +31,8 @@ from evo.compiler.target import CACHE_LINE_BYTES, L1_BYTES, L2_BYTES
 _MAX_UNROLLED_STEPS = 4
 _FOLD_COST = 4  # instructions to add up one pair of vectors by halves
 _MIN_PREFETCHED_BYTES = 64 * 1024
+_MIN_STREAMED_BYTES = 8 * L2_BYTES  # of a pointwise layer's input, for it to be prefetched
+_TILES_AHEAD = 8
 
 
 def emit(kernel: Kernel, operation: Convolution) -> None:
@@ -70,6 +72,9 @@ class DirectConvolution:
         self.bias = self.pack_first_lanes(operation.bias)
         self.block = self._tiles_per_block(weights.nbytes)
         self.prefetches = weights.nbytes >= _MIN_PREFETCHED_BYTES and self.block > 1
+        is_large = math.prod(self.source.shape) * self.source.dtype.itemsize >= _MIN_STREAMED_BYTES
+        is_stream = is_whole and operation.is_pointwise and self.source.strides[CHANNELS] == 1
+        self.streams_input = is_large and is_stream
 
     def possible_folds(self) -> list[int]:
         """The numbers of neighbouring input channels that each step could take at once.
@@ -164,6 +169,8 @@ class DirectConvolution:
                             image, group, step, input_y, input_x - columns.pad
                         )
                         sums.add(number, inputs, weights)
+                    if self.streams_input:
+                        self._prefetch_inputs(image, input_y, x, step)
                     if self.prefetches:
                         step += (tap_y * columns.taps + tap_x) * (self.depth // fold)
                         place = panel, self.tile_in_block, self.block, step, self.steps
@@ -185,6 +192,12 @@ class DirectConvolution:
                 for step in itertools.chain(kernel.loop(looped, sums), range(looped, steps)):
                     yield first + tap, pixels, step
             first += count
+
+    def _prefetch_inputs(self, image: Index, y: Index, x: Index, step: Index) -> None:
+        """Fetch this step's share of a later tile's pixels. The CPU cannot follow them all."""
+        strides, size, rows = self.source.strides, self.source.dtype.itemsize, self.micro.rows
+        later = image * strides[0] + y * strides[2] + (x + _TILES_AHEAD * rows) * strides[3]
+        self.source.prefetch(later * size + step * math.ceil(rows * strides[3] * size / self.steps))
 
     def _prefetch_planes(self, image: Index, y: Index, x: Index, pixels: int) -> None:
         """Fetch a later row of a planar input, which has too many streams for the CPU to follow."""
