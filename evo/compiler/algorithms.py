@@ -34,7 +34,9 @@ _CONVERSION_COST = 2  # for each input and output of a narrow layer
 _ROW_COST = 700, 7  # to find a row's range and round it: once, and for each element
 _WINOGRAD_HANDICAP = 1.15  # since its products are smaller and less efficient
 _PAIRED_COST = 0.8  # of a multiply-add in Winograd's inner product
-_SCALING_COST = 16, 16  # there, for each element of a window, and for each output
+# There, for each element of a window and for each output. These are set high, as the method needs
+# more instructions: with few filters, it loses up to a quarter on a host that is busy.
+_SCALING_COST = 52, 16
 _MAX_INTEGER_DEPTH = 2**31 // (255 * 128)  # products that a 32-bit sum always holds
 
 

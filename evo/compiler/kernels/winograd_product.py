@@ -32,8 +32,9 @@ from evo.compiler.kernels.micro_kernels import (
 from evo.compiler.kernels.output import Output
 from evo.compiler.kernels.rows import Row
 from evo.compiler.operations import WinogradProduct
-from evo.compiler.target import L1_BYTES, L2_BYTES, Target
+from evo.compiler.target import L1_BYTES, L2_BYTES
 
+_VECTORS = 3
 _AHEAD = 8  # pixels, whose inputs are prefetched
 _BLOCK_PIXELS = 48, 128  # enough to hide the weights' loading; few enough for threads to share
 _SECTION_BYTES = L1_BYTES * 5 // 8  # of a panel of weights, which a block's tiles use in turn
@@ -42,13 +43,6 @@ _LEAST_SIZE = 1e-18  # of a window, below which its squares underflow
 
 def emit(kernel: Kernel, operation: WinogradProduct) -> None:
     _WinogradProduct(kernel, operation).emit()
-
-
-def _choose_micro_kernel(target: Target, pixels: int, filters: int) -> MicroKernel:
-    """Beside the sums, a step holds three rows of weights, three inputs and two sums of those."""
-    vectors = 2 if math.ceil(filters / target.lanes) % 3 else 3
-    most = min((target.registers - 5) // vectors - 3, 8)
-    return MicroKernel(FMA, even_part(pixels, most), vectors, target.lanes)
 
 
 def _balance(filters: Array) -> tuple[Array, Array, Array]:
@@ -81,7 +75,11 @@ class _WinogradProduct:
 
         filters = operation.weights.transpose(0, 2, 3, 1).reshape(self.filters, -1)
         self.depth, lanes = filters.shape[1], kernel.target.lanes
-        self.micro = micro = _choose_micro_kernel(kernel.target, self.pixels, self.filters)
+        # Beside the sums, a step holds three rows of weights, three inputs and two sums of those.
+        most_rows = (kernel.target.registers - 5) // _VECTORS - 3
+        # One row fewer costs about 1%, and may leave less of the last tile empty.
+        rows = min(most_rows, most_rows - 1, key=lambda n: -self.pixels % n / self.pixels - n / 100)
+        self.micro = micro = MicroKernel(FMA, rows, _VECTORS, lanes)
         self.tiles, self.prefetches = (
             self._tiles_per_block(filters.nbytes),
             filters.nbytes > L2_BYTES // 2,
