@@ -248,7 +248,7 @@ def _infer_layout(spec: TensorSpec) -> str:
     if first == last:
         raise ConfigError(
             f"The input {spec} does not show which axis has its 1 or 3 channels; "
-            f"set {to_give('layout', 'NCHW')} or NHWC{advice(' in preprocess', '')}."
+            f"set {to_give('layout', 'NCHW')} or NHWC{_in_preprocess()}."
         )
     return "NCHW" if first else "NHWC"
 
@@ -259,10 +259,15 @@ def _input_side(name: str, requested: int | None, fixed: int | str | None, spec:
         if requested is None:
             raise ConfigError(
                 f"The input {spec} has no fixed size; set {advice(name, to_give(name))}"
-                f"{advice(' in preprocess', '')}, or {to_give('fit', 'short-side')} with "
+                f"{_in_preprocess()}, or {to_give('fit', 'short-side')} with "
                 f"{to_give('short_side', 800)}."
             )
         return requested
     if requested not in (None, fixed):
         raise ConfigError(f"{to_give(name, requested)} does not fit the model's input {spec}.")
     return fixed
+
+
+def _in_preprocess() -> str:
+    """Say where a recipe's field is given, unless it is a flag."""
+    return advice(" in preprocess", "", " in preprocess")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 import onnx
 import onnxruntime as ort
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+from onnxruntime.capi import onnxruntime_inference_collection as original
 
 from evo.errors import ModelError
 from evo.graph import graphs
@@ -52,7 +53,9 @@ def _infer_with_onnxruntime(model: ModelProto, names: list[str]) -> dict[str, Va
     try:
         nodes = map(for_shape_inference, model.graph.node)
         exposed = graphs.rebuild(model, nodes, (), signature).SerializeToString()
-        outputs = ort.InferenceSession(exposed, options, ["CPUExecutionProvider"]).get_outputs()
+        outputs = original.InferenceSession(
+            exposed, options, ["CPUExecutionProvider"]
+        ).get_outputs()
     except Exception as error:  # onnxruntime's errors derive from Exception alone
         raise ModelError(f"onnxruntime cannot load the model: {error}") from None
     types = {}

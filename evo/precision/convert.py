@@ -4,15 +4,16 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from evo import cache
 from evo._util.atomic import check_writable, replacing
-from evo._util.options import to_give
+from evo._util.options import advice, to_give
 from evo.backends.registry import AUTO, DEFAULT
-from evo.backends.selection.auto import load_on_cpu
-from evo.errors import ConfigError, ModelError, warn
+from evo.backends.selection.auto import load_on_cpu, without_falling_back
+from evo.errors import ConfigError, DeviceError, ModelError, warn
 from evo.frames.recipe import Preprocess
 from evo.graph.metadata import FORMAT_KEY
 from evo.models.builtin import BUILT_IN
@@ -73,8 +74,8 @@ def convert_to_file(
     source = _with_task_for_check(spec, resolve(spec))
     if settings.format == "I8" and calibration is None and not _needs_no_calibration(source.model):
         raise ConfigError(
-            "I8 needs calibration, as this model is not mostly matrix products: give a folder or "
-            "a video of around 100 typical frames."
+            "I8 needs calibration, as this model is not mostly matrix products: give "
+            f"{to_give('calibration')} a folder or a video of around 100 typical frames."
         )
     check_writable(path)
     if path.resolve() == source.model.path.resolve():
@@ -102,7 +103,7 @@ def quantise_for_engine(
     model = source.model
     with _converting(calibration, source, settings) as samples:
 
-        def build(folder: Path) -> None:
+        def build(backend: str, folder: Path) -> None:
             path = folder / "model.onnx"
             graph, report = _convert(source, samples, settings, threads, path, backend)
             _write(graph, path)
@@ -111,10 +112,13 @@ def quantise_for_engine(
         assert samples
         task_key = as_task(source.postprocess).cache_key()
         key = cache.key_of(model.fingerprint, samples.checksums(), task_key, vars(settings))
-        # The native backend rounds less, so it needs fewer float layers and gets its own entry.
-        if _runs_natively(model, backend):
-            key = cache.key_of(key, "native")
-        folder = cache.entry("quantised", key, build, model.lease)
+        try:
+            with without_falling_back():
+                # The native backend rounds less, so it needs fewer float layers and its own entry.
+                own_key = cache.key_of(key, "native") if _runs_natively(model, backend) else key
+                folder = cache.entry("quantised", own_key, partial(build, backend), model.lease)
+        except DeviceError:  # which may pass, so the next opening tries again
+            folder = cache.entry("quantised", key, partial(build, DEFAULT), model.lease)
     for message in json.loads((folder / "warnings.json").read_bytes()):
         warn(message)
     return open_model(folder / "model.onnx")
@@ -208,7 +212,8 @@ def _convert(
         if not force:
             raise ModelError(
                 f"{failure} Nothing was written. Use more typical frames, check the "
-                "recipe, or convert with a larger tolerance or with force."
+                f"recipe, or convert with a larger {to_give('tolerance')} or with "
+                f"{advice('force=True', '--force')}."
             )
         warn(f"{failure} It was written only because that was forced.")
     return graph, report
@@ -223,7 +228,7 @@ def _check_opens(graph: "ModelProto", source: Model, format: str) -> None:
     except (ModelError, OSError) as error:
         raise ModelError(
             f"Nothing was written, because the {format} model could not be opened: {error}\n"
-            "If the error names a layer, leave that layer in float with keep_float (--keep-float)."
+            f"If the error names a layer, leave that layer in float with {to_give('keep_float')}."
         ) from None
 
 

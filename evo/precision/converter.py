@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
+from evo._util.options import advice, as_given
 from evo._util.text import unknown
 from evo.backends.host_cpu import has_bfloat16
 from evo.backends.onnxruntime.graph_cache import fold_constants
@@ -339,7 +340,9 @@ class Converter:
         for pattern in self._settings.keep_float:
             names = [name for name in layers if name == pattern or fnmatchcase(name, pattern)]
             if not names:
-                raise ConfigError(f"keep_float has an {unknown('layer', pattern, layers)}")
+                raise ConfigError(
+                    f"{as_given('keep_float')} has an {unknown('layer', pattern, layers)}"
+                )
             found += names
         return dict.fromkeys(found, "it was named")
 
@@ -355,7 +358,8 @@ class Converter:
         elif (
             self._checker and self._checker.measure == BY_DISTANCE and self._settings.format == "I8"
         ):
-            yield "Only raw outputs were checked. With a task (--task), the answers would be."
+            task = advice("postprocess=", "--task", "postprocess")
+            yield f"Only raw outputs were checked. With a task ({task}), the answers would be."
         if converted.speedup and converted.speedup < _CLEARLY_SLOWER:
             speedup = f"{converted.speedup:.2f}x"
             yield f"{format} is slower than FP32 for this model on this CPU: {speedup}."

@@ -154,7 +154,8 @@ def _time_out(state: SchedulerState, engine: EngineQueue, now: float) -> None:
     for attempt in engine.attempts():
         if attempt.deadline <= now and attempt.paused_at is None and not attempt.abandoned_at:
             _abandon(state, attempt)
-            fail(state, attempt, f"no answer within device_timeout={engine.timeout:g}", now)
+            limit = f"{as_given('device_timeout')}={engine.timeout:g}"
+            fail(state, attempt, f"no answer within {limit}", now)
 
 
 def _check_binding(

@@ -230,7 +230,7 @@ class Detect(Task):
         if callable(self.decoder):
             return _custom_candidates(self.decoder(outputs, context), self.score)
         if context.input_size is None:
-            raise FrameError("Detect needs the input's size; give the engine preprocess=.")
+            raise FrameError("Detect needs the input's size; give the engine a recipe.")
         label_count = len(self.labels) if self.labels else None
         return fitting.decode(self.decoder, outputs, context.input_size, self.score, label_count)
 

@@ -55,7 +55,7 @@ def sessions(monkeypatch):
         added.append((adapters[0].ep_name, settings | {"adapter": adapters[0]}))
 
     added = []
-    monkeypatch.setattr(ort, "InferenceSession", session)
+    monkeypatch.setattr(provider, "original", SimpleNamespace(InferenceSession=session))
     monkeypatch.setattr(ort.SessionOptions, "add_provider_for_devices", add_provider)
     return made
 

@@ -242,3 +242,17 @@ def test_frames_that_do_not_vary_prove_nothing(tmp_path):
     flickering = [still + each / 100 for each in nets.feeds(24, *IMAGE)]
     with pytest.warns(evo.EvoWarning, match="all the frames show one class"):
         evo.convert(model, "I8", out, flickering, postprocess=evo.Classify())
+
+
+def test_a_check_that_fell_back_is_not_cached_as_the_native_backends(tmp_path):
+    model = nets.convnet(tmp_path / "m.onnx")
+
+    def quantised(backend):
+        frames = list(nets.feeds(24, *IMAGE, first=500))
+        with evo.Engine(model, "I8:CPU", ONE_THREAD, calibration=frames, backend=backend) as engine:
+            return engine_core(engine).model.path
+
+    with mock.patch("evo.backends.native.store.compile_cached", side_effect=evo.DeviceError("No")):
+        after_failure = quantised("native")
+    assert after_failure == quantised("onnxruntime")
+    assert after_failure != quantised("native")

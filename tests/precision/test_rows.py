@@ -78,7 +78,7 @@ def test_a_convolutional_network_still_needs_frames(tmp_path):
     text = """g (float[n,3,h,w] x) => (float[n,500] y) { c = Conv(x, w) m = GlobalAveragePool(c)
         f = Flatten(m) y = MatMul(f, head) }"""
     path = nets.save(tmp_path / "m.onnx", text, w=nets.noise(8, 3, 3, 3), head=nets.noise(8, 500))
-    with pytest.raises(evo.ConfigError, match="not mostly matrix products: give a folder"):
+    with pytest.raises(evo.ConfigError, match="not mostly matrix products: give calibration="):
         evo.convert(path, "I8", tmp_path / "small.onnx")
     with pytest.raises(evo.ModelError, match="100 typical frames"):
         evo.Engine(path, "I8:CPU")

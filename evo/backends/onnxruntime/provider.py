@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_inference_collection as original
 
 from evo import cache
 from evo._util import limits
@@ -116,7 +117,9 @@ class ProviderRunner(Runner):
             try:
                 with provider.lock.for_loading if provider.lock else contextlib.nullcontext():
                     providers = provider.configure(options, format)
-                    self.session = ort.InferenceSession(path, options, providers, enable_fallback=0)
+                    self.session = original.InferenceSession(
+                        path, options, providers, enable_fallback=0
+                    )
             except Exception as error:  # onnxruntime's errors derive from Exception alone
                 reason = f"{provider.name} cannot load {model.path.name}: {error}"
                 raise DeviceError(reason) from None

@@ -3,9 +3,11 @@
 The choice comes from a short paired timing, and is cached, so outputs repeat from run to run.
 """
 
+import contextlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from evo import cache
@@ -23,6 +25,7 @@ COMPILE_FAILED = "Nothing is compiled. "
 _MIN_MACS = 5_000_000  # a smaller model takes under a tenth of a millisecond on any backend
 _MAX_MACS = 300_000_000_000
 _MACS_PER_WEIGHT = 100  # a guess, for layers that cannot be counted
+_may_fall_back = ContextVar("may_fall_back", default=True)
 
 
 def load_on_cpu(
@@ -41,9 +44,19 @@ def load_on_cpu(
             )
             return selection, load(selection.backend)
     except DeviceError as error:
-        if backend not in (registry.AUTO, "native"):
+        if backend not in (registry.AUTO, "native") or not _may_fall_back.get():
             raise
         return Selection(DEFAULT, (nothing_compiled(error),)), load(DEFAULT)
+
+
+@contextlib.contextmanager
+def without_falling_back() -> Iterator[None]:
+    """Have `load_on_cpu` raise instead, for work whose result is cached by its backend."""
+    token = _may_fall_back.set(False)
+    try:
+        yield
+    finally:
+        _may_fall_back.reset(token)
 
 
 def nothing_compiled(error: BaseException) -> str:

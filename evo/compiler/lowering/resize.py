@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi import onnxruntime_inference_collection as original
 
 from evo._util import limits
 from evo._util.tensors import Array
@@ -67,7 +68,9 @@ def _nearest(node: Node, inputs: int, outputs: int, scale: _Scale, **attributes:
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = original.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
     return np.asarray(session.run(None, {"x": np.arange(inputs, dtype=np.float32)})[0], int)
 
 
