@@ -2,6 +2,7 @@
 
 python -m benchmarks.layers [NETWORK or FILE.onnx ...] [FP32 | BF16 | I8]
 
+With EVO_BENCH_MODELS set, a NETWORK can also be one of benchmarks/attention.py.
 A Winograd or narrow layer is counted by its textbook multiply-adds, so it can pass 100%.
 """
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from benchmarks.networks import chosen_networks
 from benchmarks.pairs import print_machine, seconds
+from evo.backends.sizes.runner import SizedRunner
 from evo.compiler.codegen.linker import Image
 from evo.compiler.codegen.machine_code import assemble
 from evo.compiler.runtime import pages
@@ -54,7 +56,8 @@ def print_layers(network, format, peak):
     with network.engine(format, "latency:cpu_threads(1)", backend="native") as engine:
         device = engine.plan.devices[0]
         print(f"\n{network.name}: {device.precision}", *device.notes)
-        stages = engine_core(engine).bindings[0].runner.stages
+        runner = engine_core(engine).bindings[0].runner
+        stages = (runner.usual if isinstance(runner, SizedRunner) else runner).stages
         groups = defaultdict(list)
         for stage in filter(lambda stage: isinstance(stage, Executable), stages):
             random, program = np.random.default_rng(0), stage.program
