@@ -7,6 +7,7 @@ import logging
 import math
 from time import perf_counter
 
+from evo._util.options import as_given
 from evo._util.tensors import Tensors
 from evo.scheduling import health
 from evo.scheduling.bindings import Attempt, DeviceBinding, EngineQueue, Request
