@@ -68,7 +68,9 @@ def check_outputs(outputs, reference, format):
         found = outputs[name]
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         # The reference's sigmoid is itself only good to 1e-7, however small the value.
-        excess = np.maximum(abs(found - expected) - 1e-7, 0)
+        # And far down a sigmoid, BF16's error in the logit is several percent of a tiny score.
+        floor = 1e-4 if format == "BF16" else 1e-7
+        excess = np.maximum(abs(found - expected) - floor, 0)
         error = np.linalg.norm(excess) / np.linalg.norm(expected)
         assert error <= TOLERANCE[format], name
 
