@@ -62,6 +62,16 @@ def test_a_file_made_without_frames_says_so_and_runs_anywhere(transformer, tmp_p
             assert distance(engine, transformer) < 0.03
 
 
+def test_an_engine_needs_no_frames_unless_its_backend_cannot_round_rows(transformer):
+    with evo.Engine(transformer, "I8:CPU", backend="native") as engine:
+        [cpu] = engine.plan.devices
+        assert cpu.precision.startswith("I8 for ")
+        assert any(note.startswith("No accuracy check was run") for note in cpu.notes)
+        assert 1e-3 < distance(engine, transformer) < 0.03
+    with pytest.raises(evo.ModelError, match="Only the CPU's native backend can do without"):
+        evo.Engine(transformer, "I8:CPU", backend="onnxruntime")
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")
 @pytest.mark.parametrize("method", ["rows", "percentile"])
