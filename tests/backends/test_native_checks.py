@@ -86,6 +86,14 @@ def test_right_code_passes_though_it_magnifies_rounding(tmp_path, load, tail):
     assert (runner.compiled_share, runner.notes[1:]) == (1, ())
 
 
+def test_right_code_passes_though_rounded_weights_change_its_output(tmp_path, load):
+    text = """g (float[1,3,48,48] x) => (float[1,32,46,46] y) {
+        a = Conv(x, w) b = Conv(x, near) y = Sub(a, b) }"""
+    w = nets.noise(32, 3, 3, 3)
+    path = nets.save(tmp_path / "m.onnx", text, w=w, near=w * np.float32(1.001))
+    assert load(path, "FP16").compiled_share == 1
+
+
 def test_a_node_on_which_onnxruntime_differs_from_itself_costs_nothing(tmp_path, load):
     text = """g (float[1,32,400,1] x) => (float[1,32,201,1] y) {
         p = AveragePool<kernel_shape=[7,3], strides=[2,4], pads=[4,0,4,1], count_include_pad=1>(x)

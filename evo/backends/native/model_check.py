@@ -14,10 +14,12 @@ import numpy as np
 from onnx import ModelProto
 
 from evo._util.tensors import Array, Tensors
+from evo.backends.arithmetic import arithmetic_of
 from evo.backends.host_cpu import saturates_8_bit
 from evo.backends.native.compiled import CompiledModel
 from evo.backends.native.references import open_reference
 from evo.backends.native.runner import NativeRunner
+from evo.backends.onnxruntime.graph_cache import prepare_graph
 from evo.backends.onnxruntime.options import Level
 from evo.compiler.errors import OutOfRangeError, UnsupportedError
 from evo.compiler.runtime.executable import Executable
@@ -96,9 +98,9 @@ class ModelCheck:
             return open_reference(graph, self._folder, Level.ORT_DISABLE_ALL, names)
 
         @functools.cache
-        def optimised() -> Reference:
-            """On some odd nodes this differs from the plain file, as onnxruntime's stages do."""
-            source = self._model.load_graph()
+        def fallback() -> Reference:
+            """What would run in the code's place. FP16 and some odd nodes make it differ too."""
+            source, _ = prepare_graph(self._model, arithmetic_of(format))
             return open_reference(source, self._folder, Level.ORT_ENABLE_ALL, names)
 
         def correct_pairs(feed: Tensors, expected: Tensors) -> Iterator[tuple[Tensors, Tensors]]:
@@ -110,7 +112,7 @@ class ModelCheck:
                 with contextlib.suppress(UnsupportedError):
                     yield expected, reference(nearby)
             with contextlib.suppress(UnsupportedError):
-                yield expected, optimised()(feed)
+                yield expected, fallback()(feed)
 
         for kind, feed in _trial_inputs(self._model):
             try:
