@@ -22,7 +22,7 @@ SAMPLES = {
     "split_model.py": r"ACME leaves 1 node to the CPU(.|\n)*espresso on ACME,EVE \(simulated",
     "concurrent_frames.py": r"\{'espresso': 10\}",
 }
-QUANTISING = {"split_model.py"}  # which takes as long as all the other samples
+SLOW = {"demo.py", "from_config.py", "split_model.py"}  # which compile or quantise a large model
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
@@ -45,13 +45,14 @@ def test_every_sample_is_listed():
     }
 
 
-@pytest.mark.parametrize("sample", [slow(name) if name in QUANTISING else name for name in SAMPLES])
+@pytest.mark.parametrize("sample", [slow(name) if name in SLOW else name for name in SAMPLES])
 @pytest.mark.usefixtures("no_compiling")
 def test_sample(sample, built_in, tmp_path):
     built_in("resnet18"), built_in("resnet50"), built_in("detr-resnet50")
     assert re.search(SAMPLES[sample], run_sample(sample, cwd=tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_compiling")
 def test_two_cameras(data, built_in, tmp_path):
     built_in("resnet18")
@@ -63,6 +64,7 @@ def test_two_cameras(data, built_in, tmp_path):
     assert len(re.findall(r"(?:north|south) \d: bus at \(\d+, \d+\) looks like \w", printed)) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_compiling")
 def test_count_visitors(data, tmp_path):
     with evo.open_source(data / "video/people.mp4") as frames:

@@ -126,6 +126,7 @@ def open_profile(path):
         assert str(estimate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("document", "read"), [(CONFIG, open_config), (PROFILE, open_profile)])
 @settings(fuzz, max_examples=700)
 @given(data=st.data())

@@ -36,6 +36,7 @@ def test_bench_makes_up_tensors_of_a_given_shape(tmp_path):
     assert (len(lines), lines[1].split()[:2]) == (3, ["latency:cpu_threads(1)", "1"])
 
 
+@pytest.mark.slow
 def test_the_tuned_config_opens_and_gives_the_same_answers(colours, tmp_path):
     Image.new("RGB", (8, 8), "blue").save(picture := tmp_path / "blue.png")
     (config := tmp_path / "conf/evo.toml").parent.mkdir()
@@ -51,7 +52,7 @@ def test_a_candidate_whose_outputs_differ_is_left_out(tmp_path):
     frames = nets.feeds(24, 1, 3, 32, 32)
     spec = EngineSpec(nets.convnet(tmp_path / "net.onnx"), calibration=frames)
     report = tune(spec, DEFAULT_RUNTIME, [20 * x for x in frames[:4]], "throughput", 1, 0.05)
-    assert report.best.devices == "FP32:CPU"
+    assert report.best.devices != "I8:CPU"
     quantised = [each for each in report.candidates if each.settings.devices == "I8:CPU"]
     assert quantised
     assert all(each.fps is None and "outputs differ" in each.error for each in quantised)

@@ -143,6 +143,7 @@ def test_the_command_is_a_gate_for_arrays(tmp_path):
     assert evo_command("compare", "a.npy", "c.npy", cwd=tmp_path).returncode == 2
 
 
+@pytest.mark.slow
 def test_the_commands_convert_from_a_video_and_compare_by_layer(tmp_path):
     nets.convnet(tmp_path / "m.onnx")
     clips.write(tmp_path / "a.mp4", [clips.flat((8 * n, 255 - 8 * n, 90)) for n in range(30)])

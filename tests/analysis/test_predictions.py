@@ -55,6 +55,7 @@ def test_myriad_leaves_3d_convolutions_alone_to_the_cpu(tmp_path):
     assert "gets 3 layers in 2 pieces.\nMYRIAD leaves 1 node to the CPU: a (Conv3D)." in printed
 
 
+@pytest.mark.slow
 def test_a_fit_recovers_the_profile_that_made_its_times():
     device = {"name": "NPU", "formats": ["FP16"], "streams": 2, "clock_mhz": 1000}
     rates = {"Conv": 200, "ConvWinograd": 400, "ConvThin": 50, "ConvDepthwise": 30, "MatMul": 150}
@@ -114,6 +115,7 @@ def test_the_range_comes_from_each_profiles_margin(tmp_path):
     assert "the error of FAST and EVE in I8 is not known" in str(unknown)
 
 
+@pytest.mark.slow
 def test_calibrate_writes_a_profile_that_estimate_reads(tmp_path):
     model, profile = nets.convnet(tmp_path / "net.onnx"), tmp_path / "cpu.toml"
     quickly = "--seconds", 0.1, "--backend", "onnxruntime"  # which compiles none of its networks

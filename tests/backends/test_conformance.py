@@ -19,11 +19,11 @@ BACKENDS = [
     *((devices, None) for devices in ("FP32:GPU", "FP16:GPU", "FP16:MYRIAD")),
     *((devices, backend) for devices in ("FP32:CPU", "FP16:CPU") for backend in CPU_BACKENDS),
     ("BF16:CPU", "native"),
-    *(("FP32:GPU", "real_gpu"), ("FP16:GPU", "real_gpu")),
+    *(slow("FP32:GPU", "real_gpu"), slow("FP16:GPU", "real_gpu")),
 ]
 I8_BACKENDS = [
     *(("I8:CPU", backend) for backend in CPU_BACKENDS),
-    *(("I8:GPU", None), ("I8:EVE", None), ("I8:GPU", "real_gpu")),
+    *(("I8:GPU", None), ("I8:EVE", None), slow("I8:GPU", "real_gpu")),
 ]
 # Each model's input is noise with this shape and scale.
 MODELS = {

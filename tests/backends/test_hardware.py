@@ -271,6 +271,7 @@ def test_nodes_that_fall_back_are_in_the_plan(real_gpu, tmp_path):
         evo.Engine(nets.save(tmp_path / "b.onnx", ONE_INPUT.format("y = Selu(x)")), "FP32:GPU")
 
 
+@pytest.mark.slow
 def test_engines_share_a_real_gpu_from_many_threads(real_gpu, double):
     def work(number):
         with evo.Engine(double, "FP32:GPU", "throughput", runtime=evo.Runtime()) as engine:
@@ -338,6 +339,7 @@ def test_a_forked_child_is_told_that_openvino_is_spent(openvino, double):
     assert printed.endswith("'spawn' method.\n0\n")
 
 
+@pytest.mark.slow
 def test_the_command_tries_each_device(real_gpu):
     rows = json.loads(evo_command("devices", "--json").stdout)["devices"]
     assert {row["status"] for row in rows if row["name"].startswith(("CPU", "GPU"))} == {"real"}

@@ -44,6 +44,7 @@ def test_a_head_that_ranks_near_ties_is_part_of_the_one_program(tmp_path, load):
     assert_close({"y": found}, {"y": reference(onnx.load(path), {"x": X})["y"].max(axis=-1)})
 
 
+@pytest.mark.slow
 def test_wrong_code_costs_only_the_node_at_fault(tmp_path, load, monkeypatch):
     monkeypatch.setitem(functions.FUNCTIONS, "tanh", functions.FUNCTIONS["erf"])
     tail = "g = Conv<pads=[1,1,1,1]>(d, w2) t = Tanh(g) h = Conv<pads=[1,1,1,1]>(t, w2) y = Neg(h)"

@@ -30,6 +30,7 @@ def checkout(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_it_runs_by_name_and_as_a_gpu(checkout, double, monkeypatch):
     monkeypatch.delenv("EVO_VISIBLE_GPUS")
     printed = python(
@@ -57,6 +58,7 @@ def test_auto_times_it_in_its_child_and_can_choose_it(checkout):
     assert python(code, cwd=checkout) == "toy\n"
 
 
+@pytest.mark.slow
 def test_the_commands_know_it(checkout, colours):
     rows = json.loads(evo_command("devices", "--json", cwd=checkout).stdout)["devices"]
     assert [row["status"] for row in rows if row["backend"] == "toy"] == ["real"]

@@ -128,6 +128,7 @@ def test_the_tally_outlives_its_engine(model, compiles, due_after):
         until(lambda: engine.infer(WIDE).backend == "native")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["latency:cpu_threads(1)", "throughput:cpu_threads(2)"])
 def test_a_busy_engine_gets_its_code_and_stays_within_the_budget(model, due_after, mode):
     due_after(3)
@@ -180,6 +181,7 @@ def test_a_background_compile_that_crashes_fails_no_frame(model, due_after, monk
         assert checked(engine, model, WIDE) == "onnxruntime"
 
 
+@pytest.mark.slow
 def test_the_exit_and_a_fork_do_not_wait_for_a_compile(model):
     printed = python(f"""
         import os, time, warnings, numpy as np, evo
@@ -296,6 +298,7 @@ def test_a_frame_that_waits_for_code_can_be_cancelled(model, monkeypatch):
     assert future.cancelled() or isinstance(future.exception(), evo.EngineClosedError)
 
 
+@pytest.mark.slow
 def test_evo_compile_fills_the_cache_and_a_few_photos_compile_nothing(model, tmp_path, own_cache):
     Image.new("RGB", (120, 80)).save(photo := tmp_path / "photo.png")
     fixed = "--width", 96, "--height", 96
@@ -322,6 +325,7 @@ def test_each_compile_that_is_cut_short_doubles_the_price_of_the_next(model, mon
     assert starts == [1, 3, 7, 15]
 
 
+@pytest.mark.slow
 def test_looking_up_damaged_code_does_not_wait_for_the_compiler(model, own_cache):
     with native(model) as engine:
         engine.prepare(WIDE)

@@ -118,6 +118,7 @@ def test_a_limit_ends_the_open_visits(folder):
         assert [(row["id"], row["x1"]) for row in csv.DictReader(file)] == [("1", "240.0")] * 5
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_open_visits_and_a_live_run_keeps_earlier_events(folder):
     clips.write(folder / "a.mp4", [clips.flat(0, 640, 320)] * 3, times=[0, 0.1, 100])
     (folder / "e.jsonl").write_text('{"kind": "earlier"}\n')
@@ -132,6 +133,7 @@ def test_ctrl_c_ends_the_open_visits_and_a_live_run_keeps_earlier_events(folder)
     assert (last["kind"], last["utc"][-6:]) == ("leave", "+00:00")
 
 
+@pytest.mark.slow
 def test_masks_are_tracked_stored_and_drawn(data, tmp_path):
     with evo.open_source(data / "video/people.mp4") as frames:
         frame = next(frame for frame in frames if frame.index == 100)

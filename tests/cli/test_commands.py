@@ -97,6 +97,7 @@ def test_check_explains_the_plan_and_needs_no_hardware():
     assert (done.returncode, json.loads(done.stdout)["plan"]) == (0, None)
 
 
+@pytest.mark.slow
 def test_devices_says_what_is_real():
     report = json.loads(evo_command("devices", "--json").stdout)
     found = {each["name"]: each for each in report["devices"]}

@@ -78,6 +78,7 @@ def test_a_run_without_tracks_does_not_import_scipy(evo, tmp_path):
     assert (done.returncode, "numpy" in done.stderr, "scipy" in done.stderr) == (0, True, False)
 
 
+@pytest.mark.slow
 def test_no_json_field_of_cameras_is_lost(evo, tmp_path):
     fixed(tmp_path, ROWS.T)
     clips.write(tmp_path / "a.mp4", [clips.flat(0, 640, 320)])

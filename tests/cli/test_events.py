@@ -33,6 +33,7 @@ def get(port, path):
         return reply.read().decode()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_killed_loses_nothing_and_repeats_no_number(tmp_path):
     config, store = write_site(tmp_path, camera("door"), STORE), tmp_path / "site.db"
     with serve("--config", config) as (_, port), listen(port, {"Last-Event-ID": "0"}) as messages:
@@ -52,6 +53,7 @@ def test_a_server_that_is_killed_loses_nothing_and_repeats_no_number(tmp_path):
     assert entered["data"]["utc"] < left["utc"] < again["utc"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
 def test_a_disk_that_takes_no_more_stops_no_camera(tmp_path):
     config = write_site(tmp_path, camera("door"), STORE)
@@ -74,6 +76,7 @@ def test_a_disk_that_takes_no_more_stops_no_camera(tmp_path):
         assert [event.name for event in store.events(Query())] == ["yard", "lawn"]
 
 
+@pytest.mark.slow
 def test_a_run_stores_and_tells_only_if_the_config_has_events(tmp_path, monkeypatch):
     def evo(words):
         return evo_command(*words.split(), "--config", "site.toml", cwd=tmp_path)

@@ -107,6 +107,7 @@ def test_devices_prints_the_repair_under_its_table(site):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "module"), [("onnxruntime-gpu", "onnxruntime"), ("opencv-python", "cv2")]
 )

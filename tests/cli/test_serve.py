@@ -69,6 +69,7 @@ def test_a_model_is_served_by_its_name_with_its_flags_and_the_token(colours, pho
         assert process.wait(HANG) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGHUP")
 def test_sighup_reloads_and_sigterm_drains(tmp_path, photo):
     config = write_site(tmp_path)
@@ -125,6 +126,7 @@ def test_a_missing_extra_is_explained(module):
     assert (done.returncode, "`serve` extra" in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_clients_bad_form_stays_out_of_the_log(colours):
     with serve(colours, "--scale", 1, "--backend", "onnxruntime") as (process, port):
         status, _ = predict(port, colours.stem, b"x", {"Content-Type": "multipart/form-data"})

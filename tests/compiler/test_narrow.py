@@ -80,6 +80,7 @@ def test_byte_pairs_are_used_only_where_they_cannot_saturate(tmp_path, largest, 
     np.testing.assert_array_equal(run_guarded(executable, feed)["y"], 255 * (32 * largest - 1))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("always_narrow")
 def test_producers_store_integers_through_pools_and_joins(tmp_path):
     def pair(name, step):

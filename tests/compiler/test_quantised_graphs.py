@@ -12,6 +12,7 @@ from evo.graph.passes.relax_quantisation import relax
 from tests import nets
 from tests.compiler.harness import lowered, reference, run_guarded
 from tests.compiler.test_narrow import arithmetic_of, build
+from tests.marks import slow
 
 NET = """g (float[1,3,16,16] x) => (float[1,10] y) {
     a = Conv<pads=[1,1,1,1]>(x, w1, b1) r = Relu(a)
@@ -59,7 +60,7 @@ def quantise(source, path, form, signed, per_channel):
 
 @pytest.mark.usefixtures("always_narrow")
 @pytest.mark.filterwarnings("ignore")  # the quantiser's own
-@pytest.mark.parametrize(("signed", "per_channel"), [(False, False), (True, True)])
+@pytest.mark.parametrize(("signed", "per_channel"), [slow(False, False), (True, True)])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_the_compiled_model_stays_close_to_the_float_one(
     tmp_path, source, form, signed, per_channel

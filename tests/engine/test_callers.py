@@ -71,6 +71,7 @@ def test_a_frame_may_outlive_its_event_loop(rig):
     assert (engine.stats().completed, engine.stats().pending) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")
 def test_engines_come_and_go_from_many_threads_under_load(double, four_cores):
     def churn(seed):

@@ -113,6 +113,7 @@ def test_eight_instances_share_their_weights(built_in):
     assert int(output) < 25e6
 
 
+@pytest.mark.slow
 def test_exit_without_close_is_clean_even_with_a_hung_device(double, tmp_path):
     profile = tmp_path / "hung.toml"
     profile.write_text(

@@ -38,14 +38,14 @@ def test_exit_does_not_wait_for_a_layer_that_cannot_be_stopped(tmp_path, request
     assert printed == "True\nthe host's own clean-up\n"
 
 
-@pytest.mark.usefixtures("no_compiling")
 def test_a_layer_that_ends_while_python_shuts_down_does_not_abort_it(tmp_path):
     text = "g (float[1,1,600,600] x) => (float[1,1,501,501] y) { y = Conv(x, f) }"
     model = nets.save(tmp_path / "m.onnx", text, f=nets.noise(1, 1, 100, 100))
     printed = python(f"""
         import time, numpy as np, evo, evo.engine.shutdown
         evo.engine.shutdown._EXIT_TIMEOUT_S = 0
-        engine, x = evo.Engine({str(model)!r}), np.ones((1, 1, 600, 600), "f")
+        engine = evo.Engine({str(model)!r}, backend="onnxruntime")
+        x = np.ones((1, 1, 600, 600), "f")
         class SlowToGo:
             def __del__(self, sleep=time.sleep, seconds=engine.infer(x).timing.inference):
                 sleep(2 * seconds)

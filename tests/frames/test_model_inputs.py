@@ -30,6 +30,7 @@ def batch_of_three(folder):
     return nets.save(folder / "m.onnx", text, w=np.full((3, 1, 5, 5), 1 / 25, "f"))
 
 
+@pytest.mark.slow
 @BACKENDS
 def test_a_fixed_batch_is_filled_and_only_the_pictures_row_returns(tmp_path, backend):
     task = evo.Classify(1, list("rgb"))

@@ -73,6 +73,7 @@ def test_a_field_of_another_fit_gets_a_warning(tmp_path, fit):
         open_free(tmp_path, width=8, height=8, **fit).close()
 
 
+@pytest.mark.slow
 def test_pictures_of_different_shapes_calibrate_and_compare(tmp_path):
     text = "g (float[1,3,h,w] x) => (float[1,2,h,w] y) { y = Conv(x, k) }"
     path = nets.save(tmp_path / "m.onnx", text, k=np.eye(2, 3, dtype="f").reshape(2, 3, 1, 1))

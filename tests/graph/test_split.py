@@ -32,6 +32,7 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=2e-5 * abs(value).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "backend"),
     [

@@ -170,6 +170,7 @@ def test_a_malformed_reference_is_not_sent_to_the_hub(hub, rest):
     assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_a_snapshots_path_opens_everywhere(hub, tmp_path):
     hub.revisions["main"] = export("bleu")
     model = f"{fill_hugging_faces_cache(hub)}onnx/m.onnx"

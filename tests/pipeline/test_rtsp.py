@@ -88,6 +88,7 @@ def test_one_camera_is_restarted_and_the_other_never_pauses(cameras, colours):
         assert len(frames) + sum(item.dropped for item in seen[name]) == frames[-1].index + 1
 
 
+@pytest.mark.slow
 def test_the_command_writes_no_password(cameras, colours, tmp_path):
     flags = [
         "--color",
@@ -109,9 +110,10 @@ def test_the_command_writes_no_password(cameras, colours, tmp_path):
     assert len(list(evo.open_source(*tmp_path.glob("drawn/*.mp4")))) == 5
 
 
+@pytest.mark.slow
 def test_max_fps_keeps_every_fourth_frame(cameras):
     with evo.open_source(cameras[0].url, max_fps=5) as source:
         contents = (read_next(source).content for _ in range(40))
         frames = list(islice((c for c in contents if isinstance(c, evo.Frame)), 6))
     assert [frame.index % 4 for frame in frames] == [0] * 6
-    assert source.dropped < len(frames)
+    assert source.dropped <= frames[-1].index / 4  # the other three do not count as dropped

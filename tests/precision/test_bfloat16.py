@@ -66,6 +66,7 @@ def test_otherwise_the_plan_says_that_fp32_is_used(model, cpu, has_it, backend, 
     assert error_and_precision(model, model, backend=backend) == (pytest.approx(0, abs=1e-5), said)
 
 
+@pytest.mark.slow
 def test_conversion_checks_it_and_writes_plain_onnx(model, tmp_path):
     frames, path = nets.feeds(20, 1, 3, 48, 48), tmp_path / "bf16.onnx"
     with warnings.catch_warnings():

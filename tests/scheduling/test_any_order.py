@@ -233,6 +233,7 @@ class Engines(RuleBasedStateMachine):
         assert result.outputs["y"] == (4 if engine.plan.split_at else 2) * number
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::evo.EvoWarning")
 def test_any_order_of_events(double, four_cores, monkeypatch, tmp_path):
     monkeypatch.setattr("evo.scheduling.health.FIRST_PROBE_DELAY_S", 0.001)

@@ -33,7 +33,7 @@ def count_matches(found, expected, pixels):
         ("yolo11n_320", "yolo11", "onnxruntime", 0.95),
         slow("yolo11n_320", "yolo11", "native", 0.95),
         # 8-bit arithmetic differs between CPUs, and the boxes move with it.
-        ("yolo26n_int8", "yolo26", "onnxruntime", 0.6),
+        slow("yolo26n_int8", "yolo26", "onnxruntime", 0.6),
     ],
 )
 def test_ultralytics_objects_are_found(data, name, decoder, backend, share):

@@ -205,6 +205,7 @@ def test_images_of_one_name_find_their_labels_by_folder(folder):
         assert [round(report.classes["cat"]["AP"], 6) for report in reports] == [1, 0]
 
 
+@pytest.mark.slow
 def test_the_command_shows_models_and_formats_and_a_broken_image_counts_as_missed(folder):
     (folder / "images/b.png").write_bytes(b"broken")
     command = "eval m.onnx images --truth labels --detect yolov8 --formats fp32,FP16 --per-class"
@@ -242,6 +243,7 @@ def test_an_oriented_box_is_scored_as_it_lies(folder):
             assert (metrics["AP"], metrics["oriented_AP"]) == pytest.approx((1, expected))
 
 
+@pytest.mark.slow
 def test_box_ap_is_what_pycocotools_gives_on_its_own(data):
     with evo.Engine(data / "models/yolo11n_320.onnx", postprocess="auto") as engine:
         metrics = evo.evaluate(engine, data / "scenes", data / "people_labels").metrics

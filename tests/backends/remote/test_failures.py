@@ -55,6 +55,7 @@ def hang(handler):
     handler.server.client_left.set()
 
 
+@pytest.mark.slow
 def test_no_frame_is_lost_when_the_server_is_killed_and_it_is_used_again(open_engine, double):
     with server_process(double) as (process, port):
         url = f"http://127.0.0.1:{port}/v2/models/m"

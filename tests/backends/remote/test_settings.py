@@ -105,6 +105,7 @@ def test_a_profile_of_the_same_name_serves_estimates_alone(server, double, tmp_p
         assert not engine.infer(floats(1)).simulated
 
 
+@pytest.mark.slow
 def test_the_commands_show_a_configs_remotes(server, double, tmp_path):
     config = tmp_path / "evo.toml"
     config.write_text(f"""

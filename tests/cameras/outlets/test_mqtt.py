@@ -153,6 +153,7 @@ def test_what_was_removed_between_runs_is_cleared_and_another_servers_is_kept(tm
     }
 
 
+@pytest.mark.slow
 def test_no_event_is_lost_through_a_restart_of_the_broker(tmp_path, broker):
     with broker.subscriber() as (latest, events), open_hub(tmp_path, mqtt=broker.url) as hub:
         store_events(hub, [event()] * 3)

@@ -201,6 +201,7 @@ def play(path, rate, burst, connections):
     return respond
 
 
+@pytest.mark.slow
 def test_a_camera_that_opens_with_a_burst_is_live(tmp_path, ffmpeg, serve):
     encode(ffmpeg, tmp_path, 60)
     with evo.open_source(serve(play(tmp_path / "a.ts", FPS, 120, []))) as source:

@@ -173,6 +173,7 @@ def test_an_hls_segment_is_tried_again(ffmpeg, serve):
     assert len(list(evo.open_source(f"{serve(fail_once)}/v.m3u8"))) == 40
 
 
+@pytest.mark.slow
 def test_live_hls_is_live_paced_and_reports_a_gap(tmp_path, ffmpeg, serve, monkeypatch):
     ffmpeg(f"{PATTERN} -hls_time 1 -hls_list_size 0 -hls_flags omit_endlist v.m3u8")
     (tmp_path / "v2.ts").unlink()
@@ -240,6 +241,7 @@ def test_closing_does_not_wait_for_a_stalled_camera(monkeypatch):
     assert waits == [0]
 
 
+@pytest.mark.slow
 def test_srt_keeps_its_passphrase_out_of_the_relays_arguments(ffmpeg, tmp_path):
     ffmpeg(f"-f lavfi -i sine=d=4 {PATTERN} -c:v libx264 a.ts")
     with socket.socket(type=socket.SOCK_DGRAM) as free:
@@ -252,10 +254,8 @@ def test_srt_keeps_its_passphrase_out_of_the_relays_arguments(ffmpeg, tmp_path):
             with evo.open_source(url) as source:
                 contents = (read_next(source).content for _ in range(4))
                 frame = next(content for content in contents if isinstance(content, evo.Frame))
-                children = [
-                    child for child in psutil.Process().children() if child.pid != camera.pid
-                ]
-                arguments = str([child.cmdline() for child in children])
+                children = (x for x in psutil.Process().children() if x.pid != camera.pid)
+                arguments = str([child.as_dict(["cmdline"]) for child in children])
         finally:
             camera.kill()
     assert (source.live, source.name, frame.width) == (True, f"{server}/***", 64)

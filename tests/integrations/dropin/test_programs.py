@@ -70,6 +70,7 @@ def test_a_wrong_format_or_script_is_named():
         evo.accelerate("half")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("compiling_here")
 def test_a_program_and_its_children_run_compiled_and_load_nothing_large(tmp_path):
     model = nets.detector(tmp_path / "net.onnx", shape="1,3,40,56")

@@ -35,6 +35,7 @@ def test_a_photo_gets_its_label_on_every_device(built_in):
     ]
 
 
+@pytest.mark.slow
 def test_a_cached_model_opens_without_the_hub_or_the_onnx_package(built_in):
     evo.Engine(built_in("resnet18")).close()
     modules = python("import evo, sys; evo.Engine('resnet18'); print(*sys.modules)").split()

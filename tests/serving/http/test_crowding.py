@@ -29,6 +29,7 @@ def request(path, method="GET", body=""):
     return f"{head}\r\n\r\n{body}".encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("descriptors", [96, slow(1024)])
 def test_the_server_works_however_many_clients_are_quiet(double, descriptors):
     arguments = descriptors, "serve", double, "--backend", "onnxruntime", "--port", 0

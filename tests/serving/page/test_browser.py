@@ -28,6 +28,7 @@ from tests.serving.page.browsing import (
 PHOTO = encode_jpeg(np.zeros((320, 640, 3), np.uint8))
 
 
+@pytest.mark.slow
 def test_cameras_events_and_engines_are_shown_with_their_names_as_text(page, site):
     zones = f"zones = {{ {json.dumps(MARKUP)} = {AROUND_THE_DOG} }}\n"
     broken = camera("shed", 'source = "missing.mp4"\nengine = "main"\n')
