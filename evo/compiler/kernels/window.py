@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
+from evo.compiler.codegen.arrays import LatestRows, StridedArray
 from evo.compiler.codegen.indices import Index, Lanes
 from evo.compiler.codegen.kernel import Kernel
 from evo.compiler.codegen.vectors import Vector
@@ -15,9 +16,12 @@ from evo.compiler.kernels.edges import TileRun, tile_runs
 from evo.compiler.kernels.functions import FUNCTIONS, IDENTITIES
 from evo.compiler.kernels.micro_kernels import even_part, pack_panels
 from evo.compiler.kernels.output import Output
-from evo.compiler.operations import Depthwise, Pool, Windowed
+from evo.compiler.operations import CHANNELS, Depthwise, Pool, Windowed
+from evo.compiler.target import CACHE_LINE_BYTES, L2_BYTES
 
 _MAX_TILE_PIXELS = 14
+_MAX_PREFETCHED_STRIDE = 2  # as the instructions for it grow with the stride's square
+_TILES_AHEAD = 2
 
 _Start = Callable[[Lanes], Vector]
 """Gives the value that the results for some channels start from."""
@@ -97,6 +101,11 @@ class Window:
         for tap_x, pixels in enumerate(run.inside):
             for pixel in pixels:
                 uses[pixel * columns.stride + tap_x * columns.dilation].append((pixel, tap_x))
+        if max(rows.stride, columns.stride) <= _MAX_PREFETCHED_STRIDE:
+            for tap_y in range(rows.taps)[-rows.stride :]:  # the row above has read the others
+                input_y = y * rows.stride + tap_y * rows.dilation - rows.pad
+                self._prefetch(source, (image, lanes.start, input_y, x), columns.stride)
+            self._prefetch(self.output.destination, (image, lanes.start, y, x), 1)
         totals = [self.start(lanes)] * run.pixels
         for tap_y in kernel.loop(rows.taps, totals):
             unchecked_y = y * rows.stride + tap_y * rows.dilation - rows.pad
@@ -107,3 +116,17 @@ class Window:
                     for pixel, tap_x in uses[offset]:
                         totals[pixel] = combine(totals[pixel], value, tap_x)
         self.output.store_tile(totals, [lanes], lambda pixel, part: (image, part, y, x + pixel))
+
+    def _prefetch(self, array: StridedArray, place: tuple[Index, ...], stride: int) -> None:
+        """Fetch these channels' share of a later tile, in a large image.
+
+        A tile crosses its pixels once for each vector of channels, which the CPU cannot follow.
+        """
+        (image, channel, y, x), strides, size = place, array.strides, array.dtype.itemsize
+        is_large = math.prod(array.shape) * size >= L2_BYTES and not isinstance(array, LatestRows)
+        if is_large and (strides[CHANNELS], strides[3]) == (1, self.channels):
+            later = (x + _TILES_AHEAD * self.tile_pixels) * stride
+            start = image * strides[0] + y * strides[2] + later * strides[3]
+            pixels = self.tile_pixels * stride
+            for line in range(0, pixels * self.kernel.target.lanes * size, CACHE_LINE_BYTES):
+                array.prefetch((start + channel * pixels) * size + line)
