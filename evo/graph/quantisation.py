@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+INTEGER_OPERATORS = "ConvInteger", "MatMulInteger", "QLinear", "QGemm"
+"""How the names start of the operators that compute on 8-bit tensors."""
+
 
 class Quantisation(NamedTuple):
     """The 256 values `(q - zero) * scale`, for q from 0 to 255, that a model rounds a tensor to."""

@@ -14,8 +14,9 @@ from evo.errors import ModelError
 from evo.graph import graphs
 from evo.graph.onnx_files import external_files
 from evo.graph.output_facts import describe_outputs
+from evo.graph.quantisation import INTEGER_OPERATORS
 
-_QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
+_QUANTISED = "DequantizeLinear", *INTEGER_OPERATORS
 
 
 def describe(model: ModelProto, path: Path) -> dict[str, Any]:

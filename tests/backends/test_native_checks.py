@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import evo
-from evo.backends.native import build, region_check
+from evo.backends.native import build, model_check, region_check
 from evo.backends.native.runner import NativeRunner
 from evo.compiler.kernels import functions
 from evo.compiler.runtime import helpers
@@ -93,6 +93,24 @@ def test_right_code_passes_though_rounded_weights_change_its_output(tmp_path, lo
     w = nets.noise(32, 3, 3, 3)
     path = nets.save(tmp_path / "m.onnx", text, w=w, near=w * np.float32(1.001))
     assert load(path, "FP16").compiled_share == 1
+
+
+def test_right_code_passes_where_the_optimiser_misreads_a_bias(tmp_path, load, monkeypatch):
+    """onnxruntime takes a bias's scale to be the product of the other two, whatever it is."""
+    monkeypatch.setattr(model_check, "saturates_8_bit", lambda: True)
+    text = """g (float[64,256] x) => (float[64,256] y) {
+        xq = QuantizeLinear(x, step, zero) xd = DequantizeLinear(xq, step, zero)
+        wd = DequantizeLinear(w, small, none) bd = DequantizeLinear(b, step)
+        sum = Gemm<beta=1.0>(xd, wd, bd)
+        yq = QuantizeLinear(sum, step, zero) y = DequantizeLinear(yq, step, zero) }"""
+    constants = {"step": np.array(0.05, "f"), "small": np.array(0.003, "f")}
+    constants |= {"zero": np.array(128, "u1"), "w": nets.noise(256, 256, scale=10).astype("i1")}
+    constants |= {"none": np.array(0, "i1"), "b": np.full(256, 40, "i4")}
+    path = nets.save(tmp_path / "m.onnx", text, **constants)
+    runner = load(path, "I8")
+    assert runner.compiled_share == 1
+    found = runner.call({"x": np.zeros((64, 256), "f")}, 1, 30).run()
+    np.testing.assert_allclose(found["y"], 40 * 0.05, rtol=1e-5)
 
 
 def test_a_node_on_which_onnxruntime_differs_from_itself_costs_nothing(tmp_path, load):

@@ -36,6 +36,7 @@ from evo.compiler.verification import (
 from evo.errors import FrameError
 from evo.graph import graphs, onnx_files
 from evo.graph.decisions import after_decisions
+from evo.graph.quantisation import INTEGER_OPERATORS
 from evo.models.model import Model
 
 # What an output's norm may always change by, and by how much inputs are shaken to allow more.
@@ -173,12 +174,17 @@ def _run_stages(runner: NativeRunner, feed: Tensors, names: Sequence[str]) -> Te
 def _open_file(model: Model, names: Sequence[str], folder: Path) -> Reference | None:
     """Open the file as nearly unchanged as onnxruntime allows, or return None if it cannot."""
     levels = [Level.ORT_DISABLE_ALL, Level.ORT_ENABLE_ALL]
-    if model.quantised and saturates_8_bit():  # only the optimiser keeps its sums from saturating
-        levels.reverse()
+    if model.quantised and saturates_8_bit() and _multiplies_integers(model):
+        levels.reverse()  # only the optimiser keeps its sums from saturating
     for level, load in itertools.product(levels, (model.load_source_graph, model.load_graph)):
         with contextlib.suppress(UnsupportedError):
             return open_reference(load(), folder, level, names)
     return None
+
+
+def _multiplies_integers(model: Model) -> bool:
+    nodes = graphs.nodes(onnx_files.read(model.path).graph)
+    return any(node.op_type.startswith(INTEGER_OPERATORS) for node in nodes)
 
 
 def _agrees(found: Array, expected: Array, noise: float, floor: float) -> bool:
