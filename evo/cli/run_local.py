@@ -81,7 +81,13 @@ def _print_summary(engine: HostedEngine, inputs: Inputs, counts: RowCounts, seco
 
 
 def print_totals(engines: Iterable[HostedEngine], counts: RowCounts, seconds: float) -> None:
-    """Print a summary's last line: the frames, the errors and the rate."""
-    simulated = any(device.simulated for engine in engines for device in engine.plan.devices)
+    """End a summary with why any frames missed the compiled kernels, and the frames' totals."""
+    simulated = False
+    for engine in engines:
+        for device in engine.plan.devices:
+            simulated |= device.simulated
+            backends = engine.stats().devices[device.name].backends
+            if device.name == "CPU" and device.notes and backends.keys() - {"native"}:
+                print_status(f"\n{engine.model.path.name}: {' '.join(device.notes)}")
     rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"
     print_status(f"\n{counts} in {seconds:.1f} s: {rate}.")

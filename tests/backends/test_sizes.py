@@ -311,6 +311,8 @@ def test_evo_compile_fills_the_cache_and_a_few_photos_compile_nothing(model, tmp
     assert "1x3x40x60" in json.loads(done.stdout)["engines"]["free"]["devices"][0]["notes"][-1]
     Image.new("RGB", (80, 120)).save(tall := tmp_path / "tall.png")
     assert "native 2" in evo_command("run", model, photo, tall, *recipe).stderr
+    summary = evo_command("run", model, photo, "--fit", "short-side", "--short-side", 30).stderr
+    assert "free.onnx: The input's size is not known at opening" in summary
 
 
 def test_each_compile_that_is_cut_short_doubles_the_price_of_the_next(model, monkeypatch):
