@@ -88,6 +88,6 @@ def print_totals(engines: Iterable[HostedEngine], counts: RowCounts, seconds: fl
             simulated |= device.simulated
             backends = engine.stats().devices[device.name].backends
             if device.name == "CPU" and device.notes and backends.keys() - {"native"}:
-                print_status(f"\n{engine.model.path.name}: {' '.join(device.notes)}")
+                print_status(f"\n{engine.spec.model}: {' '.join(device.notes)}")
     rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"
     print_status(f"\n{counts} in {seconds:.1f} s: {rate}.")

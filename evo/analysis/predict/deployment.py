@@ -25,7 +25,7 @@ Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
 _OPS_WITH_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
 _BUILT_IN_PROFILE_ORIGINS = {
-    "CPU": "CPU is modelled on two cores of an x86-64 server",
+    "CPU": "CPU is modelled on Evo's kernels on two cores of an AMD Zen 3",
     "GPU": "GPU is modelled on an Intel Iris Xe",
 }
 
