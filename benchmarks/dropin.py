@@ -22,6 +22,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks import onnxruntime_program
 from benchmarks.pairs import main, pairs, report, seconds
+from evo.backends.host_cpu import has_bfloat16
 from samples.photos import FOLDER, PHOTOS
 
 PEOPLE_AND_OTHERS = [str(path) for path in (FOLDER / "astronaut.png", *PHOTOS)]
@@ -146,7 +147,7 @@ def nudenet():
 
 def rapidocr():
     new_pages = [[page(tempfile.gettempdir(), number)] for number in range(2, 12)]
-    for format in "FP32", "BF16":
+    for format in ("FP32", "BF16") if has_bfloat16() else ("FP32",):
         name = f"RapidOCR, {format}, once compiled"
         _compare_running(f"{name}, on the same pages", "rapidocr", format, [_known_pages()] * 6)
         _compare_running(f"{name}, on new pages of that size", "rapidocr", format, new_pages)
