@@ -20,10 +20,10 @@ from evo.models.model import Model
 
 _REQUIRED_SPEEDUP = 1.05  # for a backend to be chosen over a preferred one
 _TOLERANCES = {"I8": 0.05}  # as in the conformance suite; the others are held to FP32's
-_DECISIVE_SPEEDUP = 1.2  # the timing ends early if the first backend has this in every round
-# Over onnxruntime, in FP32. No other backend is then worth the seconds that it takes to load.
-_UNRIVALLED_SPEEDUP = 1.3
-_TIME_LIMIT_S = 3.0
+# The timing ends early if the first backend has this in every round. With as much over onnxruntime
+# in FP32, no other backend is worth the seconds that it takes to load.
+_DECISIVE_SPEEDUP = 1.2
+_TIME_LIMIT_S = 1.5
 
 
 class Selection(NamedTuple):
@@ -52,7 +52,7 @@ def time_backends(
         seconds = _time(runners, feed)
         progress(0.5)
         is_exact = format in ("FP32", "FP16")
-        if tries_others and not (is_exact and seconds[DEFAULT] >= _UNRIVALLED_SPEEDUP):
+        if tries_others and not (is_exact and seconds[DEFAULT] >= _DECISIVE_SPEEDUP):
             rivals = _load_rivals(others, model, format, feed, runners[DEFAULT], notes)
             seconds = _time(runners | rivals, feed) if rivals else seconds
     except FrameError:
