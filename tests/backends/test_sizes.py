@@ -212,7 +212,7 @@ def test_sizes_that_never_recur_compile_nothing_and_take_bounded_room(model, com
         for number in range(1200):
             engine.infer(np.zeros((1, 3, 4 + number % 40, 4 + number // 40), "f"))
         sizes = engine._core.bindings[0].runner.sizes
-        assert len(sizes._seen) <= 1024 and len(sizes._tally._costs) <= tally._MAX_SIZES
+        assert len(sizes._looked_up) <= 1024 and len(sizes._tally._costs) <= tally._MAX_SIZES
     assert not compiles
     assert len(list(own_cache.rglob("*"))) < 40
 
@@ -313,6 +313,15 @@ def test_evo_compile_fills_the_cache_and_a_few_photos_compile_nothing(model, tmp
     assert "native 2" in evo_command("run", model, photo, tall, *recipe).stderr
     summary = evo_command("run", model, photo, "--fit", "short-side", "--short-side", 30).stderr
     assert "free.onnx: The input's size is not known at opening" in summary
+
+
+def test_in_a_flood_a_size_is_looked_up_when_it_comes_again(model, own_cache):
+    with native(model) as engine:
+        engine.prepare(WIDE)
+    with native(model) as engine:
+        for width in range(table._MAX_MISSES):
+            engine.infer(nets.noise(1, 3, 16, 16 + width))
+        assert [checked(engine, model, WIDE) for _ in range(2)] == ["onnxruntime", "native"]
 
 
 def test_each_compile_that_is_cut_short_doubles_the_price_of_the_next(model, monkeypatch):

@@ -30,7 +30,7 @@ from evo.models.model import Model
 
 MAX_PROGRAMS = 64  # each holds two file descriptors
 MIN_FRAME_S = 1e-4  # a quicker model gains nothing
-_MAX_SIZES_SEEN = 1024
+_MAX_SIZES_SEEN, _MAX_MISSES = 1024, 32
 # What compiling is expected to cost: a fixed part, the weights' part, and the checks' frames.
 _COMPILE_S, _COMPILED_BYTES_PER_S, _CHECKED_FRAMES = 1.5, 100e6, 4
 _ROW_BY_ROW_WEIGHT = 0.1  # of a batch's time, which is about the most that its own code saves
@@ -93,7 +93,8 @@ class CompiledSizes:
         self._names = [spec.name for spec in model.inputs]
         self._entries: dict[Size, _Entry] = {}
         self._usual: dict[Size, _Entry] = {}  # the size that was known at opening, which stays
-        self._seen: set[Size] = set()
+        self._looked_up: dict[Size, bool] = {}  # for each size that has come
+        self._misses = 0
         self._keeps_rows_apart: bool | None = None
         self._memory = SharedMemory()
         self._tally = Tally(store.key_for(model, f"{format} tally"))
@@ -134,15 +135,21 @@ class CompiledSizes:
 
     def is_new(self, size: Size) -> bool:
         """Whether `look_up` would look in the cache. It does not once the table is full."""
-        return size not in self._seen and len(self._entries) < MAX_PROGRAMS
+        return not self._looked_up.get(size) and len(self._entries) < MAX_PROGRAMS
 
     def look_up(self, size: Size) -> Runner | None:
-        """Do as `find` does, but the first time that a size comes, also look in the cache."""
+        """Do as `find` does, but the first time that a size comes, also look in the cache.
+
+        That takes a millisecond, so after many misses in a row it waits for the second time.
+        """
         if self.is_new(size):
-            if len(self._seen) >= _MAX_SIZES_SEEN:
-                self._seen = set()
-            self._seen.add(size)
-            self.compile(size, may_work=False)
+            if len(self._looked_up) >= _MAX_SIZES_SEEN:
+                self._looked_up = {}
+            is_due = self._misses < _MAX_MISSES or size in self._looked_up
+            self._looked_up[size] = is_due
+            if is_due:
+                self.compile(size, may_work=False)
+                self._misses = 0 if self.find(size) else self._misses + 1
         return self.find(size)
 
     def count(self, size: Size, cpu_seconds: float) -> None:
