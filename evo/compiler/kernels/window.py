@@ -102,9 +102,9 @@ class Window:
             for pixel in pixels:
                 uses[pixel * columns.stride + tap_x * columns.dilation].append((pixel, tap_x))
         if max(rows.stride, columns.stride) <= _MAX_PREFETCHED_STRIDE:
-            for tap_y in range(rows.taps)[-rows.stride :]:  # the row above has read the others
-                input_y = y * rows.stride + tap_y * rows.dilation - rows.pad
-                self._prefetch(source, (image, lanes.start, input_y, x), columns.stride)
+            for tap in range(rows.taps)[-rows.stride :]:  # the row above has read the others
+                new_y = y * rows.stride + tap * rows.dilation - rows.pad
+                self._prefetch(source, (image, lanes.start, new_y, x), columns.stride)
             self._prefetch(self.output.destination, (image, lanes.start, y, x), 1)
         totals = [self.start(lanes)] * run.pixels
         for tap_y in kernel.loop(rows.taps, totals):
