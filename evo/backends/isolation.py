@@ -236,6 +236,7 @@ def serve() -> None:
     gc.set_threshold(100_000)  # the compiler makes millions of small objects
     replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
+    sys.stdout = sys.stderr  # nor wait in a buffer, to come after an exception's last line
 
     def reply(message: object) -> None:
         pickle.dump(message, replies)
