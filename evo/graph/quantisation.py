@@ -1,9 +1,12 @@
-"""The parameters of an 8-bit tensor."""
+"""The parameters of an 8-bit tensor, and the operators that take such tensors."""
 
 from typing import NamedTuple
 
 INTEGER_OPERATORS = "ConvInteger", "MatMulInteger", "QLinear", "QGemm"
 """How the names start of the operators that compute on 8-bit tensors."""
+
+QUANTISED_OPERATORS = "DequantizeLinear", *INTEGER_OPERATORS
+"""Likewise for the operators that mark a model as quantised."""
 
 
 class Quantisation(NamedTuple):

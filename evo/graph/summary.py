@@ -14,9 +14,7 @@ from evo.errors import ModelError
 from evo.graph import graphs
 from evo.graph.onnx_files import external_files
 from evo.graph.output_facts import describe_outputs
-from evo.graph.quantisation import INTEGER_OPERATORS
-
-_QUANTISED = "DequantizeLinear", *INTEGER_OPERATORS
+from evo.graph.quantisation import QUANTISED_OPERATORS
 
 
 def describe(model: ModelProto, path: Path) -> dict[str, Any]:
@@ -27,7 +25,9 @@ def describe(model: ModelProto, path: Path) -> dict[str, Any]:
         "inputs": [_spec(value) for value in model.graph.input if value.name not in weights],
         "outputs": [_spec(value) for value in model.graph.output],
         "metadata": {prop.key: prop.value for prop in model.metadata_props},
-        "quantised": any(node.op_type.startswith(_QUANTISED) for node in graphs.nodes(model.graph)),
+        "quantised": any(
+            node.op_type.startswith(QUANTISED_OPERATORS) for node in graphs.nodes(model.graph)
+        ),
         "output_facts": describe_outputs(model.graph),
         "external": external_files(model, path),
     }

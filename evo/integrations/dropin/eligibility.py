@@ -7,6 +7,7 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as binding
 
 from evo._util.text import listing
+from evo.graph.quantisation import QUANTISED_OPERATORS
 from evo.integrations.dropin.outline import Outline
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -18,7 +19,6 @@ DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
 _IDLE_PROVIDER = "AzureExecutionProvider"  # it is always listed as available, and runs no node
 _BUILT_IN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
-_QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinear", "QGemm")
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _EMPTY_MODEL = b"\x08\x07\x3a\x00\x42\x02\x10\x0d"  # IR version 7, an empty graph, opset 13
 
@@ -48,7 +48,7 @@ def objection_to_model(outline: Outline, format: str) -> str | None:
         return f"It has custom operators, of {listing(sorted(custom), 'and')}."
     if any(name.startswith(_RANDOM) for name in outline.operators):
         return "It draws random numbers."
-    if format != "I8" and any(name.startswith(_QUANTISED) for name in outline.operators):
+    if format != "I8" and any(name.startswith(QUANTISED_OPERATORS) for name in outline.operators):
         return "It is quantised, and its code would round differently. Format I8 allows that."
     return None
 
