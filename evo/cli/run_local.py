@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from evo._util.progress import tracked
@@ -80,14 +80,16 @@ def _print_summary(engine: HostedEngine, inputs: Inputs, counts: RowCounts, seco
     print_totals([engine], counts, seconds)
 
 
-def print_totals(engines: Iterable[HostedEngine], counts: RowCounts, seconds: float) -> None:
+def print_totals(engines: Collection[HostedEngine], counts: RowCounts, seconds: float) -> None:
     """End a summary with why any frames missed the compiled kernels, and the frames' totals."""
-    simulated = False
     for engine in engines:
-        for device in engine.plan.devices:
-            simulated |= device.simulated
-            backends = engine.stats().devices[device.name].backends
-            if device.name == "CPU" and device.notes and backends.keys() - {"native"}:
-                print_status(f"\n{engine.spec.model}: {' '.join(device.notes)}")
+        _explain_uncompiled_frames(engine)
+    simulated = any(device.simulated for engine in engines for device in engine.plan.devices)
     rate = f"{counts.succeeded / seconds:.1f} frames a second{with_simulation(simulated)}"
     print_status(f"\n{counts} in {seconds:.1f} s: {rate}.")
+
+
+def _explain_uncompiled_frames(engine: HostedEngine) -> None:
+    cpu = next((device for device in engine.plan.devices if device.name == "CPU"), None)
+    if cpu and cpu.notes and engine.stats().devices["CPU"].backends.keys() - {"native"}:
+        print_status(f"\n{engine.spec.model}: {' '.join(cpu.notes)}")
